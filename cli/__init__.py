@@ -1,0 +1,1 @@
+"""The `fleetrpc` command. Nothing in here is public."""

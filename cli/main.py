@@ -1,0 +1,55 @@
+"""The list of commands, and how their errors end the process."""
+
+import importlib
+import logging
+import sys
+from typing import Any
+
+import click
+
+from ..common.errors import FleetError
+from .exit_codes import INTERRUPTED, exit_code
+
+# Each is imported when it is used, so that a worker does not carry the tracker or the tables.
+_MODULE_BY_COMMAND = {
+    "tracker": "tracker",
+    "worker": "worker",
+    "local": "local",
+    "status": "status",
+    "call": "call",
+    "drain": "operate",
+    "resume": "operate",
+    "revoke": "operate",
+    "forget": "operate",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_BY_COMMAND)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _MODULE_BY_COMMAND.get(cmd_name)
+        return getattr(importlib.import_module(f".{module}", __package__), cmd_name) if module else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(INTERRUPTED)
+        except BrokenPipeError:
+            raise
+        except (FleetError, OSError) as error:
+            click.echo(f"fleetrpc: {error}", err=True)
+            sys.exit(exit_code(error))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="fleetrpc", prog_name="fleetrpc")
+def fleetrpc() -> None:
+    """Share a lab of devices among the people and programs that run code on them."""
+    logging.basicConfig(format="fleetrpc: %(message)s")
+
+
+def main() -> None:
+    fleetrpc(prog_name="fleetrpc")

@@ -1,0 +1,66 @@
+"""What the tracker's and the worker's commands share: ports, logs, and how they stop."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..common.errors import ConfigError
+from .options import PORT, together
+
+server_options = together(
+    click.option("--port-end", type=PORT, help="Take the first free port from --port up to, but not including, this."),
+    click.option("--silent", is_flag=True, help="Log only warnings and errors."),
+    # For LocalFleet: keep everything here, stop when standard input speaks or closes, and then delete it.
+    click.option("--scratch", type=click.Path(path_type=Path), hidden=True),
+)
+
+
+def port_range(port: int, end: int | None) -> range:
+    if end is not None and end <= port:
+        raise ConfigError(f"--port-end {end} must be above --port {port}")
+    return range(port, end or port + 1)
+
+
+def serve(
+    work: Coroutine[Any, Any, None], silent: bool, scratch: Path | None, wind_up: Callable[[bool], bool] | None = None
+) -> None:
+    """Run until a signal. `wind_up(at_once)` says whether `work` will end by itself; if not, it is cancelled."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
+    logging.getLogger("fleetrpc").setLevel(logging.WARNING if silent else logging.INFO)
+    try:
+        asyncio.run(_until_stopped(work, bool(scratch), wind_up or (lambda _: False)))
+    finally:
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
+            with contextlib.suppress(OSError):  # the fleet's last process takes the shared folder too
+                scratch.parent.rmdir()
+
+
+async def _until_stopped(work: Coroutine[Any, Any, None], has_owner: bool, wind_up: Callable[[bool], bool]) -> None:
+    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    asked = cancelled = False
+
+    def stop(at_once: bool) -> None:
+        nonlocal asked, cancelled
+        if not (cancelled or wind_up(at_once or asked)):
+            cancelled = task.cancel()  # only once, or its clean-up would be cancelled too
+        asked = True
+
+    def owner_left() -> None:
+        loop.remove_reader(sys.stdin)
+        stop(at_once=True)
+
+    for number in signal.SIGINT, signal.SIGTERM:
+        loop.add_signal_handler(number, stop, False)
+    if has_owner:
+        loop.add_reader(sys.stdin, owner_left)
+    with contextlib.suppress(asyncio.CancelledError):
+        await task

@@ -1,0 +1,33 @@
+"""`fleetrpc tracker`."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import click
+import platformdirs
+
+from ..common.net.addresses import LOOPBACK, TRACKER_PORT
+from ..tracker.server import TrackerSettings, running_tracker
+from .options import INTERVAL, PORT
+from .serving import port_range, serve, server_options
+
+
+@click.command()
+@click.option("--host", default=LOOPBACK, show_default=True, help="Where to listen. 0.0.0.0 or :: is everywhere.")
+@click.option("--port", type=PORT, default=TRACKER_PORT, show_default=True, help="0 takes any free port.")
+@click.option("--state-dir", type=click.Path(path_type=Path), help="[default: in the user's state folder]")
+@click.option("--heartbeat", type=INTERVAL, default=5, show_default=True, help="Three missed beats mean offline.")
+@server_options
+def tracker(
+    port: int, port_end: int | None, state_dir: Path | None, silent: bool, scratch: Path | None, **rest: Any
+) -> None:
+    """Match requests to workers."""
+    state_dir = scratch or state_dir or platformdirs.user_state_path("fleetrpc") / "tracker"
+    serve(_run(TrackerSettings(ports=port_range(port, port_end), state_dir=state_dir, **rest)), silent, scratch)
+
+
+async def _run(settings: TrackerSettings) -> None:
+    async with running_tracker(settings) as address:
+        click.echo(f"tracker listening on {address}")
+        await asyncio.Future()

@@ -1,0 +1,72 @@
+"""`fleetrpc worker`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+import platformdirs
+
+from ..common.net.addresses import WORKER_PORT, Address, tracker_from_environment
+from ..worker.supervisor.settings import WorkerSettings
+from ..worker.supervisor.supervisor import Worker
+from .options import DURATION, INTERVAL, PORT, SIZE, pairs_option
+from .serving import port_range, serve, server_options
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command()
+@click.option("--tracker", metavar="ADDRESS", help="[default: FLEETRPC_TRACKER; with neither, clients use connect()]")
+@click.option("--key", envvar="TVM_TRACKER_KEY", default="default", show_default=True, help="The kind of device.")
+@click.option("--name", help="Unique in the fleet. [default: HOST-KEY, then HOST-KEY-2 and so on]")
+@pairs_option("--label", "labels", help="Something that requests can ask for. Repeatable.")
+@click.option("--preload", multiple=True, metavar="FILE_OR_MODULE", help="Python that registers functions. Repeatable.")
+@click.option("--host", help="Where to listen. [default: the interface that reaches the tracker, or 127.0.0.1]")
+@click.option("--port", type=PORT, help=f"[default: any free port; without a tracker, {WORKER_PORT}]")
+@click.option("--custom-addr", metavar="HOST[:PORT]", help="The address to give clients, if not the one listened on.")
+@click.option(
+    "--no-fork", is_flag=True, default=sys.platform == "darwin", help="Load the preloads anew for each lease."
+)
+@click.option("--work-dir", type=_FOLDER, help="For sessions' files. [default: in the user's cache folder]")
+@click.option(
+    "--join-timeout",
+    type=DURATION,
+    default=10,
+    show_default=True,
+    help="Exit if the tracker cannot be reached at the start. 0 waits for ever, as the worker does once it has joined.",
+)
+@click.option("--max-session-time", type=DURATION, help="End a lease after this long.")
+@click.option("--idle-timeout", type=DURATION, help="End a lease that makes no call for this long.")
+@click.option("--host-timeout", type=DURATION, help="End a lease whose host is silent this long. [default: 6 beats]")
+@click.option("--max-session-memory", type=SIZE, help="End a lease whose processes use more.")
+@click.option("--max-session-disk", type=SIZE, help="End a lease whose files take more.")
+@click.option("--before-lease", metavar="COMMAND", help="A shell command to run before each lease.")
+@click.option("--after-lease", metavar="COMMAND", help="A shell command to run after each lease.")
+@click.option("--health-probe", metavar="COMMAND", help="A shell command that must pass before each offer.")
+@click.option("--probe-interval", type=INTERVAL, default=10, show_default=True, help="When free or quarantined.")
+@click.option("--hook-timeout", type=INTERVAL, default=60, show_default=True, help="For each of those commands.")
+@click.option("--max-temperature", type=float, metavar="CELSIUS", help="Make no offer while the device is hotter.")
+@click.option("--temperature-file", type=click.Path(path_type=Path), help="[default: the hottest sensor]")
+@server_options
+def worker(
+    tracker: str | None,
+    port: int | None,
+    port_end: int | None,
+    work_dir: Path | None,
+    silent: bool,
+    scratch: Path | None,
+    **rest: Any,
+) -> None:
+    """Offer this device, to one client at a time."""
+    tracker = tracker or tracker_from_environment()
+    if port is None:
+        port = 0 if tracker and not port_end else WORKER_PORT
+    work_dir = scratch or work_dir or platformdirs.user_cache_path("fleetrpc") / "work"
+    settings = WorkerSettings(tracker=tracker, ports=port_range(port, port_end), work_dir=work_dir, **rest)
+    running = Worker(settings, _announce)
+    serve(running.run(), silent, scratch, lambda at_once: running.stop(at_once=at_once))
+
+
+def _announce(name: str, address: Address) -> None:
+    click.echo(f"worker {name} listening on {address}")

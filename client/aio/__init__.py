@@ -1,0 +1,51 @@
+"""The library for hosts, with `async with` and `await`."""
+
+from ...common.errors import (
+    AuthError,
+    ConfigError,
+    FleetError,
+    FunctionNotFoundError,
+    LeaseRevokedError,
+    LimitError,
+    PathError,
+    ProtocolError,
+    RefusedError,
+    RemoteError,
+    SessionClosedError,
+    SessionCrashedError,
+    SessionTimeoutError,
+    UnreachableError,
+    UnsendableError,
+    WaitTimeoutError,
+    WorkerLostError,
+)
+from .handles import RemoteFunction, RemoteObject
+from .session import Session, connect
+from .tracker import LocalFleet, Tracker, connect_tracker
+
+__all__ = [
+    "AuthError",
+    "ConfigError",
+    "FleetError",
+    "FunctionNotFoundError",
+    "LeaseRevokedError",
+    "LimitError",
+    "LocalFleet",
+    "PathError",
+    "ProtocolError",
+    "RefusedError",
+    "RemoteError",
+    "RemoteFunction",
+    "RemoteObject",
+    "Session",
+    "SessionClosedError",
+    "SessionCrashedError",
+    "SessionTimeoutError",
+    "Tracker",
+    "UnreachableError",
+    "UnsendableError",
+    "WaitTimeoutError",
+    "WorkerLostError",
+    "connect",
+    "connect_tracker",
+]

@@ -1,0 +1,103 @@
+"""Makes the blocking client's methods awaitable, so that each operation is written once."""
+
+import asyncio
+import functools
+import weakref
+from collections.abc import Awaitable, Callable, Coroutine, Generator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+
+from ...common.backports import Self
+from ..calls import Calls, Operation
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_threads = weakref.WeakKeyDictionary[Calls, ThreadPoolExecutor]()
+
+
+async def on_session_thread(calls: Calls, work: Callable[[], T]) -> T:
+    """A session's operations run in order on a thread of its own. Cancelling one interrupts its remote call."""
+    operation = Operation()
+
+    def run() -> T:
+        calls.operation = operation
+        return work()
+
+    if calls.lease.ended:  # it fails at once, and needs no thread
+        return work()
+    if calls not in _threads:
+        _threads[calls] = ThreadPoolExecutor(1, "fleetrpc-session")
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_threads[calls], run)
+    except asyncio.CancelledError:
+        calls.interrupt(operation, InterruptedError("the call was cancelled"))
+        raise
+
+
+def stop_session_thread(calls: Calls) -> None:
+    if thread := _threads.pop(calls, None):
+        thread.shutdown()
+    calls.operation = Operation()
+
+
+def threaded(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """For a method of a session, or of one of its handles."""
+
+    @functools.wraps(method)
+    async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await on_session_thread(self._calls, lambda: method(self, *args, **kwargs))
+
+    return run
+
+
+def pooled(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """For a short method that needs no order."""
+
+    @functools.wraps(method)
+    async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self, *args, **kwargs)
+
+    return run
+
+
+class Closing(Protocol):
+    async def close(self) -> None: ...
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+C = TypeVar("C", bound=Closing)
+
+
+class Opening(Coroutine[Any, Any, C], Generic[C]):
+    """A coroutine that can also stand in `async with`."""
+
+    def __init__(self, begin: Callable[[], Awaitable[C]]) -> None:
+        async def run() -> C:
+            return await begin()
+
+        self._work = run()
+
+    def send(self, value: Any) -> Any:
+        return self._work.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._work.throw(*error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Generator[Any, None, C]:
+        return self._work.__await__()
+
+    async def __aenter__(self) -> C:
+        self._opened = await self._work
+        return self._opened
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._opened.close()

@@ -1,0 +1,207 @@
+"""Calls on a session's data socket, made on the caller's own thread, one at a time.
+
+Ctrl-C is held back while a call is on the wire. The worker is told to interrupt the call, its answer is
+read, and only then is the KeyboardInterrupt raised, so the two sides stay in step.
+"""
+
+import _signal  # pyright: ignore[reportMissingImports] - `signal` spends 2 µs a call on enums
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..common.errors import FleetError, SessionClosedError, UnsendableError
+from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
+from ..common.wire import exceptions
+from ..common.wire.framing import FREE, RESULT
+from ..common.wire.lease import Ended
+from . import background
+from .lease import Lease
+
+_signals: Any = _signal
+_CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
+
+
+class Handle:
+    """An object that stays on the worker until this is dropped."""
+
+    def __init__(self, calls: "Calls", number: int, details: dict[str, Any]) -> None:
+        self._calls, self._number, self._details = calls, number, details
+
+    def __del__(self) -> None:
+        self._calls.dropped.append(self._number)
+
+    def __repr__(self) -> str:
+        return f"<{self._details.get('type')} on {self._calls.lease.worker}>"
+
+    def __reduce__(self) -> Any:
+        raise UnsendableError(f"{self!r} is a handle, which cannot be copied or leave its process")
+
+
+class Operation:
+    """One or more calls that are interrupted together. `stop` is what they then raise."""
+
+    stop: BaseException | None = None
+
+
+class Calls:
+    """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes."""
+
+    def __init__(self, lease: Lease, kinds: Mapping[str, type[Handle]]) -> None:
+        self.lease = lease
+        self.dropped: list[int] = []
+        self.operation = Operation()
+        self._closed = self._busy = False
+        self._lock = threading.RLock()
+        self._on_sigint: Any = None
+        weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
+        self._channel = Channel(lease.data, _Handles(self, kinds), lambda: weak.operation.stop is not None)
+        self._finalizer = weakref.finalize(self, _abandon, lease)
+
+    def call(self, target: int | str, *args: Any) -> Any:
+        return self.invoke(target, args)
+
+    def invoke(
+        self,
+        target: int | str,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None = None,
+        consume: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """`consume` reads a result that is a stream."""
+        with self._lock:
+            if self._closed or self._busy or self.lease.ended or self.operation.stop:
+                raise self._why_not()
+            on_main_thread = threading.get_ident() == threading.main_thread().ident
+            guarded = on_main_thread and callable(_signals.getsignal(_signals.SIGINT))
+            if guarded:
+                self._on_sigint = _signals.signal(_signals.SIGINT, self._hold_back)
+            try:
+                self._busy = True
+                return self._exchange(target, args, kwargs, consume)
+            except ChannelBrokenError as error:
+                self.lease.give_up(_CAUSE_SECONDS, Ended("disconnected", f"the data connection broke: {error}"))
+                self.lease.finished.result()
+                raise self._why_ended() from None
+            finally:
+                self._busy = False
+                stop = self.operation.stop
+                if guarded:
+                    _signals.signal(_signals.SIGINT, self._on_sigint)
+                    stop, self.operation.stop = self.operation.stop, None
+                if stop:
+                    raise stop from None
+
+    def interrupt(self, operation: Operation, stop: BaseException) -> None:
+        operation.stop = stop
+        call = self._channel.sent
+        if operation is self.operation:
+            self._interrupt(call)
+
+    def release(self) -> None:
+        """Begin to close. `close` then has nothing to wait for once the lease has finished."""
+        self._closed = True
+        self.lease.release()
+
+    def close(self) -> None:
+        self.release()
+        background.await_end(self.lease.finished)
+        with self._lock:
+            self._finalizer()
+
+    def _exchange(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None, consume: Any) -> Any:
+        channel = self._channel
+        if count := len(self.dropped):
+            channel.send_later(FREE, self.dropped[:count])
+            del self.dropped[:count]
+        kind = self._request(target, args, kwargs)
+        try:
+            value = channel.value()
+            if kind == RESULT:
+                return consume(value) if consume else value
+        except BaseException as error:
+            self._recover(error)
+            raise
+        raise self._named(exceptions.rebuild(value))
+
+    def _request(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> int:
+        """Send a call and wait for its answer to begin."""
+        channel, before = self._channel, self._channel.sent
+        try:
+            channel.send_call(target, args, kwargs)
+            if self.operation.stop:
+                self._interrupt(channel.sent)
+            return channel.next_message()
+        except AbortedError as aborted:
+            channel.next_message()
+            raise aborted.__cause__ or aborted from None
+        except BaseException as error:
+            if channel.sent != before:
+                self._end_if_out_of_step(error)
+            raise
+
+    def _recover(self, error: BaseException) -> None:
+        """After a result was read in part, stop its sender and skip the rest."""
+        if isinstance(error, ChannelBrokenError) or not isinstance(error, Exception):
+            return self._end_if_out_of_step(error)
+        if isinstance(error, FleetError):
+            self._named(error)
+        self._interrupt(self._channel.sent)
+        self._request("fleetrpc.echo", (), None)
+        return None
+
+    def _end_if_out_of_step(self, error: BaseException) -> None:
+        if not isinstance(error, ChannelBrokenError):
+            why = f"the session was ended, because {type(error).__name__} broke into one of its calls"
+            self.lease.give_up(0, Ended("interrupted", why))
+            self.lease.finished.result()
+
+    def _interrupt(self, call: int) -> None:
+        weak = weakref.ref(self)
+        self.lease.interrupt(call, lambda: bool((calls := weak()) and calls._busy and calls._channel.sent == call))
+
+    def _hold_back(self, *signal: Any) -> None:
+        try:
+            self._on_sigint(*signal)
+        except BaseException as error:
+            if self.operation.stop:  # a second Ctrl-C does not wait
+                raise
+            self.interrupt(self.operation, error)
+
+    def _named(self, error: FleetError) -> FleetError:
+        error.worker = self.lease.worker
+        return error
+
+    def _why_not(self) -> BaseException:
+        if self._busy:
+            return self._named(FleetError("a session cannot be used from inside one of its own calls"))
+        return self.operation.stop or self._why_ended()
+
+    def _why_ended(self) -> FleetError:
+        if self._closed or not self.lease.ended:
+            return self._named(SessionClosedError("the session is closed; request a new one"))
+        return self.lease.ended.exception(self.lease.worker)
+
+
+def _abandon(lease: Lease) -> None:
+    lease.release()
+    lease.finished.add_done_callback(lambda _: lease.data.close())
+
+
+class _Handles:
+    def __init__(self, calls: Calls, kinds: Mapping[str, type[Handle]]) -> None:
+        self._calls, self._kinds = weakref.ref(calls), kinds
+
+    def describe(self, value: Any) -> list[Any]:
+        if not isinstance(value, Handle):
+            raise UnsendableError(f"{type(value).__qualname__} is not a packed value")
+        fields = vars(value)
+        if fields["_calls"] is not self._calls():
+            raise UnsendableError(f"{value!r} belongs to another session")
+        return [fields["_number"]]
+
+    def resolve(self, description: list[Any]) -> Handle:
+        number, details, *_ = description
+        calls = self._calls()
+        assert calls
+        return self._kinds.get(details.get("kind"), self._kinds["object"])(calls, number, details)

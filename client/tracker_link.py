@@ -1,0 +1,181 @@
+"""The client's connection to its tracker, on the background loop.
+
+It is made again whenever it breaks, and waiting requests are then presented with their old stamps.
+"""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from ..common.backports import timeout
+from ..common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
+from ..common.net.dialling import backoff
+from ..common.net.endpoint import Endpoint
+from ..common.net.tasks import settle
+from ..common.net.websocket import WebSocketLink
+from ..common.wire.control import (
+    CLIENT_ROUTE,
+    VERSION,
+    Cancel,
+    Decline,
+    Failure,
+    Grant,
+    Hello,
+    Queued,
+    Request,
+    Waiting,
+)
+from ..common.wire.schema import Message
+from . import background
+
+_LONGEST_PAUSE_SECONDS = 1.0  # under the time that a restarted tracker holds its grants back
+_GRACE_SECONDS = 1.0  # for the tracker's own answer to a time-out, which knows the reason
+
+
+@dataclass
+class _Ask:
+    request: Request
+    deadline: float | None
+    on_wait: Callable[[Waiting], object] | None
+    answer: asyncio.Future[Grant | FleetError] = field(default_factory=asyncio.Future[Grant | FleetError])
+
+    @property
+    def remaining(self) -> float | None:
+        return None if self.deadline is None else max(0, self.deadline - time.monotonic())
+
+
+class TrackerLink:
+    finished: Future[None]
+
+    def __init__(self, tracker: str, token: str, user: str) -> None:
+        self.endpoint = Endpoint(tracker, token)
+        self.closed = False
+        self._user = user
+        self._loop = asyncio.get_running_loop()
+        self._link: WebSocketLink | None = None
+        self._outage = ""
+        self._asks: dict[str, _Ask] = {}
+        self._closing = asyncio.Event()
+
+    @staticmethod
+    async def open(tracker: str, token: str, user: str) -> "TrackerLink":
+        self = TrackerLink(tracker, token, user)
+        try:
+            await self._connect()
+        except BaseException:
+            await self.endpoint.close()
+            raise
+        self.finished = background.submit(self._run())
+        return self
+
+    def close(self) -> None:
+        """Suits any thread."""
+        self.closed = True
+        background.call_soon(self._loop, self._closing.set)
+
+    async def ask(self, request: Request, deadline: float | None, on_wait: Callable[[Waiting], object] | None) -> Grant:
+        if self.closed:
+            raise SessionClosedError("the connection to the tracker was closed")
+        ask = self._asks[request.id] = _Ask(request, deadline, on_wait)
+        self._present(ask)
+        try:
+            async with timeout(None if ask.remaining is None else ask.remaining + _GRACE_SECONDS):
+                answer = await asyncio.shield(ask.answer)
+        except BaseException as error:
+            self._withdraw(ask)
+            if isinstance(error, asyncio.TimeoutError):
+                raise WaitTimeoutError(self._outage or "the tracker does not answer", reason="no_tracker") from None
+            raise
+        finally:
+            del self._asks[request.id]
+        if isinstance(answer, FleetError):
+            raise answer
+        return answer
+
+    def decline(self, grant: Grant) -> None:
+        for offer in grant.offers:
+            self._send(Decline(offer.lease))
+
+    def _withdraw(self, ask: _Ask) -> None:
+        self._send(Cancel(ask.request.id))
+        if ask.answer.done() and isinstance(grant := ask.answer.result(), Grant):
+            self.decline(grant)
+
+    def _present(self, ask: _Ask) -> None:
+        if not ask.answer.done():
+            self._send(dataclasses.replace(ask.request, timeout=ask.remaining, watch=bool(ask.on_wait)))
+
+    def _send(self, message: Message) -> None:
+        if self._link:
+            self._link.send(message)
+
+    async def _run(self) -> None:
+        listening = asyncio.create_task(self._stay_connected())
+        await self._closing.wait()
+        self._fail_all(SessionClosedError("the connection to the tracker was closed"))
+        listening.cancel()
+        await asyncio.wait([listening])
+        await self._disconnect()
+        await self.endpoint.close()
+
+    async def _stay_connected(self) -> None:
+        while True:
+            with contextlib.suppress(ConnectionError, FleetError):
+                while self._link:
+                    self._receive(await self._link.receive())
+            await self._disconnect()
+            await self._reconnect()
+
+    async def _reconnect(self) -> None:
+        for pause in backoff(_LONGEST_PAUSE_SECONDS):
+            await asyncio.sleep(pause)
+            try:
+                return await self._connect()
+            except AuthError as error:
+                self._fail_all(error)
+            except FleetError as error:
+                self._outage = str(error)
+        return None
+
+    async def _connect(self) -> None:
+        self._link, welcome = await self.endpoint.open(CLIENT_ROUTE, lambda _: Hello(VERSION, user=self._user))
+        self._link.keep_alive(welcome.heartbeat)
+        self._outage = ""
+        for ask in self._asks.values():
+            self._present(ask)
+
+    async def _disconnect(self) -> None:
+        if link := self._link:
+            self._link = None
+            await link.close()
+
+    def _receive(self, message: Message) -> None:
+        ask = self._asks.get(getattr(message, "request", ""))
+        match message:
+            case Grant() if not ask or ask.answer.done():
+                self.decline(message)
+            case _ if not ask:
+                pass
+            case Grant():
+                settle(ask.answer, message)
+            case Queued():
+                ask.request.stamp = message.stamp
+            case Failure():
+                settle(ask.answer, message.exception())
+            case Waiting(position=0):
+                keys = f"the keys that exist: {', '.join(message.keys) or 'none'}"
+                settle(
+                    ask.answer, WaitTimeoutError(f"{message.detail}; {keys}", reason=message.reason, keys=message.keys)
+                )
+            case Waiting() if ask.on_wait:
+                ask.on_wait(message)
+            case _:
+                pass
+
+    def _fail_all(self, error: FleetError) -> None:
+        for ask in self._asks.values():
+            settle(ask.answer, error)

@@ -1,0 +1,1 @@
+"""What two parties share. Nothing in here is public."""

@@ -1,0 +1,74 @@
+"""Where tokens are kept, and how a secret is proved without showing it."""
+
+import codecs
+import contextlib
+import hmac
+import os
+import re
+import secrets
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from .errors import AuthError
+
+SECRET_VARIABLES = ("FLEETRPC_TOKEN", "FLEETRPC_TOKEN_FILE")
+
+
+def new_secret() -> str:
+    return secrets.token_hex(24)
+
+
+def proof(secret: str, purpose: str) -> bytes:
+    return hmac.digest(secret.encode(), purpose.encode(), "sha256")
+
+
+def token_file() -> Path:
+    named = os.environ.get("FLEETRPC_TOKEN_FILE")
+    return Path(named).expanduser() if named else platformdirs.user_config_path("fleetrpc") / "token"
+
+
+def find_token(given: str | None = None) -> str:
+    """The token given, or else the environment's, or else the token file's."""
+    if given is not None:
+        return _checked(given, "the token argument")
+    if from_environment := os.environ.get("FLEETRPC_TOKEN"):
+        return _checked(from_environment, "FLEETRPC_TOKEN")
+    path = token_file()
+    try:
+        return _checked(read_text(path), str(path))
+    except OSError as error:
+        raise AuthError(
+            f"no token: cannot read {path} ({error.strerror}); "
+            "set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to the token that the server was started with"
+        ) from None
+
+
+def find_or_make_token() -> str:
+    """A server's own token. The first start makes one where local commands will find it."""
+    path = token_file()
+    if not os.environ.get("FLEETRPC_TOKEN") and not path.exists():
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # A link is atomic and never replaces, so servers that start together agree.
+            with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
+                print(new_secret(), file=draft, flush=True)
+                os.link(draft.name, path)
+        except OSError as error:
+            raise AuthError(f"cannot create the token file {path} ({error.strerror}); set FLEETRPC_TOKEN") from None
+    return find_token()
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor or shell may have saved it."""
+    raw = path.read_bytes()
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def _checked(text: str, source: str) -> str:
+    token = text.strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise AuthError(f"{source} must hold one token, in ASCII and without spaces, and nothing else")
+    return token

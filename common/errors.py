@@ -1,0 +1,103 @@
+"""Every error that fleetrpc raises on purpose. All of them survive pickling."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class FleetError(Exception):
+    """The base of all errors. `worker` names the worker concerned, where there is one."""
+
+    worker: str | None = None
+
+    def __init__(self, message: str, **details: Any) -> None:
+        super().__init__(message)
+        self.message = message
+        vars(self).update(details)
+
+    def __str__(self) -> str:
+        return f"worker {self.worker}: {self.message}" if self.worker else self.message
+
+
+class AuthError(FleetError):
+    """A token is missing, wrong, or not allowed to do this."""
+
+
+class ConfigError(FleetError, ValueError):
+    """A flag, argument, variable or file holds something unusable."""
+
+
+class UnreachableError(FleetError):
+    """No connection could be made."""
+
+
+class ProtocolError(FleetError):
+    """The peer sent something that is not in the protocol, or speaks another version of it."""
+
+
+class RefusedError(FleetError):
+    """The peer understood and said no: it is busy, a name is taken, a thing does not exist."""
+
+
+class LimitError(FleetError):
+    """A documented limit was passed."""
+
+
+class PathError(FleetError, ValueError):
+    """A file name leads out of the folder that it must stay in."""
+
+
+class UnsendableError(FleetError, TypeError):
+    """An argument is not a packed value. Nothing was sent."""
+
+
+class FunctionNotFoundError(FleetError, ValueError):
+    """No function has this name."""
+
+
+class RemoteError(FleetError):
+    """Code on the worker raised an exception. The session lives on."""
+
+    remote_type: str = ""
+    remote_traceback: str = ""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n\n{self.remote_traceback}".rstrip()
+
+
+class WaitTimeoutError(FleetError):
+    """No device was granted within `wait_timeout`."""
+
+    reason: str = ""
+    keys: Sequence[str] = ()
+
+
+class SessionTimeoutError(FleetError):
+    """The lease ran out of time."""
+
+
+class SessionCrashedError(FleetError):
+    """The session's process died. `output` is the end of what it printed."""
+
+    signal: int | None = None
+    output: str = ""
+
+    def __str__(self) -> str:
+        last_words = f"\n\nIts last output:\n{self.output.rstrip()}" if self.output else ""
+        return super().__str__() + last_words
+
+
+class SessionClosedError(FleetError):
+    """The session was used after its end."""
+
+
+class LeaseRevokedError(SessionClosedError):
+    """An operator ended the lease."""
+
+
+class WorkerLostError(FleetError):
+    """The worker stopped, went silent or was cut off."""
+
+
+def error_named(name: str) -> type[FleetError]:
+    """The class for an error's name on the wire. A newer peer's errors read as the base class."""
+    return {error.__name__: error for error in FleetError.__subclasses__()}.get(name, FleetError)

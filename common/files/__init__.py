@@ -1,0 +1,1 @@
+"""Moving files between folders that do not trust each other's names."""

@@ -1,0 +1,125 @@
+"""Files and folders as a stream: a map for each entry, and after a file's map its bytes.
+
+Memory stays constant. A file is written under another name, and renamed once it is whole.
+"""
+
+import contextlib
+import io
+import os
+import posixpath
+import secrets
+import shutil
+import stat
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from ..errors import PathError, ProtocolError
+from ..net.channel import CHUNK_BYTES
+from ..wire.schema import from_plain, to_plain
+from ..wire.values import Buffer, Part
+from .confinement import check_inside
+
+
+@dataclass
+class Entry:
+    name: str
+    size: int = 0
+    executable: bool = False
+    folder: bool = False
+
+
+Listing = list[tuple[Entry, Path]]
+
+
+def list_tree(path: Path, name: str, root: Path | None = None) -> Listing:
+    """Everything at `path`, named from `name` on. Links are followed while they stay in `root`."""
+
+    def walk(here: Path, name: str, above: tuple[str, ...]) -> Iterator[tuple[Entry, Path]]:
+        status = here.stat()
+        if not _is_text(name):
+            raise PathError(f"{name!r} cannot be sent: its name is not UTF-8")
+        if stat.S_ISREG(status.st_mode):
+            yield Entry(name, status.st_size, bool(status.st_mode & stat.S_IXUSR)), here
+        elif not stat.S_ISDIR(status.st_mode):
+            raise PathError(f"{here} cannot be sent: it is neither a file nor a folder")
+        elif (real := os.path.realpath(here)) in above:
+            raise PathError(f"{here} cannot be sent: it is a link to a folder that holds it")
+        else:
+            yield Entry(name, folder=True), here
+            for child in sorted(here.iterdir()):
+                if child.is_symlink():
+                    check_inside(root or path, child)
+                yield from walk(child, posixpath.join(name, child.name), (*above, real))
+
+    return list(walk(path, name, ()))
+
+
+def _is_text(name: str) -> bool:
+    return name.encode(errors="replace").decode() == name
+
+
+def read_files(listing: Listing) -> Iterator[Part]:
+    buffer = memoryview(bytearray(CHUNK_BYTES))
+    for entry, path in listing:
+        yield to_plain(entry)
+        if not entry.folder:
+            with io.FileIO(path) as file:
+                while count := file.readinto(buffer):
+                    yield buffer[:count]
+
+
+def read_bytes(data: Buffer, name: str) -> Iterator[Part]:
+    view = memoryview(data).cast("B")
+    yield to_plain(Entry(name, len(view)))
+    for start in range(0, len(view), CHUNK_BYTES):
+        yield view[start : start + CHUNK_BYTES]
+
+
+def write_files(parts: Iterable[Part], locate: Callable[[Entry], Path]) -> None:
+    """`locate` says where each entry goes, and refuses names that it does not trust."""
+    with contextlib.ExitStack() as current:
+        file = None
+        for part in parts:
+            if isinstance(part, dict):
+                current.close()
+                entry = from_plain(Entry, part)
+                path, file = locate(entry), None
+                if entry.folder:
+                    path.mkdir(parents=True, exist_ok=True)
+                else:
+                    file = current.enter_context(whole_file(path, 0o777 if entry.executable else 0o666))
+            elif file:
+                file.write(part)
+            else:
+                raise ProtocolError("a stream of files has bytes that belong to no file")
+
+
+@contextlib.contextmanager
+def whole_file(path: Path, mode: int = 0o666) -> Generator[BinaryIO]:
+    """A file that appears at `path` only if the block ends well."""
+    if path.is_dir():
+        raise PathError(f"cannot write the file {path}: a folder has that name")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".fleetrpc-{secrets.token_hex(6)}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            yield file
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+
+
+def delete(path: Path) -> None:
+    """Delete a file, a link or a whole folder, also one whose parts were made read-only."""
+    if path.is_symlink() or not path.is_dir():
+        return path.unlink()
+    try:
+        return shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(stat.S_IRWXU)
+        for child in path.iterdir():
+            delete(child)
+        return path.rmdir()

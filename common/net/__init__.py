@@ -1,0 +1,1 @@
+"""Listening, dialling and the connections built on them."""

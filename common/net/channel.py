@@ -1,0 +1,186 @@
+"""A session's data socket: blocking, and the same at both ends.
+
+The two sides always stay in step. A sender that fails or is cancelled midway sends ABORT, and a
+receiver that fails midway skips ahead to the next message. Only `ChannelBrokenError` ends a channel.
+"""
+
+import socket
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import limits
+from ..wire import exceptions
+from ..wire.framing import ABORT, CALL, CHUNK, END, HEADER, ITEM, check_size, frame, pack, unpack
+from ..wire.values import Buffer, Encoder, Handles, Part, decoder
+
+CHUNK_BYTES = limits.MIB
+_SMALL = 64 * limits.KIB  # writes below this are gathered, and reads go this far ahead
+
+
+class ChannelBrokenError(Exception):
+    """The connection is gone, or can no longer be understood."""
+
+
+class Channel:
+    def __init__(self, sock: socket.socket, handles: Handles, cancelled: Callable[[], bool]) -> None:
+        self.streaming = False  # the current message came with a stream, so its reader does I/O
+        self.sent = 0  # messages begun, which at the client's end is the number of the last call
+        self._socket = sock
+        self._cancelled = cancelled
+        self._encoder = Encoder(handles)
+        self._decode = decoder(handles, self)
+        self._unsent = bytearray()
+        self._received = b""
+        self._offset = 0
+        self._unread = 0  # of the current frame's body
+
+    def send_call(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
+        """Errors of encoding are raised before anything is sent."""
+        self._send(CALL, self._encoder.encode_call(target, args, kwargs))
+
+    def send(self, kind: int, value: Any) -> None:
+        self._send(kind, self._encoder.encode(value))
+
+    def send_later(self, kind: int, plain: Any) -> None:
+        """Let a small frame go with the next message."""
+        self._unsent += frame(kind, pack(plain))
+
+    def _send(self, kind: int, body: bytes) -> None:
+        encoder = self._encoder
+        if len(body) < _SMALL and not (encoder.attachments or encoder.stream or self._unsent):
+            self.sent += 1
+            return self._write(HEADER.pack(kind, len(body)) + body)
+        attachments, stream = encoder.attachments, encoder.stream
+        encoder.reset()
+        check_size(len(body), limits.CALL_BYTES)
+        self.sent += 1
+        self._put(kind, body)
+        try:
+            for attachment in attachments:
+                self._put_part(attachment)
+            if stream:
+                for part in stream.parts:
+                    self._put_part(part)
+                self._put(END, b"")
+        except ChannelBrokenError:
+            raise
+        except Exception as error:
+            self._put(ABORT, pack(exceptions.describe(error)))
+            self._flush()
+            raise AbortedError from error
+        return self._flush()
+
+    def _put_part(self, part: Part) -> None:
+        if isinstance(part, dict):
+            return self._put(ITEM, pack(part))
+        view = memoryview(part)
+        for start in range(0, len(view), CHUNK_BYTES):
+            if self._cancelled():
+                raise InterruptedError("the transfer was interrupted")
+            self._put(CHUNK, view[start : start + CHUNK_BYTES])
+        return None
+
+    def _put(self, kind: int, body: Buffer) -> None:
+        self._unsent += HEADER.pack(kind, len(body))
+        if len(body) >= _SMALL:
+            self._flush()
+            self._write(body)
+        else:
+            self._unsent += body
+            if len(self._unsent) >= _SMALL:
+                self._flush()
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, bytearray()
+        if unsent:
+            self._write(unsent)
+
+    def _write(self, data: Buffer) -> None:
+        try:
+            self._socket.sendall(data)
+        except OSError as error:
+            raise ChannelBrokenError(error) from None
+
+    def next_message(self) -> int:
+        """Wait for a message and give its kind. `value` then reads it."""
+        self.streaming = False
+        while (kind := self._next_frame()) >= CHUNK:
+            pass
+        return kind
+
+    def value(self) -> Any:
+        return self._decode(self._body())
+
+    def fill(self, buffer: memoryview) -> None:
+        filled = 0
+        while filled < len(buffer):
+            if self._next_part() != CHUNK or self._unread > len(buffer) - filled:
+                raise ChannelBrokenError("an attachment does not have the size that its message gave")
+            start, filled = filled, filled + self._unread
+            self._read_into(buffer[start:filled])
+
+    def parts(self) -> Iterator[Part]:
+        self.streaming = True
+        return self._parts()
+
+    def _parts(self) -> Iterator[Part]:
+        buffer = memoryview(bytearray(CHUNK_BYTES))  # reused, since fresh memory is slow to receive into
+        while (kind := self._next_part()) != END:
+            if kind == ITEM:
+                yield unpack(self._body())
+            while self._unread:
+                chunk = buffer[: self._unread]
+                self._read_into(chunk)
+                yield chunk
+
+    def _next_part(self) -> int:
+        kind = self._next_frame()
+        if kind == ABORT:
+            raise exceptions.rebuild(unpack(self._body()))
+        if kind < CHUNK:
+            raise ChannelBrokenError("a message came in the middle of another")
+        return kind
+
+    def _next_frame(self) -> int:
+        while self._unread:
+            self._read_into(memoryview(bytearray(min(self._unread, _SMALL))))
+        while len(self._received) - self._offset < HEADER.size:
+            try:
+                more = self._socket.recv(_SMALL)
+            except OSError as error:
+                raise ChannelBrokenError(error) from None
+            if not more:
+                raise ChannelBrokenError("the connection was closed")
+            self._received, self._offset = self._received[self._offset :] + more, 0
+        kind, self._unread = HEADER.unpack_from(self._received, self._offset)
+        self._offset += HEADER.size
+        return kind
+
+    def _body(self) -> Any:
+        start, end = self._offset, self._offset + self._unread
+        if end <= len(self._received):
+            self._offset, self._unread = end, 0
+            return self._received[start:end]
+        check_size(self._unread, limits.CALL_BYTES)
+        body = bytearray(self._unread)
+        self._read_into(memoryview(body))
+        return body
+
+    def _read_into(self, buffer: memoryview) -> None:
+        ahead = self._received[self._offset : self._offset + len(buffer)]
+        buffer[: len(ahead)] = ahead
+        self._offset += len(ahead)
+        self._unread -= len(buffer)
+        filled = len(ahead)
+        while filled < len(buffer):
+            try:
+                count = self._socket.recv_into(buffer[filled:])
+            except OSError as error:
+                raise ChannelBrokenError(error) from None
+            if not count:
+                raise ChannelBrokenError("the connection was closed")
+            filled += count
+
+
+class AbortedError(Exception):
+    """A message went out, but what should have followed it did not. `__cause__` says why."""

@@ -1,0 +1,112 @@
+"""A connection that carries control messages and notices when its peer goes silent.
+
+Sending never waits, and a peer that does not read is cut off. Silence is counted in this side's own
+timer ticks, so time in which this process was frozen is not held against the peer.
+"""
+
+import asyncio
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+from .. import limits
+from ..wire.control import Beat, M, expect
+from ..wire.framing import HEADER, MESSAGE, frame, message_size
+from ..wire.schema import Message, decode, encode
+
+
+class Link(ABC):
+    def __init__(self) -> None:
+        self.why_closed = "the connection was closed"
+        self._missed = 0
+        self._timer: asyncio.TimerHandle | None = None
+
+    @abstractmethod
+    def _write(self, body: bytes) -> None: ...
+
+    @abstractmethod
+    async def _read(self) -> bytes | None: ...
+
+    @abstractmethod
+    def _abort(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def unsent(self) -> int: ...
+
+    def send(self, message: Message) -> None:
+        if self.unsent > limits.UNSENT_BYTES:
+            self.cut("it does not read what it is sent")
+        else:
+            self._write(encode(message))
+
+    async def receive(self) -> Message:
+        """The next message. Raises `ConnectionError` at the end."""
+        body = await self._read()
+        if body is None:
+            raise ConnectionError(self.why_closed)
+        self._missed = 0
+        return decode(body)
+
+    async def expect(self, kind: type[M]) -> M:
+        return expect(await self.receive(), kind)
+
+    def keep_alive(self, interval: float, beats: int = limits.MISSED_BEATS, beat: Callable[[], Message] = Beat) -> None:
+        """Send a beat every `interval`, and cut the link once the peer has missed `beats` of its own."""
+
+        def tick() -> None:
+            self._timer = asyncio.get_running_loop().call_later(interval, tick)
+            self._missed += 1
+            if self._missed > beats:
+                self.cut(f"it was silent for {beats} heartbeats of {interval:g} s")
+            else:
+                self.send(beat())
+
+        self.stop_beating()
+        self._timer = asyncio.get_running_loop().call_later(interval, tick)
+
+    def stop_beating(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def cut(self, why: str) -> None:
+        self.why_closed = why
+        self.stop_beating()
+        self._abort()
+
+
+class SocketLink(Link):
+    """Messages as frames on a stream socket."""
+
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        super().__init__()
+        self._reader, self._writer = reader, writer
+
+    @staticmethod
+    async def over(sock: socket.socket) -> "SocketLink":
+        return SocketLink(*await asyncio.open_connection(sock=sock))
+
+    @property
+    def unsent(self) -> int:
+        return 0 if self._writer.is_closing() else self._writer.transport.get_write_buffer_size()
+
+    def _write(self, body: bytes) -> None:
+        if not self._writer.is_closing():
+            self._writer.write(frame(MESSAGE, body))
+
+    async def _read(self) -> bytes | None:
+        try:
+            size = message_size(await self._reader.readexactly(HEADER.size), limits.CONTROL_MESSAGE_BYTES)
+            return await self._reader.readexactly(size)
+        except (asyncio.IncompleteReadError, OSError):
+            return None
+
+    def _abort(self) -> None:
+        self._writer.transport.abort()
+
+    def close(self) -> None:
+        """Close once what was sent has left, or the peer has had its chance to read it."""
+        self.stop_beating()
+        if self.unsent:
+            asyncio.get_running_loop().call_later(limits.HANDSHAKE_SECONDS, self._abort)
+        self._writer.close()

@@ -1,0 +1,117 @@
+"""Accepting connections, and keeping strangers from using up the server.
+
+A connection is a stranger until its owner calls `trust`. Strangers have a time limit. When there are
+too many, the oldest goes, so that a crowd of silent ones cannot keep a real peer out.
+"""
+
+import asyncio
+import errno
+import logging
+import socket
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from .. import limits
+from ..errors import ConfigError
+from .addresses import Address
+from .sockets import configure, explain, hang_up
+from .tasks import Tasks
+
+log = logging.getLogger("fleetrpc")
+Handler = Callable[[socket.socket, Address], Coroutine[Any, Any, None]]
+
+_BACKLOG = 16384  # the kernel lowers this to its own limit
+_ACCEPTS_AT_ONCE = 32
+
+
+def bind(host: str, ports: range) -> socket.socket:
+    """Listen on the first free port of `ports`."""
+    problem = OSError(errno.EINVAL, "no port")
+    for port in ports:
+        try:
+            choices = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+            family, *_, where = min(choices, key=lambda choice: choice[0] != socket.AF_INET)
+            return socket.create_server(where, family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+        except OSError as error:
+            problem = error
+    advice = (
+        "stop what uses it or choose another --port" if problem.errno == errno.EADDRINUSE else "check --host and --port"
+    )
+    raise ConfigError(f"cannot listen on {Address(host, ports.start)}: {explain(problem)}; {advice}")
+
+
+class Listener:
+    """Gives each connection to `handler`, which then owns it, unless it raises."""
+
+    def __init__(self, handler: Handler, most_strangers: int) -> None:
+        self.address: Address | None = None
+        self._handler = handler
+        self._most_strangers = most_strangers
+        self._server: socket.socket | None = None
+        self._strangers: dict[int, tuple[socket.socket, asyncio.TimerHandle]] = {}
+        self._tasks = Tasks()
+
+    def listen(self, host: str, ports: range) -> Address:
+        """Start listening, or move to another address."""
+        self._stop_listening()
+        self._server = bind(host, ports)
+        self._server.setblocking(False)
+        self._watch()
+        self.address = Address(*self._server.getsockname()[:2])
+        return self.address
+
+    def admit(self, sock: socket.socket, peer: Address) -> None:
+        self.trust(sock.fileno())  # forgets a closed stranger that had the same descriptor
+        if len(self._strangers) >= self._most_strangers:
+            self._expel(next(iter(self._strangers)))
+        timer = asyncio.get_running_loop().call_later(limits.HANDSHAKE_SECONDS, self._expel, sock.fileno())
+        self._strangers[sock.fileno()] = sock, timer
+        self._tasks.start(self._serve(sock, peer))
+
+    def trust(self, descriptor: int) -> None:
+        if stranger := self._strangers.pop(descriptor, None):
+            stranger[1].cancel()
+
+    async def close(self) -> None:
+        self._stop_listening()
+        await self._tasks.close()
+        for descriptor in list(self._strangers):
+            self._expel(descriptor)
+
+    def _watch(self) -> None:
+        if self._server:
+            asyncio.get_running_loop().add_reader(self._server, self._accept, self._server)
+
+    def _stop_listening(self) -> None:
+        if self._server:
+            asyncio.get_running_loop().remove_reader(self._server)
+            self._server.close()
+            self._server = None
+
+    def _accept(self, server: socket.socket) -> None:
+        for _ in range(_ACCEPTS_AT_ONCE):
+            try:
+                sock, peer = server.accept()
+            except (BlockingIOError, ConnectionError):
+                return
+            except OSError as error:
+                log.warning("cannot accept connections: %s; raise the open-file limit (ulimit -n)", explain(error))
+                if self._strangers:
+                    self._expel(next(iter(self._strangers)))
+                asyncio.get_running_loop().remove_reader(server)
+                asyncio.get_running_loop().call_later(0.5, self._watch)
+                return
+            self.admit(sock, Address(peer[0].removeprefix("::ffff:"), peer[1]))
+
+    async def _serve(self, sock: socket.socket, peer: Address) -> None:
+        try:
+            configure(sock)
+            await self._handler(sock, peer)
+        except BaseException as error:
+            sock.close()
+            if not isinstance(error, OSError):
+                raise
+
+    def _expel(self, descriptor: int) -> None:
+        hang_up(self._strangers[descriptor][0])
+        self.trust(descriptor)

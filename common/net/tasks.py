@@ -1,0 +1,39 @@
+"""Tasks that belong to something and end with it."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+log = logging.getLogger("fleetrpc")
+
+
+class Tasks:
+    """Unlike a task group, one task's failure is logged and harms no other."""
+
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and task.exception():
+            log.error("internal error", exc_info=task.exception())
+
+    async def close(self) -> None:
+        for task in self._running:
+            task.cancel()
+        if self._running:
+            await asyncio.wait(self._running)
+
+
+def settle(future: asyncio.Future[T], result: T) -> None:
+    """Give a future its result, unless it has one: the first cause is the one that counts."""
+    if not future.done():
+        future.set_result(result)

@@ -1,0 +1,1 @@
+"""Encodings and messages. No I/O."""

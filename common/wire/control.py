@@ -1,0 +1,206 @@
+"""Messages between the tracker and its workers and clients. docs/protocol.md gives their order."""
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from .. import limits
+from ..errors import ConfigError, FleetError, ProtocolError, error_named
+from .schema import Message
+
+M = TypeVar("M", bound=Message)
+
+VERSION = 1
+NATIVE = "fleetrpc"
+WORKER_ROUTE = "/ws/worker"
+CLIENT_ROUTE = "/ws/client"
+
+
+def check_version(theirs: int) -> None:
+    if theirs != VERSION:
+        raise ProtocolError(f"protocol version {theirs} cannot talk to version {VERSION}; upgrade the older side")
+
+
+def check_name(what: str, text: str) -> None:
+    if not (0 < len(text) <= limits.NAME_LENGTH and text.isprintable()):
+        raise ConfigError(f"{what} must be 1 to {limits.NAME_LENGTH} printable characters, not {text[:80]!r}")
+
+
+def check_labels(labels: dict[str, str]) -> None:
+    if len(labels) > limits.LABELS:
+        raise ConfigError(f"{len(labels)} labels are more than the limit of {limits.LABELS}")
+    for name, value in labels.items():
+        check_name("a label's name", name)
+        check_name(f"the value of {name}", value)
+
+
+@dataclass
+class Beat(Message):
+    """A sign of life."""
+
+
+@dataclass
+class Failure(Message):
+    """Refuses one request or, without `request`, the whole connection."""
+
+    error: str
+    message: str
+    request: str | None = None
+
+    @staticmethod
+    def of(error: FleetError, request: str | None = None) -> "Failure":
+        return Failure(type(error).__name__, error.message, request)
+
+    def exception(self, worker: str | None = None) -> FleetError:
+        return error_named(self.error)(self.message, worker=worker)
+
+
+def expect(message: Message, kind: type[M]) -> M:
+    if isinstance(message, Failure):
+        raise message.exception()
+    if not isinstance(message, kind):
+        raise ProtocolError(f"expected {kind.__name__.lower()}, got {type(message).__name__.lower()}")
+    return message
+
+
+@dataclass
+class Profile:
+    """What stays the same for one run of a worker's process."""
+
+    name: str
+    key: str
+    run: str = ""
+    labels: dict[str, str] = field(default_factory=dict[str, str])
+    protocols: list[str] = field(default_factory=lambda: [NATIVE])
+    addresses: list[str] = field(default_factory=list[str])
+    versions: dict[str, str] = field(default_factory=dict[str, str])
+
+    def check(self) -> None:
+        check_labels({"name": self.name, "key": self.key})
+        check_labels(self.labels)
+        if reserved := self.labels.keys() & {"name", "key", "protocol"}:
+            raise ConfigError(f"the label {min(reserved)!r} is set by fleetrpc itself; choose another name")
+
+
+@dataclass
+class Outcome:
+    """How a lease ended."""
+
+    lease: str
+    outcome: str
+    detail: str = ""
+
+
+@dataclass
+class State(Message):
+    """All that changes about a worker. Sent on each change, and as its heartbeat."""
+
+    state: str
+    reason: str = ""
+    lease: str = ""  # on offer when free, held when busy
+    ticket: str = field(default="", repr=False)
+    holder: str = ""
+    held_for: float = 0
+    last: Outcome | None = None
+    telemetry: dict[str, Any] | None = None
+
+
+@dataclass
+class Hello(Message):
+    version: int
+    features: list[str] = field(default_factory=list[str])
+    user: str = ""
+    profile: Profile | None = None
+    state: State | None = None
+
+
+@dataclass
+class Welcome(Message):
+    version: int
+    heartbeat: float
+    features: list[str] = field(default_factory=list[str])
+
+
+@dataclass
+class Granted(Message):
+    """Tells a worker who was given its offer."""
+
+    lease: str
+    user: str
+
+
+@dataclass
+class Decline(Message):
+    """This grant will not be claimed. A worker ignores it once the lease has begun."""
+
+    lease: str
+
+
+@dataclass
+class Revoke(Message):
+    lease: str
+    reason: str
+
+
+@dataclass
+class Drained(Message):
+    """Whether an operator has taken the worker out of service."""
+
+    drained: bool
+
+
+@dataclass
+class Probe(Message):
+    """Asks a worker for its state now."""
+
+
+@dataclass
+class Request(Message):
+    """Asks for one device for each selector. A selector is the labels that the device must have."""
+
+    id: str
+    selectors: list[dict[str, str]]
+    priority: int = 1
+    stamp: int | None = None
+    timeout: float | None = None
+    avoid: list[str] = field(default_factory=list[str])
+    watch: bool = False
+
+
+@dataclass
+class Cancel(Message):
+    request: str
+
+
+@dataclass
+class Queued(Message):
+    request: str
+    stamp: int
+
+
+@dataclass
+class Waiting(Message):
+    """Where a request stands and why. `position` counts from 1, and is 0 once the wait has timed out."""
+
+    request: str
+    position: int
+    reason: str
+    detail: str
+    keys: list[str]
+
+    def __str__(self) -> str:
+        return f"number {self.position} in the queue: {self.detail}"
+
+
+@dataclass
+class Offer(Message):
+    worker: str
+    lease: str
+    ticket: str = field(repr=False)
+    addresses: list[str]
+
+
+@dataclass
+class Grant(Message):
+    request: str
+    stamp: int
+    offers: list[Offer]

@@ -1,0 +1,99 @@
+"""Messages between a client and a worker's supervisor. docs/protocol.md gives their order."""
+
+from dataclasses import dataclass, field
+
+from .. import errors
+from .control import VERSION, Profile
+from .schema import Message, framed
+
+MAGIC = b"FRPC"
+LEASE_CHANNEL, DATA_CHANNEL, TICKET_CHANNEL = "lease", "data", "ticket"
+
+_ERROR_BY_OUTCOME: dict[str, type[errors.FleetError]] = {
+    "timeout": errors.SessionTimeoutError,
+    "idle": errors.SessionTimeoutError,
+    "crashed": errors.SessionCrashedError,
+    "limit": errors.LimitError,
+    "revoked": errors.LeaseRevokedError,
+    "stopped": errors.WorkerLostError,
+    "lost": errors.WorkerLostError,
+    "disconnected": errors.WorkerLostError,
+    "unfit": errors.RefusedError,
+}
+
+
+@dataclass
+class Preamble(Message):
+    """Opens every connection to a worker."""
+
+    version: int
+    channel: str
+    proof: bytes = b""
+    features: list[str] = field(default_factory=list[str])
+
+
+def preamble(channel: str, proof: bytes = b"") -> bytes:
+    return MAGIC + framed(Preamble(VERSION, channel, proof))
+
+
+@dataclass
+class Challenge(Message):
+    nonce: str
+
+
+@dataclass
+class Answer(Message):
+    proof: bytes
+
+
+@dataclass
+class Start(Message):
+    """What the client wants of its session."""
+
+    timeout: float | None = None
+    output: bool = False
+
+
+@dataclass
+class Started(Message):
+    profile: Profile
+
+
+@dataclass
+class Output(Message):
+    stream: str
+    data: bytes
+
+
+@dataclass
+class Interrupt(Message):
+    """Stops the call with this number, counted from 1, if it has not finished."""
+
+    call: int
+
+
+@dataclass
+class Extend(Message):
+    seconds: float | None = None
+
+
+@dataclass
+class Extended(Message):
+    remaining: float | None = None
+
+
+@dataclass
+class Release(Message):
+    pass
+
+
+@dataclass
+class Ended(Message):
+    outcome: str
+    detail: str
+    signal: int | None = None
+    output: str = ""
+
+    def exception(self, worker: str) -> errors.FleetError:
+        kind = _ERROR_BY_OUTCOME.get(self.outcome, errors.SessionClosedError)
+        return kind(self.detail, worker=worker, signal=self.signal, output=self.output)

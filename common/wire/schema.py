@@ -1,0 +1,115 @@
+"""Dataclasses as msgpack maps. Reading checks every type, and ignores fields it does not know."""
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
+
+from ..errors import ProtocolError
+from .framing import MESSAGE, frame, pack, unpack
+
+T = TypeVar("T")
+Reader = Callable[[Any], Any]
+
+
+class Message:
+    """A dataclass that travels alone. Its `op` field is its class's name in lower case."""
+
+    by_op: ClassVar[dict[str, type["Message"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Message.by_op[cls.__name__.lower()] = cls
+
+
+def encode(message: Message) -> bytes:
+    return pack({"op": type(message).__name__.lower(), **to_plain(message)})
+
+
+def framed(message: Message) -> bytes:
+    return frame(MESSAGE, encode(message))
+
+
+def decode(body: bytes) -> Message:
+    """A message of an unknown kind reads as a bare `Message`, which every receiver passes over."""
+    plain: Any = unpack(body)
+    match plain:
+        case {"op": str(op)}:
+            return from_plain(Message.by_op[op], plain) if op in Message.by_op else Message()
+        case _:
+            raise ProtocolError("a message must be a map with an `op`")
+
+
+def to_plain(value: Any) -> Any:
+    if hasattr(value, "__dataclass_fields__"):
+        return {name: to_plain(item) for name, item in value.__dict__.items() if item is not None}
+    if type(value) is list:
+        return [to_plain(item) for item in typing.cast("list[Any]", value)]
+    return value
+
+
+def from_plain(kind: type[T], plain: Any) -> T:
+    try:
+        return _reader(kind)(plain)
+    except TypeError as error:
+        raise ProtocolError(f"malformed {kind.__name__.lower()}: {error}") from None
+
+
+@functools.cache
+def _reader(kind: Any) -> Reader:
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if kind is Any:
+        return _json_value
+    if kind is float:
+        return _finite_number
+    if origin is types.UnionType:  # only `X | None` is used
+        present = _reader(arguments[0])
+        return lambda value: None if value is None else present(value)
+    if origin is list:
+        item = _reader(arguments[0])
+        return lambda value: [item(each) for each in _exactly(list, value)]
+    if origin is dict:
+        item = _reader(arguments[1])
+        return lambda value: {_exactly(str, key): item(each) for key, each in _exactly(dict, value).items()}
+    if dataclasses.is_dataclass(kind):
+        return _dataclass_reader(kind)
+    return functools.partial(_exactly, kind)
+
+
+def _dataclass_reader(kind: Any) -> Reader:
+    hints = typing.get_type_hints(kind)
+    readers = {field.name: _reader(hints[field.name]) for field in dataclasses.fields(kind)}
+
+    def read(value: Any) -> Any:
+        fields: dict[str, Any] = {}
+        for name, item in _exactly(dict, value).items():
+            if name in readers:
+                try:
+                    fields[name] = readers[name](item)
+                except (TypeError, RecursionError) as error:
+                    raise TypeError(f"{name}: {error}") from None
+        return kind(**fields)
+
+    return read
+
+
+def _exactly(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        raise TypeError(f"expected {kind.__name__}, got {type(value).__name__}")
+    return value
+
+
+def _finite_number(value: Any) -> float:
+    if type(value) not in (int, float) or not math.isfinite(value):
+        raise TypeError("expected a finite number")
+    return value
+
+
+def _json_value(value: Any) -> Any:
+    """Free-form fields end up in the HTTP API, so they hold only what JSON can."""
+    if value is None or type(value) in (bool, str):
+        return value
+    containers: dict[type, Any] = {list: list[Any], dict: dict[str, Any]}
+    return _reader(containers.get(value.__class__, float))(value)

@@ -1,0 +1,194 @@
+"""Packed values as msgpack.
+
+Arrays and large bytes stay out of the message. Each leaves a placeholder, and its bytes follow the
+message, in the placeholders' order, so that neither side copies them.
+"""
+
+import io
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgpack
+from msgpack import ExtType
+
+from .. import limits
+from ..errors import FleetError, LimitError, ProtocolError, UnsendableError
+from .framing import pack
+
+_TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM = range(1, 7)
+_TUPLE_MARK = ExtType(_TUPLE, b"")
+_INLINE_BYTES = 64 * limits.KIB
+_FIXED_SIZE = frozenset({type(None), bool, int, float})
+_SCALARS = _FIXED_SIZE | {str}
+_SEQUENCES = (list, tuple)
+
+Buffer = bytes | bytearray | memoryview
+Part = Buffer | dict[str, Any]
+
+
+@dataclass
+class Stream:
+    """Bytes and small maps that follow a message one by one. A part is valid until the next is asked for."""
+
+    parts: Iterable[Part]
+
+
+class Handles(Protocol):
+    """How one side names the objects that stay on the worker."""
+
+    def describe(self, value: Any) -> list[Any]: ...
+    def resolve(self, description: list[Any]) -> Any: ...
+
+
+class Source(Protocol):
+    """What follows a message."""
+
+    def fill(self, buffer: memoryview) -> None: ...
+    def parts(self) -> Iterator[Part]: ...
+
+
+class Encoder:
+    """After `encode`, `attachments` and then `stream` hold what must follow the message."""
+
+    def __init__(self, handles: Handles) -> None:
+        self.attachments: list[memoryview] = []
+        self.stream: Stream | None = None
+        self._handles = handles
+        self._pack = msgpack.Packer(default=_big_int, unicode_errors="surrogatepass").pack
+
+    def encode(self, value: Any) -> bytes:
+        if type(value) in _SCALARS:
+            return self._pack(value)
+        return self._pack(self._lower_named(value, "the value"))
+
+    def encode_call(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> bytes:
+        if not kwargs and _SCALARS.issuperset(map(type, args)):
+            return self._pack((target, args, None))
+        positional = [self._lower_named(value, f"argument {number}") for number, value in enumerate(args, 1)]
+        named = {name: self._lower_named(value, f"argument {name!r}") for name, value in (kwargs or {}).items()}
+        return self._pack((target, positional, named))
+
+    def reset(self) -> None:
+        self.attachments, self.stream = [], None
+
+    def _lower_named(self, value: Any, name: str) -> Any:
+        try:
+            return self._lower(value, 0)
+        except BaseException as error:
+            self.reset()
+            if isinstance(error, UnsendableError | LimitError):
+                raise type(error)(f"{name} cannot be sent: {error.message}") from None
+            raise
+
+    def _lower(self, value: Any, depth: int) -> Any:
+        """`value` in terms of what msgpack knows."""
+        if type(value) in _SCALARS:
+            return value
+        if depth > limits.NESTING:
+            raise LimitError(f"it contains itself, or is nested deeper than the limit of {limits.NESTING}")
+        untyped = value
+        if isinstance(value, list | tuple):
+            flat = _SCALARS.issuperset(map(type, untyped))
+            items = list(untyped) if flat else [self._lower(item, depth + 1) for item in untyped]
+            return items if isinstance(value, list) else (_TUPLE_MARK, *items)
+        if isinstance(value, dict):
+            return {self._lower(key, depth + 1): self._lower(item, depth + 1) for key, item in untyped.items()}
+        if "numpy" in sys.modules and (array := self._lower_array(value)):
+            return array
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self._lower_bytes(memoryview(untyped))
+        if isinstance(value, int | float | str):
+            return value
+        if isinstance(value, Stream):
+            self.stream = value
+            return ExtType(_STREAM, b"")
+        return ExtType(_HANDLE, pack(self._handles.describe(value)))
+
+    def _lower_array(self, value: Any) -> ExtType | None:
+        from . import arrays
+
+        if not arrays.is_sendable(value):
+            return None
+        header, data = arrays.describe(value)
+        return self._attach(_ARRAY, header, data)
+
+    def _lower_bytes(self, view: memoryview) -> bytes | ExtType:
+        if view.nbytes <= _INLINE_BYTES:
+            return view.tobytes()
+        return self._attach(_BYTES, [view.nbytes], view.cast("B") if view.c_contiguous else memoryview(view.tobytes()))
+
+    def _attach(self, code: int, header: list[Any], data: memoryview) -> ExtType:
+        # The index keeps equal placeholders apart when they are keys of one map.
+        placeholder = ExtType(code, self._pack(self._lower([*header, len(self.attachments)], 0)))
+        self.attachments.append(data)
+        return placeholder
+
+
+def _big_int(value: int) -> ExtType:
+    return ExtType(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
+
+
+def decoder(handles: Handles, source: Source) -> Callable[[Buffer], Any]:
+    """A function that decodes one message, and reads its attachments from `source`."""
+
+    def decode(body: Buffer) -> Any:
+        return msgpack.unpackb(
+            body, ext_hook=extension, list_hook=_sequence, strict_map_key=False, unicode_errors="surrogatepass"
+        )
+
+    def extension(code: int, data: bytes) -> Any:
+        if code == _TUPLE:
+            return _TUPLE_MARK
+        if code == _BIG_INT:
+            return int.from_bytes(data, "little", signed=True)
+        if code == _STREAM:
+            return Stream(source.parts())
+        header = msgpack.unpackb(data, ext_hook=lambda _code, _data: _TUPLE_MARK, list_hook=_sequence)
+        if code == _HANDLE:
+            return handles.resolve(header)
+        if code == _BYTES:
+            return _receive_bytes(header[0], source)
+        if code == _ARRAY:
+            return _receive_array(header, source)
+        raise ProtocolError(f"a value has the unknown type {code}; upgrade fleetrpc")
+
+    return decode
+
+
+def _sequence(items: list[Any]) -> Any:
+    return tuple(items[1:]) if items and items[0] is _TUPLE_MARK else items
+
+
+def _receive_bytes(size: int, source: Source) -> bytes:
+    memory = io.BytesIO(bytes(size))  # the one way to fill a `bytes` in place
+    with memory.getbuffer() as view:
+        source.fill(view)
+    return memory.getvalue()
+
+
+def _receive_array(header: list[Any], source: Source) -> Any:
+    dtype, shape, is_scalar, *_ = header
+    try:
+        from . import arrays
+
+        array = arrays.aligned_empty(shape, arrays.dtype_named(dtype))
+    except ImportError as error:
+        raise FleetError(f"cannot receive an array of {dtype}: install {error.name} on the receiving side") from None
+    source.fill(arrays.bytes_of(array))
+    return array[()] if is_scalar else array
+
+
+def approximate_size(value: Any) -> int:
+    """Roughly the bytes that a value takes to send."""
+    untyped = value
+    if type(value) in _FIXED_SIZE:
+        return 8
+    if isinstance(value, _SEQUENCES):
+        return sum(map(approximate_size, untyped))
+    if isinstance(value, dict):
+        return sum(map(approximate_size, untyped.items()))
+    if isinstance(value, str | bytes | bytearray):
+        return len(value)
+    return untyped.nbytes if hasattr(untyped.__class__, "nbytes") else 8

@@ -1,0 +1,162 @@
+"""The tracker's picture of the fleet, which every door reads and changes.
+
+It is soft state: workers report their whole state, and the picture follows. A worker is the authority
+on its lease. Every change to a worker ends in `_refresh`, which brings counts and offers into line.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from ..common.errors import RefusedError
+from ..common.wire.control import Drained, Granted, Profile, Revoke, State
+from .census import Census
+from .queue import Queue, Waiter
+from .records import Drain, Lease, Worker, WorkerConnection, device_of
+from .roster import Roster
+from .scheduler import Scheduler
+
+log = logging.getLogger("fleetrpc")
+
+# Longer than the longest pause between a waiting client's attempts to reconnect.
+RESTART_PAUSE_SECONDS = 2.0
+
+
+class Fleet:
+    def __init__(self, roster: Roster, remembered: list[Worker]) -> None:
+        self.workers = {worker.name: worker for worker in remembered}
+        self.leases: dict[str, Lease] = {}
+        self.census = Census()
+        self.on_lease: list[Callable[[Lease], None]] = []  # told when a lease begins and when it ends
+        self._roster = roster
+        self._scheduler = Scheduler(paused=bool(remembered))
+        self.queue = Queue(self._scheduler, self.census, self._grant)
+        for worker in remembered:
+            self._refresh(worker)
+        if remembered:
+            asyncio.get_running_loop().call_later(RESTART_PAUSE_SECONDS, self._resume_matching)
+
+    def worker(self, name: str) -> Worker:
+        if name not in self.workers:
+            raise RefusedError(f"there is no worker named {name!r}; `fleetrpc status` lists them")
+        return self.workers[name]
+
+    def lease(self, lease_id: str) -> Lease:
+        if lease_id not in self.leases:
+            raise RefusedError(f"there is no current lease {lease_id!r}; `fleetrpc status` lists them")
+        return self.leases[lease_id]
+
+    def join(self, profile: Profile, state: State, connection: WorkerConnection) -> Worker:
+        """Add a worker, in place of any that has its name."""
+        worker = self.workers.setdefault(profile.name, Worker(profile, time.time()))
+        if former := worker.connection:
+            self.leave(worker, former, "it was replaced by a new connection")
+            former.cut("it was replaced by a new connection")
+        worker.profile, worker.device = profile, device_of(profile)
+        worker.connection, worker.spent = connection, ""
+        self._roster.save(worker)
+        self._tell_drain(worker)
+        self.report(worker, state)
+        return worker
+
+    def report(self, worker: Worker, state: State) -> None:
+        if state.state == "quarantined" and state.reason != worker.report.reason:
+            log.warning("worker %s is quarantined: %s", worker.name, state.reason)
+        worker.report, worker.last_seen = state, time.time()
+        worker.telemetry = state.telemetry or worker.telemetry
+        if worker.lease and worker.lease.id != state.lease:
+            known = state.last and state.last.lease == worker.lease.id and state.last
+            self._end_lease(worker, *((known.outcome, known.detail) if known else ("unclaimed", "")))
+        if state.state == "busy" and state.lease and not worker.lease:
+            self._scheduler.hold(state.holder)
+            started = time.time() - state.held_for
+            self._begin_lease(worker, Lease(state.lease, worker.name, worker.profile.key, state.holder, started))
+            self._enforce_deadline(worker)
+        self._refresh(worker)
+
+    def leave(self, worker: Worker, connection: WorkerConnection, why: str) -> None:
+        """Does nothing if the worker has a newer connection."""
+        if worker.connection is connection:
+            worker.connection, worker.report = None, State("offline", why)
+            self._end_lease(worker, "lost", f"the tracker lost the worker: {why}")
+            self._roster.save(worker)
+            self._refresh(worker)
+
+    async def drain(self, name: str, drain: Drain | None) -> Worker:
+        """Take a worker out of service, or put it back. Returns once that is on disk."""
+        worker = self.worker(name)
+        worker.drain = drain
+        self._tell_drain(worker)
+        self._refresh(worker)
+        await self._roster.commit(worker)
+        return worker
+
+    def revoke(self, lease: Lease, reason: str) -> None:
+        if connection := self.workers[lease.worker].connection:
+            connection.send(Revoke(lease.id, reason))
+
+    async def forget(self, name: str) -> None:
+        if self.worker(name).connection:
+            raise RefusedError(f"worker {name} is online; stop it first, or use `fleetrpc drain`")
+        self.remove(name)
+        await self._roster.delete(name)
+
+    def remove(self, name: str) -> None:
+        del self.workers[name]
+        self.census.remove(name)
+
+    def _tell_drain(self, worker: Worker) -> None:
+        if worker.connection:
+            worker.connection.send(Drained(worker.drain is not None))
+        if worker.drain and worker.drain.deadline:
+            self._enforce_deadline(worker)
+
+    def _enforce_deadline(self, worker: Worker) -> None:
+        drain = worker.drain
+        if not (drain and drain.deadline and worker.lease):
+            return
+        if drain.deadline > time.time():
+            asyncio.get_running_loop().call_later(drain.deadline - time.time(), self._enforce_deadline, worker)
+        else:
+            self.revoke(worker.lease, f"{drain.by} drained the worker and the deadline passed: {drain.reason}")
+
+    def _resume_matching(self) -> None:
+        self.queue.carry_out(self._scheduler.resume())
+
+    def _refresh(self, worker: Worker) -> None:
+        state = worker.state
+        self.census.count(worker.device, state)
+        if state != "free":
+            self._scheduler.withdraw(worker.name)
+        is_new_offer = state == "free" and worker.name not in self._scheduler.free
+        self.queue.carry_out(self._scheduler.offer(worker.device) if is_new_offer else [])
+
+    def _grant(self, waiter: Waiter, names: list[str]) -> None:
+        workers = [self.workers[name] for name in names]
+        for worker in workers:
+            lease = Lease(
+                worker.report.lease, worker.name, worker.profile.key, waiter.request.user, time.time(), waiter.waited
+            )
+            self._begin_lease(worker, lease)
+            self.census.count(worker.device, worker.state)
+            if worker.connection:
+                worker.connection.send(Granted(lease.id, lease.user))
+        waiter.granted(workers)
+
+    def _begin_lease(self, worker: Worker, lease: Lease) -> None:
+        worker.lease = self.leases[lease.id] = lease
+        worker.spent = lease.id
+        self._announce(lease)
+
+    def _end_lease(self, worker: Worker, outcome: str, detail: str) -> None:
+        if lease := worker.lease:
+            worker.lease = None
+            self.leases.pop(lease.id, None)
+            self._scheduler.release(lease.user)
+            lease.ended, lease.outcome, lease.detail = time.time(), outcome, detail
+            self._announce(lease)
+
+    def _announce(self, lease: Lease) -> None:
+        for listener in self.on_lease:
+            listener(lease)

@@ -1,0 +1,184 @@
+"""The door for fleetrpc's own workers and clients."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import weakref
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+
+from ..common import limits
+from ..common.backports import timeout
+from ..common.errors import FleetError, LimitError, ProtocolError, RefusedError
+from ..common.net.websocket import WebSocketLink
+from ..common.wire import control
+from ..common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
+from .access import CALLER, Caller
+from .fleet import Fleet
+from .queue import Waiter, selector_of
+from .records import Lease, Worker
+from .scheduler import Request
+
+log = logging.getLogger("fleetrpc")
+
+_LONGEST_PROBE_SECONDS = 3.0
+_MOST_PRIORITY = 2**31
+
+
+class NativeDoor:
+    def __init__(self, fleet: Fleet, heartbeat: float) -> None:
+        self._fleet = fleet
+        self._heartbeat = heartbeat
+        self._links: set[WebSocketLink] = set()
+
+    async def worker(self, request: web.Request) -> web.StreamResponse:
+        return await self._serve(request, self._serve_worker)
+
+    async def client(self, request: web.Request) -> web.StreamResponse:
+        return await self._serve(request, self._serve_client)
+
+    def close(self) -> None:
+        for link in self._links:
+            link.cut("the tracker stopped")
+
+    async def _serve(
+        self, request: web.Request, serve: Callable[[WebSocketLink, Hello, Caller], Awaitable[None]]
+    ) -> web.StreamResponse:
+        websocket = web.WebSocketResponse(compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES)
+        await websocket.prepare(request)
+        link = WebSocketLink(websocket)
+        self._links.add(link)
+        try:
+            async with timeout(limits.HANDSHAKE_SECONDS):
+                hello = await link.expect(Hello)
+            control.check_version(hello.version)
+            await serve(link, hello, request[CALLER])
+        except FleetError as error:
+            log.warning("refused %s: %s", request.remote, error)
+            link.send(Failure.of(error))
+        except (ConnectionError, asyncio.TimeoutError):
+            pass
+        finally:
+            self._links.discard(link)
+            await link.close()
+        return websocket
+
+    def _welcome(self, link: WebSocketLink) -> None:
+        link.send(Welcome(control.VERSION, self._heartbeat))
+        link.keep_alive(self._heartbeat)
+
+    async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: Caller) -> None:
+        if not (hello.profile and hello.state):
+            raise ProtocolError("a worker's hello needs a profile and a state")
+        hello.profile.check()
+        await self._check_name_is_free(hello.profile)
+        self._welcome(link)
+        worker = self._fleet.join(hello.profile, hello.state, link)
+        log.info("worker %s joined with key %s", worker.name, worker.profile.key)
+        try:
+            while True:
+                message = await link.receive()
+                if isinstance(message, State) and worker.connection is link:
+                    self._fleet.report(worker, message)
+        finally:
+            why = worker.report.reason if worker.report.state == "offline" else link.why_closed
+            log.info("worker %s left: %s", worker.name, why)
+            self._fleet.leave(worker, link, why)
+
+    async def _check_name_is_free(self, profile: control.Profile) -> None:
+        """A connection alone proves nothing: a board that lost its power leaves one behind."""
+        other = self._fleet.workers.get(profile.name)
+        if not (other and other.connection) or other.profile.run == profile.run:
+            return
+        before = other.report
+        other.connection.send(control.Probe())
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(min(limits.MISSED_BEATS * self._heartbeat, _LONGEST_PROBE_SECONDS)):
+                while other.report is before:  # noqa: ASYNC110 - too rare to earn an event on every report
+                    await asyncio.sleep(0.02)
+        if other.report is not before and other.connection:
+            where = ", ".join(other.profile.addresses) or "no address"
+            raise RefusedError(f"a live worker is already named {profile.name!r} ({where}); choose another --name")
+
+    async def _serve_client(self, link: WebSocketLink, hello: Hello, caller: Caller) -> None:
+        client = _Client(self._fleet, link, caller.user(hello.user))
+        self._welcome(link)
+        try:
+            while True:
+                match await link.receive():
+                    case control.Request() as request:
+                        client.ask(request)
+                    case Cancel(request=request_id):
+                        client.cancel(request_id)
+                    case Decline(lease=lease_id):
+                        client.decline(lease_id)
+                    case _:
+                        pass
+        finally:
+            client.give_up_everything()
+
+
+class _Client:
+    """One connection's requests, and the leases that it was granted."""
+
+    def __init__(self, fleet: Fleet, link: WebSocketLink, user: str) -> None:
+        self._fleet, self._link, self._user = fleet, link, user
+        self._waiters: dict[str, Waiter] = {}
+        self._leases = weakref.WeakValueDictionary[str, Lease]()  # the fleet drops a lease at its end
+
+    def ask(self, message: control.Request) -> None:
+        try:
+            self._enqueue(message)
+        except FleetError as error:
+            self._waiters.pop(message.id, None)
+            self._link.send(Failure.of(error, message.id))
+
+    def _enqueue(self, message: control.Request) -> None:
+        control.check_name("a request's id", message.id)
+        if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
+            raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} waiting requests")
+        if len(message.selectors) != 1:
+            raise LimitError("a request is for one device")
+        queue = self._fleet.queue
+        stamp = message.stamp or queue.new_stamp()
+        selectors = tuple(queue.avoiding(selector_of(labels), message.avoid) for labels in message.selectors)
+        rank = -max(-_MOST_PRIORITY, min(message.priority, _MOST_PRIORITY))
+        request = Request(rank, stamp, f"{self._user}/{message.id}", self._user, selectors)
+
+        def granted(workers: list[Worker]) -> None:
+            del self._waiters[message.id]
+            self._leases.update((worker.lease.id, worker.lease) for worker in workers if worker.lease)
+            offers = [
+                Offer(each.name, each.report.lease, each.report.ticket, each.profile.addresses) for each in workers
+            ]
+            self._link.send(Grant(message.id, stamp, offers))
+
+        def moved(place: Waiting) -> None:
+            self._link.send(dataclasses.replace(place, request=message.id))
+
+        def expired(place: Waiting) -> None:
+            del self._waiters[message.id]
+            moved(place)
+
+        self.cancel(message.id)
+        self._waiters[message.id] = Waiter(request, granted, expired, moved if message.watch else None)
+        queue.add(self._waiters[message.id], message.timeout)
+        if message.id in self._waiters:
+            self._link.send(Queued(message.id, stamp))
+
+    def cancel(self, request_id: str) -> None:
+        if waiter := self._waiters.pop(request_id, None):
+            self._fleet.queue.cancel(waiter)
+
+    def decline(self, lease_id: str) -> None:
+        lease = self._leases.pop(lease_id, None)
+        if lease and not lease.ended and (connection := self._fleet.workers[lease.worker].connection):
+            connection.send(Decline(lease_id))
+
+    def give_up_everything(self) -> None:
+        for request_id in list(self._waiters):
+            self.cancel(request_id)
+        for lease_id in list(self._leases):
+            self.decline(lease_id)

@@ -1,0 +1,165 @@
+"""Waiting requests: their stamps, time limits and places, around the scheduler that orders them."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..common import limits
+from ..common.errors import ConfigError, LimitError, RefusedError
+from ..common.wire.control import Waiting, check_labels
+from .census import Census
+from .records import Worker
+from .scheduler import Match, Request, Scheduler, Selector
+
+_PLACES_SECONDS = 0.25
+
+
+@dataclass(eq=False)
+class Waiter:
+    """A door's request. One of `granted` and `expired` is called, unless it is cancelled first."""
+
+    request: Request
+    granted: Callable[[list[Worker]], None]
+    expired: Callable[[Waiting], None] = lambda _: None
+    moved: Callable[[Waiting], None] | None = None
+    timer: asyncio.TimerHandle | None = field(default=None, init=False)
+    told: Waiting | None = field(default=None, init=False)
+
+    @property
+    def waited(self) -> float:
+        return max(0, time.time() - self.request.stamp / 1e6)
+
+
+def selector_of(labels: dict[str, str]) -> Selector:
+    check_labels(labels)
+    rest = dict(labels)
+    key, name = rest.pop("key", None), rest.pop("name", None)
+    if not (key or name):
+        raise ConfigError("a request needs a key, or a worker's name")
+    return Selector(key, name, frozenset(rest.items()))
+
+
+class Queue:
+    def __init__(self, scheduler: Scheduler, census: Census, grant: Callable[[Waiter, list[str]], None]) -> None:
+        self._scheduler = scheduler
+        self._census = census
+        self._grant = grant
+        self._waiters: dict[str, Waiter] = {}
+        self._watchers: set[Waiter] = set()
+        self._pending = Counter[Selector]()
+        self._last_stamp = 0
+        self._telling: asyncio.TimerHandle | None = None
+
+    def __len__(self) -> int:
+        return len(self._waiters)
+
+    def new_stamp(self) -> int:
+        """Microseconds of wall-clock time, so that stamps from before a restart still compare."""
+        self._last_stamp = max(self._last_stamp + 1, time.time_ns() // 1000)
+        return self._last_stamp
+
+    def avoiding(self, selector: Selector, names: list[str]) -> Selector:
+        """Keep away from these workers, unless they are the only ones."""
+        narrower = selector._replace(avoid=frozenset(names))
+        return narrower if names and self._census.in_service(narrower) else selector
+
+    def add(self, waiter: Waiter, timeout: float | None = None) -> None:
+        request = waiter.request
+        if former := self._waiters.get(request.id):
+            self.cancel(former)
+        if len(self._waiters) >= limits.REQUESTS:
+            raise LimitError(f"the tracker's queue is at its limit of {limits.REQUESTS} requests")
+        for selector in request.selectors:
+            self._check_protocol(selector)
+        self._waiters[request.id] = waiter
+        self._pending.update(request.selectors)
+        if timeout is not None:
+            waiter.timer = asyncio.get_running_loop().call_later(timeout, self._expire, waiter)
+        if waiter.moved:
+            self._watchers.add(waiter)
+        self.carry_out(self._scheduler.submit(request))
+
+    def cancel(self, waiter: Waiter) -> None:
+        if self._waiters.get(waiter.request.id) is waiter:
+            self._remove(waiter)
+            self.carry_out(self._scheduler.cancel(waiter.request.id))
+
+    def carry_out(self, matches: list[Match]) -> None:
+        """Act on the result of an event, which may also have moved those who still wait."""
+        for request, workers in matches:
+            waiter = self._waiters[request.id]
+            self._remove(waiter)
+            self._grant(waiter, workers)
+        if self._watchers and not self._telling:
+            pause = _PLACES_SECONDS * (1 + len(self._waiters) // 1000)  # a long queue takes long to sort
+            self._telling = asyncio.get_running_loop().call_later(pause, self._tell_places)
+
+    def pending_by_key(self) -> Counter[str]:
+        pending = Counter[str]()
+        for selector, count in self._pending.items():
+            if key := self._census.key_of(selector):
+                pending[key] += count
+        return pending
+
+    def in_order(self) -> Iterator[tuple[Waiter, int]]:
+        """Each request with its position among those for the same key, as the order stands now."""
+        positions = Counter[str]()
+        for request in sorted(self._scheduler.waiting.values(), key=self._scheduler.order):
+            key = self._census.key_of(request.selectors[0])
+            positions[key] += 1
+            yield self._waiters[request.id], positions[key]
+
+    def describe(self, waiter: Waiter, position: int) -> dict[str, Any]:
+        request, place = waiter.request, self._place(waiter, position)
+        first = request.selectors[0]
+        return {
+            "id": request.id,
+            "user": request.user,
+            "key": self._census.key_of(first),
+            "name": first.name,
+            "labels": dict(sorted(first.labels)),
+            "devices": len(request.selectors),
+            "priority": -request.rank,
+            "waited": waiter.waited,
+            "position": position,
+            "reason": place.reason,
+            "detail": place.detail,
+        }
+
+    def _check_protocol(self, selector: Selector) -> None:
+        """Waiting for a worker that can never answer would hide the cause."""
+        spoken = frozenset(label for label in selector.labels if label[0] == "protocol")
+        anyone = Selector(selector.key, selector.name)
+        if self._census.in_service(anyone) and not self._census.states(anyone._replace(labels=spoken)):
+            protocol = dict(spoken)["protocol"]
+            raise RefusedError(
+                f"{selector.name or selector.key!r} has workers, but none speaks the protocol {protocol!r}"
+            )
+
+    def _place(self, waiter: Waiter, position: int) -> Waiting:
+        selector = min(waiter.request.selectors, key=self._census.in_service)
+        return Waiting(waiter.request.id, position, *self._census.explain(selector), self._census.keys())
+
+    def _tell_places(self) -> None:
+        self._telling = None
+        for waiter, position in list(self.in_order()):
+            if waiter.moved and (place := self._place(waiter, position)) != waiter.told:
+                waiter.told = place
+                waiter.moved(place)
+
+    def _expire(self, waiter: Waiter) -> None:
+        self.cancel(waiter)
+        waiter.expired(self._place(waiter, 0))
+
+    def _remove(self, waiter: Waiter) -> None:
+        del self._waiters[waiter.request.id]
+        self._watchers.discard(waiter)
+        for selector in waiter.request.selectors:
+            self._pending[selector] -= 1
+            if not self._pending[selector]:
+                del self._pending[selector]
+        if waiter.timer:
+            waiter.timer.cancel()

@@ -1,0 +1,88 @@
+"""What the tracker knows of one worker and of one lease."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ..common.wire.control import Profile, State
+from ..common.wire.schema import Message, to_plain
+from .scheduler import Device
+
+STATES = ("free", "busy", "cooling", "quarantined", "drained", "offline")
+
+
+class WorkerConnection(Protocol):
+    def send(self, message: Message) -> None: ...
+    def cut(self, why: str) -> None: ...
+
+
+@dataclass
+class Drain:
+    reason: str
+    by: str
+    deadline: float | None = None  # wall-clock time, since it must outlast a restart
+
+
+@dataclass(eq=False)
+class Lease:
+    id: str
+    worker: str
+    key: str
+    user: str
+    started: float
+    waited: float | None = None
+    ended: float | None = None
+    outcome: str | None = None
+    detail: str = ""
+
+    def describe(self) -> dict[str, Any]:
+        return {**vars(self), "age": (self.ended or time.time()) - self.started}
+
+
+@dataclass(eq=False)
+class Worker:
+    profile: Profile
+    last_seen: float
+    report: State = field(default_factory=lambda: State("offline", "it has not connected since the tracker started"))
+    drain: Drain | None = None
+    connection: WorkerConnection | None = None
+    lease: Lease | None = None
+    spent: str = ""  # the last offer granted, which must never be granted again
+    telemetry: dict[str, Any] = field(default_factory=dict[str, Any])
+
+    def __post_init__(self) -> None:
+        self.device = device_of(self.profile)
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
+
+    @property
+    def state(self) -> str:
+        reported = self.report.state
+        if not self.connection:
+            return "offline"
+        if self.lease:
+            return "busy"
+        if self.drain:
+            return "drained"
+        if reported == "free" and self.report.lease == self.spent:
+            return "busy"
+        return reported if reported in STATES else "busy"
+
+    def describe(self) -> dict[str, Any]:
+        state = self.state
+        return {
+            **{name: value for name, value in vars(self.profile).items() if name != "run"},
+            "state": state,
+            "reason": self.drain.reason if self.drain and state == "drained" else self.report.reason,
+            "drain": to_plain(self.drain),
+            "lease": self.lease and self.lease.describe(),
+            "last_seen": self.last_seen,
+            "telemetry": self.telemetry,
+        }
+
+
+def device_of(profile: Profile) -> Device:
+    labels = {*profile.labels.items(), *(("protocol", protocol) for protocol in profile.protocols)}
+    return Device(profile.name, profile.key, frozenset(labels))

@@ -1,0 +1,40 @@
+"""Every worker that has joined and was not forgotten, with its drain."""
+
+import json
+from typing import Any
+
+from ..common.wire.control import Profile
+from ..common.wire.schema import from_plain, to_plain
+from .database import Database
+from .records import Drain, Worker
+
+_SAVE = "INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)"
+
+
+class Roster:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def load(self) -> list[Worker]:
+        return [
+            Worker(
+                from_plain(Profile, json.loads(row["profile"])),
+                row["last_seen"],
+                drain=row["drain"] and from_plain(Drain, json.loads(row["drain"])),
+            )
+            for row in await self._database.query("SELECT * FROM workers")
+        ]
+
+    def save(self, worker: Worker) -> None:
+        self._database.write_soon(_SAVE, _row(worker))
+
+    async def commit(self, worker: Worker) -> None:
+        await self._database.query(_SAVE, _row(worker))
+
+    async def delete(self, name: str) -> None:
+        await self._database.query("DELETE FROM workers WHERE name = ?", [name])
+
+
+def _row(worker: Worker) -> list[Any]:
+    drain = worker.drain and json.dumps(to_plain(worker.drain))
+    return [worker.name, json.dumps(to_plain(worker.profile)), drain, worker.last_seen]

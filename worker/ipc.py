@@ -1,0 +1,70 @@
+"""What the supervisor, the template and the session processes of one worker say to each other.
+
+The supervisor commands the template with single bytes on its standard input, and passes each data
+socket to the waiting session over a socket pair. Both report back on that pair.
+"""
+
+import mmap
+import socket
+from dataclasses import dataclass, field
+
+from ..common.wire.schema import Message, framed
+
+SPAWN, SWEEP = b"s", b"k"
+HOME_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
+
+# Two shared counters. The supervisor writes the number of the call to interrupt. The session counts
+# the starts and ends of its calls, so the count is odd while it works.
+INTERRUPT, ACTIVITY = 0, 1
+COUNTER_BYTES = 16
+
+
+@dataclass
+class Recipe:
+    """How to make a session process."""
+
+    socket_fd: int
+    counters_fd: int
+    preload: list[str]
+    fork: bool
+
+
+@dataclass
+class Ready(Message):
+    pid: int
+    forked: bool
+    protocols: list[str] = field(default_factory=list[str])
+    versions: dict[str, str] = field(default_factory=dict[str, str])
+
+
+@dataclass
+class Begin(Message):
+    folder: str
+    temporary: str
+    disk_limit: int | None = None
+
+
+@dataclass
+class HungUp(Message):
+    """The data socket closed."""
+
+
+@dataclass
+class Exited(Message):
+    """`code` is negative for a signal. `template` says that the session died with its parent."""
+
+    code: int
+    template: bool = False
+
+
+@dataclass
+class Swept(Message):
+    survivors: list[int]
+
+
+def map_counters(descriptor: int) -> memoryview:
+    return memoryview(mmap.mmap(descriptor, COUNTER_BYTES)).cast("q")
+
+
+def report(sock: socket.socket, message: Message) -> None:
+    sock.sendall(framed(message))

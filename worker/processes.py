@@ -1,0 +1,83 @@
+"""Finding and killing every process that a session started.
+
+On Linux a subreaper adopts all orphans below it, so once it has no children, nothing is left. Elsewhere
+only the session's process group can be found.
+"""
+
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+import time
+from collections.abc import Collection
+
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_libc = ctypes.CDLL(None)
+PATIENCE_SECONDS = 5.0  # freeing much memory, or a GPU's, takes a while
+
+
+def adopt_orphans() -> None:
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def die_with_parent() -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        _libc.prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
+
+
+def children() -> set[int]:
+    found: set[int] = set()
+    try:
+        for thread in os.listdir("/proc/self/task"):
+            with open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as listing:
+                found.update(map(int, listing.readall().split()))
+    except OSError:
+        import psutil  # scans every process, so only where the kernel has no such list
+
+        return {child.pid for child in psutil.Process().children()}
+    return found
+
+
+def thread_count() -> int:
+    try:
+        return len(os.listdir("/proc/self/task"))
+    except OSError:
+        import psutil
+
+        return psutil.Process().num_threads()
+
+
+def kill_group(leader: int, number: int = signal.SIGKILL) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def kill(pid: int, number: int = signal.SIGKILL) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.kill(pid, number)
+
+
+def reap(pid: int) -> bool:
+    """Collect a child if it is dead, and say whether it is gone."""
+    try:
+        return os.waitpid(pid, os.WNOHANG)[0] != 0
+    except ChildProcessError:
+        return True
+
+
+def sweep(keep: Collection[int] = ()) -> list[int]:
+    """Kill this process's children, and then theirs as they become its own. Gives those that will not die."""
+    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.0001
+    while (left := children().difference(keep)) and time.monotonic() < deadline:
+        for pid in left:
+            kill_group(pid)
+            kill(pid)
+        if not sum(map(reap, left)):
+            time.sleep(pause)
+            pause = min(pause * 1.3, 0.02)
+    return sorted(left)

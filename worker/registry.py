@@ -1,0 +1,60 @@
+"""Global functions by name. Each session is a process, so its changes end with it."""
+
+import difflib
+from collections.abc import Callable, MutableMapping
+from typing import Any, Literal, TypeVar, overload
+
+from ..common.errors import ConfigError, FunctionNotFoundError
+
+Function = Callable[..., Any]
+F = TypeVar("F", bound=Function)
+
+functions: MutableMapping[str, Function] = {}
+
+
+@overload
+def register_global_func(name: F, /, *, override: bool = False) -> F: ...
+@overload
+def register_global_func(name: str, f: F, override: bool = False) -> F: ...
+@overload
+def register_global_func(name: str, f: None = None, override: bool = False) -> Callable[[F], F]: ...
+def register_global_func(name: str | Function, f: Function | None = None, override: bool = False) -> Any:
+    """Register `f`, or use as a decorator. Given only a function, its own name is used."""
+    if not isinstance(name, str):
+        return register_global_func(name.__name__, name, override)
+
+    def register(function: F) -> F:
+        if not callable(function):
+            raise TypeError(f"cannot register {name!r}: {type(function).__name__} is not callable")
+        if name in functions and not override:
+            raise ConfigError(f"a global function is already named {name!r}; pass override=True to replace it")
+        functions[name] = function
+        return function
+
+    return register if f is None else register(f)
+
+
+@overload
+def get_global_func(name: str, allow_missing: Literal[False] = False) -> Function: ...
+@overload
+def get_global_func(name: str, allow_missing: bool) -> Function | None: ...
+def get_global_func(name: str, allow_missing: bool = False) -> Function | None:
+    function = functions.get(name)
+    if function is None and not allow_missing:
+        hint = suggest(name, list(functions)) or "; is its file in the worker's --preload?"
+        raise FunctionNotFoundError(f"no global function is named {name!r}{hint}")
+    return function
+
+
+def list_global_func_names() -> list[str]:
+    return sorted(functions)
+
+
+def remove_global_func(name: str) -> bool:
+    """Remove a function, and say whether it was there. Whoever fetched it earlier can still call it."""
+    return functions.pop(name, None) is not None
+
+
+def suggest(name: str, known: list[str]) -> str:
+    near = difflib.get_close_matches(name, known)
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -1,0 +1,100 @@
+"""The dispatch loop. It knows calls, values, handles and streams, and runs calls in order on the main thread."""
+
+import contextlib
+import itertools
+import signal
+import socket
+from types import CoroutineType
+from typing import Any
+
+from ...common import limits
+from ...common.errors import LimitError, ProtocolError
+from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
+from ...common.wire import exceptions
+from ...common.wire.framing import CALL, ERROR, FREE, RESULT
+from ..ipc import ACTIVITY, INTERRUPT
+from ..registry import get_global_func
+from .coroutines import finish
+
+
+class HandleTable:
+    """Objects that the client holds by number."""
+
+    def __init__(self) -> None:
+        self.objects: dict[int, Any] = {}
+        self.unsent: list[int] = []  # given out for a result that has not left yet
+        self._numbers = itertools.count(1)
+
+    def describe(self, value: Any) -> list[Any]:
+        if len(self.objects) >= limits.HANDLES:
+            raise LimitError(f"the session is at its limit of {limits.HANDLES} handles; drop some")
+        number = next(self._numbers)
+        self.objects[number] = value
+        self.unsent.append(number)
+        return [number, {"kind": "function" if callable(value) else "object", "type": type(value).__name__}]
+
+    def resolve(self, description: list[Any]) -> Any:
+        try:
+            return self.objects[description[0]]
+        except KeyError:
+            raise ProtocolError(f"handle {description[0]} does not exist in this session") from None
+
+    def free(self, numbers: list[int]) -> None:
+        for number in numbers:
+            self.objects.pop(number, None)
+
+
+class Dispatcher:
+    def __init__(self, sock: socket.socket, counters: memoryview) -> None:
+        self._counters = counters
+        self._handles = HandleTable()
+        self._channel = Channel(sock, self._handles, self._is_interrupted)
+        self._call = 0
+        self._in_function = False
+
+    def serve(self) -> None:
+        """Returns when the client hangs up."""
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        with contextlib.suppress(ChannelBrokenError):
+            while True:
+                kind = self._channel.next_message()
+                if kind == CALL:
+                    self._call += 1
+                    self._counters[ACTIVITY] += 1
+                    self._answer()
+                    self._counters[ACTIVITY] += 1
+                elif kind == FREE:
+                    self._handles.free(self._channel.value())
+
+    def _answer(self) -> None:
+        try:
+            self._channel.send(RESULT, self._run())
+        except AbortedError:
+            self._handles.free(self._handles.unsent)
+        except ChannelBrokenError:
+            raise
+        except BaseException as error:
+            self._handles.free(self._handles.unsent)
+            self._channel.send(ERROR, exceptions.describe(error))
+        self._handles.unsent.clear()
+
+    def _run(self) -> Any:
+        target, args, kwargs = self._channel.value()
+        function = get_global_func(target) if type(target) is str else self._handles.resolve([target])
+        try:
+            self._in_function = True
+            if self._counters[INTERRUPT] == self._call:
+                raise KeyboardInterrupt
+            result = function(*args, **kwargs) if kwargs else function(*args)
+            return finish(result) if type(result) is CoroutineType else result
+        finally:
+            self._in_function = False
+
+    def _is_interrupted(self) -> bool:
+        return self._counters[INTERRUPT] == self._call
+
+    def _on_interrupt(self, *_: object) -> None:
+        """Never raises into the channel's I/O: a stream is stopped by its sender instead."""
+        if self._in_function and self._is_interrupted() and not self._channel.streaming:
+            self._in_function = False
+            raise KeyboardInterrupt

@@ -1,0 +1,40 @@
+"""Importing the files and modules that a worker is started with."""
+
+import importlib
+import os
+import sys
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+
+def preload(name: str) -> None:
+    """Exits with the traceback if it fails."""
+    try:
+        if name.endswith(".py") or os.sep in name:
+            _preload_file(Path(name).resolve(strict=True))
+        else:
+            importlib.import_module(name)
+    except BaseException:
+        traceback.print_exc()
+        print(f"--preload {name} failed", file=sys.stderr)
+        sys.exit(1)
+
+
+def _preload_file(path: Path) -> None:
+    loaded = getattr(sys.modules.get(path.stem), "__file__", None)
+    if not (loaded and Path(loaded).resolve() == path):  # an earlier preload may have imported it
+        run_file(path)
+
+
+def run_file(path: Path) -> ModuleType:
+    """Run a file as a new module, which can import the files beside it."""
+    name = path.stem
+    while name in sys.modules:
+        name += "_"
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    if str(path.parent) not in sys.path:
+        sys.path.insert(0, str(path.parent))
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

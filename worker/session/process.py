@@ -1,0 +1,80 @@
+"""The life of a session process: load code, wait for a data socket, serve it."""
+
+import contextlib
+import faulthandler
+import gc
+import importlib
+import json
+import os
+import platform
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from typing import NoReturn
+
+from ...common import limits
+from ...common.wire.control import NATIVE
+from ...common.wire.framing import HEADER
+from ...common.wire.schema import decode, from_plain
+from .. import ipc
+from . import context
+from .dispatch import Dispatcher
+from .preload import preload
+
+
+def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoReturn]:
+    """Do all that sessions can share. Each session process then calls the result."""
+    faulthandler.enable()
+    counters = ipc.map_counters(recipe.counters_fd)
+    os.close(recipe.counters_fd)
+    supervisor.set_inheritable(False)
+    versions = {"python": platform.python_version()}
+    with contextlib.suppress(ImportError):
+        versions["numpy"] = importlib.import_module("...common.wire.arrays", __package__).np.__version__
+    importlib.import_module("..builtins", __package__)
+    for name in recipe.preload:
+        preload(name)
+    gc.freeze()  # or a session's first collection would copy every page
+
+    def serve() -> NoReturn:
+        _become_expendable()
+        if "numpy.random" in sys.modules and recipe.fork:
+            sys.modules["numpy.random"].seed()  # or every session would draw the same numbers
+        ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, [NATIVE], versions))
+        Dispatcher(_await_lease(supervisor), counters).serve()
+        ipc.report(supervisor, ipc.HungUp())
+        while True:
+            signal.pause()  # an exit would look like a crash
+
+    return serve
+
+
+def _become_expendable() -> None:
+    """When memory runs out, the kernel should pick a session and not its worker."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+        score.write(b"1000")
+
+
+def _await_lease(supervisor: socket.socket) -> socket.socket:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    message, descriptors, _, _ = socket.recv_fds(supervisor, limits.CONTROL_MESSAGE_BYTES, 1)
+    if not descriptors:
+        os._exit(0)
+    begin = decode(message[HEADER.size :])
+    assert isinstance(begin, ipc.Begin)
+    context.lease = begin
+    os.chdir(begin.folder)
+    os.environ["PWD"] = begin.folder
+    os.environ["TMPDIR"] = tempfile.tempdir = begin.temporary
+    data = socket.socket(fileno=descriptors[0])
+    # A passed descriptor arrives inheritable, and non-blocking as the supervisor had it.
+    data.set_inheritable(False)
+    data.setblocking(True)
+    return data
+
+
+if __name__ == "__main__":
+    _recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
+    prepare(_recipe, socket.socket(fileno=_recipe.socket_fd))()

@@ -1,0 +1,1 @@
+"""The asyncio process that owns a device. It never imports user code, numpy or a device runtime."""

@@ -1,0 +1,213 @@
+"""The cycle of one device: make it fit, offer it, serve the lease, clean up.
+
+No offer is made until the last session's processes are proven dead and its files are gone.
+"""
+
+import asyncio
+import dataclasses
+import logging
+import signal
+import time
+from collections.abc import Callable
+
+from ...common.errors import RefusedError
+from ...common.wire.control import Outcome, Profile, State
+from .. import ipc
+from .health import read_temperature, run_hook
+from .home import Home
+from .lease import Lease
+from .sessions import Sessions, UnfitError
+from .settings import WorkerSettings
+
+log = logging.getLogger("fleetrpc")
+
+_COOLING_SECONDS = 0.5
+_GOODBYE_SECONDS = 0.2  # for the lease channel to say why the data socket closed
+_UNREMARKABLE = ("released", "withdrawn", "unclaimed")
+
+
+class Device:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        home: Home,
+        profile: Profile,
+        heartbeat: Callable[[], float],
+        changed: Callable[[], None],
+    ) -> None:
+        self.lease: Lease | None = None
+        self.drained = False
+        self.sessions = Sessions(home, settings.preload, not settings.no_fork, self._session_ended)
+        self._settings, self._home, self._profile = settings, home, profile
+        self._heartbeat, self._changed = heartbeat, changed
+        self._state = State("preparing")
+        self._last: Outcome | None = None
+        self._stopping = False
+        self._dirty = True  # processes or files may be left
+        self._needs_reset = False  # --after-lease is owed
+        self._news = asyncio.Event()
+
+    def state(self) -> State:
+        state, lease = dataclasses.replace(self._state, last=self._last), self.lease
+        if lease and lease.taken_at is not None:
+            held_for = time.monotonic() - lease.taken_at
+            return dataclasses.replace(state, state="busy", lease=lease.id, holder=lease.holder, held_for=held_for)
+        return dataclasses.replace(state, state="free", lease=lease.id, ticket=lease.ticket) if lease else state
+
+    async def free_lease(self) -> Lease:
+        """The offer, for a client that comes without the tracker. It waits out a clean-up, but no other holder."""
+        while not (self.drained or self._stopping):
+            lease = self.lease
+            if lease and not lease.ended.done():
+                if lease.taken_at is None:
+                    return lease
+                raise RefusedError(
+                    f"it is busy: {lease.holder} has held it for {time.monotonic() - lease.taken_at:.0f} s"
+                )
+            if self._state.state != "preparing":
+                raise RefusedError(f"it is {self._state.state}: {self._state.reason}")
+            await self._news.wait()
+        raise RefusedError("it is drained")
+
+    def stop(self, *, at_once: bool) -> None:
+        self._stopping = True
+        self._announce()
+        if self.lease and (at_once or not self.lease.claimed):
+            self.lease.end("stopped", "the worker was stopped")
+        elif self.lease:
+            log.info("stopping when %s's lease ends; a second signal stops at once", self.lease.holder)
+
+    async def start(self) -> ipc.Ready:
+        """Load the preloads for the first time, when a failure is the operator's to see."""
+        self._dirty = bool(await self.sessions.sweep())
+        await self._home.delete_folders()
+        return await self.sessions.prepare()
+
+    async def run(self) -> None:
+        while not self._stopping:
+            try:
+                if await self._make_fit() and not self._stopping:
+                    await self._offer()
+            except (UnfitError, OSError) as error:
+                if str(error) != self._state.reason:
+                    log.warning("quarantined: %s", error)
+                self._set("quarantined", str(error))
+                await self._pause(min(self._settings.probe_interval, 1 if self._dirty else 60))
+        if self._needs_reset:
+            await self._hook("--after-lease", self._settings.after_lease)
+
+    async def close(self) -> None:
+        await self.sessions.close()
+        await self._home.delete_folders()
+        self._set("offline", "it was stopped")
+
+    async def _make_fit(self) -> bool:
+        if self._dirty and (survivors := await self.sessions.sweep()):
+            raise UnfitError(f"these processes of the last session will not die: {', '.join(map(str, survivors))}")
+        self._dirty = False
+        await self._home.delete_folders()
+        if self._needs_reset:
+            await self._hook("--after-lease", self._settings.after_lease)
+            self._needs_reset = False
+        await self._hook("--health-probe", self._settings.health_probe)
+        if limit := self._settings.max_temperature:
+            degrees = await asyncio.to_thread(read_temperature, self._settings.temperature_file)
+            if degrees is None:
+                raise UnfitError("--max-temperature is set, but no sensor can be read; check --temperature-file")
+            if degrees > limit:
+                self._set("cooling", f"at {degrees:.0f} °C, over {limit:g} °C (--max-temperature)")
+                await self._pause(_COOLING_SECONDS)
+                return False
+        await self.sessions.prepare()
+        return True
+
+    async def _offer(self) -> None:
+        lease = self.lease = Lease(self._settings, self.sessions, self._heartbeat)
+        self._set("preparing")
+        try:
+            await self._await_claim(lease)
+            if not lease.ended.done():
+                await self._begin(lease)
+            await asyncio.wait([lease.ended])
+        except (UnfitError, OSError) as error:
+            lease.end("unfit", str(error))
+            raise
+        finally:
+            lease.end("stopped", "the worker was stopped")
+            await self._finish(lease)
+
+    async def _await_claim(self, lease: Lease) -> None:
+        checks_when_idle = self._settings.health_probe or self._settings.max_temperature
+        patience = self._settings.probe_interval if checks_when_idle else None
+        while not (
+            await asyncio.wait([lease.ready, lease.ended], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        )[0]:
+            if lease.taken_at is None:
+                lease.end("withdrawn", "the worker is checking its health")
+
+    async def _begin(self, lease: Lease) -> None:
+        assert lease.data
+        self._changed()
+        self._needs_reset = True
+        await self._hook("--before-lease", self._settings.before_lease)
+        folder, temporary = self._home.make_folders(lease.id)
+        if not self.sessions.spare:
+            raise UnfitError("the waiting session process died")
+        self.sessions.begin(ipc.Begin(str(folder), str(temporary), self._settings.max_session_disk), lease.data)
+        lease.begin(self._profile)
+
+    async def _finish(self, lease: Lease) -> None:
+        ended = lease.ended.result()
+        if not self.sessions.spare:
+            self._dirty = bool(await self.sessions.sweep())
+        tail = self.sessions.output.take_tail()
+        await lease.close(dataclasses.replace(ended, output=tail if ended.outcome == "crashed" else ""))
+        if lease.taken_at is not None:
+            self._last = Outcome(lease.id, ended.outcome, ended.detail)
+        if ended.outcome not in _UNREMARKABLE and lease.claimed:
+            log.info("lease %s of %s ended: %s", lease.id, lease.holder, ended.detail)
+        self.lease = None
+        self._set("preparing")
+
+    def _session_ended(self, exited: ipc.Exited | None) -> None:
+        if not (lease := self.lease):
+            self._dirty = True
+        elif not exited:
+            why = "disconnected", "the session's data connection was cut"
+            asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, lease.end, *why)
+        elif not lease.ready.done():
+            lease.end("withdrawn", "the waiting session process died")
+        else:
+            lease.end("crashed", _describe_death(exited), -exited.code if exited.code < 0 else None)
+
+    async def _hook(self, flag: str, command: str | None) -> None:
+        if command:
+            try:
+                await run_hook(flag, command, self._home.environment(), self._settings.hook_timeout)
+            finally:
+                self.sessions.reap_strays()
+
+    async def _pause(self, seconds: float) -> None:
+        if not self._stopping:
+            waiting = asyncio.ensure_future(self._news.wait())
+            await asyncio.wait([waiting], timeout=seconds)
+            waiting.cancel()
+
+    def _set(self, state: str, reason: str = "") -> None:
+        self._state = State(state, reason)
+        self._announce()
+        self._changed()
+
+    def _announce(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+
+def _describe_death(exited: ipc.Exited) -> str:
+    if exited.template:
+        return "the session was killed by SIGKILL, because the worker's template process died"
+    if exited.code >= 0:
+        return f"the session's process exited with code {exited.code}"
+    name = {number.value: number.name for number in signal.Signals}.get(-exited.code, f"signal {-exited.code}")
+    hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
+    return f"the session crashed with {name}{hint}"

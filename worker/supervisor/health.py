@@ -1,0 +1,56 @@
+"""The operator's commands around a lease, and the device's temperature."""
+
+import asyncio
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from ...common.backports import timeout
+from .. import processes
+from .sessions import UnfitError
+
+_LAST_WORDS_BYTES = 400
+
+
+async def run_hook(flag: str, command: str | None, environment: dict[str, str], seconds: float) -> None:
+    """Run a shell command, if one is set. A failure makes the worker unfit."""
+    if not command:
+        return
+    # A file, since a daemon that the command starts (adb does) would keep a pipe open.
+    with tempfile.TemporaryFile() as output:
+        process = await asyncio.create_subprocess_shell(
+            command,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,
+        )
+        try:
+            async with timeout(seconds):
+                code = await process.wait()
+            failure = f"exited with code {code}" if code else None
+        except asyncio.TimeoutError:
+            failure = f"took longer than {seconds:g} s (--hook-timeout)"
+        finally:
+            if process.returncode is None:
+                processes.kill_group(process.pid)
+                await process.wait()
+        if failure:
+            output.seek(max(0, output.seek(0, 2) - _LAST_WORDS_BYTES))
+            last_words = " ".join(output.read().decode(errors="replace").split())
+            raise UnfitError(f"{flag} {failure}" + (f": {last_words}" if last_words else ""))
+
+
+def read_temperature(file: Path | None) -> float | None:
+    """Degrees Celsius from `file`, or else of the hottest sensor."""
+    try:
+        if file:
+            reading = float(file.read_text())
+            return reading / 1000 if abs(reading) > 1000 else reading  # the kernel writes thousandths
+        groups = psutil.sensors_temperatures().values() if sys.platform == "linux" else ()
+        return max((sensor.current for group in groups for sensor in group), default=None)
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,79 @@
+"""A worker's own folder under --work-dir. Holding its lock is what makes a process this worker."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+
+from ...common.credentials import SECRET_VARIABLES
+from ...common.errors import ConfigError, RefusedError
+from ...common.files.transfer import delete
+from .. import processes
+from ..ipc import HOME_VARIABLE
+
+_SESSION, _TEMPORARY = "session-", "tmp"
+
+
+class Home:
+    def __init__(self, work_dir: Path, name: str) -> None:
+        self.path = work_dir.resolve() / quote(name, safe="").replace(".", "%2E")
+        self._name = name
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise ConfigError(f"cannot use {self.path} ({error.strerror}); choose another --work-dir") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self.close()
+            raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
+
+    def close(self) -> None:
+        os.close(self._lock)
+
+    def environment(self) -> dict[str, str]:
+        """For user code, which must not see the worker's token."""
+        inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
+        return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
+
+    def make_folders(self, lease: str) -> tuple[Path, Path]:
+        """A session's working folder, and the one for its temporary files."""
+        folders = self.path / f"{_SESSION}{lease}", self.path / _TEMPORARY
+        for folder in folders:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folders
+
+    def folders(self) -> list[Path]:
+        names = os.listdir(self.path) if self.path.exists() else []
+        return [self.path / name for name in names if name.startswith((_SESSION, _TEMPORARY))]
+
+    async def delete_folders(self) -> None:
+        for folder in self.folders():
+            with contextlib.suppress(FileNotFoundError):
+                try:
+                    folder.rmdir()  # most are empty, and need no thread
+                except OSError:
+                    await asyncio.to_thread(delete, folder)
+
+    def kill_leftovers(self) -> list[int]:
+        """Kill what earlier templates and their sessions left, and give those that will not die."""
+        deadline = time.monotonic() + processes.PATIENCE_SECONDS
+        while (
+            left := [each.pid for each in psutil.process_iter() if self._marks(each)]
+        ) and time.monotonic() < deadline:
+            for pid in left:
+                processes.kill(pid)
+            time.sleep(0.01)
+        return left
+
+    def _marks(self, process: psutil.Process) -> bool:
+        try:
+            return process.pid != os.getpid() and process.environ().get(HOME_VARIABLE) == str(self.path)
+        except (psutil.Error, OSError):
+            return False

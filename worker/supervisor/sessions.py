@@ -1,0 +1,197 @@
+"""The supervisor's hold on its template, and through it on the one session process."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+
+import psutil
+
+from ...common.backports import timeout
+from ...common.errors import FleetError
+from ...common.net.link import SocketLink
+from ...common.net.tasks import Tasks, settle
+from ...common.wire.schema import framed, to_plain
+from .. import ipc, processes
+from ..disk import disk_used
+from .home import Home
+from .output import Output
+
+log = logging.getLogger("fleetrpc")
+
+
+class UnfitError(FleetError):
+    """The device cannot take a lease now."""
+
+
+class Sessions:
+    """`on_end` is told how the session process ended, or `None` if only its data socket did."""
+
+    def __init__(self, home: Home, preload: list[str], fork: bool, on_end: Callable[[ipc.Exited | None], None]) -> None:
+        self.output = Output()
+        self.spare: ipc.Ready | None = None
+        self._home, self._preload, self._fork, self._on_end = home, preload, fork, on_end
+        self._counters_file = tempfile.TemporaryFile(dir=home.path)  # noqa: SIM115 - closed by `close`
+        self._counters_file.truncate(ipc.COUNTER_BYTES)
+        self._counters = ipc.map_counters(self._counters_file.fileno())
+        self._template: _Template | None = None
+        self._pid: int | None = None
+
+    @property
+    def activity(self) -> int:
+        return self._counters[ipc.ACTIVITY]
+
+    async def prepare(self) -> ipc.Ready:
+        """Have a fresh session process wait for a lease."""
+        while not self.spare:
+            template = self._template or await self._start_template()
+            reply = await template.ask(ipc.SPAWN)
+            if not isinstance(reply, ipc.Ready):
+                last_line = self.output.take_tail().strip().rpartition("\n")[2]
+                await self.sweep()
+                raise UnfitError(f"cannot start a session: {last_line or 'its process died'}")
+            if reply.forked == self._fork:
+                self.spare, self._pid = reply, reply.pid
+            else:
+                log.warning("a preload started threads, so each session loads it afresh, as with --no-fork")
+                self._fork = False
+                await self._stop_template()
+        self.output.take_tail()
+        return self.spare
+
+    def begin(self, begin: ipc.Begin, data: socket.socket) -> None:
+        self.spare = None
+        self._counters[ipc.INTERRUPT] = self._counters[ipc.ACTIVITY] = 0
+        if self._template:
+            self._template.pass_socket(begin, data)
+
+    def interrupt(self, call: int) -> None:
+        self._counters[ipc.INTERRUPT] = min(call, sys.maxsize)
+        if self._pid:
+            processes.kill(self._pid, signal.SIGINT)
+
+    def memory_used(self) -> int:
+        """By the session and all it started. Pages that several of them share count once."""
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            for process in psutil.Process(self._template and self._template.process.pid).children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    total += getattr(process.memory_full_info(), "pss", 0) or process.memory_info().rss
+        return total
+
+    def disk_used(self) -> int:
+        return sum(map(disk_used, self._home.folders()))
+
+    def reap_strays(self) -> None:
+        """Collect the orphans of hooks, which this process adopts too."""
+        for pid in processes.children() - {self._template.process.pid if self._template else 0}:
+            processes.reap(pid)
+
+    async def sweep(self) -> list[int]:
+        """Kill the session and all it started, and give the processes that will not die."""
+        self.spare = self._pid = None
+        if self._template:
+            with contextlib.suppress(asyncio.TimeoutError):
+                async with timeout(processes.PATIENCE_SECONDS + 1):
+                    if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
+                        return reply.survivors
+        return await self._stop_template()
+
+    async def close(self) -> None:
+        await self._stop_template()
+        self.output.take_tail()
+        self.output.close()
+        self._counters_file.close()
+
+    async def _start_template(self) -> "_Template":
+        ours, theirs = socket.socketpair()
+        with theirs:
+            recipe = ipc.Recipe(theirs.fileno(), self._counters_file.fileno(), self._preload, self._fork)
+            process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-u", "-m", "fleetrpc.worker.template", json.dumps(to_plain(recipe))),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=self.output.pipes["stdout"][1],
+                stderr=self.output.pipes["stderr"][1],
+                pass_fds=(recipe.socket_fd, recipe.counters_fd),
+                env={**self._home.environment(), ipc.HOME_VARIABLE: str(self._home.path)},
+                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            )
+        self._template = _Template(process, ours, await SocketLink.over(ours), self._ended)
+        return self._template
+
+    async def _stop_template(self) -> list[int]:
+        """With the template gone, its orphans are this process's to kill."""
+        if template := self._template:
+            self._template = None
+            await template.close()
+        return await asyncio.to_thread(lambda: processes.sweep() or self._home.kill_leftovers())
+
+    def _ended(self, exited: ipc.Exited | None) -> None:
+        if self._pid:
+            self.spare = None
+            self._on_end(exited)
+
+
+class _Template:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        sock: socket.socket,
+        link: SocketLink,
+        on_end: Callable[[ipc.Exited | None], None],
+    ) -> None:
+        self.process = process
+        self._socket, self._link, self._on_end = sock, link, on_end
+        self._reply: asyncio.Future[ipc.Ready | ipc.Swept | None] = asyncio.Future()
+        self._command = b""
+        self._tasks = Tasks()
+        self._tasks.start(self._listen())
+        self._death = self._tasks.start(self._await_death())
+
+    async def ask(self, command: bytes) -> ipc.Ready | ipc.Swept | None:
+        """`None` means that the process to answer died."""
+        if self._death.done() or not self.process.stdin:
+            return None
+        self._command, self._reply = command, asyncio.Future()
+        self.process.stdin.write(command)
+        return await self._reply
+
+    def pass_socket(self, begin: ipc.Begin, data: socket.socket) -> None:
+        with contextlib.suppress(OSError):  # a death is reported by other means
+            socket.send_fds(self._socket, [framed(begin)], [data.fileno()])
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        self._link.close()
+        if self.process.returncode is None:
+            processes.kill(self.process.pid)
+        await self.process.wait()
+
+    async def _listen(self) -> None:
+        try:
+            while True:
+                match await self._link.receive():
+                    case ipc.HungUp():
+                        self._on_end(None)
+                    case ipc.Exited() as exited:
+                        self._on_end(exited)
+                        if self._command == ipc.SPAWN:
+                            settle(self._reply, None)
+                    case ipc.Ready() as ready if self._command == ipc.SPAWN:
+                        settle(self._reply, ready)
+                    case ipc.Swept() as swept:
+                        settle(self._reply, swept)
+                    case _:
+                        pass
+        except (ConnectionError, FleetError):  # user code may have written to the descriptor
+            processes.kill(self.process.pid)
+
+    async def _await_death(self) -> None:
+        await self.process.wait()
+        self._on_end(ipc.Exited(-signal.SIGKILL, template=True))
+        settle(self._reply, None)

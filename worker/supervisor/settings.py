@@ -1,0 +1,31 @@
+"""Everything that a worker is started with. The command line documents each and has the defaults."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class WorkerSettings:
+    tracker: str | None
+    join_timeout: float
+    key: str
+    name: str | None
+    labels: dict[str, str]
+    preload: list[str]
+    no_fork: bool
+    host: str | None
+    ports: range
+    custom_addr: str | None
+    work_dir: Path
+    max_session_time: float | None
+    idle_timeout: float | None
+    host_timeout: float | None
+    max_session_memory: int | None
+    max_session_disk: int | None
+    before_lease: str | None
+    after_lease: str | None
+    health_probe: str | None
+    probe_interval: float
+    hook_timeout: float
+    max_temperature: float | None
+    temperature_file: Path | None

@@ -1,0 +1,119 @@
+"""The process that loads user code once, and makes a session process ahead of each lease.
+
+It is the parent of all that sessions start, so it can prove them dead. When the supervisor goes, even
+by SIGKILL, its standard input closes, and it kills them and exits.
+"""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from ..common.wire.schema import from_plain
+from . import ipc, processes
+from .session import process as session
+
+
+class Template:
+    def __init__(self, recipe: ipc.Recipe) -> None:
+        self._recipe = recipe
+        self._supervisor = socket.socket(fileno=recipe.socket_fd)
+        self._commands = os.dup(0)
+        with open(os.devnull) as nothing:  # user code must not read the commands
+            os.dup2(nothing.fileno(), 0)
+        self._session: int | None = None
+        self._serve: Callable[[], NoReturn] | None = None
+        self._keep: set[int] = set()
+
+    def load(self) -> None:
+        self._serve = session.prepare(self._recipe, self._supervisor)
+        if _has_threads():
+            # A fork would copy their locks and not them. The supervisor starts over without fork.
+            ipc.report(self._supervisor, ipc.Ready(0, forked=False))
+        self._keep = processes.children()  # helpers that a preload started
+
+    def run(self) -> None:
+        child_died, wake = socket.socketpair()
+        wake.setblocking(False)
+        signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+        while True:
+            if child_died in select.select([self._commands, child_died], [], [])[0]:
+                child_died.recv(4096)
+                self._reap()
+            elif not (command := os.read(self._commands, 1)):
+                return
+            elif command == ipc.SWEEP:
+                ipc.report(self._supervisor, ipc.Swept(self._sweep()))
+            elif command == ipc.SPAWN:
+                self._spawn([child_died, wake])
+
+    def _spawn(self, private: list[socket.socket]) -> None:
+        self._session = os.fork()
+        if self._session:
+            return
+        try:
+            os.setsid()
+            processes.die_with_parent()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.close(self._commands)
+            for sock in private:
+                sock.close()
+            if self._serve:
+                self._serve()
+            os.execv(sys.executable, [sys.executable, "-u", "-m", session.__name__, sys.argv[1]])
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (dead := os.waitpid(-1, os.WNOHANG))[0]:
+                self._keep.discard(dead[0])
+                if dead[0] == self._session:
+                    ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
+
+    def _sweep(self) -> list[int]:
+        if self._session:
+            processes.kill_group(self._session)
+            self._session = None
+        survivors = processes.sweep(self._keep)
+        # A session that died early leaves its data socket here, and the next must not find it.
+        while select.select([self._supervisor], [], [], 0)[0] and self._supervisor.recv(4096):
+            pass
+        return survivors
+
+
+def _has_threads() -> bool:
+    """Libraries that are safe to fork, such as OpenBLAS, stop their threads when it happens."""
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    return processes.thread_count() > 1
+
+
+def main() -> NoReturn:
+    processes.adopt_orphans()
+    recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
+    template = Template(recipe)
+    try:
+        if recipe.fork:
+            template.load()
+        with contextlib.suppress(ConnectionError):
+            template.run()
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        processes.sweep()
+        os._exit(1)  # without waiting for a preload's threads
+
+
+if __name__ == "__main__":
+    main()
