@@ -51,14 +51,20 @@ class Link(ABC):
     async def expect(self, kind: type[M]) -> M:
         return expect(await self.receive(), kind)
 
-    def keep_alive(self, interval: float, beats: int = limits.MISSED_BEATS, beat: Callable[[], Message] = Beat) -> None:
-        """Send a beat every `interval`, and cut the link once the peer has missed `beats` of its own."""
+    def keep_alive(
+        self,
+        interval: float,
+        beats: int = limits.MISSED_BEATS,
+        beat: Callable[[], Message] = Beat,
+        on_silence: Callable[[str], None] | None = None,
+    ) -> None:
+        """Send a beat every `interval`. Once the peer has missed `beats` of its own, the default is to cut the link."""
 
         def tick() -> None:
             self._timer = asyncio.get_running_loop().call_later(interval, tick)
             self._missed += 1
             if self._missed > beats:
-                self.cut(f"it was silent for {beats} heartbeats of {interval:g} s")
+                (on_silence or self.cut)(f"it was silent for {beats} heartbeats of {interval:g} s")
             else:
                 self.send(beat())
 

@@ -79,7 +79,7 @@ class Device:
 
     async def start(self) -> ipc.Ready:
         """Load the preloads for the first time, when a failure is the operator's to see."""
-        self._dirty = bool(await self.sessions.sweep())
+        await self._sweep()
         await self._home.delete_folders()
         return await self.sessions.prepare()
 
@@ -102,9 +102,8 @@ class Device:
         self._set("offline", "it was stopped")
 
     async def _make_fit(self) -> bool:
-        if self._dirty and (survivors := await self.sessions.sweep()):
-            raise UnfitError(f"these processes of the last session will not die: {', '.join(map(str, survivors))}")
-        self._dirty = False
+        if self._dirty and (trouble := await self._sweep()):
+            raise UnfitError(trouble)
         await self._home.delete_folders()
         if self._needs_reset:
             await self._hook("--after-lease", self._settings.after_lease)
@@ -158,8 +157,7 @@ class Device:
 
     async def _finish(self, lease: Lease) -> None:
         ended = lease.ended.result()
-        if not self.sessions.spare:
-            self._dirty = bool(await self.sessions.sweep())
+        trouble = "" if self.sessions.spare else await self._sweep()
         tail = self.sessions.output.take_tail()
         await lease.close(dataclasses.replace(ended, output=tail if ended.outcome == "crashed" else ""))
         if lease.taken_at is not None:
@@ -167,7 +165,13 @@ class Device:
         if ended.outcome not in _UNREMARKABLE and lease.claimed:
             log.info("lease %s of %s ended: %s", lease.id, lease.holder, ended.detail)
         self.lease = None
-        self._set("preparing")
+        self._set("quarantined" if trouble else "preparing", trouble)
+
+    async def _sweep(self) -> str:
+        """Kill what sessions started. Gives the reason for a quarantine, if there is one."""
+        survivors = ", ".join(map(str, await self.sessions.sweep()))
+        self._dirty = bool(survivors)
+        return survivors and f"these processes of the last session will not die: {survivors}"
 
     def _session_ended(self, exited: ipc.Exited | None) -> None:
         if not (lease := self.lease):

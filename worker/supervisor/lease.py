@@ -108,7 +108,8 @@ class Lease:
         link = self._link = await SocketLink.over(sock)
         heartbeat, patience = self._heartbeat(), self._settings.host_timeout
         link.send(Welcome(VERSION, heartbeat))
-        link.keep_alive(heartbeat, max(2, round(patience / heartbeat)) if patience else _HOST_BEATS)
+        beats = max(2, round(patience / heartbeat)) if patience else _HOST_BEATS
+        link.keep_alive(heartbeat, beats, on_silence=self._host_is_silent)
         with contextlib.suppress(ConnectionError, FleetError):
             self.start = await link.expect(Start)
             self._check_ready()
@@ -123,6 +124,9 @@ class Lease:
                     case _:
                         pass
         self.end("abandoned", f"the client went away: {link.why_closed}")
+
+    def _host_is_silent(self, why: str) -> None:
+        self.end("abandoned", f"the client went away: {why} (--host-timeout)")
 
     def _extend(self, link: SocketLink, seconds: float | None) -> None:
         try:

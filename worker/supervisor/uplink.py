@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import NoReturn
@@ -41,12 +42,12 @@ class Uplink:
 
     async def run(self, join_timeout: float) -> NoReturn:
         """Until the first success a failure is probably a mistake, and is raised. Later ones are outages."""
-        link = await self._connect(UnreachableError, time.monotonic() + (join_timeout or float("inf")))
+        link = await self._connect(UnreachableError, time.monotonic() + (join_timeout or math.inf))
         while True:
             log.info("joined the tracker at %s", self.endpoint.address)
             await self._listen(link)
             log.warning("lost the tracker (%s); reconnecting", link.why_closed)
-            link = await self._connect(FleetError, float("inf"))
+            link = await self._connect(FleetError, math.inf)
 
     async def _connect(self, passing: type[FleetError], deadline: float) -> WebSocketLink:
         logged, pauses = "", backoff(_LONGEST_PAUSE_SECONDS)
@@ -56,7 +57,7 @@ class Uplink:
             except passing as error:
                 if isinstance(error, RefusedError) or time.monotonic() > deadline:
                     raise
-                if logged != (logged := str(error)):
+                if math.isinf(deadline) and logged != (logged := str(error)):
                     log.warning("still trying: %s", error)
                 await asyncio.sleep(next(pauses))
             else:

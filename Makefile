@@ -1,0 +1,28 @@
+PYTHON ?= python3
+
+.PHONY: demo test lint chaos
+
+demo: .venv-demo/installed
+	.venv-demo/bin/python examples/demo.py
+
+test: .venv/installed
+	.venv/bin/pytest --numprocesses 3 --dist loadfile
+
+lint: .venv/installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/basedpyright --pythonpath .venv/bin/python
+	.venv/bin/lint-imports --no-cache
+
+chaos: .venv/installed
+	.venv/bin/python -m benchmarks.chaos $(FLAGS)
+
+.venv-demo/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-demo
+	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --editable '.[test,lint]'
+	touch $@

@@ -1,0 +1,78 @@
+import gc
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from hypothesis import settings
+
+from lab import Lab, is_alive, until
+
+settings.register_profile("repeatable", deadline=None, derandomize=True, database=None)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_home(tmp_path_factory):
+    """Nothing of the developer's own set-up is read or written."""
+    home = tmp_path_factory.mktemp("home")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("FLEETRPC_", "TVM_"))]:
+            patch.delenv(name)
+        for kind in "CONFIG", "STATE", "CACHE":
+            patch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
+        yield
+
+
+def _resources():
+    process = psutil.Process()
+    children = {child.pid for child in process.children() if is_alive(child.pid)}
+    threads = {thread for thread in threading.enumerate() if "pytest_timeout" not in thread.name}
+    if any(thread.name == "fleetrpc" for thread in threads):  # its name look-ups' threads end with it
+        threads = {thread for thread in threads if not thread.name.startswith("asyncio_")}
+    return children, threads, process.num_fds()
+
+
+@pytest.fixture(autouse=True)
+def no_leaks():
+    children, threads, descriptors = _resources()
+
+    def leaked():
+        now = _resources()
+        return [leak for leak in (now[0] - children, now[1] - threads, max(0, now[2] - descriptors)) if leak]
+
+    yield
+    if leaked():
+        gc.collect()
+        until(lambda: not leaked(), f"leaks to end: {leaked()}", seconds=10)
+
+
+@pytest.fixture
+def lab(tmp_path, no_leaks):
+    lab = Lab(tmp_path)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="module")
+def shared_lab(tmp_path_factory):
+    """One tracker and one worker, for tests that leave both as they found them."""
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    lab.start_tracker(heartbeat=5)
+    lab.start_worker()
+    yield lab
+    lab.close()
+
+
+@pytest.fixture
+def session(shared_lab, no_leaks):
+    with shared_lab.client.request("board", wait_timeout=40) as session:
+        yield session
+
+
+@pytest.fixture
+def threads(no_leaks):
+    pool = ThreadPoolExecutor(16)
+    yield pool
+    pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,124 @@
+import socket
+
+import pytest
+
+from fleetrpc.client import AuthError, ConfigError, SessionClosedError, UnreachableError, WaitTimeoutError
+from lab import free_port, until
+
+
+def test_labels_and_names_choose_the_worker(lab):
+    lab.start_worker("small", "--label", "ram=2")
+    lab.start_worker("large", "--label", "ram=8")
+    for wanted, worker in ({"labels": {"ram": 8}}, "large"), ({"name": "small"}, "small"):
+        for _ in range(2):
+            with lab.request(**wanted) as session:
+                assert session.worker == worker == session.get_function("evaluate")("os.getenv('FLEETRPC_WORKER_NAME')")
+    with pytest.raises(ConfigError, match="needs a key"):
+        lab.client.request()
+
+
+def test_priority_then_fair_share_then_arrival(lab, threads):
+    lab.start_worker()
+    holder, served = lab.connect(user="a").request("board"), []
+
+    def use(tracker, label, priority):
+        with tracker.request("board", priority=priority):
+            served.append(label)
+
+    asks = [("a1", 1), ("a2", 1), ("b1", 1), ("b2", 1), ("c-urgent", 5)]
+    for count, (label, priority) in enumerate(asks, 1):
+        threads.submit(use, lab.connect(user=label[0]), label, priority)
+        lab.await_pending(count)
+    holder.close()
+    until(lambda: len(served) == len(asks))
+    assert served == ["c-urgent", "b1", "a1", "b2", "a2"]
+
+
+def test_a_wait_that_times_out_says_why(lab):
+    worker = lab.start_worker(key="rasp4")
+
+    def reason(key, **options):
+        with pytest.raises(WaitTimeoutError, match=r"0\.1 s \(wait_timeout\).*the keys that exist: rasp4") as caught:
+            lab.client.request(key, wait_timeout=0.1, **options)
+        assert caught.value.keys == ["rasp4"]
+        return caught.value.reason
+
+    assert reason("rsap4") == "no_such_key"
+    assert reason("rasp4", labels={"ram": "1t"}) == "no_match"
+    with lab.request("rasp4"):
+        assert reason("rasp4") == "all_busy"
+    worker.stop()
+    lab.await_state("w1", "offline")
+    assert reason("rasp4") == "none_online"
+    assert lab.client.summary()["requests"] == []
+
+
+def test_a_waiting_client_sees_its_place_and_a_dead_one_loses_it(lab, threads):
+    lab.start_worker()
+    holder, places = lab.request(), []
+    ahead = lab.fleetrpc("call", "--key", "board", "pid")
+    lab.await_pending(1)
+    waiting = threads.submit(lab.request, on_wait=places.append)
+    until(lambda: places)
+    ahead.stop()
+    until(lambda: len(places) == 2)
+    assert [(place.position, place.reason) for place in places] == [(2, "all_busy"), (1, "all_busy")]
+    holder.close()
+    assert waiting.result().worker == "w1"
+
+
+def test_waiting_does_not_count_against_the_session(lab, threads):
+    lab.start_worker()
+
+    def job(_):
+        with lab.request(session_timeout=2.5) as session:
+            return session.get_function("sleep")(0.4)
+
+    assert list(threads.map(job, range(8))) == [None] * 8
+
+
+def test_closing_the_tracker_ends_waits_but_not_sessions(lab, threads):
+    lab.start_worker()
+    tracker = lab.connect()
+    with tracker.request("board") as session:
+        waiting = threads.submit(tracker.request, "board")
+        lab.await_pending(1)
+        tracker.close()
+        assert isinstance(waiting.exception(), SessionClosedError)
+        lab.await_pending(0)
+        assert session.get_function("scale")(1) == 2
+
+
+def test_an_unreachable_worker_is_avoided_and_explained(lab):
+    lab.start_worker("hidden", "--custom-addr", f"127.0.0.1:{free_port()}")
+    with pytest.raises(WaitTimeoutError, match=r"worker hidden: cannot connect .*refused"):
+        lab.client.request("board", wait_timeout=0.3)
+    lab.start_worker("open")
+    assert lab.request().worker == "open"
+    lab.await_state("hidden", "free")
+
+
+def test_a_token_is_required(shared_lab):
+    with pytest.raises(AuthError, match="does not accept this token"):
+        shared_lab.connect(token="wrong")
+    with socket.create_connection(("127.0.0.1", shared_lab.tracker.port)) as sock:
+        sock.sendall(b"GET /api/v1/summary HTTP/1.0\r\n\r\n")
+        assert b" 401 " in sock.recv(100)
+
+
+@pytest.mark.parametrize(("listening", "order"), [("127.0.0.1", ["::1", "127.0.0.1"]), ("::1", ["127.0.0.1", "::1"])])
+def test_a_name_with_two_addresses(lab, monkeypatch, listening, order):
+    resolve = socket.getaddrinfo
+
+    def both(host, port, *_, **__):
+        hosts = order if host == "lab.test" else [host]
+        return [answer for each in hosts for answer in resolve(each, port, type=socket.SOCK_STREAM)]
+
+    port = lab.start_tracker("--host", listening).port
+    monkeypatch.setattr(socket, "getaddrinfo", both)
+    assert lab.connect(f"lab.test:{port}").summary()["keys"] == {}
+    lab.tracker.stop()
+    with pytest.raises(UnreachableError) as caught:
+        lab.connect(f"lab.test:{port}")
+    assert f"[::1]:{port}: Connection refused" in str(caught.value)
+    assert f"127.0.0.1:{port}: Connection refused" in str(caught.value)

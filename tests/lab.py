@@ -1,0 +1,253 @@
+"""Real trackers and workers as child processes, and the means to hurt them."""
+
+import contextlib
+import itertools
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from fleetrpc.client import connect_tracker
+
+TOKEN = "token-of-the-test-lab"
+PATIENCE = 40
+REPOSITORY = Path(__file__).parents[1]
+FUNCTIONS = Path(__file__).with_name("device_functions.py")
+FLEETRPC = [sys.executable, "-m", "fleetrpc.cli"]
+
+
+def until(condition, what=None, seconds=PATIENCE):
+    """Wait for `condition()` to be true, and give its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting for {what or condition}"
+        time.sleep(0.02)
+    return value
+
+
+def is_alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        return sock.getsockname()[1]
+
+
+class Process(subprocess.Popen):
+    """A child whose output goes to files, which can be read at any time."""
+
+    def __init__(self, command, stem, **options):
+        self._files = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with self._files[0].open("w") as out, self._files[1].open("w") as err:
+            options = {"stdin": subprocess.DEVNULL, "start_new_session": True, **options}
+            super().__init__([str(word) for word in command], stdout=out, stderr=err, **options)
+
+    @property
+    def out(self):
+        return self._files[0].read_text()
+
+    @property
+    def err(self):
+        return self._files[1].read_text()
+
+    def says(self, text):
+        """Wait until it has printed `text`."""
+        until(lambda: self.poll() is not None or text in self.out + self.err, repr(text))
+        assert text in self.out + self.err, self.out + self.err
+
+    @property
+    def address(self):
+        self.says("listening on")
+        return until(lambda: self.out.endswith("\n") and self.out.split()[-1])
+
+    @property
+    def port(self):
+        return int(self.address.rpartition(":")[2])
+
+    def stop(self, number=signal.SIGKILL):
+        self.send_signal(number)
+        return self.wait(PATIENCE)
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.work_dir = folder / "work"
+        self.tracker = self.address = self.client = None
+        self.closing = contextlib.ExitStack()
+        self._numbers = itertools.count()
+        self._tracker_flags = ()
+
+    def environment(self, **more):
+        named = {"FLEETRPC_TRACKER": self.address} if self.address else {}
+        return {**os.environ, "FLEETRPC_TOKEN": TOKEN, **named, **more}
+
+    def spawn(self, *command, env=None, **options):
+        options.setdefault("cwd", self.folder)
+        stem = self.folder / f"process-{next(self._numbers)}"
+        process = Process(command, stem, env=self.environment(**env or {}), **options)
+        self.closing.callback(self._reap, process)
+        return process
+
+    def fleetrpc(self, *arguments, **options):
+        return self.spawn(*FLEETRPC, *arguments, **options)
+
+    def run(self, *arguments, **options):
+        process = self.fleetrpc(*arguments, **options)
+        process.wait(PATIENCE)
+        return process
+
+    def python(self, code, *arguments, **options):
+        return self.spawn(sys.executable, "-u", "-c", code, *arguments, **options)
+
+    def start_tracker(self, *flags, heartbeat=1, port=0):
+        self._tracker_flags = ("--heartbeat", heartbeat, "--state-dir", self.folder / "state", *flags)
+        self.tracker = self.fleetrpc("tracker", "--port", port, *self._tracker_flags)
+        self.address = self.tracker.address
+        self.client = self.connect()
+        return self.tracker
+
+    def restart_tracker(self, meanwhile=lambda: None):
+        self.tracker.stop()
+        meanwhile()
+        self.tracker = self.fleetrpc("tracker", "--port", self.tracker.port, *self._tracker_flags)
+        assert self.tracker.address == self.address
+
+    def start_worker(self, name="w1", *flags, key="board", state="free", **options):
+        if not self.tracker:
+            self.start_tracker()
+        worker = self.fleetrpc("worker", *self.worker_flags(name), "--key", key, *flags, **options)
+        if state:
+            until(lambda: worker.poll() is not None or self.worker(name).get("state") == state, f"{name} to be {state}")
+            assert worker.poll() is None, worker.err
+        return worker
+
+    def start_workers(self, count, *flags, **options):
+        workers = [self.start_worker(f"w{number + 1}", *flags, state=None, **options) for number in range(count)]
+        for number in range(count):
+            self.await_state(f"w{number + 1}", "free")
+        return workers
+
+    def worker_flags(self, name):
+        return "--name", name, "--work-dir", self.work_dir, "--preload", FUNCTIONS
+
+    def connect(self, address=None, **options):
+        return self.closing.enter_context(connect_tracker(address or self.address, **{"token": TOKEN, **options}))
+
+    def request(self, key="board", **options):
+        return self.closing.enter_context(self.client.request(key, **{"wait_timeout": PATIENCE, **options}))
+
+    def worker(self, name="w1"):
+        return next((each for each in self.client.summary()["workers"] if each["name"] == name), {})
+
+    def await_state(self, name, state):
+        return until(lambda: (worker := self.worker(name)).get("state") == state and worker, f"{name} to be {state}")
+
+    def await_pending(self, count, key="board"):
+        until(lambda: self.client.summary()["keys"].get(key, {}).get("pending", 0) == count, f"{count} pending")
+
+    def session_files(self):
+        return [path for path in self.work_dir.glob("*/*") if path.name.startswith(("session-", "tmp"))]
+
+    def forward(self, port):
+        return self.closing.enter_context(contextlib.closing(Forwarder(port)))
+
+    def start_forwarded_worker(self, name="w1", *flags):
+        """A worker whose link to the tracker, and whose clients' links to it, can stall or be cut."""
+        if not self.tracker:
+            self.start_tracker()
+        uplink, door = self.forward(self.tracker.port), self.forward(0)
+        worker = self.start_worker(name, "--tracker", uplink.address, "--custom-addr", door.address, *flags)
+        door.target = worker.port
+        return worker, uplink, door
+
+    def close(self):
+        self.closing.close()
+
+    def _reap(self, process):
+        if process.poll() is None:
+            family = psutil.Process(process.pid).children(recursive=True)
+            process.stop()
+            until(lambda: not any(is_alive(each.pid) for each in family), f"the children of {process.args} to die")
+        for pipe in filter(None, [process.stdin]):
+            with contextlib.suppress(OSError):
+                pipe.close()
+        assert "internal error" not in process.err, process.err
+        assert "Error handling request" not in process.err, process.err
+        assert "Exception in callback" not in process.err, process.err
+
+
+class Forwarder:
+    """A link that can stall, be cut, or add delay."""
+
+    def __init__(self, target):
+        self.target, self.delay, self.carried = target, 0, 0
+        self._server = socket.create_server(("127.0.0.1", 0))
+        self.port = self._server.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        self._flowing, self._refusing, self._closed = threading.Event(), False, False
+        self._flowing.set()
+        self._sockets, self._threads = [], []
+        self._start(self._accept)
+
+    def stall(self):
+        self._flowing.clear()
+
+    def cut(self):
+        self._refusing = True
+        for sock in list(self._sockets):
+            with contextlib.suppress(OSError):
+                sock.shutdown(socket.SHUT_RDWR)
+
+    def restore(self):
+        self._refusing = False
+        self._flowing.set()
+
+    def close(self):
+        self._closed = True
+        self._threads[0].join()
+        self.cut()
+        self._flowing.set()
+        for thread in self._threads:
+            thread.join()
+        for sock in [self._server, *self._sockets]:
+            sock.close()
+
+    def _start(self, work, *arguments):
+        self._threads.append(threading.Thread(target=work, args=arguments, daemon=True))
+        self._threads[-1].start()
+
+    def _accept(self):
+        while not self._closed:
+            if select.select([self._server], [], [], 0.05)[0]:
+                near, far = self._server.accept()[0], socket.socket()
+                if self._refusing or far.connect_ex(("127.0.0.1", self.target)):
+                    near.close()
+                    far.close()
+                    continue
+                self._sockets += near, far
+                for source, sink in (near, far), (far, near):
+                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._start(self._pump, source, sink)
+
+    def _pump(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 18):
+                self._flowing.wait()
+                time.sleep(self.delay)
+                self.carried += len(data)
+                sink.sendall(data)
+        self._flowing.wait()
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)

@@ -1,0 +1,47 @@
+import pytest
+
+DRIVER = """
+import os
+from fleetrpc.worker import register_global_func
+opened_by = os.getpid()
+register_global_func("driver_works", lambda: os.getpid() == opened_by)
+"""
+
+
+def test_files_and_modules(lab):
+    for name in "by_file", "by_module":
+        (lab.folder / f"{name}.py").write_text(f"import fleetrpc.worker as w; w.register_global_func({name!r}, int)")
+    lab.start_worker("w1", "--preload", "by_file.py", "--preload", "by_module")
+    assert {"by_file", "by_module"} <= set(lab.request().list_global_func_names())
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fork"]])
+def test_a_failing_preload_stops_the_worker_with_its_traceback(lab, flags):
+    (lab.folder / "bad.py").write_text("\nraise RuntimeError('no such sensor')")
+    worker = lab.start_worker("w1", "--preload", "bad.py", *flags, state=None)
+    assert worker.wait(30) != 0
+    assert 'bad.py", line 2' in worker.err
+    assert "RuntimeError: no such sensor" in worker.err
+
+
+@pytest.mark.parametrize(
+    ("more", "flags"),
+    [("", ["--no-fork"]), ("import threading, time; threading.Thread(target=time.sleep, args=[999]).start()", [])],
+    ids=["asked for", "a preload has threads"],
+)
+def test_a_driver_that_refuses_fork_works(lab, more, flags):
+    (lab.folder / "driver.py").write_text(DRIVER + more)
+    lab.start_worker("w1", "--preload", "driver.py", *flags)
+    for _ in range(2):
+        with lab.request() as session:
+            assert session.get_function("driver_works")()
+
+
+def test_sessions_draw_different_random_numbers(lab):
+    (lab.folder / "dice.py").write_text("import numpy.random, random")
+    lab.start_worker("w1", "--preload", "dice.py")
+    draws = []
+    for _ in range(2):
+        with lab.request() as session:
+            draws += session.get_function("evaluate")("[sys.modules[m].random() for m in ('random', 'numpy.random')]")
+    assert len(set(draws)) == 4
