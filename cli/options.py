@@ -47,6 +47,10 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
+def flattened(_context: click.Context, _parameter: click.Parameter, lists: Any) -> list[Any]:
+    return [item for each in lists for item in each]
+
+
 def pairs_option(*names: str, help: str) -> Callable[[F], F]:
     def as_dict(_context: click.Context, _parameter: click.Parameter, pairs: Any) -> dict[str, str]:
         return dict(pairs)

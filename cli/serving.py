@@ -13,9 +13,17 @@ from typing import Any
 import click
 
 from ..common.errors import ConfigError
-from .options import PORT, together
+from ..common.net.tvm import parse_networks
+from .options import PORT, Parsed, flattened, together
 
 server_options = together(
+    click.option(
+        "--tvm-allow",
+        type=Parsed("cidr", parse_networks),
+        multiple=True,
+        callback=flattened,
+        help="A network from which stock TVM may connect, with no token. Repeatable.",
+    ),
     click.option("--port-end", type=PORT, help="Take the first free port from --port up to, but not including, this."),
     click.option("--silent", is_flag=True, help="Log only warnings and errors."),
     # For LocalFleet: keep everything here, stop when standard input speaks or closes, and then delete it.

@@ -57,7 +57,7 @@ def render(summary: dict[str, Any], address: str) -> RenderableType:
     columns += [state for state in ("cooling", "quarantined", "drained", "offline") if _sum(keys, state)]
     parts = [table(["key", *columns], ([key, *(counts[each] for each in columns)] for key, counts in keys.items()))]
     if workers := summary["workers"]:
-        headings = ["worker", "key", "state", "holder", "for", "lease", "labels", "note"]
+        headings = ["worker", "key", "state", "holder", "for", "lease", "labels", "tvm", "note"]
         parts.append(table(headings, map(_worker_row, workers), _title("Workers", workers, _sum(keys, "total"))))
     if requests := summary["requests"]:
         headings = ["place", "key", "user", "priority", "waited", "why"]
@@ -79,7 +79,10 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     labels = " ".join(f"{name}={value}" for name, value in worker["labels"].items())
     draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
     state = plain(worker["state"], _COLOURS.get(worker["state"], "dim"))
-    return [worker["name"], worker["key"], state, *held, labels, draining or worker["reason"]]
+    last = worker["last_lease"]
+    failed = last and last["outcome"] not in ("released", "ended", "unclaimed") and f"last lease: {last['detail']}"
+    tvm = worker["versions"].get("tvm", "stock" if "tvm" in worker["protocols"] else "")
+    return [worker["name"], worker["key"], state, *held, labels, tvm, draining or worker["reason"] or failed or ""]
 
 
 def _request_row(request: dict[str, Any]) -> list[object]:

@@ -10,7 +10,7 @@ import platformdirs
 from ..common.net.addresses import WORKER_PORT, Address, tracker_from_environment
 from ..worker.supervisor.settings import WorkerSettings
 from ..worker.supervisor.supervisor import Worker
-from .options import DURATION, INTERVAL, PORT, SIZE, pairs_option
+from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, flattened, pairs_option
 from .serving import port_range, serve, server_options
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -22,6 +22,13 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--name", help="Unique in the fleet. [default: HOST-KEY, then HOST-KEY-2 and so on]")
 @pairs_option("--label", "labels", help="Something that requests can ask for. Repeatable.")
 @click.option("--preload", multiple=True, metavar="FILE_OR_MODULE", help="Python that registers functions. Repeatable.")
+@click.option(
+    "--load-library",
+    type=Parsed("file[:file]", lambda text: text.split(":")),
+    multiple=True,
+    callback=flattened,
+    help="A shared library to load before any session.",
+)
 @click.option("--host", help="Where to listen. [default: the interface that reaches the tracker, or 127.0.0.1]")
 @click.option("--port", type=PORT, help=f"[default: any free port; without a tracker, {WORKER_PORT}]")
 @click.option("--custom-addr", metavar="HOST[:PORT]", help="The address to give clients, if not the one listened on.")

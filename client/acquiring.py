@@ -5,16 +5,18 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from ..common.errors import ConfigError, FleetError, WaitTimeoutError
 from ..common.net.dialling import backoff
-from ..common.wire.control import NATIVE, Request, Waiting, check_labels
+from ..common.wire.control import NATIVE, Offer, Request, Waiting, check_labels
 from ..common.wire.lease import Start
-from .lease import Lease, OutputSink, claim
+from .lease import OutputSink
 from .tracker_link import TrackerLink
 
+T = TypeVar("T")
 log = logging.getLogger("fleetrpc")
 
 _LONGEST_PAUSE_SECONDS = 2.0
@@ -44,7 +46,9 @@ def checked_seconds(name: str, seconds: float | None) -> float | None:
     return None if seconds is None or math.isinf(seconds) else float(seconds)
 
 
-async def acquire(link: TrackerLink, wish: Wish, on_wait: Callable[[Waiting], object] | None) -> Lease:
+async def acquire(
+    link: TrackerLink, wish: Wish, on_wait: Callable[[Waiting], object] | None, claim: Callable[[Offer], Awaitable[T]]
+) -> T:
     request = Request(secrets.token_hex(8), [wish.selector], wish.priority)
     deadline = None if wish.wait_timeout is None else time.monotonic() + wish.wait_timeout
     failure: FleetError | None = None
@@ -58,7 +62,7 @@ async def acquire(link: TrackerLink, wish: Wish, on_wait: Callable[[Waiting], ob
             raise
         request.stamp = grant.stamp
         try:
-            return await claim(grant.offers[0], wish.start, wish.on_output)
+            return await claim(grant.offers[0])
         except BaseException as error:
             link.decline(grant)
             if not isinstance(error, FleetError):

@@ -14,8 +14,9 @@ from ..common.errors import FleetError, UnreachableError
 from ..common.net.addresses import Address, parse_address
 from ..common.net.dialling import dial
 from ..common.net.link import SocketLink
-from ..common.net.sockets import explain, hang_up, read_message, write_message
+from ..common.net.sockets import explain, read_message, write_message
 from ..common.net.tasks import settle
+from ..common.net.tcp import hang_up
 from ..common.wire import lease as wire
 from ..common.wire.control import Failure, Offer, Profile, Welcome, check_version, expect
 from ..common.wire.lease import Ended, Extended, Output, Start, Started

@@ -1,5 +1,6 @@
 """A tracker, as a host uses it."""
 
+import functools
 import getpass
 import os
 import queue
@@ -13,12 +14,15 @@ from ..common.backports import Self, Unpack
 from ..common.credentials import find_token
 from ..common.errors import SessionClosedError
 from ..common.net.addresses import LOOPBACK, Address, tracker_from_environment
-from ..common.wire.control import Waiting
+from ..common.wire import tvm
+from ..common.wire.control import Offer, Waiting
 from ..common.wire.lease import Start
 from . import background
 from .acquiring import Wish, acquire, checked_seconds, selector
+from .lease import Lease, claim
 from .output import OutputOption, output_sink
 from .session import Session
+from .stock import claim_with_tvm, import_tvm_rpc
 from .tracker_link import TrackerLink
 
 T = TypeVar("T")
@@ -73,12 +77,18 @@ class TrackerBase:
         quoted = "/".join(quote(part, safe="").replace(".", "%2E") for part in path)
         return background.wait(self._submit(self._link.endpoint.json, method, quoted, **options))
 
-    def _acquire(self, session: Callable[..., T], wish: Wish, on_wait: OnWait | None) -> Future[T]:
-        async def lease() -> T:
+    def _acquire(self, session: Callable[[Lease], T], wish: Wish, on_wait: OnWait | None) -> Future[T]:
+        async def open_session(offer: Offer) -> T:
             # Made on the loop, so that a session whose caller has left is dropped and given back.
-            return session(await acquire(self._link, wish, on_wait))
+            return session(await claim(offer, wish.start, wish.on_output))
 
-        return self._submit(lease)
+        return self._submit(acquire, self._link, wish, on_wait, open_session)
+
+    def _acquire_tvm(self, wish: Wish) -> Future[Any]:
+        rpc, tracker = import_tvm_rpc(), self._link.endpoint.address
+        wish.selector["protocol"] = tvm.PROTOCOL
+        claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=wish.start.timeout)
+        return self._submit(acquire, self._link, wish, None, claim)
 
 
 class Tracker(TrackerBase):
@@ -107,6 +117,10 @@ class Tracker(TrackerBase):
             return background.wait(future)
         finally:
             future.cancel()
+
+    def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
+        """Wait for a device and give a stock `tvm.rpc.RPCSession`. The lease ends when that is dropped."""
+        return background.wait(self._acquire_tvm(wish_for(key, **options)))
 
     def summary(self) -> dict[str, Any]:
         return self._api("GET", "summary")

@@ -64,6 +64,10 @@ class RemoteError(FleetError):
         return f"{super().__str__()}\n\n{self.remote_traceback}".rstrip()
 
 
+class ModuleError(RemoteError):
+    """A file cannot be loaded as a module. The session lives on."""
+
+
 class WaitTimeoutError(FleetError):
     """No device was granted within `wait_timeout`."""
 
@@ -100,4 +104,5 @@ class WorkerLostError(FleetError):
 
 def error_named(name: str) -> type[FleetError]:
     """The class for an error's name on the wire. A newer peer's errors read as the base class."""
-    return {error.__name__: error for error in FleetError.__subclasses__()}.get(name, FleetError)
+    found = globals().get(name)
+    return found if isinstance(found, type) and issubclass(found, FleetError) else FleetError

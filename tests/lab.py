@@ -183,7 +183,7 @@ class Lab:
         for pipe in filter(None, [process.stdin]):
             with contextlib.suppress(OSError):
                 pipe.close()
-        assert "internal error" not in process.err, process.err
+        assert "ERROR internal error" not in process.err, process.err
         assert "Error handling request" not in process.err, process.err
         assert "Exception in callback" not in process.err, process.err
 

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from ..common.errors import ProtocolError
+from ..common.errors import ProtocolError, RefusedError
+from ..common.wire.control import NATIVE
 from ..common.wire.schema import from_plain
 from .access import CALLER
 from .fleet import Fleet
@@ -68,5 +69,7 @@ class Api:
     async def revoke(self, request: web.Request) -> web.Response:
         order = await read_body(request, _Order)
         lease = self._fleet.lease(request.match_info["id"])
+        if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
+            raise RefusedError(f"{lease.worker} is a stock TVM server, whose sessions the tracker cannot end")
         self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {order.reason or 'no reason given'}")
         return web.json_response(lease.describe())

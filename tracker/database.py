@@ -32,6 +32,7 @@ class Database:
             raise ConfigError(f"cannot use {folder} ({error.strerror}); choose another --state-dir") from None
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self.is_new = not (folder / "tracker.db").exists()
             self._connection = _open(folder / "tracker.db")
         except BlockingIOError:
             raise ConfigError(f"another tracker is using {folder}; stop it or choose another --state-dir") from None

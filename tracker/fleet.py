@@ -24,17 +24,17 @@ RESTART_PAUSE_SECONDS = 2.0
 
 
 class Fleet:
-    def __init__(self, roster: Roster, remembered: list[Worker]) -> None:
+    def __init__(self, roster: Roster, remembered: list[Worker], *, restarted: bool) -> None:
         self.workers = {worker.name: worker for worker in remembered}
         self.leases: dict[str, Lease] = {}
         self.census = Census()
         self.on_lease: list[Callable[[Lease], None]] = []  # told when a lease begins and when it ends
         self._roster = roster
-        self._scheduler = Scheduler(paused=bool(remembered))
+        self._scheduler = Scheduler(paused=restarted)
         self.queue = Queue(self._scheduler, self.census, self._grant)
         for worker in remembered:
             self._refresh(worker)
-        if remembered:
+        if restarted:
             asyncio.get_running_loop().call_later(RESTART_PAUSE_SECONDS, self._resume_matching)
 
     def worker(self, name: str) -> Worker:
@@ -47,14 +47,14 @@ class Fleet:
             raise RefusedError(f"there is no current lease {lease_id!r}; `fleetrpc status` lists them")
         return self.leases[lease_id]
 
-    def join(self, profile: Profile, state: State, connection: WorkerConnection) -> Worker:
+    def join(self, profile: Profile, state: State, connection: WorkerConnection, transient: bool = False) -> Worker:
         """Add a worker, in place of any that has its name."""
         worker = self.workers.setdefault(profile.name, Worker(profile, time.time()))
         if former := worker.connection:
             self.leave(worker, former, "it was replaced by a new connection")
             former.cut("it was replaced by a new connection")
         worker.profile, worker.device = profile, device_of(profile)
-        worker.connection, worker.spent = connection, ""
+        worker.connection, worker.spent, worker.transient = connection, "", transient
         self._roster.save(worker)
         self._tell_drain(worker)
         self.report(worker, state)
@@ -82,6 +82,8 @@ class Fleet:
             self._end_lease(worker, "lost", f"the tracker lost the worker: {why}")
             self._roster.save(worker)
             self._refresh(worker)
+            if worker.transient and not worker.drain:
+                self.remove(worker.name)
 
     async def drain(self, name: str, drain: Drain | None) -> Worker:
         """Take a worker out of service, or put it back. Returns once that is on disk."""
@@ -138,6 +140,7 @@ class Fleet:
             lease = Lease(
                 worker.report.lease, worker.name, worker.profile.key, waiter.request.user, time.time(), waiter.waited
             )
+            lease.ticket = worker.report.ticket
             self._begin_lease(worker, lease)
             self.census.count(worker.device, worker.state)
             if worker.connection:
@@ -151,7 +154,7 @@ class Fleet:
 
     def _end_lease(self, worker: Worker, outcome: str, detail: str) -> None:
         if lease := worker.lease:
-            worker.lease = None
+            worker.lease, worker.last_lease = None, lease
             self.leases.pop(lease.id, None)
             self._scheduler.release(lease.user)
             lease.ended, lease.outcome, lease.detail = time.time(), outcome, detail

@@ -34,9 +34,11 @@ class Lease:
     ended: float | None = None
     outcome: str | None = None
     detail: str = ""
+    ticket: str = field(default="", repr=False)
 
     def describe(self) -> dict[str, Any]:
-        return {**vars(self), "age": (self.ended or time.time()) - self.started}
+        public = {name: value for name, value in vars(self).items() if name != "ticket"}
+        return {**public, "age": (self.ended or time.time()) - self.started}
 
 
 @dataclass(eq=False)
@@ -47,6 +49,8 @@ class Worker:
     drain: Drain | None = None
     connection: WorkerConnection | None = None
     lease: Lease | None = None
+    transient: bool = False  # it has no lasting name, so it is listed only while it is connected
+    last_lease: Lease | None = None
     spent: str = ""  # the last offer granted, which must never be granted again
     telemetry: dict[str, Any] = field(default_factory=dict[str, Any])
 
@@ -78,6 +82,7 @@ class Worker:
             "reason": self.drain.reason if self.drain and state == "drained" else self.report.reason,
             "drain": to_plain(self.drain),
             "lease": self.lease and self.lease.describe(),
+            "last_lease": self.last_lease and self.last_lease.describe(),
             "last_seen": self.last_seen,
             "telemetry": self.telemetry,
         }

@@ -26,7 +26,8 @@ class Roster:
         ]
 
     def save(self, worker: Worker) -> None:
-        self._database.write_soon(_SAVE, _row(worker))
+        if not worker.transient:
+            self._database.write_soon(_SAVE, _row(worker))
 
     async def commit(self, worker: Worker) -> None:
         await self._database.query(_SAVE, _row(worker))

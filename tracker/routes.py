@@ -37,6 +37,8 @@ def application(access: Access, trust: Callable[[int], None], native: NativeDoor
                 return await handler(request)
             except FleetError as error:
                 return _refusal(error, _STATUS_BY_ERROR.get(type(error), 400))
+            except ConnectionError:  # the caller has left, so this answer goes nowhere
+                return web.Response(status=400)
 
         return handle
 

@@ -17,6 +17,9 @@ from ..common import limits
 from ..common.credentials import find_or_make_token
 from ..common.net.addresses import Address
 from ..common.net.listening import Listener
+from ..common.net.sockets import first_byte
+from ..common.net.tvm import Network
+from ..common.wire import tvm
 from .access import Access
 from .api import Api
 from .database import Database
@@ -24,6 +27,7 @@ from .fleet import Fleet
 from .native import NativeDoor
 from .roster import Roster
 from .routes import application
+from .tvm.door import TvmDoor
 
 
 @dataclass
@@ -32,6 +36,7 @@ class TrackerSettings:
     ports: range
     state_dir: Path
     heartbeat: float
+    tvm_allow: list[Network]
 
 
 @contextlib.asynccontextmanager
@@ -39,10 +44,13 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
     _make_room_for_many_connections()
     ready = asyncio.Event()
 
-    async def receive(sock: socket.socket, _: Address) -> None:
+    async def receive(sock: socket.socket, peer: Address) -> None:
         await ready.wait()
-        assert runner.server
-        await asyncio.get_running_loop().connect_accepted_socket(runner.server, sock)
+        if await first_byte(sock) == tvm.FIRST_BYTE:
+            await stock.serve(sock, peer)
+        else:
+            assert runner.server
+            await asyncio.get_running_loop().connect_accepted_socket(runner.server, sock)
 
     async with contextlib.AsyncExitStack() as stack:
         # The port comes first: a second tracker's mistake is the port, not the state folder.
@@ -52,8 +60,9 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
         access = Access(find_or_make_token())
         database = stack.enter_context(contextlib.closing(Database(settings.state_dir)))
         roster = Roster(database)
-        fleet = Fleet(roster, await roster.load())
+        fleet = Fleet(roster, await roster.load(), restarted=not database.is_new)
         native = NativeDoor(fleet, settings.heartbeat)
+        stock = TvmDoor(fleet, settings.tvm_allow, settings.heartbeat, listener.trust)
         app = application(access, listener.trust, native, Api(fleet))
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, logger=_quiet_http_log())
         await runner.setup()

@@ -20,13 +20,20 @@ COUNTER_BYTES = 16
 
 
 @dataclass
+class SessionSettings:
+    preload: list[str] = field(default_factory=list[str])
+    libraries: list[str] = field(default_factory=list[str])
+    disk_limit: int | None = None
+
+
+@dataclass
 class Recipe:
     """How to make a session process."""
 
     socket_fd: int
     counters_fd: int
-    preload: list[str]
     fork: bool
+    settings: SessionSettings
 
 
 @dataclass
@@ -41,12 +48,15 @@ class Ready(Message):
 class Begin(Message):
     folder: str
     temporary: str
-    disk_limit: int | None = None
+    protocol: str
 
 
 @dataclass
 class HungUp(Message):
-    """The data socket closed."""
+    """The session has stopped serving its data socket."""
+
+    outcome: str
+    detail: str
 
 
 @dataclass

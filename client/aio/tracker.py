@@ -3,6 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Awaitable
+from typing import Any
 
 from ...common.backports import Unpack
 from .. import background, local, tracker
@@ -33,6 +34,9 @@ class Tracker(tracker.TrackerBase, Closing):
             return asyncio.wrap_future(self._acquire(Session, wish_for(key, **options), tell))
 
         return Opening(begin)
+
+    async def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
+        return await asyncio.wrap_future(self._acquire_tvm(wish_for(key, **options)))
 
 
 def connect_tracker(

@@ -41,6 +41,11 @@ def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
         return None
 
 
+def is_loopback(host: str) -> bool:
+    address = ip_address(host)
+    return address.is_loopback if address else host == "localhost"
+
+
 def tracker_from_environment() -> str | None:
     if named := os.environ.get("FLEETRPC_TRACKER"):
         return named

@@ -9,7 +9,8 @@ from typing import Any
 from ..backports import timeout
 from ..errors import UnreachableError
 from .addresses import Address, ip_address
-from .sockets import configure, explain
+from .sockets import explain
+from .tcp import configure
 
 _HEAD_START = 0.25  # for each address over the next, as in RFC 8305
 

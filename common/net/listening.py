@@ -14,8 +14,9 @@ from typing import Any
 from .. import limits
 from ..errors import ConfigError
 from .addresses import Address
-from .sockets import configure, explain, hang_up
+from .sockets import explain
 from .tasks import Tasks
+from .tcp import configure, hang_up
 
 log = logging.getLogger("fleetrpc")
 Handler = Callable[[socket.socket, Address], Coroutine[Any, Any, None]]

@@ -1,7 +1,6 @@
 """Small operations on bare sockets, for the moments before a connection has an owner."""
 
 import asyncio
-import contextlib
 import os
 import socket
 
@@ -9,29 +8,6 @@ from .. import limits
 from ..wire.control import M, expect
 from ..wire.framing import HEADER, message_size
 from ..wire.schema import Message, decode, framed
-
-
-def configure(sock: socket.socket) -> None:
-    sock.setblocking(False)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-
-def keep_alive(sock: socket.socket, interval: float) -> None:
-    """Have the kernel probe a silent peer. This also keeps NAT boxes from forgetting the connection."""
-    if sock.family not in (socket.AF_INET, socket.AF_INET6):
-        return
-    seconds = max(1, round(interval))
-    with contextlib.suppress(OSError):  # the peer may have gone already
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for option, value in (("TCP_KEEPIDLE", seconds), ("TCP_KEEPINTVL", seconds), ("TCP_KEEPCNT", 5)):
-            if hasattr(socket, option):
-                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
-
-
-def hang_up(sock: socket.socket) -> None:
-    """End the connection for every thread and process that has it, and wake those that wait on it."""
-    with contextlib.suppress(OSError):
-        socket.socket.shutdown(sock, socket.SHUT_RDWR)
 
 
 def explain(error: BaseException) -> str:

@@ -101,6 +101,8 @@ class Encoder:
             return self._lower_bytes(memoryview(untyped))
         if isinstance(value, int | float | str):
             return value
+        if type(value).__module__ == "tvm_ffi.container":
+            return self._lower(dict(value.items()) if hasattr(value, "items") else list(value), depth)
         if isinstance(value, Stream):
             self.stream = value
             return ExtType(_STREAM, b"")

@@ -34,7 +34,7 @@ def _locate_with_root(name: str) -> tuple[Path, Path]:
 
 @register_global_func("fleetrpc.upload")
 def upload(files: Stream) -> None:
-    limit = context.lease.disk_limit
+    limit = context.settings.disk_limit
     used = disk_used(Path(context.lease.folder)) if limit else 0
 
     def admit(entry: transfer.Entry) -> Path:

@@ -1,5 +1,6 @@
-"""What built-in functions need to know of the lease that they serve."""
+"""What built-in functions need to know of their worker, and of the lease that they serve."""
 
-from ..ipc import Begin
+from ..ipc import Begin, SessionSettings
 
-lease = Begin(folder=".", temporary=".")
+settings = SessionSettings()
+lease = Begin(folder=".", temporary=".", protocol="")

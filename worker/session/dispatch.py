@@ -1,47 +1,18 @@
 """The dispatch loop. It knows calls, values, handles and streams, and runs calls in order on the main thread."""
 
 import contextlib
-import itertools
 import signal
 import socket
 from types import CoroutineType
 from typing import Any
 
-from ...common import limits
-from ...common.errors import LimitError, ProtocolError
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.framing import CALL, ERROR, FREE, RESULT
-from ..ipc import ACTIVITY, INTERRUPT
+from ..ipc import ACTIVITY, INTERRUPT, HungUp
 from ..registry import get_global_func
 from .coroutines import finish
-
-
-class HandleTable:
-    """Objects that the client holds by number."""
-
-    def __init__(self) -> None:
-        self.objects: dict[int, Any] = {}
-        self.unsent: list[int] = []  # given out for a result that has not left yet
-        self._numbers = itertools.count(1)
-
-    def describe(self, value: Any) -> list[Any]:
-        if len(self.objects) >= limits.HANDLES:
-            raise LimitError(f"the session is at its limit of {limits.HANDLES} handles; drop some")
-        number = next(self._numbers)
-        self.objects[number] = value
-        self.unsent.append(number)
-        return [number, {"kind": "function" if callable(value) else "object", "type": type(value).__name__}]
-
-    def resolve(self, description: list[Any]) -> Any:
-        try:
-            return self.objects[description[0]]
-        except KeyError:
-            raise ProtocolError(f"handle {description[0]} does not exist in this session") from None
-
-    def free(self, numbers: list[int]) -> None:
-        for number in numbers:
-            self.objects.pop(number, None)
+from .handles import HandleTable
 
 
 class Dispatcher:
@@ -52,8 +23,7 @@ class Dispatcher:
         self._call = 0
         self._in_function = False
 
-    def serve(self) -> None:
-        """Returns when the client hangs up."""
+    def serve(self) -> HungUp:
         signal.signal(signal.SIGINT, self._on_interrupt)
         with contextlib.suppress(ChannelBrokenError):
             while True:
@@ -65,6 +35,7 @@ class Dispatcher:
                     self._counters[ACTIVITY] += 1
                 elif kind == FREE:
                     self._handles.free(self._channel.value())
+        return HungUp("disconnected", "the session's data connection was cut")
 
     def _answer(self) -> None:
         try:

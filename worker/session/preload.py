@@ -1,5 +1,6 @@
-"""Importing the files and modules that a worker is started with."""
+"""Loading the files, modules and libraries that a worker is started with."""
 
+import ctypes
 import importlib
 import os
 import sys
@@ -19,6 +20,13 @@ def preload(name: str) -> None:
         traceback.print_exc()
         print(f"--preload {name} failed", file=sys.stderr)
         sys.exit(1)
+
+
+def load_library(path: str) -> None:
+    try:
+        ctypes.CDLL(os.path.abspath(path), ctypes.RTLD_GLOBAL)
+    except OSError as error:
+        sys.exit(f"--load-library failed: {error}")
 
 
 def _preload_file(path: Path) -> None:

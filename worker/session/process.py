@@ -15,18 +15,20 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ...common import limits
+from ...common.wire import tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
 from ...common.wire.schema import decode, from_plain
 from .. import ipc
-from . import context
+from . import context, tvm_runtime
 from .dispatch import Dispatcher
-from .preload import preload
+from .preload import load_library, preload
+from .tvm_loop import StockSession
 
 
 def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoReturn]:
     """Do all that sessions can share. Each session process then calls the result."""
-    faulthandler.enable()
+    context.settings = recipe.settings
     counters = ipc.map_counters(recipe.counters_fd)
     os.close(recipe.counters_fd)
     supervisor.set_inheritable(False)
@@ -34,17 +36,23 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoRet
     with contextlib.suppress(ImportError):
         versions["numpy"] = importlib.import_module("...common.wire.arrays", __package__).np.__version__
     importlib.import_module("..builtins", __package__)
-    for name in recipe.preload:
+    versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
+    faulthandler.enable()
+    for path in recipe.settings.libraries:
+        load_library(path)
+    for name in recipe.settings.preload:
         preload(name)
+    loops = {NATIVE: Dispatcher, **({tvm.PROTOCOL: StockSession} if tvm_runtime.has_runtime() else {})}
     gc.freeze()  # or a session's first collection would copy every page
 
     def serve() -> NoReturn:
         _become_expendable()
         if "numpy.random" in sys.modules and recipe.fork:
             sys.modules["numpy.random"].seed()  # or every session would draw the same numbers
-        ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, [NATIVE], versions))
-        Dispatcher(_await_lease(supervisor), counters).serve()
-        ipc.report(supervisor, ipc.HungUp())
+        ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, list(loops), versions))
+        data = _await_lease(supervisor)
+        ipc.report(supervisor, loops[context.lease.protocol](data, counters).serve())
         while True:
             signal.pause()  # an exit would look like a crash
 

@@ -22,7 +22,6 @@ from .settings import WorkerSettings
 log = logging.getLogger("fleetrpc")
 
 _COOLING_SECONDS = 0.5
-_GOODBYE_SECONDS = 0.2  # for the lease channel to say why the data socket closed
 _UNREMARKABLE = ("released", "withdrawn", "unclaimed")
 
 
@@ -37,7 +36,7 @@ class Device:
     ) -> None:
         self.lease: Lease | None = None
         self.drained = False
-        self.sessions = Sessions(home, settings.preload, not settings.no_fork, self._session_ended)
+        self.sessions = Sessions(home, settings, self._session_ended)
         self._settings, self._home, self._profile = settings, home, profile
         self._heartbeat, self._changed = heartbeat, changed
         self._state = State("preparing")
@@ -54,17 +53,17 @@ class Device:
             return dataclasses.replace(state, state="busy", lease=lease.id, holder=lease.holder, held_for=held_for)
         return dataclasses.replace(state, state="free", lease=lease.id, ticket=lease.ticket) if lease else state
 
-    async def free_lease(self) -> Lease:
-        """The offer, for a client that comes without the tracker. It waits out a clean-up, but no other holder."""
+    async def free_lease(self, *, wait_for_holder: bool) -> Lease:
+        """The offer, for a client that comes without the tracker. It always waits out a clean-up."""
         while not (self.drained or self._stopping):
             lease = self.lease
             if lease and not lease.ended.done():
                 if lease.taken_at is None:
                     return lease
-                raise RefusedError(
-                    f"it is busy: {lease.holder} has held it for {time.monotonic() - lease.taken_at:.0f} s"
-                )
-            if self._state.state != "preparing":
+                if not wait_for_holder:
+                    held_for = time.monotonic() - lease.taken_at
+                    raise RefusedError(f"it is busy: {lease.holder} has held it for {held_for:.0f} s")
+            elif self._state.state != "preparing":
                 raise RefusedError(f"it is {self._state.state}: {self._state.reason}")
             await self._news.wait()
         raise RefusedError("it is drained")
@@ -146,13 +145,14 @@ class Device:
 
     async def _begin(self, lease: Lease) -> None:
         assert lease.data
+        assert lease.guest
         self._changed()
         self._needs_reset = True
         await self._hook("--before-lease", self._settings.before_lease)
         folder, temporary = self._home.make_folders(lease.id)
         if not self.sessions.spare:
             raise UnfitError("the waiting session process died")
-        self.sessions.begin(ipc.Begin(str(folder), str(temporary), self._settings.max_session_disk), lease.data)
+        self.sessions.begin(ipc.Begin(str(folder), str(temporary), lease.guest.protocol), lease.data)
         lease.begin(self._profile)
 
     async def _finish(self, lease: Lease) -> None:
@@ -173,12 +173,11 @@ class Device:
         self._dirty = bool(survivors)
         return survivors and f"these processes of the last session will not die: {survivors}"
 
-    def _session_ended(self, exited: ipc.Exited | None) -> None:
+    def _session_ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if not (lease := self.lease):
             self._dirty = True
-        elif not exited:
-            why = "disconnected", "the session's data connection was cut"
-            asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, lease.end, *why)
+        elif isinstance(exited, ipc.HungUp):
+            (lease.end_soon if exited.outcome == "disconnected" else lease.end)(exited.outcome, exited.detail)
         elif not lease.ready.done():
             lease.end("withdrawn", "the waiting session process died")
         else:

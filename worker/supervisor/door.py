@@ -1,10 +1,10 @@
-"""The worker's one port. It checks each connection's preamble before anything else reads from it."""
+"""The worker's one port. It checks each connection's opening before anything else reads from it."""
 
 import asyncio
 import hmac
 import logging
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 
 from ...common import limits
 from ...common.credentials import new_secret, proof
@@ -12,9 +12,15 @@ from ...common.errors import AuthError, FleetError, ProtocolError, RefusedError
 from ...common.net.addresses import Address
 from ...common.net.listening import Listener
 from ...common.net.sockets import read_exactly, read_message, write_message
-from ...common.wire.control import Failure, Offer, check_version
+from ...common.net.tcp import acknowledge_now, keep_alive
+from ...common.net.tvm import Network, is_allowed, read_counted
+from ...common.wire import tvm
+from ...common.wire.control import Failure, Offer, Profile, check_version
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL, MAGIC, TICKET_CHANNEL, Answer, Challenge, Preamble
-from .lease import Lease
+from .device import Device
+from .lease import STALE_TICKET, Lease
+from .native_guest import serve_lease_channel
+from .stock_guest import StockGuest
 
 log = logging.getLogger("fleetrpc")
 
@@ -24,46 +30,43 @@ _LINGERING_READS = 64
 class Door:
     """`token` is set on a worker without a tracker, which hands out its tickets itself."""
 
-    def __init__(
-        self,
-        name: str,
-        token: str | None,
-        current_lease: Callable[[], Lease | None],
-        free_lease: Callable[[], Awaitable[Lease]],
-    ) -> None:
+    def __init__(self, profile: Profile, device: Device, token: str | None, tvm_allow: Sequence[Network]) -> None:
         self.listener = Listener(self._receive, limits.STRANGERS_AT_WORKER)
-        self._name, self._token = name, token
-        self._current_lease, self._free_lease = current_lease, free_lease
+        self._profile, self._device, self._token, self._tvm_allow = profile, device, token, tvm_allow
 
     async def _receive(self, sock: socket.socket, peer: Address) -> None:
+        magic = await read_exactly(sock, len(MAGIC))
         try:
-            if await read_exactly(sock, len(MAGIC)) != MAGIC:
+            if magic == tvm.SESSION_MAGIC:
+                return await self._receive_stock(sock, peer)
+            if magic != MAGIC:
                 raise ProtocolError("this is a fleetrpc worker's port, and that was not its protocol")
             preamble = await read_message(sock, Preamble)
             check_version(preamble.version)
-            if preamble.channel == TICKET_CHANNEL:
-                await write_message(sock, await self._issue_ticket(sock, peer))
-            else:
+            if preamble.channel != TICKET_CHANNEL:
                 return self._attach(sock, preamble, peer)
+            await write_message(sock, await self._issue_ticket(sock, peer))
         except FleetError as error:
             log.debug("refused %s: %s", peer, error)
-            await write_message(sock, Failure.of(error))
-        # Closing with unread input would reset the connection, and the answer could be lost.
-        sock.shutdown(socket.SHUT_WR)
-        for _ in range(_LINGERING_READS):
-            if not await asyncio.get_running_loop().sock_recv(sock, limits.GREETING_BYTES):
-                break
-        return sock.close()
+            if magic == tvm.SESSION_MAGIC:
+                await asyncio.get_running_loop().sock_sendall(sock, tvm.NO_MATCH)
+            else:
+                await write_message(sock, Failure.of(error))
+        return await _close_gently(sock)
 
     def _attach(self, sock: socket.socket, preamble: Preamble, peer: Address) -> None:
-        if preamble.channel not in (LEASE_CHANNEL, DATA_CHANNEL):
-            raise ProtocolError(f"this worker has no channel {preamble.channel[:40]!r}")
-        lease = self._current_lease()
-        if not lease:
-            raise RefusedError("this ticket is not valid any more; ask for a new one")
-        lease.admit(preamble.channel, preamble.proof, peer.host)
+        channel, lease = preamble.channel, self._device.lease
+        if channel not in (LEASE_CHANNEL, DATA_CHANNEL):
+            raise ProtocolError(f"this worker has no channel {channel[:40]!r}")
+        if not (lease and hmac.compare_digest(preamble.proof, proof(lease.ticket, channel))):
+            raise RefusedError(STALE_TICKET)
+        lease.open(peer.host, channel)
         self.listener.trust(sock.fileno())
-        lease.attach(preamble.channel, sock)
+        if channel == DATA_CHANNEL:
+            keep_alive(sock, limits.HANDSHAKE_SECONDS)
+            lease.attach(data=sock)
+        else:
+            lease.tasks.start(serve_lease_channel(lease, sock))
 
     async def _issue_ticket(self, sock: socket.socket, peer: Address) -> Offer:
         if not self._token:
@@ -73,6 +76,33 @@ class Door:
         answer = await read_message(sock, Answer)
         if not hmac.compare_digest(answer.proof, proof(self._token, nonce)):
             raise AuthError("the token is not this worker's; set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to its token")
-        lease = await self._free_lease()
+        lease = await self._device.free_lease(wait_for_holder=False)
         lease.take(peer.host)
-        return Offer(self._name, lease.id, lease.ticket, [])
+        return Offer(self._profile.name, lease.id, lease.ticket, [])
+
+    async def _receive_stock(self, sock: socket.socket, peer: Address) -> None:
+        acknowledge_now(sock)
+        greeting = tvm.Greeting.parse(await read_counted(sock, limits.GREETING_BYTES))
+        if tvm.PROTOCOL not in self._profile.protocols:
+            raise RefusedError("this worker has no TVM runtime")
+        timeout, lease = greeting.timeout, self._device.lease
+        if not (lease and hmac.compare_digest(greeting.key.encode(), lease.ticket.encode())):
+            lease = await self._lease_without_ticket(sock, greeting, peer)
+        lease.open(f"tvm@{peer.host}", LEASE_CHANNEL, DATA_CHANNEL)
+        self.listener.trust(sock.fileno())
+        lease.attach(guest=StockGuest(lease, sock, timeout), data=sock)
+
+    async def _lease_without_ticket(self, sock: socket.socket, greeting: tvm.Greeting, peer: Address) -> Lease:
+        if greeting.key not in ("", self._profile.key) or not is_allowed(peer.host, self._tvm_allow):
+            raise RefusedError("its key or its network is not this worker's")
+        self.listener.trust(sock.fileno())
+        return await self._device.free_lease(wait_for_holder=True)  # as it would at a stock server
+
+
+async def _close_gently(sock: socket.socket) -> None:
+    """Closing with unread input would reset the connection, and our answer could be lost."""
+    sock.shutdown(socket.SHUT_WR)
+    for _ in range(_LINGERING_READS):
+        if not await asyncio.get_running_loop().sock_recv(sock, limits.GREETING_BYTES):
+            break
+    sock.close()

@@ -21,6 +21,7 @@ from .. import ipc, processes
 from ..disk import disk_used
 from .home import Home
 from .output import Output
+from .settings import WorkerSettings
 
 log = logging.getLogger("fleetrpc")
 
@@ -30,12 +31,13 @@ class UnfitError(FleetError):
 
 
 class Sessions:
-    """`on_end` is told how the session process ended, or `None` if only its data socket did."""
+    """`on_end` is told how the session process ended, or its data socket."""
 
-    def __init__(self, home: Home, preload: list[str], fork: bool, on_end: Callable[[ipc.Exited | None], None]) -> None:
+    def __init__(self, home: Home, settings: WorkerSettings, on_end: Callable[[ipc.Exited | ipc.HungUp], None]) -> None:
         self.output = Output()
         self.spare: ipc.Ready | None = None
-        self._home, self._preload, self._fork, self._on_end = home, preload, fork, on_end
+        self._home, self._settings, self._on_end = home, settings, on_end
+        self._fork = not settings.no_fork
         self._counters_file = tempfile.TemporaryFile(dir=home.path)  # noqa: SIM115 - closed by `close`
         self._counters_file.truncate(ipc.COUNTER_BYTES)
         self._counters = ipc.map_counters(self._counters_file.fileno())
@@ -111,7 +113,9 @@ class Sessions:
     async def _start_template(self) -> "_Template":
         ours, theirs = socket.socketpair()
         with theirs:
-            recipe = ipc.Recipe(theirs.fileno(), self._counters_file.fileno(), self._preload, self._fork)
+            recipe = ipc.Recipe(
+                theirs.fileno(), self._counters_file.fileno(), self._fork, self._settings.for_sessions()
+            )
             process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-u", "-m", "fleetrpc.worker.template", json.dumps(to_plain(recipe))),
                 stdin=asyncio.subprocess.PIPE,
@@ -131,7 +135,7 @@ class Sessions:
             await template.close()
         return await asyncio.to_thread(lambda: processes.sweep() or self._home.kill_leftovers())
 
-    def _ended(self, exited: ipc.Exited | None) -> None:
+    def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if self._pid:
             self.spare = None
             self._on_end(exited)
@@ -143,7 +147,7 @@ class _Template:
         process: asyncio.subprocess.Process,
         sock: socket.socket,
         link: SocketLink,
-        on_end: Callable[[ipc.Exited | None], None],
+        on_end: Callable[[ipc.Exited | ipc.HungUp], None],
     ) -> None:
         self.process = process
         self._socket, self._link, self._on_end = sock, link, on_end
@@ -176,8 +180,8 @@ class _Template:
         try:
             while True:
                 match await self._link.receive():
-                    case ipc.HungUp():
-                        self._on_end(None)
+                    case ipc.HungUp() as hung_up:
+                        self._on_end(hung_up)
                     case ipc.Exited() as exited:
                         self._on_end(exited)
                         if self._command == ipc.SPAWN:

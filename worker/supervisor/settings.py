@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...common.net.tvm import Network
+from ..ipc import SessionSettings
+
 
 @dataclass
 class WorkerSettings:
@@ -12,6 +15,8 @@ class WorkerSettings:
     name: str | None
     labels: dict[str, str]
     preload: list[str]
+    load_library: list[str]
+    tvm_allow: list[Network]
     no_fork: bool
     host: str | None
     ports: range
@@ -29,3 +34,6 @@ class WorkerSettings:
     hook_timeout: float
     max_temperature: float | None
     temperature_file: Path | None
+
+    def for_sessions(self) -> SessionSettings:
+        return SessionSettings(self.preload, self.load_library, self.max_session_disk)

@@ -10,9 +10,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from ...common.credentials import find_or_make_token, find_token
-from ...common.errors import RefusedError
+from ...common.errors import ConfigError, RefusedError
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
+from ...common.wire import tvm
 from ...common.wire.control import Decline, Drained, Granted, Profile, Revoke
 from ...common.wire.schema import Message
 from .. import processes
@@ -67,9 +68,7 @@ class _Supervisor:
         self._token = find_token() if settings.tracker else find_or_make_token()
         self._uplink: Uplink | None = None
         self.device = Device(settings, home, profile, self._heartbeat, self._report)
-        self._door = Door(
-            profile.name, None if settings.tracker else self._token, lambda: self.device.lease, self.device.free_lease
-        )
+        self._door = Door(profile, self.device, None if settings.tracker else self._token, settings.tvm_allow)
 
     async def run(self) -> None:
         settings = self._settings
@@ -81,6 +80,8 @@ class _Supervisor:
             stack.push_async_callback(self._door.listener.close)
             ready = await self.device.start()
             self._profile.protocols = ready.protocols
+            if settings.tvm_allow and tvm.PROTOCOL not in ready.protocols:
+                raise ConfigError("--tvm-allow needs TVM's runtime on this device: install apache-tvm")
             self._profile.versions = {"fleetrpc": importlib.metadata.version("fleetrpc"), **ready.versions}
             if settings.host or not settings.tracker:
                 self._listen(settings.host or LOOPBACK)

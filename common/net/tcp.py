@@ -1,0 +1,34 @@
+"""Options and endings of TCP connections."""
+
+import contextlib
+import socket
+import sys
+
+
+def configure(sock: socket.socket) -> None:
+    sock.setblocking(False)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+
+def keep_alive(sock: socket.socket, interval: float) -> None:
+    """Have the kernel probe a silent peer. This also keeps NAT boxes from forgetting the connection."""
+    if sock.family not in (socket.AF_INET, socket.AF_INET6):
+        return
+    seconds = max(1, round(interval))
+    with contextlib.suppress(OSError):  # the peer may have gone already
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in (("TCP_KEEPIDLE", seconds), ("TCP_KEEPINTVL", seconds), ("TCP_KEEPCNT", 5)):
+            if hasattr(socket, option):
+                sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+
+
+def acknowledge_now(sock: socket.socket) -> None:
+    """Stock TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms."""
+    if sys.platform == "linux" and sock.family != socket.AF_UNIX:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+
+
+def hang_up(sock: socket.socket) -> None:
+    """End the connection for every thread and process that has it, and wake those that wait on it."""
+    with contextlib.suppress(OSError):
+        socket.socket.shutdown(sock, socket.SHUT_RDWR)

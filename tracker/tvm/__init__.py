@@ -1,0 +1,1 @@
+"""The door for stock TVM's clients and servers."""

@@ -1,0 +1,157 @@
+"""TVM's tracker protocol: counted JSON, one answer to each question, and nothing unasked."""
+
+import asyncio
+import json
+import logging
+import secrets
+import socket
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ...common import limits
+from ...common.errors import FleetError, LimitError, ProtocolError
+from ...common.net.addresses import Address, parse_address
+from ...common.net.sockets import read_exactly
+from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
+from ...common.net.tvm import Network, is_allowed, read_counted
+from ...common.wire import tvm
+from ..fleet import Fleet
+from ..queue import Waiter
+from ..records import Worker
+from ..scheduler import Selector
+from .proxy import Proxy
+from .requests import SPEAKS_TVM, address_for, request_for
+from .servers import StockServer
+
+log = logging.getLogger("fleetrpc")
+
+_PING, _STOP, _PUT, _REQUEST, _UPDATE_INFO, _SUMMARY, _PENDING_KEYS = range(1, 8)
+_SUCCESS, _FAILURE = 0, -1
+
+
+class TvmDoor:
+    def __init__(
+        self, fleet: Fleet, networks: Sequence[Network], heartbeat: float, trust: Callable[[int], None]
+    ) -> None:
+        self._fleet, self._networks, self._heartbeat, self._trust = fleet, networks, heartbeat, trust
+        self._proxy = Proxy(fleet)
+
+    async def serve(self, sock: socket.socket, peer: Address) -> None:
+        with sock:
+            try:
+                await self._serve(sock, peer)
+            except FleetError as error:
+                log.warning("dropped stock TVM at %s: %s", peer.host, error)
+
+    async def _serve(self, sock: socket.socket, peer: Address) -> None:
+        magic = await read_exactly(sock, tvm.INTEGER.size)
+        if magic == tvm.TRACKER_MAGIC and is_allowed(peer.host, self._networks):
+            self._settle(sock)
+            await _Conversation(self._fleet, sock, peer).run()
+        elif magic == tvm.SESSION_MAGIC:
+            acknowledge_now(sock)
+            greeting = tvm.Greeting.parse(await read_counted(sock, limits.GREETING_BYTES))
+            if self._proxy.expects(greeting) or is_allowed(peer.host, self._networks):
+                self._settle(sock)
+                await self._proxy.serve(sock, peer, greeting)
+            else:
+                await asyncio.get_running_loop().sock_sendall(sock, tvm.NO_MATCH)
+
+    def _settle(self, sock: socket.socket) -> None:
+        """Stock peers may be silent for hours, so only the kernel's probes can find a dead one."""
+        self._trust(sock.fileno())
+        keep_alive(sock, self._heartbeat)
+
+
+class _Conversation:
+    def __init__(self, fleet: Fleet, sock: socket.socket, peer: Address) -> None:
+        self._fleet, self._socket, self._peer = fleet, sock, peer
+        self._server = StockServer(fleet, peer.host, lambda: hang_up(sock))
+        self._waiters: dict[str, Waiter] = {}
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        await loop.sock_sendall(self._socket, tvm.TRACKER_MAGIC)
+        try:
+            while True:
+                answer = self._answer(await read_counted(self._socket, limits.CONTROL_MESSAGE_BYTES))
+                if answer is not None:
+                    await loop.sock_sendall(self._socket, _encode(answer))
+                await asyncio.sleep(0)  # a peer that never pauses must not have the loop to itself
+        finally:
+            for waiter in list(self._waiters.values()):
+                self._fleet.queue.cancel(waiter)
+            self._server.leave()
+
+    def _answer(self, text: str) -> Any:
+        try:
+            code, *arguments = json.loads(text)
+        except (ValueError, TypeError, RecursionError):
+            raise ProtocolError("its message is not a JSON list") from None
+        match arguments:
+            case [str(key), [int(port), str(ticket)], *rest] if code == _PUT:
+                self._server.put(key, port, ticket, rest[0] if rest and isinstance(rest[0], str) else None)
+            case [str(key), _, int(priority) | float(priority)] if code == _REQUEST:
+                return self._request(key, priority)
+            case [{"key": str(description)}] if code == _UPDATE_INFO:
+                self._server.describe(description)
+            case _ if code == _SUMMARY:
+                return [_SUCCESS, _summary(self._fleet)]
+            case _ if code == _PENDING_KEYS:
+                return self._server.pending_tickets()
+            case _ if code != _PING:  # stopping the tracker is among what is refused
+                return _FAILURE
+            case _:
+                pass
+        return _SUCCESS
+
+    def _request(self, key: str, priority: float) -> list[Any] | None:
+        request_id = secrets.token_hex(8)
+
+        def granted(workers: list[Worker]) -> None:
+            del self._waiters[request_id]
+            address = address_for(workers[0], self._peer.host) or Address(*self._socket.getsockname()[:2])
+            self._send_now([_SUCCESS, [address.host.removeprefix("::ffff:"), address.port, workers[0].report.ticket]])
+
+        try:
+            if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
+                raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} requests")
+            self._waiters[request_id] = Waiter(request_for(self._fleet, key, self._peer.host, priority), granted)
+            self._fleet.queue.add(self._waiters[request_id])
+        except FleetError as error:
+            self._waiters.pop(request_id, None)
+            return [_FAILURE, error.message]
+        return None
+
+    def _send_now(self, answer: Any) -> None:
+        """A client that waits for its answer has room for it. Any other is cut off."""
+        data = _encode(answer)
+        try:
+            sent = self._socket.send(data)
+        except OSError:
+            sent = 0
+        if sent < len(data):
+            hang_up(self._socket)
+
+
+def _encode(answer: Any) -> bytes:
+    # The C++ and Java servers search the raw text for their key, so nothing may be escaped needlessly.
+    return tvm.counted(json.dumps(answer, ensure_ascii=False))
+
+
+def _summary(fleet: Fleet) -> dict[str, Any]:
+    pending = fleet.queue.pending_by_key()
+    servers = [each for each in fleet.workers.values() if each.connection and tvm.PROTOCOL in each.profile.protocols]
+    return {
+        "queue_info": {
+            key: {"free": fleet.census.states(Selector(key, labels=SPEAKS_TVM))["free"], "pending": pending[key]}
+            for key in sorted({server.profile.key for server in servers} | pending.keys())
+        },
+        "server_info": [
+            {
+                "key": "server:" + server.profile.key.replace(":", "_"),  # a second colon breaks TVM's tuner
+                "addr": parse_address(server.profile.addresses[0], 0) if server.profile.addresses else ["relayed", 0],
+            }
+            for server in servers
+        ],
+    }

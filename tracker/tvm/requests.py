@@ -1,0 +1,27 @@
+"""A stock client's request, and where its grant sends it."""
+
+import math
+import secrets
+
+from ...common.errors import ProtocolError
+from ...common.net.addresses import Address, is_loopback, parse_address
+from ...common.wire import tvm
+from ..fleet import Fleet
+from ..queue import selector_of
+from ..records import Worker
+from ..scheduler import Request
+
+SPEAKS_TVM = frozenset({("protocol", tvm.PROTOCOL)})
+
+
+def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> Request:
+    if isinstance(priority, float) and not math.isfinite(priority):
+        raise ProtocolError("a priority must be a finite number")
+    selector = selector_of({"key": key, **dict(SPEAKS_TVM)})
+    return Request(-round(priority), fleet.queue.new_stamp(), secrets.token_hex(8), f"tvm@{host}", (selector,))
+
+
+def address_for(worker: Worker, client_host: str) -> Address | None:
+    """`None` if the client must come through the tracker."""
+    addresses = (parse_address(each, 0) for each in worker.profile.addresses)
+    return next((each for each in addresses if is_loopback(client_host) or not is_loopback(each.host)), None)

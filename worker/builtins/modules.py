@@ -1,0 +1,56 @@
+"""Modules: Python files, and compiled code in the tvm-ffi ABI."""
+
+import importlib
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ...common.errors import FunctionNotFoundError, ModuleError
+from ..registry import register_global_func, suggest
+from ..session import context
+from ..session.preload import run_file
+from .files import locate
+
+
+@register_global_func("fleetrpc.load_module")
+@register_global_func("tvm.rpc.server.load_module")
+def load_module(name: str) -> Any:
+    from . import libraries  # most sessions link nothing
+
+    path = locate(name)
+    if not path.is_file():
+        raise ModuleError(f"the session's folder has no file {name!r}; upload it first")
+    path = libraries.linked(path)
+    return _run_python(path) if path.suffix == ".py" else libraries.open_library(path)
+
+
+@register_global_func("tvm.rpc.server.download_linked_module")
+def download_linked_module(name: str) -> bytes:
+    from . import libraries
+
+    return libraries.linked(locate(name)).read_bytes()
+
+
+@register_global_func("fleetrpc.module.get_function")
+def get_function(module: Any, name: str) -> Any:
+    if isinstance(module, ModuleType):
+        known = [each for each, value in vars(module).items() if callable(value)]
+        if name in known:
+            return getattr(module, name)
+    elif module.implements_function(name, query_imports=True):
+        return module.get_function(name, query_imports=True)
+    else:
+        known = []
+    raise FunctionNotFoundError(f"the module has no function named {name!r}{suggest(name, known)}")
+
+
+def _run_python(path: Path) -> ModuleType:
+    """The uploaded files that it imports are read again too, since any of them may have been edited."""
+    sys.dont_write_bytecode = True  # cached bytecode can miss an edit made within a second
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and file.startswith(context.lease.folder) and file.endswith(".py"):
+            del sys.modules[name]
+    importlib.invalidate_caches()
+    return run_file(path)

@@ -1,0 +1,79 @@
+"""The worker's end of a lease channel."""
+
+import contextlib
+import socket
+
+from ...common import limits
+from ...common.errors import FleetError, LimitError
+from ...common.net.link import SocketLink
+from ...common.wire.control import NATIVE, VERSION, Failure, Profile, Welcome
+from ...common.wire.lease import Ended, Extend, Extended, Interrupt, Output, Release, Start, Started
+from .lease import Lease
+
+_HOST_BEATS = 6  # more than a worker gets: a host's own code may keep its Python busy
+
+
+async def serve_lease_channel(lease: Lease, sock: socket.socket) -> None:
+    link = await SocketLink.over(sock)
+    try:
+        heartbeat, patience = lease.heartbeat(), lease.settings.host_timeout
+        link.send(Welcome(VERSION, heartbeat))
+        link.keep_alive(
+            heartbeat,
+            max(2, round(patience / heartbeat)) if patience else _HOST_BEATS,
+            on_silence=lambda why: lease.end("abandoned", f"the client went away: {why} (--host-timeout)"),
+        )
+        with contextlib.suppress(ConnectionError, FleetError):
+            guest = NativeGuest(lease, link, await link.expect(Start))
+            lease.attach(guest=guest)
+            await guest.listen()
+        lease.end("abandoned", f"the client went away: {link.why_closed}")
+    finally:
+        link.close()
+
+
+class NativeGuest:
+    protocol = NATIVE
+
+    def __init__(self, lease: Lease, link: SocketLink, start: Start) -> None:
+        self.start = start
+        self._lease, self._link = lease, link
+        self._dropped_output = 0
+
+    async def listen(self) -> None:
+        while True:
+            match await self._link.receive():
+                case Interrupt(call=call):
+                    self._lease.sessions.interrupt(call)
+                case Extend(seconds=seconds):
+                    self._extend(seconds)
+                case Release():
+                    self._lease.end("released", "the session was closed")
+                case _:
+                    pass
+
+    def begin(self, profile: Profile) -> None:
+        self._link.send(Started(profile))
+
+    def forward(self, stream: str, data: bytes) -> None:
+        """Output that the host is too slow for is dropped: waiting would change the session's timings."""
+        if not self.start.output:
+            return
+        if self._link.unsent > limits.UNSENT_BYTES // 2:
+            self._dropped_output += len(data)
+            return
+        if self._dropped_output:
+            self._link.send(Output("stderr", b"\n[fleetrpc: %d bytes of output dropped]\n" % self._dropped_output))
+            self._dropped_output = 0
+        piece = limits.CONTROL_MESSAGE_BYTES // 2
+        for start in range(0, len(data), piece):
+            self._link.send(Output(stream, data[start : start + piece]))
+
+    def finish(self, ended: Ended) -> None:
+        self._link.send(ended)
+
+    def _extend(self, seconds: float | None) -> None:
+        try:
+            self._link.send(Extended(self._lease.watchdog.extend(seconds)))
+        except LimitError as error:
+            self._link.send(Failure.of(error))
