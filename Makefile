@@ -1,12 +1,15 @@
 PYTHON ?= python3
 
-.PHONY: demo test lint chaos
+.PHONY: demo test slow-test lint chaos
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 test: .venv/installed
 	.venv/bin/pytest --numprocesses 3 --dist loadfile
+
+slow-test: .venv/installed
+	.venv/bin/python examples/tune.py
 
 lint: .venv/installed
 	.venv/bin/ruff check

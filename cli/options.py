@@ -67,6 +67,8 @@ request_options = together(
     click.option("--key", help="The kind of device. [default: TVM_TRACKER_KEY]"),
     click.option("--name", help="One particular worker."),
     pairs_option("--label", "labels", help="A label that the worker must have. Repeatable."),
+    click.option("--device", metavar="TYPE", help="A device type that the worker must have, such as cuda."),
+    click.option("--threads", type=click.IntRange(1), help="How many threads kernels use."),
     click.option("--priority", type=int, default=1, show_default=True, help="Higher goes first."),
     click.option("--wait-timeout", type=DURATION, help="Give up after waiting this long for a device."),
 )

@@ -8,6 +8,7 @@ import click
 import platformdirs
 
 from ..common.net.addresses import WORKER_PORT, Address, tracker_from_environment
+from ..common.targets import parse_targets
 from ..worker.supervisor.settings import WorkerSettings
 from ..worker.supervisor.supervisor import Worker
 from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, flattened, pairs_option
@@ -21,6 +22,9 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--key", envvar="TVM_TRACKER_KEY", default="default", show_default=True, help="The kind of device.")
 @click.option("--name", help="Unique in the fleet. [default: HOST-KEY, then HOST-KEY-2 and so on]")
 @pairs_option("--label", "labels", help="Something that requests can ask for. Repeatable.")
+@click.option(
+    "--target", multiple=True, metavar="[DEVICE=]SPEC", help="What to compile for, if not what is detected. Repeatable."
+)
 @click.option("--preload", multiple=True, metavar="FILE_OR_MODULE", help="Python that registers functions. Repeatable.")
 @click.option(
     "--load-library",
@@ -36,6 +40,8 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--no-fork", is_flag=True, default=sys.platform == "darwin", help="Load the preloads anew for each lease."
 )
 @click.option("--work-dir", type=_FOLDER, help="For sessions' files. [default: in the user's cache folder]")
+@click.option("--cache-dir", type=_FOLDER, help="For cached uploads and weights. [default: in the user's cache folder]")
+@click.option("--cache-size", type=SIZE, default="4GiB", show_default=True)
 @click.option(
     "--join-timeout",
     type=DURATION,
@@ -61,6 +67,8 @@ def worker(
     port: int | None,
     port_end: int | None,
     work_dir: Path | None,
+    cache_dir: Path | None,
+    target: tuple[str, ...],
     silent: bool,
     scratch: Path | None,
     **rest: Any,
@@ -69,8 +77,15 @@ def worker(
     tracker = tracker or tracker_from_environment()
     if port is None:
         port = 0 if tracker and not port_end else WORKER_PORT
-    work_dir = scratch or work_dir or platformdirs.user_cache_path("fleetrpc") / "work"
-    settings = WorkerSettings(tracker=tracker, ports=port_range(port, port_end), work_dir=work_dir, **rest)
+    folder = scratch or platformdirs.user_cache_path("fleetrpc")
+    settings = WorkerSettings(
+        tracker=tracker,
+        ports=port_range(port, port_end),
+        work_dir=work_dir or folder / "work",
+        cache_dir=cache_dir or folder / "uploads",
+        targets=parse_targets(target),
+        **rest,
+    )
     running = Worker(settings, _announce)
     serve(running.run(), silent, scratch, lambda at_once: running.stop(at_once=at_once))
 

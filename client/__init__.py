@@ -18,9 +18,11 @@ from ..common.errors import (
     UnreachableError,
     UnsendableError,
     WaitTimeoutError,
+    WeightsError,
     WorkerLostError,
 )
-from .handles import RemoteFunction, RemoteObject
+from ..common.wire.timing import Timing
+from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .local import LocalFleet
 from .session import Session, connect
 from .tracker import Tracker, connect_tracker
@@ -39,15 +41,19 @@ __all__ = [
     "RefusedError",
     "RemoteError",
     "RemoteFunction",
+    "RemoteModule",
     "RemoteObject",
+    "RemoteTensor",
     "Session",
     "SessionClosedError",
     "SessionCrashedError",
     "SessionTimeoutError",
+    "Timing",
     "Tracker",
     "UnreachableError",
     "UnsendableError",
     "WaitTimeoutError",
+    "WeightsError",
     "WorkerLostError",
     "connect",
     "connect_tracker",

@@ -21,6 +21,7 @@ log = logging.getLogger("fleetrpc")
 
 _LONGEST_PAUSE_SECONDS = 2.0
 _AVOID_SECONDS = 30.0
+_MOST_THREADS = 4096
 
 
 @dataclass
@@ -44,6 +45,12 @@ def checked_seconds(name: str, seconds: float | None) -> float | None:
     if seconds is not None and not seconds >= 0:
         raise ConfigError(f"{name} must be a number of seconds or None, not {seconds!r}")
     return None if seconds is None or math.isinf(seconds) else float(seconds)
+
+
+def start_for(session_timeout: float | None, output: object, threads: object) -> Start:
+    if not (threads is None or (isinstance(threads, int) and 0 < threads <= _MOST_THREADS)):
+        raise ConfigError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads and int(threads))
 
 
 async def acquire(

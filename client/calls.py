@@ -192,6 +192,9 @@ class _Handles:
     def __init__(self, calls: Calls, kinds: Mapping[str, type[Handle]]) -> None:
         self._calls, self._kinds = weakref.ref(calls), kinds
 
+    def keeps(self, value: Any) -> bool:
+        return False
+
     def describe(self, value: Any) -> list[Any]:
         if not isinstance(value, Handle):
             raise UnsendableError(f"{type(value).__qualname__} is not a packed value")

@@ -1,43 +1,72 @@
 """Sending files to a session's folder, and fetching them from it."""
 
+import hashlib
 import io
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
 
 from ..common.errors import ConfigError, PathError
 from ..common.files import transfer
 from ..common.files.confinement import confine
-from ..common.wire.values import Buffer, Stream
+from ..common.wire.schema import to_plain
+from ..common.wire.values import Buffer, Part, Stream
 from .calls import Calls
+from .digests import Digests
+from .progress import ProgressOption, counted, reporting
 
+T = TypeVar("T")
 HostPath = str | os.PathLike[str]
 
 
-def upload(calls: Calls, source: HostPath | Buffer, target: str | None) -> None:
-    if isinstance(source, bytes | bytearray | memoryview):
-        if not target:
-            raise ConfigError("bytes need a target name: upload(data, 'name')")
-        parts = transfer.read_bytes(source, target)
-    else:
-        name = os.path.basename(os.path.abspath(source)) if target is None else target
-        parts = transfer.read_files(transfer.list_tree(Path(source), name))
-    calls.call("fleetrpc.upload", Stream(parts))
+def list_upload(source: HostPath | Buffer, target: str | None) -> transfer.Listing:
+    if not isinstance(source, bytes | bytearray | memoryview):
+        return transfer.list_tree(Path(source), os.path.basename(os.path.abspath(source)) if target is None else target)
+    if not target:
+        raise ConfigError("bytes need a target name: upload(data, 'name')")
+    return transfer.list_bytes(source, target)
 
 
-def download_bytes(calls: Calls, name: str) -> bytes:
-    def gather(stream: Stream) -> bytes:
+def upload(calls: Calls, listing: transfer.Listing, cache: bool, progress: ProgressOption) -> None:
+    if cache:
+        for entry, source in listing:
+            entry.digest = None if entry.folder else _digest(source)
+        lacking = calls.call("fleetrpc.upload_from_cache", [to_plain(entry) for entry, _ in listing])
+        listing = [listing[place] for place in lacking]
+    if listing:
+        with reporting(progress, "upload") as report:
+            calls.call("fleetrpc.upload", Stream(counted(transfer.read_files(listing), report)))
+
+
+def _digest(source: Path | memoryview) -> str:
+    if isinstance(source, memoryview):
+        return hashlib.sha256(source).hexdigest()
+    with Digests(source) as digests:
+        return digests.of("sha256")
+
+
+def fetch(
+    calls: Calls, function: str, argument: Any, write: Callable[[Iterable[Part]], T], progress: ProgressOption
+) -> T:
+    with reporting(progress, "download") as report:
+        return calls.invoke(function, (argument,), consume=lambda stream: write(counted(stream.parts, report)))
+
+
+def download_bytes(calls: Calls, name: str, progress: ProgressOption) -> bytes:
+    def gather(parts: Iterable[Part]) -> bytes:
         memory = io.BytesIO()
-        for part in stream.parts:
+        for part in parts:
             if not isinstance(part, dict):
                 memory.write(part)
             elif part.get("folder"):
                 raise PathError(f"{name!r} is a folder; say where it goes, with download(name, to=...)")
         return memory.getvalue()
 
-    return calls.invoke("fleetrpc.download", (name,), consume=gather)
+    return fetch(calls, "fleetrpc.download", name, gather, progress)
 
 
-def download_to(calls: Calls, name: str, to: Path) -> None:
+def download_to(calls: Calls, name: str, to: Path, progress: ProgressOption) -> None:
     """A folder's contents go into `to`. A file becomes `to`, or goes into it if that is a folder."""
 
     def locate(entry: transfer.Entry) -> Path:
@@ -45,4 +74,4 @@ def download_to(calls: Calls, name: str, to: Path) -> None:
             return confine(to, entry.name)
         return confine(to, PurePosixPath(name).name) if to.is_dir() and not entry.folder else to
 
-    calls.invoke("fleetrpc.download", (name,), consume=lambda stream: transfer.write_files(stream.parts, locate))
+    fetch(calls, "fleetrpc.download", name, lambda parts: transfer.write_files(parts, locate), progress)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..common import limits
+from ..common.backports import Unpack
 from ..common.wire import exceptions
 from ..common.wire.values import approximate_size
 from .calls import Calls, Handle
+from .timing import Evaluator, TimingOptions, evaluator
 
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 * limits.MIB
@@ -30,6 +32,46 @@ class RemoteFunction(RemoteObject):
     def map(self, *iterables: Iterable[Any]) -> Iterator[Any]:
         """Like the built-in `map`, with many calls to each round trip."""
         return itertools.chain.from_iterable(map_in_batches(self._calls, self, iterables))
+
+
+class TensorFacts(Handle):
+    def __init__(self, calls: Calls, number: int, details: dict[str, Any]) -> None:
+        super().__init__(calls, number, details)
+        self.shape: tuple[int, ...] = tuple(details["shape"])
+        self.dtype: str = details["dtype"]
+        self.device: str = details["device"]
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.device} of {self._calls.lease.worker}>"
+
+
+class RemoteTensor(TensorFacts, RemoteObject):
+    def numpy(self) -> Any:
+        """A copy on the host."""
+        return self._calls.call("fleetrpc.tensor.numpy", self)
+
+
+class ModuleBase(Handle):
+    def __init__(self, calls: Calls, number: int, details: dict[str, Any]) -> None:
+        super().__init__(calls, number, details)
+        self._functions: dict[str, Any] = {}
+
+    def _function(self, name: str) -> Any:
+        if name not in self._functions:
+            self._functions[name] = self._calls.call("fleetrpc.module.get_function", self, name)
+        return self._functions[name]
+
+
+class RemoteModule(ModuleBase):
+    def __getitem__(self, name: str) -> RemoteFunction:
+        return self._function(name)
+
+    def get_function(self, name: str) -> RemoteFunction:
+        return self._function(name)
+
+    def time_evaluator(self, name: str, device: str | None = None, **options: Unpack[TimingOptions]) -> Evaluator:
+        """A function that takes the arguments, and times the module's function on them."""
+        return evaluator(self._calls, self, name, device, options)
 
 
 def call_method(calls: Calls, target: Handle, name: str, /, *args: Any, **kwargs: Any) -> Any:

@@ -3,21 +3,28 @@
 The asyncio client runs these same methods on a thread, so they use `_calls` and never one another.
 """
 
+import functools
+import os
+import textwrap
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, overload
 
-from ..common.backports import Self
+from ..common.backports import Self, Unpack
 from ..common.credentials import find_token
 from ..common.net.addresses import WORKER_PORT, Address, parse_address
 from ..common.wire.lease import Start
 from ..common.wire.values import Buffer
 from . import background, files
-from .acquiring import checked_seconds
+from .acquiring import checked_seconds, start_for
 from .calls import Calls, Handle
 from .files import HostPath
-from .handles import RemoteFunction, RemoteObject
+from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .lease import Lease, ask_for_ticket, claim
 from .output import OutputOption, output_sink
+from .params import Params
+from .progress import ProgressOption
+from .timing import Evaluator, TimingOptions, evaluator
 
 S = TypeVar("S", bound="SessionFacts")
 
@@ -34,13 +41,23 @@ class SessionFacts:
         self.key = lease.profile.key
         self.labels = lease.profile.labels
         self.versions = lease.profile.versions
+        self.targets = lease.profile.targets
 
     def __repr__(self) -> str:
         return f"<Session {self.lease_id} on {self.worker}>"
 
 
 class Session(SessionFacts):
-    _kinds: ClassVar = {"object": RemoteObject, "function": RemoteFunction}
+    _kinds: ClassVar = {
+        "object": RemoteObject,
+        "function": RemoteFunction,
+        "module": RemoteModule,
+        "tensor": RemoteTensor,
+    }
+
+    @functools.cached_property
+    def params(self) -> Params:
+        return Params(self._calls)
 
     def __enter__(self) -> Self:
         return self
@@ -57,6 +74,8 @@ class Session(SessionFacts):
         return background.wait(background.submit(self._calls.lease.extend(checked_seconds("seconds", seconds))))
 
     def get_function(self, name: str) -> RemoteFunction:
+        if name.startswith("vm.builtin."):
+            self.params._expose_pool()  # pyright: ignore[reportPrivateUsage]
         return self._calls.call("fleetrpc.get_global_func", name)
 
     def list_global_func_names(self) -> list[str]:
@@ -66,19 +85,26 @@ class Session(SessionFacts):
         """Remove a function until the session ends, and say whether it was there."""
         return self._calls.call("fleetrpc.remove_global_func", name)
 
-    def upload(self, data: HostPath | Buffer, target: str | None = None) -> None:
+    def upload(
+        self,
+        data: HostPath | Buffer,
+        target: str | None = None,
+        *,
+        cache: bool = False,
+        progress: ProgressOption = False,
+    ) -> None:
         """Send a file, a folder or bytes. `target` is by default the last part of the path."""
-        files.upload(self._calls, data, target)
+        files.upload(self._calls, files.list_upload(data, target), cache, progress)
 
     @overload
-    def download(self, path: str, to: None = None) -> bytes: ...
+    def download(self, path: str, to: None = None, *, progress: ProgressOption = False) -> bytes: ...
     @overload
-    def download(self, path: str, to: HostPath) -> None: ...
-    def download(self, path: str, to: HostPath | None = None) -> Any:
+    def download(self, path: str, to: HostPath, *, progress: ProgressOption = False) -> None: ...
+    def download(self, path: str, to: HostPath | None = None, *, progress: ProgressOption = False) -> Any:
         """A file's bytes or, with `to`, a copy of a file or folder on the host."""
         if to is None:
-            return files.download_bytes(self._calls, path)
-        return files.download_to(self._calls, path, Path(to))
+            return files.download_bytes(self._calls, path, progress)
+        return files.download_to(self._calls, path, Path(to), progress)
 
     def listdir(self, path: str = "") -> list[str]:
         return self._calls.call("fleetrpc.listdir", path)
@@ -86,6 +112,29 @@ class Session(SessionFacts):
     def remove(self, path: str) -> None:
         """Delete a file or a whole folder."""
         self._calls.call("fleetrpc.remove", path)
+
+    def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
+        """Load an uploaded `.py`, `.so`, `.o` or `.tar`. With `source`, that text is first written to `path`."""
+        path = os.fspath(path)
+        if source is not None:
+            files.upload(self._calls, files.list_upload(textwrap.dedent(source).encode(), path), False, False)
+        return self._calls.call("fleetrpc.load_module", path)
+
+    def tensor(self, array: Any, device: str = "cpu") -> RemoteTensor:
+        """A copy of an array that stays on the device."""
+        import numpy
+
+        return self._calls.call("fleetrpc.tensor", numpy.asarray(array), device)
+
+    def empty(self, shape: Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
+        name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+        return self._calls.call("fleetrpc.tensor.empty", [*map(int, shape)], name, device)
+
+    def time_evaluator(
+        self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]
+    ) -> Evaluator:
+        """A function that takes the arguments, and times a global function, or any that the session gave, on them."""
+        return evaluator(self._calls, None, function, device, options)
 
 
 def connect(
@@ -95,14 +144,15 @@ def connect(
     token: str | None = None,
     session_timeout: float | None = None,
     output: OutputOption = False,
+    threads: int | None = None,
 ) -> Session:
     """Lease a worker that runs without a tracker."""
-    return background.wait(background.submit(open_session(Session, host, port, token, session_timeout, output)))
+    start = start_for(session_timeout, output, threads)
+    return background.wait(background.submit(open_session(Session, host, port, token, start, output)))
 
 
 async def open_session(
-    kind: type[S], host: str, port: int | None, token: str | None, session_timeout: float | None, output: OutputOption
+    kind: type[S], host: str, port: int | None, token: str | None, start: Start, output: OutputOption
 ) -> S:
     address = parse_address(host, WORKER_PORT) if port is None else Address(host, int(port))
-    start = Start(checked_seconds("session_timeout", session_timeout), bool(output))
     return kind(await claim(await ask_for_ticket(address, find_token(token)), start, output_sink(output)))

@@ -12,13 +12,13 @@ from urllib.parse import quote
 
 from ..common.backports import Self, Unpack
 from ..common.credentials import find_token
+from ..common.devices import NAMES, parse_device
 from ..common.errors import SessionClosedError
 from ..common.net.addresses import LOOPBACK, Address, tracker_from_environment
 from ..common.wire import tvm
 from ..common.wire.control import Offer, Waiting
-from ..common.wire.lease import Start
 from . import background
-from .acquiring import Wish, acquire, checked_seconds, selector
+from .acquiring import Wish, acquire, checked_seconds, selector, start_for
 from .lease import Lease, claim
 from .output import OutputOption, output_sink
 from .session import Session
@@ -34,6 +34,8 @@ class RequestOptions(TypedDict, total=False):
 
     name: str | None
     labels: Mapping[str, object] | None
+    device: str | None
+    threads: int | None
     priority: int
     wait_timeout: float | None
     session_timeout: float | None
@@ -45,13 +47,17 @@ def wish_for(
     *,
     name: str | None = None,
     labels: Mapping[str, object] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
     priority: int = 1,
     wait_timeout: float | None = None,
     session_timeout: float | None = None,
     output: OutputOption = False,
 ) -> Wish:
     key = key or (None if name else os.environ.get("TVM_TRACKER_KEY"))
-    start = Start(checked_seconds("session_timeout", session_timeout), bool(output))
+    if device:
+        labels = {**(labels or {}), "device": NAMES[parse_device(device)[0]]}
+    start = start_for(session_timeout, output, threads)
     waiting = checked_seconds("wait_timeout", wait_timeout)
     return Wish(selector(key, name, labels), int(priority), waiting, start, output_sink(output))
 

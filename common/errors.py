@@ -54,6 +54,10 @@ class FunctionNotFoundError(FleetError, ValueError):
     """No function has this name."""
 
 
+class WeightsError(FleetError, ValueError):
+    """Files of weights do not agree with one another, or no weight has this name."""
+
+
 class RemoteError(FleetError):
     """Code on the worker raised an exception. The session lives on."""
 

@@ -133,6 +133,13 @@ class Lab:
             assert worker.poll() is None, worker.err
         return worker
 
+    def start_worker_without(self, modules, name="w1", *flags, **options):
+        """As on a device where these are not installed."""
+        folder = self.folder / f"without-{name}"
+        folder.mkdir()
+        (folder / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({modules!r}))")
+        return self.start_worker(name, *flags, env={"PYTHONPATH": str(folder)}, **options)
+
     def start_workers(self, count, *flags, **options):
         workers = [self.start_worker(f"w{number + 1}", *flags, state=None, **options) for number in range(count)]
         for number in range(count):
@@ -140,7 +147,7 @@ class Lab:
         return workers
 
     def worker_flags(self, name):
-        return "--name", name, "--work-dir", self.work_dir, "--preload", FUNCTIONS
+        return "--name", name, "--work-dir", self.work_dir, "--cache-dir", self.folder / "cache", "--preload", FUNCTIONS
 
     def connect(self, address=None, **options):
         return self.closing.enter_context(connect_tracker(address or self.address, **{"token": TOKEN, **options}))

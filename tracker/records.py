@@ -89,5 +89,7 @@ class Worker:
 
 
 def device_of(profile: Profile) -> Device:
-    labels = {*profile.labels.items(), *(("protocol", protocol) for protocol in profile.protocols)}
+    labels = set(profile.labels.items())
+    labels.update(("protocol", protocol) for protocol in profile.protocols)
+    labels.update(("device", device) for device in profile.targets)
     return Device(profile.name, profile.key, frozenset(labels))

@@ -24,6 +24,9 @@ class SessionSettings:
     preload: list[str] = field(default_factory=list[str])
     libraries: list[str] = field(default_factory=list[str])
     disk_limit: int | None = None
+    cache_dir: str = ""
+    cache_size: int = 0
+    temperature_file: str | None = None
 
 
 @dataclass
@@ -49,6 +52,7 @@ class Begin(Message):
     folder: str
     temporary: str
     protocol: str
+    threads: int | None = None
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """Global functions by name. Each session is a process, so its changes end with it."""
 
-import difflib
 from collections.abc import Callable, MutableMapping
 from typing import Any, Literal, TypeVar, overload
 
 from ..common.errors import ConfigError, FunctionNotFoundError
+from ..common.hints import suggest
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
@@ -41,7 +41,7 @@ def get_global_func(name: str, allow_missing: bool) -> Function | None: ...
 def get_global_func(name: str, allow_missing: bool = False) -> Function | None:
     function = functions.get(name)
     if function is None and not allow_missing:
-        hint = suggest(name, list(functions)) or "; is its file in the worker's --preload?"
+        hint = suggest(name, functions) or "; is its file in the worker's --preload?"
         raise FunctionNotFoundError(f"no global function is named {name!r}{hint}")
     return function
 
@@ -53,8 +53,3 @@ def list_global_func_names() -> list[str]:
 def remove_global_func(name: str) -> bool:
     """Remove a function, and say whether it was there. Whoever fetched it earlier can still call it."""
     return functions.pop(name, None) is not None
-
-
-def suggest(name: str, known: list[str]) -> str:
-    near = difflib.get_close_matches(name, known)
-    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -68,6 +68,8 @@ class Template:
             if self._serve:
                 self._serve()
             os.execv(sys.executable, [sys.executable, "-u", "-m", session.__name__, sys.argv[1]])
+        except ConnectionError:
+            pass  # the supervisor is stopping
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
         finally:

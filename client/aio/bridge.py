@@ -41,6 +41,13 @@ def stop_session_thread(calls: Calls) -> None:
     calls.operation = Operation()
 
 
+def awaitable(calls: Calls, function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:
+    async def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await on_session_thread(calls, lambda: function(*args, **kwargs))
+
+    return run
+
+
 def threaded(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     """For a method of a session, or of one of its handles."""
 

@@ -1,19 +1,37 @@
 """A leased device, for asyncio."""
 
 import asyncio
+import functools
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar
 
-from .. import background, session
+from ...common.backports import Unpack
+from ...common.wire.timing import Timing
+from .. import background, params, session
+from ..acquiring import start_for
+from ..calls import Handle
 from ..files import HostPath
 from ..output import OutputOption
-from .bridge import Closing, Opening, on_session_thread, pooled, stop_session_thread, threaded
-from .handles import RemoteFunction, RemoteObject
+from ..progress import ProgressOption
+from ..timing import TimingOptions, evaluator
+from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
+from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 
 _Blocking = session.Session
 
 
+class Params(params.ParamsBase):
+    load = threaded(params.Params.load)
+    by_name = threaded(params.Params.by_name)
+
+
 class Session(session.SessionFacts, Closing):
-    _kinds: ClassVar = {"object": RemoteObject, "function": RemoteFunction}
+    _kinds: ClassVar = {
+        "object": RemoteObject,
+        "function": RemoteFunction,
+        "module": RemoteModule,
+        "tensor": RemoteTensor,
+    }
 
     extend = pooled(_Blocking.extend)
     list_global_func_names = threaded(_Blocking.list_global_func_names)
@@ -31,12 +49,30 @@ class Session(session.SessionFacts, Closing):
     async def get_function(self, name: str) -> RemoteFunction:
         return await self._run(_Blocking.get_function, name)
 
-    async def download(self, path: str, to: HostPath | None = None) -> Any:
-        return await self._run(_Blocking.download, path, to)
+    async def download(self, path: str, to: HostPath | None = None, *, progress: ProgressOption = False) -> Any:
+        return await self._run(_Blocking.download, path, to, progress=progress)
 
-    async def _run(self, method: Any, *arguments: Any) -> Any:
+    async def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
+        return await self._run(_Blocking.load_module, path, source=source)
+
+    async def tensor(self, array: Any, device: str = "cpu") -> RemoteTensor:
+        return await self._run(_Blocking.tensor, array, device)
+
+    async def empty(self, shape: Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
+        return await self._run(_Blocking.empty, shape, dtype, device)
+
+    def time_evaluator(
+        self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]
+    ) -> Callable[..., Awaitable[Timing]]:
+        return awaitable(self._calls, evaluator(self._calls, None, function, device, options))
+
+    @functools.cached_property
+    def params(self) -> Params:
+        return Params(self._calls)
+
+    async def _run(self, method: Any, *arguments: Any, **options: Any) -> Any:
         """For a method whose result has another type here."""
-        return await on_session_thread(self._calls, lambda: method(self, *arguments))
+        return await awaitable(self._calls, method)(self, *arguments, **options)
 
 
 def connect(
@@ -46,6 +82,7 @@ def connect(
     token: str | None = None,
     session_timeout: float | None = None,
     output: OutputOption = False,
+    threads: int | None = None,
 ) -> Opening[Session]:
-    arguments = Session, host, port, token, session_timeout, output
+    arguments = Session, host, port, token, start_for(session_timeout, output, threads), output
     return Opening(lambda: asyncio.wrap_future(background.submit(session.open_session(*arguments))))

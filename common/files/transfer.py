@@ -10,10 +10,11 @@ import posixpath
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from ..errors import PathError, ProtocolError
 from ..net.channel import CHUNK_BYTES
@@ -28,9 +29,15 @@ class Entry:
     size: int = 0
     executable: bool = False
     folder: bool = False
+    digest: str | None = None  # SHA-256, for the worker's cache
+    total: int | None = None  # in a stream's first entry, the bytes of all its files
+
+    @property
+    def mode(self) -> int:
+        return 0o777 if self.executable else 0o666
 
 
-Listing = list[tuple[Entry, Path]]
+Listing = list[tuple[Entry, Path | memoryview]]
 
 
 def list_tree(path: Path, name: str, root: Path | None = None) -> Listing:
@@ -60,21 +67,30 @@ def _is_text(name: str) -> bool:
     return name.encode(errors="replace").decode() == name
 
 
+def read_chunks(file: io.RawIOBase | BinaryIO, size: int = sys.maxsize) -> Iterator[memoryview]:
+    """Up to `size` bytes. A chunk is valid until the next is asked for."""
+    source: Any = file
+    buffer = memoryview(bytearray(min(size, CHUNK_BYTES)))
+    while size and (count := source.readinto(buffer[:size])):
+        size -= count
+        yield buffer[:count]
+
+
 def read_files(listing: Listing) -> Iterator[Part]:
-    buffer = memoryview(bytearray(CHUNK_BYTES))
-    for entry, path in listing:
+    total: int | None = sum(entry.size for entry, _ in listing)
+    for entry, source in listing:
+        entry.total, total = total, None
         yield to_plain(entry)
-        if not entry.folder:
-            with io.FileIO(path) as file:
-                while count := file.readinto(buffer):
-                    yield buffer[:count]
+        if isinstance(source, memoryview):
+            yield from (source[start : start + CHUNK_BYTES] for start in range(0, len(source), CHUNK_BYTES))
+        elif not entry.folder:
+            with io.FileIO(source) as file:
+                yield from read_chunks(file, entry.size or sys.maxsize)  # the kernel's own files claim to be empty
 
 
-def read_bytes(data: Buffer, name: str) -> Iterator[Part]:
+def list_bytes(data: Buffer, name: str) -> Listing:
     view = memoryview(data).cast("B")
-    yield to_plain(Entry(name, len(view)))
-    for start in range(0, len(view), CHUNK_BYTES):
-        yield view[start : start + CHUNK_BYTES]
+    return [(Entry(name, len(view)), view)]
 
 
 def write_files(parts: Iterable[Part], locate: Callable[[Entry], Path]) -> None:
@@ -89,7 +105,7 @@ def write_files(parts: Iterable[Part], locate: Callable[[Entry], Path]) -> None:
                 if entry.folder:
                     path.mkdir(parents=True, exist_ok=True)
                 else:
-                    file = current.enter_context(whole_file(path, 0o777 if entry.executable else 0o666))
+                    file = current.enter_context(whole_file(path, entry.mode))
             elif file:
                 file.write(part)
             else:

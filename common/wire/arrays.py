@@ -45,6 +45,10 @@ def dtype_named(description: Any) -> np.dtype[Any]:
     return dtype
 
 
+def is_aligned(array: Array) -> bool:
+    return array.flags.c_contiguous and not array.__array_interface__["data"][0] % ALIGNMENT
+
+
 def aligned_empty(shape: list[int], dtype: np.dtype[Any]) -> Array:
     memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, offset=-memory.__array_interface__["data"][0] % ALIGNMENT)

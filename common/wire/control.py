@@ -73,11 +73,12 @@ class Profile:
     protocols: list[str] = field(default_factory=lambda: [NATIVE])
     addresses: list[str] = field(default_factory=list[str])
     versions: dict[str, str] = field(default_factory=dict[str, str])
+    targets: dict[str, dict[str, Any]] = field(default_factory=dict[str, dict[str, Any]])
 
     def check(self) -> None:
         check_labels({"name": self.name, "key": self.key})
         check_labels(self.labels)
-        if reserved := self.labels.keys() & {"name", "key", "protocol"}:
+        if reserved := self.labels.keys() & {"name", "key", "protocol", "device"}:
             raise ConfigError(f"the label {min(reserved)!r} is set by fleetrpc itself; choose another name")
 
 

@@ -52,6 +52,7 @@ class Start(Message):
 
     timeout: float | None = None
     output: bool = False
+    threads: int | None = None
 
 
 @dataclass

@@ -38,6 +38,7 @@ class Stream:
 class Handles(Protocol):
     """How one side names the objects that stay on the worker."""
 
+    def keeps(self, value: Any) -> bool: ...
     def describe(self, value: Any) -> list[Any]: ...
     def resolve(self, description: list[Any]) -> Any: ...
 
@@ -111,7 +112,7 @@ class Encoder:
     def _lower_array(self, value: Any) -> ExtType | None:
         from . import arrays
 
-        if not arrays.is_sendable(value):
+        if not arrays.is_sendable(value) or self._handles.keeps(value):
             return None
         header, data = arrays.describe(value)
         return self._attach(_ARRAY, header, data)

@@ -17,6 +17,9 @@ from fleetrpc.common.wire.values import Encoder
 
 
 class NoHandles:
+    def keeps(self, value):
+        return False
+
     def describe(self, value):
         raise UnsendableError(f"{type(value).__name__} is not a packed value")
 

@@ -2,11 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from ...common.errors import LimitError, PathError
 from ...common.files import transfer
 from ...common.files.confinement import check_inside, check_relative
+from ...common.files.transfer import Entry
 from ...common.units import format_size
+from ...common.wire.schema import from_plain
 from ...common.wire.values import Stream
 from ..disk import disk_used
 from ..registry import get_global_func, register_global_func
@@ -32,21 +35,45 @@ def _locate_with_root(name: str) -> tuple[Path, Path]:
     return check_inside(root, path), root
 
 
+class _Admission:
+    """Says where each entry goes, while the session has room for it."""
+
+    def __init__(self) -> None:
+        self.admitted: list[tuple[Entry, Path]] = []
+        self._limit = context.settings.disk_limit
+        self._used = disk_used(Path(context.lease.folder)) if self._limit else 0
+
+    def __call__(self, entry: Entry) -> Path:
+        self._used += entry.size
+        if self._limit and self._used > self._limit:
+            limit = format_size(self._limit)
+            raise LimitError(f"{entry.name!r} would take the session past its {limit} (--max-session-disk)")
+        self.admitted.append((entry, locate(entry.name)))
+        return self.admitted[-1][1]
+
+
 @register_global_func("fleetrpc.upload")
 def upload(files: Stream) -> None:
-    limit = context.settings.disk_limit
-    used = disk_used(Path(context.lease.folder)) if limit else 0
-
-    def admit(entry: transfer.Entry) -> Path:
-        nonlocal used
-        used += entry.size
-        if limit and used > limit:
-            raise LimitError(
-                f"{entry.name!r} would take the session past its {format_size(limit)} (--max-session-disk)"
-            )
-        return locate(entry.name)
-
+    admit = _Admission()
     transfer.write_files(files.parts, admit)
+    if cached := {entry.digest: (entry.size, path) for entry, path in admit.admitted if entry.digest}:
+        with context.cache().adding({digest: size for digest, (size, _) in cached.items()}) as addition:
+            for digest, (size, path) in cached.items():
+                with path.open("rb") as file:
+                    addition.store(digest, transfer.read_chunks(file, size))
+
+
+@register_global_func("fleetrpc.upload_from_cache")
+def upload_from_cache(entries: list[dict[str, Any]]) -> list[int]:
+    """Copy those that the cache holds into the session's folder, and give the places of the others."""
+    admit, cache, lacking = _Admission(), context.cache(), list[int]()
+    for index, entry in enumerate(from_plain(Entry, each) for each in entries):
+        if source := entry.digest and cache.open(entry.digest):
+            with source, transfer.whole_file(admit(entry), entry.mode) as copy:
+                copy.writelines(transfer.read_chunks(source, entry.size))
+        else:
+            lacking.append(index)
+    return lacking
 
 
 @register_global_func("fleetrpc.download")
@@ -72,7 +99,7 @@ def listdir(name: str = "") -> list[str]:
 
 @register_global_func("tvm.rpc.server.upload")
 def upload_bytes(name: str, data: bytes) -> None:
-    upload(Stream(transfer.read_bytes(data, name)))
+    upload(Stream(transfer.read_files(transfer.list_bytes(data, name))))
 
 
 @register_global_func("tvm.rpc.server.download")

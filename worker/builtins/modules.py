@@ -7,7 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from ...common.errors import FunctionNotFoundError, ModuleError
-from ..registry import register_global_func, suggest
+from ...common.hints import suggest
+from ..registry import register_global_func
 from ..session import context
 from ..session.preload import run_file
 from .files import locate

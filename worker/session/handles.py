@@ -1,20 +1,23 @@
 """Objects that the client holds by number."""
 
 import itertools
-from dataclasses import dataclass
+import weakref
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from ...common import limits
 from ...common.devices import device_name
 from ...common.errors import LimitError, ProtocolError
 
+T = TypeVar("T")
 
-@dataclass
-class Kept:
-    """A result that stays on the worker, although it could be sent."""
+_kept = weakref.WeakValueDictionary[int, Any]()
 
-    value: Any
+
+def keep(array: T) -> T:
+    """Mark an array as a tensor, which stays on the worker although it could be sent."""
+    _kept[id(array)] = array
+    return array
 
 
 class HandleTable:
@@ -23,11 +26,14 @@ class HandleTable:
         self.unsent: list[int] = []  # given out for a result that has not left yet
         self._numbers = itertools.count(1)
 
+    def keeps(self, value: Any) -> bool:
+        return id(value) in _kept
+
     def describe(self, value: Any) -> list[Any]:
         if len(self.objects) >= limits.HANDLES:
             raise LimitError(f"the session is at its limit of {limits.HANDLES} handles; drop some")
         number = next(self._numbers)
-        value = self.objects[number] = value.value if isinstance(value, Kept) else value
+        self.objects[number] = value
         self.unsent.append(number)
         return [number, {"type": type(value).__name__, **_details(value)}]
 

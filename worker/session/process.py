@@ -20,9 +20,11 @@ from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
 from ...common.wire.schema import decode, from_plain
 from .. import ipc
+from ..builtins.tensor_cache import register_what_tvm_lacks
 from . import context, tvm_runtime
 from .dispatch import Dispatcher
 from .preload import load_library, preload
+from .threads import limit_threads
 from .tvm_loop import StockSession
 
 
@@ -34,9 +36,9 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoRet
     supervisor.set_inheritable(False)
     versions = {"python": platform.python_version()}
     with contextlib.suppress(ImportError):
-        versions["numpy"] = importlib.import_module("...common.wire.arrays", __package__).np.__version__
-    importlib.import_module("..builtins", __package__)
+        versions["numpy"] = importlib.import_module(".dlpack", __package__).np.__version__
     versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
+    register_what_tvm_lacks()
     signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
     faulthandler.enable()
     for path in recipe.settings.libraries:
@@ -76,6 +78,8 @@ def _await_lease(supervisor: socket.socket) -> socket.socket:
     os.chdir(begin.folder)
     os.environ["PWD"] = begin.folder
     os.environ["TMPDIR"] = tempfile.tempdir = begin.temporary
+    if begin.threads:
+        limit_threads(begin.threads)
     data = socket.socket(fileno=descriptors[0])
     # A passed descriptor arrives inheritable, and non-blocking as the supervisor had it.
     data.set_inheritable(False)

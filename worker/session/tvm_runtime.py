@@ -12,11 +12,9 @@ from collections.abc import Iterator, MutableMapping
 from pathlib import Path
 from typing import Any
 
-from ...common.devices import CPU
 from .. import registry
 from ..registry import Function
 from .coroutines import finish
-from .handles import Kept
 
 ffi: Any = None
 
@@ -104,19 +102,14 @@ def _for_tvm(function: Function) -> Function:
 
 
 def _from_tvm(value: Any) -> Any:
-    """A stock client's tensor is a bare view, on which tvm-ffi's DLPack export would crash."""
-    is_plain_tensor = isinstance(value, ffi.Tensor) and value.__dlpack_device__()[0] == CPU and value.is_contiguous()
-    if not (is_plain_tensor and "numpy" in sys.modules):
+    if not (isinstance(value, ffi.Tensor) and "numpy" in sys.modules):
         return value
-    from ...common.wire import arrays
+    from .dlpack import is_viewable, view_of
 
-    dtype = arrays.dtype_named(str(value.dtype))
-    memory = (ctypes.c_char * (value.numel() * dtype.itemsize)).from_address(value.data_ptr() or 0)
-    return arrays.np.frombuffer(memory, dtype).reshape(value.shape)
+    return view_of(value) if is_viewable(value) else value
 
 
 def _to_tvm(value: Any) -> Any:
-    value = value.value if isinstance(value, Kept) else value
     if numpy := sys.modules.get("numpy"):
         if isinstance(value, numpy.generic):
             return value.item()

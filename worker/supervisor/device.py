@@ -13,7 +13,8 @@ from collections.abc import Callable
 from ...common.errors import RefusedError
 from ...common.wire.control import Outcome, Profile, State
 from .. import ipc
-from .health import read_temperature, run_hook
+from ..temperature import read_temperature
+from .health import run_hook
 from .home import Home
 from .lease import Lease
 from .sessions import Sessions, UnfitError
@@ -152,7 +153,8 @@ class Device:
         folder, temporary = self._home.make_folders(lease.id)
         if not self.sessions.spare:
             raise UnfitError("the waiting session process died")
-        self.sessions.begin(ipc.Begin(str(folder), str(temporary), lease.guest.protocol), lease.data)
+        begin = ipc.Begin(str(folder), str(temporary), lease.guest.protocol, lease.guest.start.threads)
+        self.sessions.begin(begin, lease.data)
         lease.begin(self._profile)
 
     async def _finish(self, lease: Lease) -> None:

@@ -1,11 +1,7 @@
-"""The operator's commands around a lease, and the device's temperature."""
+"""The operator's commands around a lease."""
 
 import asyncio
-import sys
 import tempfile
-from pathlib import Path
-
-import psutil
 
 from ...common.backports import timeout
 from .. import processes
@@ -42,15 +38,3 @@ async def run_hook(flag: str, command: str | None, environment: dict[str, str], 
             output.seek(max(0, output.seek(0, 2) - _LAST_WORDS_BYTES))
             last_words = " ".join(output.read().decode(errors="replace").split())
             raise UnfitError(f"{flag} {failure}" + (f": {last_words}" if last_words else ""))
-
-
-def read_temperature(file: Path | None) -> float | None:
-    """Degrees Celsius from `file`, or else of the hottest sensor."""
-    try:
-        if file:
-            reading = float(file.read_text())
-            return reading / 1000 if abs(reading) > 1000 else reading  # the kernel writes thousandths
-        groups = psutil.sensors_temperatures().values() if sys.platform == "linux" else ()
-        return max((sensor.current for group in groups for sensor in group), default=None)
-    except (OSError, ValueError):
-        return None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.net.tvm import Network
+from ...common.targets import Target
 from ..ipc import SessionSettings
 
 
@@ -14,6 +15,7 @@ class WorkerSettings:
     key: str
     name: str | None
     labels: dict[str, str]
+    targets: dict[str, Target]
     preload: list[str]
     load_library: list[str]
     tvm_allow: list[Network]
@@ -22,6 +24,8 @@ class WorkerSettings:
     ports: range
     custom_addr: str | None
     work_dir: Path
+    cache_dir: Path
+    cache_size: int
     max_session_time: float | None
     idle_timeout: float | None
     host_timeout: float | None
@@ -36,4 +40,6 @@ class WorkerSettings:
     temperature_file: Path | None
 
     def for_sessions(self) -> SessionSettings:
-        return SessionSettings(self.preload, self.load_library, self.max_session_disk)
+        sensor = self.temperature_file and str(self.temperature_file.absolute())
+        cache = str(self.cache_dir.absolute()), self.cache_size
+        return SessionSettings(self.preload, self.load_library, self.max_session_disk, *cache, sensor)

@@ -17,8 +17,10 @@ from ...common.wire import tvm
 from ...common.wire.control import Decline, Drained, Granted, Profile, Revoke
 from ...common.wire.schema import Message
 from .. import processes
+from ..cache import Cache
 from .device import Device
 from .door import Door
+from .hardware import detect_targets
 from .home import Home
 from .settings import WorkerSettings
 from .uplink import DEFAULT_HEARTBEAT, Uplink
@@ -32,10 +34,15 @@ class Worker:
     def __init__(self, settings: WorkerSettings, announce: Callable[[str, Address], None]) -> None:
         self._settings, self._announce = settings, announce
         self._supervisor: _Supervisor | None = None
+        self._targets = detect_targets() | settings.targets
 
     async def run(self) -> None:
         """Without --name, the worker takes the first name that is free: host-key, host-key-2, and so on."""
         processes.adopt_orphans()
+        try:
+            Cache(str(self._settings.cache_dir), self._settings.cache_size).trim()
+        except OSError as error:
+            raise ConfigError(f"cannot use {error.filename} ({error.strerror}); choose another --cache-dir") from None
         if self._settings.name:
             return await self._run_as(self._settings.name)
         stem = f"{socket.gethostname().partition('.')[0]}-{self._settings.key}"
@@ -54,6 +61,7 @@ class Worker:
 
     async def _run_as(self, name: str) -> None:
         profile = Profile(name, self._settings.key, secrets.token_hex(8), self._settings.labels)
+        profile.targets = self._targets
         profile.check()
         with contextlib.closing(Home(self._settings.work_dir, name)) as home:
             self._supervisor = _Supervisor(self._settings, profile, home, self._announce)

@@ -1,0 +1,114 @@
+"""Weights by name. A weight travels when it is first asked for, and only if the worker's cache lacks it."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..common.devices import parse_device
+from ..common.errors import WeightsError
+from ..common.files.transfer import read_chunks
+from ..common.hints import suggest
+from ..common.weights import Shard, Weight, read_shards
+from ..common.wire.schema import to_plain
+from ..common.wire.values import Part, Stream
+from .calls import Calls
+from .digests import Digests
+from .files import HostPath
+from .progress import ProgressOption, counted, reporting
+
+
+class _Piece(NamedTuple):
+    path: Path
+    offset: int
+    weight: Weight
+
+
+@dataclasses.dataclass
+class _Source:
+    shards: list[Shard]
+    device: str
+    progress: ProgressOption
+    unsent: set[str]
+
+
+class ParamsBase:
+    def __init__(self, calls: Calls) -> None:
+        self._calls = calls
+        self._sources: list[_Source] = []
+        self._pool_is_exposed = False
+
+    def names(self) -> list[str]:
+        """Of all weights that were loaded, in their files' order."""
+        shards = (shard for source in self._sources for shard in source.shards)
+        return list(dict.fromkeys(weight.name for shard in shards for _, weight in shard.weights))
+
+    def _expose_pool(self) -> None:
+        """Code on the worker is about to see the pool, so nothing may be held back any more."""
+        self._pool_is_exposed = True
+        self._send(set(self.names()))
+
+    def _send(self, names: set[str]) -> None:
+        for source in self._sources:
+            if wanted := source.unsent & names:
+                self._send_pieces([piece for shard in source.shards for piece in _pieces(shard, wanted)], source)
+                source.unsent -= wanted
+
+    def _send_pieces(self, pieces: list[_Piece], source: _Source) -> None:
+        places: list[int] = self._calls.call("fleetrpc.params.from_cache", _described(pieces), source.device)
+        if lacking := [pieces[place] for place in places]:
+            with reporting(source.progress, "weights") as report:
+                data = Stream(counted(_read(lacking), report, sum(piece.weight.size for piece in lacking)))
+                self._calls.call("fleetrpc.params.receive", _described(lacking), source.device, data)
+
+
+class Params(ParamsBase):
+    def load(self, path: HostPath, device: str = "cpu", *, lazy: bool = True, progress: ProgressOption = False) -> None:
+        """Add the weights of a TVM tensor cache or of safetensors, in place of earlier ones with their names."""
+        parse_device(device)
+        shards = read_shards(Path(path).absolute())
+        names = {weight.name for shard in shards for _, weight in shard.weights}
+        for source in self._sources:
+            source.unsent -= names
+        self._sources.append(_Source(shards, device, progress, set(names)))
+        if self._pool_is_exposed or not lazy:
+            self._send(names)
+
+    def by_name(self, names: Iterable[str]) -> list[Any]:
+        """Tensors on the device, in the order asked."""
+        if isinstance(names, str):
+            raise WeightsError(f"by_name takes a list of names: by_name([{names!r}])")
+        asked = list(names)
+        self._send(set(asked))
+        tensors = self._calls.call("fleetrpc.params.by_name", asked)
+        for name, tensor in zip(asked, tensors, strict=True):
+            if tensor is None:
+                hint = suggest(name, set(self.names()) - {name})
+                raise WeightsError(f"no weight is named {name!r}{hint}", worker=self._calls.lease.worker)
+        return tensors
+
+
+def _pieces(shard: Shard, names: set[str]) -> list[_Piece]:
+    wanted = [(offset, weight) for offset, weight in shard.weights if weight.name in names]
+    if not wanted:
+        return []
+    with Digests(shard.path) as digests:
+        if shard.md5 and digests.of("md5") != shard.md5:
+            raise WeightsError(f"{shard.path} is refused: its MD5 is not the one in its manifest")
+        return [
+            _Piece(shard.path, offset, dataclasses.replace(weight, digest=digests.of("sha256", offset, weight.size)))
+            for offset, weight in wanted
+        ]
+
+
+def _described(pieces: list[_Piece]) -> list[dict[str, Any]]:
+    return [to_plain(piece.weight) for piece in pieces]
+
+
+def _read(pieces: list[_Piece]) -> Iterator[Part]:
+    for path, offset, weight in pieces:
+        with path.open("rb", buffering=0) as file:
+            file.seek(offset)
+            yield from read_chunks(file, weight.size)
+            if file.tell() != offset + weight.size:
+                raise WeightsError(f"{path} was cut short after it was loaded")

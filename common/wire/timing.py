@@ -1,0 +1,68 @@
+"""How a function is to be timed, and what came of it."""
+
+import statistics
+from dataclasses import dataclass
+
+from ..errors import ConfigError
+
+_LEAST = {"number": 1, "repeat": 1, "repeats_to_cooldown": 1}
+
+
+@dataclass
+class TimingPlan:
+    device: str | None = None
+    number: int = 10
+    repeat: int = 1
+    min_repeat_ms: float = 0
+    warmup: int = 1
+    cooldown_interval_ms: float = 0
+    repeats_to_cooldown: int = 1
+    cache_flush_bytes: int = 0
+    f_preproc: str = ""
+
+    def check(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, int | float) and not _LEAST.get(name, 0) <= value < 2**31:
+                raise ConfigError(f"{name} must be from {_LEAST.get(name, 0)} to {2**31 - 1}, not {value}")
+
+
+@dataclass
+class Timing:
+    """`results` has the seconds per call of each repeat, and a repeat made `number` calls."""
+
+    results: list[float]
+    number: int
+    below_resolution: bool = False
+    loop: str = ""
+    threads: int | None = None
+    affinity: list[int] | None = None
+    temperature: float | None = None
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.results)
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.results)
+
+    @property
+    def min(self) -> float:
+        return min(self.results)
+
+    @property
+    def max(self) -> float:
+        return max(self.results)
+
+    @property
+    def std(self) -> float:
+        return statistics.pstdev(self.results)
+
+    def __str__(self) -> str:
+        calls = f"{len(self.results)} x {self.number} calls"
+        if self.below_resolution:
+            return f"below the clock's resolution ({calls})"
+        unit, scale = ("s", 1) if self.median >= 1 else ("ms", 1e3) if self.median >= 1e-3 else ("us", 1e6)
+        return (
+            f"median {self.median * scale:.4g} {unit}, from {self.min * scale:.4g} to {self.max * scale:.4g} ({calls})"
+        )

@@ -1,0 +1,21 @@
+import subprocess
+import sys
+
+import pytest
+
+from lab import REPOSITORY
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("demo", "local-2: 4459 primes"),
+        ("c_kernel", "agrees with numpy: median"),
+        ("tvm_model", "agrees with numpy: median"),
+        ("onnx_model", "agrees with numpy: median"),
+    ],
+)
+def test_example(name, text):
+    result = subprocess.run([sys.executable, REPOSITORY / "examples" / f"{name}.py"], capture_output=True, text=True)
+    assert (result.returncode, text in result.stdout) == (0, True), result.stderr
+    assert "Traceback" not in result.stderr
