@@ -7,8 +7,7 @@ from typing import Any
 
 import click
 
-from ..client.calls import Handle
-from .leasing import leased
+from .leasing import leased, to_stderr
 from .options import DURATION, request_options
 
 
@@ -24,13 +23,9 @@ def call(function: str, arguments: tuple[str, ...], **request: Any) -> None:
     """
     if mistyped := next((word for word in (function, *arguments) if word.startswith("--")), None):
         raise click.UsageError(f"No such option: {mistyped}. To pass it as an ARG, write it as a JSON string.")
-    with leased(output=_to_stderr, **request) as session:
-        result = session.get_function(function)(*map(_parse, arguments))
+    with leased(output=to_stderr, **request) as calls:
+        result = calls.call(function, *map(_parse, arguments))
         click.echo(json.dumps(_as_json(result)))
-
-
-def _to_stderr(_stream: str, text: str) -> None:
-    click.echo(text, nl=False, err=True)
 
 
 def _parse(argument: str) -> Any:
@@ -48,9 +43,7 @@ def _as_json(value: Any) -> Any:
         return [_as_json(item) for item in untyped]
     if isinstance(value, bytes):
         return {"base64": base64.b64encode(value).decode()}
-    if isinstance(value, Handle):
-        return repr(value)
-    if hasattr(value, "tolist"):
+    if hasattr(untyped.__class__, "tolist"):
         return _as_json(value.tolist())
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)  # as a string, since JSON has no such numbers

@@ -1,12 +1,19 @@
 """Exit codes for faults of the fleet, chosen to be unlike those of ordinary programs."""
 
+import sys
+from typing import Any, NoReturn
+
+import click
+
 from ..common import errors
+from ..common.wire.lease import Ended
 
 INTERRUPTED = 130
 
 _CODES: dict[type[Exception], int] = {
     errors.ConfigError: 2,
     errors.SessionTimeoutError: 124,
+    errors.CommandTimeoutError: 124,
     errors.UnreachableError: 201,
     errors.AuthError: 202,
     errors.WaitTimeoutError: 203,
@@ -21,3 +28,20 @@ _CODES: dict[type[Exception], int] = {
 
 def exit_code(error: BaseException) -> int:
     return next((code for kind, code in _CODES.items() if isinstance(error, kind)), 1)
+
+
+def exit_for(error: BaseException) -> NoReturn:
+    click.echo(f"fleetrpc: {error}", err=True)
+    sys.exit(exit_code(error))
+
+
+def shell_code(returncode: int) -> int:
+    """As a shell reports a command that a signal ended."""
+    return 128 - returncode if returncode < 0 else returncode
+
+
+def job_code(result: dict[str, Any]) -> int:
+    if result["returncode"] is not None:
+        return shell_code(result["returncode"])
+    own = {"expired": errors.WaitTimeoutError(""), "error": errors.FleetError("")}
+    return exit_code(own.get(result["outcome"]) or Ended(result["outcome"], "").exception(""))

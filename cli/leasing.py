@@ -6,14 +6,50 @@ from typing import Any
 
 import click
 
-from ..client import Session, connect_tracker
+from ..client import Session, Tracker, connect_tracker
+from ..client.api import Api
+from ..client.calls import Calls
+from ..client.wishes import selector
+from ..common.errors import RefusedError
 from ..common.wire.control import Waiting
+from . import sharing
 
 
 @contextlib.contextmanager
-def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Session]:
+def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Calls]:
+    """Inside `fleetrpc lease`, that lease's device, unless it is not the kind asked for."""
+    wanted = {"key": key, "name": options["name"], "device": options["device"], **options["labels"]}
+    if shared := sharing.find(wanted):
+        with sharing.join(shared, options.get("session_timeout")) as calls:
+            yield calls
+        return
     with connect_tracker(tracker) as connection, connection.request(key, on_wait=_show_place, **options) as session:
-        yield session
+        yield calls_of(session)
+
+
+def calls_of(session: Session) -> Calls:
+    return vars(session)["_calls"]
+
+
+def api_of(tracker: Tracker) -> Api:
+    return vars(tracker)["_api"]
+
+
+def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
+    """For --all. Workers that are out of service are named, and left out."""
+    wanted = selector(request["key"], request["name"], request["labels"], request["device"])
+    workers = tracker.workers(labels=wanted)
+    for worker in workers:
+        if worker["state"] not in ("free", "busy", "cooling"):
+            click.echo(f"fleetrpc: leaving out {worker['name']}, which is {worker['state']}", err=True)
+    if names := [worker["name"] for worker in workers if worker["state"] in ("free", "busy", "cooling")]:
+        return names
+    keys = ", ".join(tracker.summary()["keys"]) or "none"
+    raise RefusedError(f"no worker in service matches; the keys that exist: {keys}")
+
+
+def to_stderr(_stream: str, text: str) -> None:
+    click.echo(text, nl=False, err=True)
 
 
 def _show_place(place: Waiting) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ..common.errors import FleetError
-from .exit_codes import INTERRUPTED, exit_code
+from .exit_codes import INTERRUPTED, exit_for
 
 # Each is imported when it is used, so that a worker does not carry the tracker or the tables.
 _MODULE_BY_COMMAND = {
@@ -17,10 +17,19 @@ _MODULE_BY_COMMAND = {
     "local": "local",
     "status": "status",
     "call": "call",
+    "run": "run",
+    "lease": "lease",
+    "submit": "jobs",
+    "job": "jobs",
     "drain": "operate",
     "resume": "operate",
     "revoke": "operate",
     "forget": "operate",
+    "login": "tokens",
+    "token": "tokens",
+    "doctor": "doctor",
+    "launch": "launch.command",
+    "completion": "completion",
 }
 
 
@@ -40,8 +49,7 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise
         except (FleetError, OSError) as error:
-            click.echo(f"fleetrpc: {error}", err=True)
-            sys.exit(exit_code(error))
+            exit_for(error)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})

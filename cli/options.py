@@ -1,13 +1,16 @@
 """Kinds of value and groups of flags that several commands share."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 from ..common.errors import ConfigError
 from ..common.units import parse_duration, parse_size
+from .config import apply_config
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -30,6 +33,16 @@ def _parse_pair(text: str) -> tuple[str, str]:
     return name, value
 
 
+def _parse_upload(text: str) -> str | tuple[str, str]:
+    source, colon, target = text.rpartition(":")
+    if os.path.exists(text):
+        return text
+    if colon and os.path.exists(source):
+        into_folder = not target or (target.endswith("/") and not os.path.isdir(source))
+        return source, target + os.path.basename(os.path.abspath(source)) if into_folder else target
+    raise ConfigError(f"{source or text!r} does not exist")
+
+
 def _parse_interval(text: str) -> float:
     if not (seconds := parse_duration(text)):
         raise ConfigError("it must be more than 0")
@@ -40,6 +53,7 @@ DURATION = Parsed("duration", parse_duration)
 INTERVAL = Parsed("duration", _parse_interval)
 SIZE = Parsed("size", parse_size)
 PAIR = Parsed("name=value", _parse_pair)
+FILE = click.Path(dir_okay=False, path_type=Path)
 PORT = click.IntRange(0, 65535)
 
 
@@ -58,8 +72,46 @@ def pairs_option(*names: str, help: str) -> Callable[[F], F]:
     return click.option(*names, type=PAIR, multiple=True, callback=as_dict, help=help)
 
 
-tracker_option = click.option(
-    "--tracker", metavar="ADDRESS", help="host:port or a URL. [default: FLEETRPC_TRACKER, or 127.0.0.1:9190]"
+def _exported(variable: str, overruled: str = "") -> Callable[[click.Context, click.Parameter, Path | None], None]:
+    """The library, and the commands that this one starts, read these from the environment."""
+
+    def export(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> None:
+        if path:
+            os.environ[variable] = str(path.absolute())
+            os.environ.pop(overruled, None)
+
+    return export
+
+
+config_option = together(
+    click.option(
+        "--config",
+        type=FILE,
+        envvar="FLEETRPC_CONFIG",
+        is_eager=True,
+        expose_value=False,
+        callback=apply_config,
+        help="A TOML file of settings. [default: config.toml in the user's config folder]",
+    ),
+    click.option(
+        "--token-file",
+        type=FILE,
+        expose_value=False,
+        callback=_exported("FLEETRPC_TOKEN_FILE", "FLEETRPC_TOKEN"),
+        help="[default: FLEETRPC_TOKEN, FLEETRPC_TOKEN_FILE, or this user's saved one]",
+    ),
+)
+
+tracker_option = together(
+    click.option("--tracker", metavar="ADDRESS", help="host:port or a URL. [default: FLEETRPC_TRACKER]"),
+    click.option(
+        "--tls-ca",
+        type=FILE,
+        expose_value=False,
+        callback=_exported("FLEETRPC_TLS_CA"),
+        help="The authority that signed the tracker's certificate. [default: FLEETRPC_TLS_CA, or the system's]",
+    ),
+    config_option,
 )
 
 request_options = together(
@@ -71,4 +123,24 @@ request_options = together(
     click.option("--threads", type=click.IntRange(1), help="How many threads kernels use."),
     click.option("--priority", type=int, default=1, show_default=True, help="Higher goes first."),
     click.option("--wait-timeout", type=DURATION, help="Give up after waiting this long for a device."),
+)
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+COMMAND_SETTINGS = {"allow_interspersed_args": False}
+command_argument = click.argument("command", metavar="[--] COMMAND...", nargs=-1, required=True)
+
+job_options = together(
+    click.option(
+        "--upload",
+        "uploads",
+        type=Parsed("path[:dest]", _parse_upload),
+        multiple=True,
+        help="A file or folder to send first. It keeps its relative path. Repeatable.",
+    ),
+    click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
+    click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
+    pairs_option("--env", help="A variable for the command. Repeatable."),
+    click.option("--timeout", type=INTERVAL, help="Kill the command after this long."),
+    click.option("--all", "everywhere", is_flag=True, help="On every matching worker."),
 )

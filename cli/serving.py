@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import multiprocessing
+import os
 import shutil
 import signal
+import socket
 import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -37,11 +40,19 @@ def port_range(port: int, end: int | None) -> range:
     return range(port, end or port + 1)
 
 
+def notify_ready() -> None:
+    """Tell systemd, if it started this process."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+            sock.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
+
+
 def serve(
     work: Coroutine[Any, Any, None], silent: bool, scratch: Path | None, wind_up: Callable[[bool], bool] | None = None
 ) -> None:
     """Run until a signal. `wind_up(at_once)` says whether `work` will end by itself; if not, it is cancelled."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", force=True)
+    whose = f"{multiprocessing.current_process().name}: ".replace("%", "%%") if multiprocessing.parent_process() else ""
+    logging.basicConfig(format=f"%(asctime)s %(levelname)s {whose}%(message)s", force=True)
     logging.getLogger("fleetrpc").setLevel(logging.WARNING if silent else logging.INFO)
     try:
         asyncio.run(_until_stopped(work, bool(scratch), wind_up or (lambda _: False)))

@@ -1,55 +1,86 @@
 """`fleetrpc status`."""
 
+import functools
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
 import click
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.live import Live
 
-from ..client import Tracker, UnreachableError, connect_tracker
+from ..client import NotFoundError, UnreachableError, connect_tracker
+from ..client.api import Api
+from ..common import limits
 from ..common.units import format_duration
-from .options import tracker_option
-from .tables import plain, table
+from ..common.wire.control import STATES
+from .leasing import api_of
+from .options import pairs_option, tracker_option
+from .tables import ago, coloured, plain, screen, show, table
 
-_COLOURS = {"free": "green", "busy": "blue", "cooling": "yellow", "drained": "yellow", "quarantined": "red"}
 _WATCH_SECONDS = 1.0
+_READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
 
 
 @click.command()
 @tracker_option
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON; with --watch, one line a second.")
+@click.option("--key", help="Only this key.")
+@click.option("--state", type=click.Choice(STATES), help="Only workers in this state.")
+@click.option("--user", help="Only what this user holds and waits for.")
+@pairs_option("--label", "labels", help="Only workers with this label. Repeatable.")
+@click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows of each table.")
+@click.option("--history", is_flag=True, help="Add the latest leases.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
-def status(tracker: str | None, as_json: bool, watch: bool) -> None:
-    """Show what is free, who holds what, and who waits."""
-    console = Console()
-    if not console.is_terminal:
-        console.width = 1000  # a pipe wants each row on one line
+def status(tracker: str | None, as_json: bool, watch: bool, **filters: Any) -> None:
+    """Show what is free, who holds what, who waits and why, and what is sick."""
     with connect_tracker(tracker) as connection:
-        if as_json:
-            click.echo(json.dumps(connection.summary(), indent=None if watch else 2))
-            while watch:
-                time.sleep(_WATCH_SECONDS)
-                click.echo(json.dumps(connection.summary()))
-        elif watch:
-            _watch(connection, console)
+        fetch = functools.partial(_fetch, api_of(connection), **filters)
+        if watch:
+            _watch(fetch, connection.address, as_json)
+        elif as_json:
+            click.echo(json.dumps(fetch(), indent=2))
         else:
-            console.print(render(connection.summary(), connection.address))
+            show(render(fetch(), connection.address, filters["limit"]))
 
 
-def _watch(tracker: Tracker, console: Console) -> None:
+def _fetch(
+    api: Api, key: str | None, state: str | None, user: str | None, labels: dict[str, str], limit: int, history: bool
+) -> dict[str, Any]:
+    """The summary, with its lists narrowed."""
+    is_plain = not (key or state or user or labels) and limit <= limits.PAGE_ROWS
+    summary = api.call("GET", "summary", params={"limit": limit if is_plain else 0})
+    if key and key not in summary["keys"]:
+        raise NotFoundError(f"no such key {key!r}; the keys that exist: {', '.join(summary['keys']) or 'none'}")
+    if not is_plain:
+        whose, pairs = {"key": key, "user": user}, [f"{name}={value}" for name, value in labels.items()]
+        summary["keys"] = {key: summary["keys"][key]} if key else summary["keys"]
+        summary["workers"] = api.listing("workers", {**whose, "state": state, "label": pairs}, limit)
+        summary["requests"] = api.listing("requests", whose, limit)
+    if history:
+        summary["leases"] = api.listing("leases", {"key": key, "user": user, "state": "past"}, limit)
+    return summary
+
+
+def _watch(fetch: Callable[[], dict[str, Any]], address: str, as_json: bool) -> None:
+    console = screen()
     with Live(console=console, auto_refresh=False) as live:
         while True:
             try:
-                view = render(tracker.summary(), tracker.address)
+                summary, view = fetch(), None
             except UnreachableError as error:
-                view = plain(error, "red")
-            live.update(view, refresh=True) if console.is_terminal else console.print(view)
+                summary, view = {"error": str(error)}, plain(error, "red")
+            if as_json:
+                click.echo(json.dumps(summary))
+            elif console.is_terminal:
+                live.update(view or render(summary, address), refresh=True)
+            else:
+                console.print(view or render(summary, address))
             time.sleep(_WATCH_SECONDS)
 
 
-def render(summary: dict[str, Any], address: str) -> RenderableType:
+def render(summary: dict[str, Any], address: str, limit: int = 0) -> RenderableType:
     keys = summary["keys"]
     if not keys:
         return plain(f"No workers yet. On a device, run: fleetrpc worker --tracker {address} --key KEY")
@@ -57,11 +88,14 @@ def render(summary: dict[str, Any], address: str) -> RenderableType:
     columns += [state for state in ("cooling", "quarantined", "drained", "offline") if _sum(keys, state)]
     parts = [table(["key", *columns], ([key, *(counts[each] for each in columns)] for key, counts in keys.items()))]
     if workers := summary["workers"]:
-        headings = ["worker", "key", "state", "holder", "for", "lease", "labels", "tvm", "note"]
-        parts.append(table(headings, map(_worker_row, workers), _title("Workers", workers, _sum(keys, "total"))))
+        headings = ["worker", "key", "state", "holder", "for", "lease", "load", "labels", "tvm", "note"]
+        parts.append(table(headings, map(_worker_row, workers), _title("Workers", workers, limit)))
     if requests := summary["requests"]:
         headings = ["place", "key", "user", "priority", "waited", "why"]
-        parts.append(table(headings, map(_request_row, requests), _title("Queue", requests, _sum(keys, "pending"))))
+        parts.append(table(headings, map(_request_row, requests), _title("Queue", requests, limit)))
+    if leases := summary.get("leases"):
+        headings = ["lease", "worker", "user", "ended", "waited", "held", "outcome", "detail"]
+        parts.append(table(headings, map(_lease_row, leases), _title("History", leases, limit)))
     return Group(*parts)
 
 
@@ -69,8 +103,8 @@ def _sum(keys: dict[str, dict[str, int]], column: str) -> int:
     return sum(counts[column] for counts in keys.values())
 
 
-def _title(title: str, rows: list[Any], total: int) -> str | None:
-    return f"{title} (the first {len(rows)} of {total})" if total > len(rows) else None
+def _title(title: str, rows: list[Any], limit: int) -> str:
+    return f"{title} (the first {limit}; --limit shows more)" if len(rows) == limit else title
 
 
 def _worker_row(worker: dict[str, Any]) -> list[object]:
@@ -78,13 +112,42 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     held = [lease["user"], format_duration(lease["age"]), lease["id"]] if lease else [None] * 3
     labels = " ".join(f"{name}={value}" for name, value in worker["labels"].items())
     draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
-    state = plain(worker["state"], _COLOURS.get(worker["state"], "dim"))
+    state = coloured(worker["state"])
     last = worker["last_lease"]
-    failed = last and last["outcome"] not in ("released", "ended", "unclaimed") and f"last lease: {last['detail']}"
+    failed = (
+        last and last["outcome"] not in ("released", "exited", "ended", "unclaimed") and f"last lease: {last['detail']}"
+    )
     tvm = worker["versions"].get("tvm", "stock" if "tvm" in worker["protocols"] else "")
-    return [worker["name"], worker["key"], state, *held, labels, tvm, draining or worker["reason"] or failed or ""]
+    readings: dict[str, Any] = worker["telemetry"] if worker["state"] != "offline" else {}
+    load = " ".join(
+        form.format(readings[name]) for name, form in _READINGS.items() if isinstance(readings.get(name), int | float)
+    )
+    return [
+        worker["name"],
+        worker["key"],
+        state,
+        *held,
+        load,
+        labels,
+        tvm,
+        draining or worker["reason"] or failed or "",
+    ]
 
 
 def _request_row(request: dict[str, Any]) -> list[object]:
     waited = format_duration(request["waited"])
     return [request["position"], request["key"], request["user"], request["priority"], waited, request["detail"]]
+
+
+def _lease_row(lease: dict[str, Any]) -> list[object]:
+    waited, held = None if lease["waited"] is None else format_duration(lease["waited"]), format_duration(lease["age"])
+    return [
+        lease["id"],
+        lease["worker"],
+        lease["user"],
+        ago(lease["ended"]),
+        waited,
+        held,
+        lease["outcome"],
+        lease["detail"],
+    ]

@@ -1,10 +1,21 @@
 """Tables for a terminal, in which users' text stays text."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from rich import box
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+
+from ..common.units import format_duration
+
+_COLOURS = {
+    "green": ("free", "succeeded", "ok"),
+    "blue": ("busy", "running"),
+    "yellow": ("cooling", "drained", "queued"),
+    "red": ("quarantined", "failed"),
+}
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -13,10 +24,32 @@ def plain(value: object, style: str = "") -> Text:
     return Text("".join(each if each.isprintable() else repr(each)[1:-1] for each in text), style)
 
 
+def coloured(state: str) -> Text:
+    return plain(state, next((colour for colour, states in _COLOURS.items() if state in states), "dim"))
+
+
+def ago(moment: float) -> str:
+    return f"{format_duration(max(0, time.time() - moment))} ago"
+
+
+def screen() -> Console:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # a pipe wants each row on one line
+    return console
+
+
+def show(content: RenderableType) -> None:
+    screen().print(content)
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
+    """Columns that are empty in every row are left out."""
     result = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", title_style="bold", pad_edge=False)
-    for heading in headings:
-        result.add_column(heading, overflow="fold")
-    for row in rows:
-        result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    cells = [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in rows]
+    used = [index for index in range(len(headings)) if not cells or any(row[index] for row in cells)]
+    for index in used:
+        result.add_column(headings[index], overflow="fold")
+    for row in cells:
+        result.add_row(*(row[index] for index in used))
     return result

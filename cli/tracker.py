@@ -9,8 +9,8 @@ import platformdirs
 
 from ..common.net.addresses import LOOPBACK, TRACKER_PORT
 from ..tracker.server import TrackerSettings, running_tracker
-from .options import INTERVAL, PORT
-from .serving import port_range, serve, server_options
+from .options import FILE, INTERVAL, PORT, SIZE, config_option
+from .serving import notify_ready, port_range, serve, server_options
 
 
 @click.command()
@@ -18,7 +18,13 @@ from .serving import port_range, serve, server_options
 @click.option("--port", type=PORT, default=TRACKER_PORT, show_default=True, help="0 takes any free port.")
 @click.option("--state-dir", type=click.Path(path_type=Path), help="[default: in the user's state folder]")
 @click.option("--heartbeat", type=INTERVAL, default=5, show_default=True, help="Three missed beats mean offline.")
+@click.option("--tls-cert", type=FILE, help="A PEM certificate chain. Turns TLS on, for sessions too.")
+@click.option("--tls-key", type=FILE, help="Its key. [default: in the same file]")
+@click.option("--retention", type=INTERVAL, default="30d", show_default=True, help="For finished jobs and leases.")
+@click.option("--max-job-size", type=SIZE, default="1GiB", show_default=True, help="For inputs, and for outputs.")
+@click.option("--max-job-storage", type=SIZE, default="20GiB", show_default=True, help="For all jobs together.")
 @server_options
+@config_option
 def tracker(
     port: int, port_end: int | None, state_dir: Path | None, silent: bool, scratch: Path | None, **rest: Any
 ) -> None:
@@ -30,4 +36,5 @@ def tracker(
 async def _run(settings: TrackerSettings) -> None:
     async with running_tracker(settings) as address:
         click.echo(f"tracker listening on {address}")
+        notify_ready()
         await asyncio.Future()

@@ -1,5 +1,7 @@
 """`fleetrpc worker`."""
 
+import functools
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -7,24 +9,38 @@ from typing import Any
 import click
 import platformdirs
 
+from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, Address, tracker_from_environment
 from ..common.targets import parse_targets
 from ..worker.supervisor.settings import WorkerSettings
 from ..worker.supervisor.supervisor import Worker
-from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, flattened, pairs_option
-from .serving import port_range, serve, server_options
+from .config import entries_of
+from .crew import run_crew
+from .members import members_of, parse_gpus, parse_numbers, pin
+from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, flattened, pairs_option, tracker_option
+from .serving import notify_ready, port_range, serve, server_options
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--tracker", metavar="ADDRESS", help="[default: FLEETRPC_TRACKER; with neither, clients use connect()]")
+@tracker_option
 @click.option("--key", envvar="TVM_TRACKER_KEY", default="default", show_default=True, help="The kind of device.")
 @click.option("--name", help="Unique in the fleet. [default: HOST-KEY, then HOST-KEY-2 and so on]")
 @pairs_option("--label", "labels", help="Something that requests can ask for. Repeatable.")
 @click.option(
     "--target", multiple=True, metavar="[DEVICE=]SPEC", help="What to compile for, if not what is detected. Repeatable."
 )
+@click.option("--count", type=click.IntRange(1), help="Run this many workers, each pinned to its share of the CPUs.")
+@click.option(
+    "--gpus",
+    type=Parsed("all|n,n", parse_gpus),
+    is_flag=False,
+    flag_value="all",
+    help="Run a worker for each of these GPUs.",
+)
+@click.option("--cpus", type=Parsed("0-3,8", parse_numbers), help="Use only these CPUs.")
+@pairs_option("--env", help="A variable for sessions and hooks. Repeatable.")
 @click.option("--preload", multiple=True, metavar="FILE_OR_MODULE", help="Python that registers functions. Repeatable.")
 @click.option(
     "--load-library",
@@ -36,6 +52,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--host", help="Where to listen. [default: the interface that reaches the tracker, or 127.0.0.1]")
 @click.option("--port", type=PORT, help=f"[default: any free port; without a tracker, {WORKER_PORT}]")
 @click.option("--custom-addr", metavar="HOST[:PORT]", help="The address to give clients, if not the one listened on.")
+@click.option("--relay", is_flag=True, help="Listen on nothing. Sessions then pass through the tracker.")
 @click.option(
     "--no-fork", is_flag=True, default=sys.platform == "darwin", help="Load the preloads anew for each lease."
 )
@@ -62,19 +79,36 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--max-temperature", type=float, metavar="CELSIUS", help="Make no offer while the device is hotter.")
 @click.option("--temperature-file", type=click.Path(path_type=Path), help="[default: the hottest sensor]")
 @server_options
-def worker(
+@click.pass_context
+def worker(context: click.Context, /, **given: Any) -> None:
+    """Offer this device, to one client at a time. With no tracker named, clients use connect()."""
+    members = [member for entry in entries_of(context, given) for member in members_of(entry)]
+    names = [member["name"] for member in members if member["name"]]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"two workers are named {repeated[0]!r}")
+    jobs = [functools.partial(_run, *_prepare(**member)) for member in members]
+    if len(jobs) == 1:
+        jobs[0]()
+    else:
+        sys.exit(run_crew(jobs, [member["name"] or member["key"] for member in members]))
+
+
+def _prepare(
     tracker: str | None,
     port: int | None,
     port_end: int | None,
     work_dir: Path | None,
     cache_dir: Path | None,
     target: tuple[str, ...],
+    env: dict[str, str],
+    cpus: list[int] | None,
     silent: bool,
     scratch: Path | None,
     **rest: Any,
-) -> None:
-    """Offer this device, to one client at a time."""
+) -> tuple[WorkerSettings, dict[str, str], list[int] | None, bool, Path | None]:
     tracker = tracker or tracker_from_environment()
+    if rest["relay"] and not tracker:
+        raise ConfigError("--relay needs a --tracker")
     if port is None:
         port = 0 if tracker and not port_end else WORKER_PORT
     folder = scratch or platformdirs.user_cache_path("fleetrpc")
@@ -86,7 +120,16 @@ def worker(
         targets=parse_targets(target),
         **rest,
     )
-    running = Worker(settings, _announce)
+    return settings, env, cpus, silent, scratch
+
+
+def _run(
+    settings: WorkerSettings, env: dict[str, str], cpus: list[int] | None, silent: bool, scratch: Path | None
+) -> None:
+    os.environ.update(env)
+    if cpus:
+        pin(cpus)
+    running = Worker(settings, _announce, notify_ready)
     serve(running.run(), silent, scratch, lambda at_once: running.stop(at_once=at_once))
 
 

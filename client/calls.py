@@ -5,6 +5,7 @@ read, and only then is the KeyboardInterrupt raised, so the two sides stay in st
 """
 
 import _signal  # pyright: ignore[reportMissingImports] - `signal` spends 2 µs a call on enums
+import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -56,7 +57,7 @@ class Calls:
         self._on_sigint: Any = None
         weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
         self._channel = Channel(lease.data, _Handles(self, kinds), lambda: weak.operation.stop is not None)
-        self._finalizer = weakref.finalize(self, _abandon, lease)
+        self._finalizer = weakref.finalize(self, lease.abandon)
 
     def call(self, target: int | str, *args: Any) -> Any:
         return self.invoke(target, args)
@@ -91,6 +92,12 @@ class Calls:
                     stop, self.operation.stop = self.operation.stop, None
                 if stop:
                     raise stop from None
+
+    def clean_up(self, target: str, *args: Any) -> None:
+        """A call that is made although its operation was interrupted, and whose failure does not matter."""
+        self.operation = Operation()
+        with contextlib.suppress(FleetError):
+            self.call(target, *args)
 
     def interrupt(self, operation: Operation, stop: BaseException) -> None:
         operation.stop = stop
@@ -181,11 +188,6 @@ class Calls:
         if self._closed or not self.lease.ended:
             return self._named(SessionClosedError("the session is closed; request a new one"))
         return self.lease.ended.exception(self.lease.worker)
-
-
-def _abandon(lease: Lease) -> None:
-    lease.release()
-    lease.finished.add_done_callback(lambda _: lease.data.close())
 
 
 class _Handles:

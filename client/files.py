@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from ..common.errors import ConfigError, PathError
 from ..common.files import transfer
-from ..common.files.confinement import confine
+from ..common.files.confinement import check_relative, confine
 from ..common.wire.schema import to_plain
 from ..common.wire.values import Buffer, Part, Stream
 from .calls import Calls
@@ -18,6 +18,7 @@ from .progress import ProgressOption, counted, reporting
 
 T = TypeVar("T")
 HostPath = str | os.PathLike[str]
+Upload = HostPath | tuple[HostPath | Buffer, str]
 
 
 def list_upload(source: HostPath | Buffer, target: str | None) -> transfer.Listing:
@@ -26,6 +27,19 @@ def list_upload(source: HostPath | Buffer, target: str | None) -> transfer.Listi
     if not target:
         raise ConfigError("bytes need a target name: upload(data, 'name')")
     return transfer.list_bytes(source, target)
+
+
+def list_uploads(uploads: Iterable[Upload]) -> transfer.Listing:
+    """Each is a source and its target, or a path. One below the current folder keeps its place; others their name."""
+    listing: transfer.Listing = []
+    for each in uploads:
+        if isinstance(each, tuple):
+            check_relative(each[1])
+            listing += list_upload(*each)
+        else:
+            path = Path(os.path.normpath(each))
+            listing += list_upload(each, None if path.anchor or ".." in path.parts else path.as_posix())
+    return listing
 
 
 def upload(calls: Calls, listing: transfer.Listing, cache: bool, progress: ProgressOption) -> None:
@@ -75,3 +89,27 @@ def download_to(calls: Calls, name: str, to: Path, progress: ProgressOption) -> 
         return confine(to, PurePosixPath(name).name) if to.is_dir() and not entry.folder else to
 
     fetch(calls, "fleetrpc.download", name, lambda parts: transfer.write_files(parts, locate), progress)
+
+
+def download_matching(calls: Calls, patterns: list[str], to: Path, progress: ProgressOption) -> list[str]:
+    """Files keep their paths, below `to`. Gives the patterns that matched nothing."""
+
+    def consume(answer: tuple[Stream, list[str]]) -> list[str]:
+        write_into(to, counted(answer[0].parts, report))
+        return answer[1]
+
+    with reporting(progress, "download") as report:
+        return calls.invoke("fleetrpc.download_matching", (patterns,), consume=consume)
+
+
+def write_into(folder: Path, parts: Iterable[Part]) -> list[str]:
+    """Gives the names of the files."""
+    names: list[str] = []
+
+    def locate(entry: transfer.Entry) -> Path:
+        if not entry.folder:
+            names.append(entry.name)
+        return confine(folder, entry.name)
+
+    transfer.write_files(parts, locate)
+    return names

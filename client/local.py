@@ -41,7 +41,9 @@ class LocalFleetBase:
         try:
             self.address = self._start_tracker()
             for number in range(1, workers + 1):
-                self._start("worker", f"--tracker={self.address}", f"--key={key}", f"--name={key}-{number}", *flags)
+                self._start(
+                    "worker", f"--tracker=http://{self.address}", f"--key={key}", f"--name={key}-{number}", *flags
+                )
             self._await_workers(workers)
         except BaseException:
             self._stop()
@@ -61,14 +63,14 @@ class LocalFleetBase:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env={**os.environ, "FLEETRPC_TOKEN": self.token},
+            env={**os.environ, "FLEETRPC_TOKEN": self.token, "FLEETRPC_CONFIG": os.devnull},
             start_new_session=True,  # Ctrl-C is for the program that owns the fleet
         )
         self._children.append(child)
         return child
 
     def _await_workers(self, count: int) -> None:
-        with connect_tracker(self.address, token=self.token) as tracker:
+        with connect_tracker(f"http://{self.address}", token=self.token) as tracker:
             while tracker.summary()["keys"].get(self.key, {}).get("free", 0) < count:
                 if any(child.poll() is not None for child in self._children):
                     raise FleetError("a local worker did not start; its message is on standard error")
@@ -85,7 +87,7 @@ class LocalFleet(LocalFleetBase):
         self.close()
 
     def connect(self) -> Tracker:
-        return connect_tracker(self.address, token=self.token)
+        return connect_tracker(f"http://{self.address}", token=self.token)
 
     def close(self) -> None:
         self._stop()

@@ -5,6 +5,7 @@ The asyncio client runs these same methods on a thread, so they use `_calls` and
 
 import functools
 import os
+import subprocess
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,16 +16,18 @@ from ..common.credentials import find_token
 from ..common.net.addresses import WORKER_PORT, Address, parse_address
 from ..common.wire.lease import Start
 from ..common.wire.values import Buffer
-from . import background, files
-from .acquiring import checked_seconds, start_for
+from . import background, commands, files
 from .calls import Calls, Handle
+from .claiming import ask_for_ticket, claim
+from .commands import Arguments, RunOptions
 from .files import HostPath
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
-from .lease import Lease, ask_for_ticket, claim
+from .lease import Lease
 from .output import OutputOption, output_sink
 from .params import Params
 from .progress import ProgressOption
 from .timing import Evaluator, TimingOptions, evaluator
+from .wishes import checked_seconds, start_for
 
 S = TypeVar("S", bound="SessionFacts")
 
@@ -38,6 +41,7 @@ class SessionFacts:
         self._calls = Calls(lease, self._kinds)
         self.lease_id = lease.id
         self.worker = lease.worker
+        self.relayed = lease.relayed
         self.key = lease.profile.key
         self.labels = lease.profile.labels
         self.versions = lease.profile.versions
@@ -113,6 +117,10 @@ class Session(SessionFacts):
         """Delete a file or a whole folder."""
         self._calls.call("fleetrpc.remove", path)
 
+    def run(self, args: Arguments, **options: Unpack[RunOptions]) -> "subprocess.CompletedProcess[Any]":
+        """Run a program in the session's folder, as `subprocess.run` would here with its output captured."""
+        return commands.run(self._calls, args, [], **options)
+
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar`. With `source`, that text is first written to `path`."""
         path = os.fspath(path)
@@ -155,4 +163,4 @@ async def open_session(
     kind: type[S], host: str, port: int | None, token: str | None, start: Start, output: OutputOption
 ) -> S:
     address = parse_address(host, WORKER_PORT) if port is None else Address(host, int(port))
-    return kind(await claim(await ask_for_ticket(address, find_token(token)), start, output_sink(output)))
+    return kind(await claim(await ask_for_ticket(address, find_token(token)), None, start, output_sink(output)))

@@ -12,6 +12,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from ..common.backports import timeout
+from ..common.contact import Contact
 from ..common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
 from ..common.net.dialling import backoff
 from ..common.net.endpoint import Endpoint
@@ -51,21 +52,22 @@ class _Ask:
 class TrackerLink:
     finished: Future[None]
 
-    def __init__(self, tracker: str, token: str, user: str) -> None:
-        self.endpoint = Endpoint(tracker, token)
+    def __init__(self, contact: Contact, user: str) -> None:
+        self.endpoint = Endpoint(contact)
         self.closed = False
-        self._user = user
+        self.user = user
         self._loop = asyncio.get_running_loop()
         self._link: WebSocketLink | None = None
         self._outage = ""
+        self._refusal: AuthError | None = None
         self._asks: dict[str, _Ask] = {}
         self._closing = asyncio.Event()
 
     @staticmethod
-    async def open(tracker: str, token: str, user: str) -> "TrackerLink":
-        self = TrackerLink(tracker, token, user)
+    async def open(contact: Contact, user: str) -> "TrackerLink":
+        self = TrackerLink(contact, user)
         try:
-            await self._connect()
+            await self._connect_if_allowed()
         except BaseException:
             await self.endpoint.close()
             raise
@@ -77,9 +79,14 @@ class TrackerLink:
         self.closed = True
         background.call_soon(self._loop, self._closing.set)
 
-    async def ask(self, request: Request, deadline: float | None, on_wait: Callable[[Waiting], object] | None) -> Grant:
+    def check_open(self) -> None:
         if self.closed:
             raise SessionClosedError("the connection to the tracker was closed")
+
+    async def ask(self, request: Request, deadline: float | None, on_wait: Callable[[Waiting], object] | None) -> Grant:
+        self.check_open()
+        if self._refusal:
+            raise self._refusal
         ask = self._asks[request.id] = _Ask(request, deadline, on_wait)
         self._present(ask)
         try:
@@ -123,7 +130,7 @@ class TrackerLink:
         await self.endpoint.close()
 
     async def _stay_connected(self) -> None:
-        while True:
+        while not self._refusal:
             with contextlib.suppress(ConnectionError, FleetError):
                 while self._link:
                     self._receive(await self._link.receive())
@@ -141,8 +148,17 @@ class TrackerLink:
                 self._outage = str(error)
         return None
 
+    async def _connect_if_allowed(self) -> None:
+        """A viewer cannot ask for devices, but can use the API."""
+        try:
+            await self._connect()
+        except AuthError as error:
+            if (await self.endpoint.json("GET", "whoami"))["role"] != "viewer":
+                raise
+            self._refusal = error
+
     async def _connect(self) -> None:
-        self._link, welcome = await self.endpoint.open(CLIENT_ROUTE, lambda _: Hello(VERSION, user=self._user))
+        self._link, welcome = await self.endpoint.open(CLIENT_ROUTE, lambda _: Hello(VERSION, user=self.user))
         self._link.keep_alive(welcome.heartbeat)
         self._outage = ""
         for ask in self._asks.values():

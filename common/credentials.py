@@ -13,7 +13,8 @@ import platformdirs
 
 from .errors import AuthError
 
-SECRET_VARIABLES = ("FLEETRPC_TOKEN", "FLEETRPC_TOKEN_FILE")
+ROLES = ("admin", "user", "worker", "viewer")
+SECRET_VARIABLES = ("FLEETRPC_TOKEN", "FLEETRPC_TOKEN_FILE", "FLEETRPC_LEASE", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET")
 
 
 def new_secret() -> str:
@@ -29,19 +30,21 @@ def token_file() -> Path:
     return Path(named).expanduser() if named else platformdirs.user_config_path("fleetrpc") / "token"
 
 
-def find_token(given: str | None = None) -> str:
-    """The token given, or else the environment's, or else the token file's."""
+def find_token(given: str | None = None, saved: str | None = None) -> str:
+    """The token given, or else the environment's, or else the one saved by `login`, or else the token file's."""
     if given is not None:
         return _checked(given, "the token argument")
     if from_environment := os.environ.get("FLEETRPC_TOKEN"):
         return _checked(from_environment, "FLEETRPC_TOKEN")
+    if saved and not os.environ.get("FLEETRPC_TOKEN_FILE"):
+        return saved
     path = token_file()
     try:
         return _checked(read_text(path), str(path))
     except OSError as error:
         raise AuthError(
             f"no token: cannot read {path} ({error.strerror}); "
-            "set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to the token that the server was started with"
+            "run `fleetrpc login`, or set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE"
         ) from None
 
 

@@ -35,7 +35,11 @@ class ProtocolError(FleetError):
 
 
 class RefusedError(FleetError):
-    """The peer understood and said no: it is busy, a name is taken, a thing does not exist."""
+    """The peer understood and said no: it is busy, or a name is taken."""
+
+
+class NotFoundError(RefusedError):
+    """There is no such worker, lease, job or token."""
 
 
 class LimitError(FleetError):
@@ -81,6 +85,13 @@ class WaitTimeoutError(FleetError):
 
 class SessionTimeoutError(FleetError):
     """The lease ran out of time."""
+
+
+class CommandTimeoutError(FleetError):
+    """A command ran out of time and was killed. The session lives on."""
+
+    stdout: Any = None
+    stderr: Any = None
 
 
 class SessionCrashedError(FleetError):

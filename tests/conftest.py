@@ -7,7 +7,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
-from lab import Lab, is_alive, until
+from lab import WITHOUT_TVM, Lab, is_alive, until
 
 settings.register_profile("repeatable", deadline=None, derandomize=True, database=None)
 settings.load_profile("repeatable")
@@ -20,6 +20,7 @@ def private_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith(("FLEETRPC_", "TVM_"))]:
             patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every child would compile the project anew
         for kind in "CONFIG", "STATE", "CACHE":
             patch.setenv(f"XDG_{kind}_HOME", str(home / kind.lower()))
         yield
@@ -48,17 +49,23 @@ def no_leaks():
         until(lambda: not leaked(), f"leaks to end: {leaked()}", seconds=10)
 
 
+@pytest.fixture(scope="module")
+def hidden():
+    """The modules that workers lack."""
+    return WITHOUT_TVM
+
+
 @pytest.fixture
-def lab(tmp_path, no_leaks):
-    lab = Lab(tmp_path)
+def lab(tmp_path, hidden, no_leaks):
+    lab = Lab(tmp_path, hidden)
     yield lab
     lab.close()
 
 
 @pytest.fixture(scope="module")
-def shared_lab(tmp_path_factory):
+def shared_lab(tmp_path_factory, hidden):
     """One tracker and one worker, for tests that leave both as they found them."""
-    lab = Lab(tmp_path_factory.mktemp("lab"))
+    lab = Lab(tmp_path_factory.mktemp("lab"), hidden)
     lab.start_tracker(heartbeat=5)
     lab.start_worker()
     yield lab

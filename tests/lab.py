@@ -1,9 +1,12 @@
 """Real trackers and workers as child processes, and the means to hurt them."""
 
 import contextlib
+import http.client
 import itertools
+import json
 import os
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -20,6 +23,7 @@ TOKEN = "token-of-the-test-lab"
 PATIENCE = 40
 REPOSITORY = Path(__file__).parents[1]
 FUNCTIONS = Path(__file__).with_name("device_functions.py")
+WITHOUT_TVM = ("tvm", "tvm_ffi")  # which take most of a worker's time to start
 FLEETRPC = [sys.executable, "-m", "fleetrpc.cli"]
 
 
@@ -42,6 +46,18 @@ def is_alive(pid):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as sock:
         return sock.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as sock:
+        return sock.connect_ex(("127.0.0.1", port)) == 0
+
+
+def program(*names):
+    path = os.environ["PATH"] + ":/usr/sbin:/sbin"
+    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
+    assert found, f"this test needs {names[0]}; the README lists the system packages"
+    return found
 
 
 class Process(subprocess.Popen):
@@ -81,8 +97,8 @@ class Process(subprocess.Popen):
 
 
 class Lab:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, hidden=WITHOUT_TVM):
+        self.folder, self.hidden = folder, hidden
         self.work_dir = folder / "work"
         self.tracker = self.address = self.client = None
         self.closing = contextlib.ExitStack()
@@ -124,21 +140,23 @@ class Lab:
         self.tracker = self.fleetrpc("tracker", "--port", self.tracker.port, *self._tracker_flags)
         assert self.tracker.address == self.address
 
-    def start_worker(self, name="w1", *flags, key="board", state="free", **options):
+    def start_worker(self, name="w1", *flags, key="board", state="free", hidden=None, env=None, **options):
         if not self.tracker:
             self.start_tracker()
-        worker = self.fleetrpc("worker", *self.worker_flags(name), "--key", key, *flags, **options)
+        env = {**self.without(self.hidden if hidden is None else hidden), **(env or {})}
+        worker = self.fleetrpc("worker", *self.worker_flags(name), "--key", key, *flags, env=env, **options)
         if state:
             until(lambda: worker.poll() is not None or self.worker(name).get("state") == state, f"{name} to be {state}")
             assert worker.poll() is None, worker.err
         return worker
 
-    def start_worker_without(self, modules, name="w1", *flags, **options):
-        """As on a device where these are not installed."""
-        folder = self.folder / f"without-{name}"
-        folder.mkdir()
-        (folder / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({modules!r}))")
-        return self.start_worker(name, *flags, env={"PYTHONPATH": str(folder)}, **options)
+    def without(self, modules):
+        """The environment of a device on which these are not installed."""
+        folder = self.folder / "-".join(["without", *modules])
+        if not folder.exists():
+            folder.mkdir()
+            (folder / "sitecustomize.py").write_text(f"import sys; sys.modules.update(dict.fromkeys({modules!r}))")
+        return {"PYTHONPATH": str(folder)}
 
     def start_workers(self, count, *flags, **options):
         workers = [self.start_worker(f"w{number + 1}", *flags, state=None, **options) for number in range(count)]
@@ -155,6 +173,27 @@ class Lab:
     def request(self, key="board", **options):
         return self.closing.enter_context(self.client.request(key, **{"wait_timeout": PATIENCE, **options}))
 
+    def token(self, name, role="user"):
+        return self.http("POST", "/api/v1/tokens", {"name": name, "role": role}).json["token"]
+
+    def http(self, method, path, body=None, token=TOKEN, headers=None):
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        headers = {**({"Authorization": f"Bearer {token}"} if token else {}), **(headers or {})}
+        with contextlib.closing(http.client.HTTPConnection(self.address, timeout=PATIENCE)) as connection:
+            connection.request(method, path, data, headers)
+            response = connection.getresponse()
+            is_endless = response.status == 101 or response.headers.get_content_type() == "text/event-stream"
+            response.body = b"" if is_endless else response.read()
+            response.close()
+        is_json = response.headers.get_content_type() == "application/json"
+        response.json = json.loads(response.body) if is_json else None
+        return response
+
+    def api(self, path):
+        response = self.http("GET", f"/api/v1/{path}")
+        assert response.status == 200, response.body
+        return response.json
+
     def worker(self, name="w1"):
         return next((each for each in self.client.summary()["workers"] if each["name"] == name), {})
 
@@ -169,6 +208,18 @@ class Lab:
 
     def forward(self, port):
         return self.closing.enter_context(contextlib.closing(Forwarder(port)))
+
+    def behind_nginx(self):
+        """The tracker's URL through nginx, set up as deploy/ has it."""
+        port, folder = free_port(), self.folder / "nginx"
+        location = (REPOSITORY / "deploy/nginx/fleetrpc.conf").read_text().replace("127.0.0.1:9190", self.address)
+        paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
+        server = f"access_log off; {paths} server {{ listen 127.0.0.1:{port}; {location} }}"
+        folder.mkdir()
+        (folder / "conf").write_text(f"daemon off; master_process off; pid pid; events {{}} http {{ {server} }}")
+        self.spawn(program("nginx"), "-p", folder, "-c", "conf", "-e", "stderr")
+        until(lambda: is_listening(port))
+        return f"http://127.0.0.1:{port}/fleet/"
 
     def start_forwarded_worker(self, name="w1", *flags):
         """A worker whose link to the tracker, and whose clients' links to it, can stall or be cut."""
@@ -200,6 +251,7 @@ class Forwarder:
 
     def __init__(self, target):
         self.target, self.delay, self.carried = target, 0, 0
+        self.heard = None  # a list, to record what passes
         self._server = socket.create_server(("127.0.0.1", 0))
         self.port = self._server.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
@@ -244,17 +296,29 @@ class Forwarder:
                     far.close()
                     continue
                 self._sockets += near, far
-                for source, sink in (near, far), (far, near):
-                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    self._start(self._pump, source, sink)
+                self._start(self._join, near, far)
+
+    def _join(self, near, far):
+        with near, far:
+            for sock in near, far:
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
+            back.start()
+            self._pump(near, far)
+            back.join()
 
     def _pump(self, source, sink):
-        with contextlib.suppress(OSError):
+        how = socket.SHUT_WR
+        try:
             while data := source.recv(1 << 18):
                 self._flowing.wait()
                 time.sleep(self.delay)
                 self.carried += len(data)
+                if (heard := self.heard) is not None:
+                    heard.append(data)
                 sink.sendall(data)
+        except OSError:
+            how = socket.SHUT_RDWR
         self._flowing.wait()
         with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
+            sink.shutdown(how)

@@ -21,9 +21,9 @@ def read_frame(sock):
     return kind, msgpack.unpackb(sock.recv(size, socket.MSG_WAITALL))
 
 
-def preamble(channel, ticket="", version=1):
+def preamble(channel, ticket="", version=1, **more):
     proof = hmac.digest(ticket.encode(), channel.encode(), "sha256")
-    return b"FRPC" + frame({"op": "preamble", "version": version, "channel": channel, "proof": proof})
+    return b"FRPC" + frame({"op": "preamble", "version": version, "channel": channel, "proof": proof, **more})
 
 
 def dial(port):
@@ -56,10 +56,10 @@ class Control:
 
 
 @contextlib.asynccontextmanager
-async def control(lab, role, token=TOKEN, **hello):
+async def control(lab, role, token=TOKEN, ssl=None, **hello):
     async with (
         aiohttp.ClientSession(headers={"Authorization": f"Bearer {token}"}) as http,
-        http.ws_connect(f"http://{lab.address}/ws/{role}") as websocket,
+        http.ws_connect(f"{'https' if ssl else 'http'}://{lab.address}/ws/{role}", ssl=ssl or True) as websocket,
     ):
         link = Control(websocket)
         await link.send("hello", **{"version": 1, **hello})

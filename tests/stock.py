@@ -5,6 +5,8 @@ import json
 import socket
 import struct
 
+import psutil
+
 import raw
 
 OPEN = "--tvm-allow", "127.0.0.0/8"
@@ -57,3 +59,15 @@ def greet(port, text):
     sock = raw.dial(port)
     sock.sendall(SESSION_MAGIC + counted(text.encode()))
     return sock
+
+
+@contextlib.contextmanager
+def stopping(process):
+    """Stock servers leave their children behind."""
+    try:
+        yield process
+    finally:
+        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            with contextlib.suppress(psutil.Error):
+                each.kill()
+        process.wait()

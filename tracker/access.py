@@ -1,31 +1,96 @@
-"""Who is calling, and whether they may."""
+"""Who is calling, and whether they may. Named tokens are stored as hashes."""
 
-import hmac
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import Generator
 from dataclasses import dataclass
+from typing import Any
 
 from aiohttp import web
 
+from ..common.credentials import ROLES, new_secret
+from ..common.errors import AuthError, ConfigError, NotFoundError, RefusedError
 from ..common.wire.control import check_name
+from .database import Database
+
+_OWN_NAME = "admin"
 
 
 @dataclass(frozen=True)
 class Caller:
     name: str
+    role: str
+    created: float | None = None  # not set for the tracker's own token
 
     def user(self, claimed: str) -> str:
         """A whole lab may share the tracker's own token, so its holders say who they are."""
-        if claimed:
-            check_name("a user's name", claimed)
-        return claimed or self.name
+        if self.created is not None or not claimed:
+            return self.name
+        check_name("a user's name", claimed)
+        return claimed
+
+    def check_owns(self, owner: str, what: str) -> None:
+        if self.role != "admin" and owner != self.name:
+            raise AuthError(f"that {what} is {owner}'s, and this token is {self.name}'s")
 
 
 CALLER = web.RequestKey("caller", Caller)
 
 
 class Access:
-    def __init__(self, admin_token: str) -> None:
-        self._admin_token = admin_token.encode()
+    def __init__(self, database: Database, own_token: str) -> None:
+        self._database = database
+        self._callers = {_digest(own_token): Caller(_OWN_NAME, "admin")}
+        self._connections: dict[Caller, set[asyncio.BaseTransport]] = {}
+        self._changing = asyncio.Lock()
 
-    def identify(self, request: web.Request) -> Caller | None:
-        token = request.headers.get("Authorization", "").removeprefix("Bearer ").encode(errors="replace")
-        return Caller("admin") if hmac.compare_digest(token, self._admin_token) else None
+    async def load(self) -> None:
+        for row in await self._database.query("SELECT * FROM tokens"):
+            self._callers.setdefault(row["digest"], Caller(row["name"], row["role"], row["created"]))
+
+    def identify(self, token: str) -> Caller | None:
+        return self._callers.get(_digest(token))
+
+    @contextlib.contextmanager
+    def serving(self, caller: Caller, transport: asyncio.BaseTransport) -> Generator[None]:
+        """The connection is cut if its token is revoked meanwhile."""
+        connections = self._connections.setdefault(caller, set())
+        connections.add(transport)
+        try:
+            yield
+        finally:
+            connections.discard(transport)
+
+    def named(self) -> list[Caller]:
+        return sorted((each for each in self._callers.values() if each.created), key=lambda each: each.name)
+
+    async def create(self, name: str, role: str) -> tuple[Caller, str]:
+        check_name("a token's name", name)
+        if role not in ROLES:
+            raise ConfigError(f"the role must be one of {', '.join(ROLES)}")
+        async with self._changing:
+            if any(each.name == name for each in self._callers.values()):
+                raise RefusedError(f"a token is already named {name!r}; revoke it or choose another name")
+            caller, token = Caller(name, role, time.time()), new_secret()
+            row = [name, role, _digest(token), caller.created]
+            await self._database.query("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
+            self._callers[_digest(token)] = caller
+        return caller, token
+
+    async def revoke(self, name: str, sparing: object) -> Caller:
+        async with self._changing:
+            if not (caller := next((each for each in self.named() if each.name == name), None)):
+                raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")
+            await self._database.query("DELETE FROM tokens WHERE name = ?", [name])
+            self._callers = {digest: each for digest, each in self._callers.items() if each is not caller}
+        transports: set[Any] = self._connections.pop(caller, set())
+        for transport in transports - {sparing}:
+            transport.abort()
+        return caller
+
+
+def _digest(token: str) -> str:
+    """Tokens are long and random, so a fast hash is enough."""
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()

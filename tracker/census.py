@@ -1,8 +1,9 @@
 """Counts of workers by key, labels and state, so that summaries and explanations visit no worker."""
 
+import itertools
 from collections import Counter
 
-from .records import STATES
+from ..common.wire.control import STATES
 from .scheduler import Device, Labels, Selector
 
 _MOST_KEYS_NAMED = 50
@@ -13,10 +14,14 @@ class Census:
         self._counts: dict[str, Counter[tuple[Labels, str]]] = {}
         self._counted: dict[str, tuple[Device, str]] = {}
 
-    def count(self, device: Device, state: str) -> None:
+    def count(self, device: Device, state: str) -> bool:
+        """Says whether that is news."""
+        if self._counted.get(device.name) == (device, state):
+            return False
         self.remove(device.name)
         self._counted[device.name] = device, state
         self._counts.setdefault(device.key, Counter())[device.labels, state] += 1
+        return True
 
     def remove(self, name: str) -> None:
         if name not in self._counted:
@@ -58,6 +63,12 @@ class Census:
     def in_service(self, selector: Selector) -> int:
         states = self.states(selector)
         return states["free"] + states["busy"]
+
+    def names_in_service(self, selector: Selector, most: int) -> list[str]:
+        """Visits workers, so it is only for the rare request for several devices."""
+        known = self._counted.values() if self.in_service(selector) else ()
+        names = (device.name for device, state in known if state in ("free", "busy") and selector.fits(device))
+        return list(itertools.islice(names, most))
 
     def explain(self, selector: Selector) -> tuple[str, str]:
         """Why a request waits: a word for programs and a sentence for people."""

@@ -18,6 +18,19 @@ log = logging.getLogger("fleetrpc")
 _MIGRATIONS = [
     """
     CREATE TABLE workers (name TEXT PRIMARY KEY, profile TEXT NOT NULL, drain TEXT, last_seen REAL NOT NULL);
+    CREATE TABLE jobs (
+        id TEXT PRIMARY KEY, user TEXT NOT NULL, key TEXT NOT NULL, state TEXT NOT NULL,
+        stamp INTEGER NOT NULL, ended REAL, size INTEGER NOT NULL, record TEXT NOT NULL
+    );
+    CREATE INDEX jobs_by_stamp ON jobs (stamp);
+    CREATE INDEX jobs_by_end ON jobs (ended, size);
+    CREATE TABLE tokens (name TEXT PRIMARY KEY, role TEXT NOT NULL, digest TEXT NOT NULL UNIQUE, created REAL NOT NULL);
+    CREATE TABLE leases (
+        id TEXT NOT NULL, worker TEXT NOT NULL, key TEXT NOT NULL, user TEXT NOT NULL, started REAL NOT NULL,
+        waited REAL, ended REAL, outcome TEXT, detail TEXT NOT NULL, PRIMARY KEY (id, worker)
+    );
+    CREATE INDEX leases_by_end ON leases (ended);
+    CREATE INDEX leases_by_worker ON leases (worker, ended);
     """,
 ]
 _GATHER_SECONDS = 0.2
@@ -51,11 +64,11 @@ class Database:
     async def query(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         return await self.run(lambda connection: connection.execute(statement, values).fetchall())
 
-    def write_soon(self, statement: str, values: Sequence[Any]) -> None:
+    def write_soon(self, statement: str, *rows: Sequence[Any]) -> None:
         """For what nobody waits on. Such writes are gathered into one transaction."""
         if not self._gathered:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._flush)
-        self._gathered.append((statement, values))
+        self._gathered.append((statement, rows))
 
     def close(self) -> None:
         self._flush()
@@ -70,7 +83,7 @@ class Database:
 
     def _write_all(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
         try:
-            self._transaction(lambda connection: [connection.execute(*write) for write in writes])
+            self._transaction(lambda connection: [connection.executemany(*write) for write in writes])
         except (sqlite3.Error, LimitError) as error:
             log.error("could not store %d changes: %s", len(writes), error)
 

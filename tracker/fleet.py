@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from ..common.errors import RefusedError
+from ..common.errors import NotFoundError, RefusedError
 from ..common.wire.control import Drained, Granted, Profile, Revoke, State
 from .census import Census
 from .queue import Queue, Waiter
@@ -29,6 +29,8 @@ class Fleet:
         self.leases: dict[str, Lease] = {}
         self.census = Census()
         self.on_lease: list[Callable[[Lease], None]] = []  # told when a lease begins and when it ends
+        self.on_worker: list[Callable[[Worker], None]] = []  # told of every report and change
+        self.on_state: list[Callable[[Worker], None]] = []  # told when a worker's state is another
         self._roster = roster
         self._scheduler = Scheduler(paused=restarted)
         self.queue = Queue(self._scheduler, self.census, self._grant)
@@ -39,15 +41,22 @@ class Fleet:
 
     def worker(self, name: str) -> Worker:
         if name not in self.workers:
-            raise RefusedError(f"there is no worker named {name!r}; `fleetrpc status` lists them")
+            raise NotFoundError(f"there is no worker named {name!r}; `fleetrpc status` lists them")
         return self.workers[name]
 
     def lease(self, lease_id: str) -> Lease:
         if lease_id not in self.leases:
-            raise RefusedError(f"there is no current lease {lease_id!r}; `fleetrpc status` lists them")
+            raise NotFoundError(f"there is no current lease {lease_id!r}; `fleetrpc status` lists them")
         return self.leases[lease_id]
 
-    def join(self, profile: Profile, state: State, connection: WorkerConnection, transient: bool = False) -> Worker:
+    def join(
+        self,
+        profile: Profile,
+        state: State,
+        connection: WorkerConnection,
+        transient: bool = False,
+        certificate: str | None = None,
+    ) -> Worker:
         """Add a worker, in place of any that has its name."""
         worker = self.workers.setdefault(profile.name, Worker(profile, time.time()))
         if former := worker.connection:
@@ -55,6 +64,7 @@ class Fleet:
             former.cut("it was replaced by a new connection")
         worker.profile, worker.device = profile, device_of(profile)
         worker.connection, worker.spent, worker.transient = connection, "", transient
+        worker.joined, worker.certificate, worker.is_reachable = time.time(), certificate, None
         self._roster.save(worker)
         self._tell_drain(worker)
         self.report(worker, state)
@@ -68,7 +78,7 @@ class Fleet:
         if worker.lease and worker.lease.id != state.lease:
             known = state.last and state.last.lease == worker.lease.id and state.last
             self._end_lease(worker, *((known.outcome, known.detail) if known else ("unclaimed", "")))
-        if state.state == "busy" and state.lease and not worker.lease:
+        if state.state == "busy" and state.lease and not (worker.lease or state.lease in self.leases):
             self._scheduler.hold(state.holder)
             started = time.time() - state.held_for
             self._begin_lease(worker, Lease(state.lease, worker.name, worker.profile.key, state.holder, started))
@@ -128,11 +138,18 @@ class Fleet:
 
     def _refresh(self, worker: Worker) -> None:
         state = worker.state
-        self.census.count(worker.device, state)
+        self._count(worker, state)
         if state != "free":
             self._scheduler.withdraw(worker.name)
         is_new_offer = state == "free" and worker.name not in self._scheduler.free
         self.queue.carry_out(self._scheduler.offer(worker.device) if is_new_offer else [])
+        for listener in self.on_worker:
+            listener(worker)
+
+    def _count(self, worker: Worker, state: str) -> None:
+        if self.census.count(worker.device, state):
+            for listener in self.on_state:
+                listener(worker)
 
     def _grant(self, waiter: Waiter, names: list[str]) -> None:
         workers = [self.workers[name] for name in names]
@@ -142,7 +159,7 @@ class Fleet:
             )
             lease.ticket = worker.report.ticket
             self._begin_lease(worker, lease)
-            self.census.count(worker.device, worker.state)
+            self._count(worker, "busy")
             if worker.connection:
                 worker.connection.send(Granted(lease.id, lease.user))
         waiter.granted(workers)

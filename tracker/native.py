@@ -16,20 +16,20 @@ from ..common.net.websocket import WebSocketLink
 from ..common.wire import control
 from ..common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
 from .access import CALLER, Caller
+from .certificates import mint
 from .fleet import Fleet
-from .queue import Waiter, selector_of
+from .queue import Waiter, rank_of, selector_of
 from .records import Lease, Worker
 from .scheduler import Request
 
 log = logging.getLogger("fleetrpc")
 
 _LONGEST_PROBE_SECONDS = 3.0
-_MOST_PRIORITY = 2**31
 
 
 class NativeDoor:
-    def __init__(self, fleet: Fleet, heartbeat: float) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, heartbeat: float, *, tls: bool) -> None:
+        self._fleet, self._tls = fleet, tls
         self._heartbeat = heartbeat
         self._links: set[WebSocketLink] = set()
 
@@ -65,8 +65,8 @@ class NativeDoor:
             await link.close()
         return websocket
 
-    def _welcome(self, link: WebSocketLink) -> None:
-        link.send(Welcome(control.VERSION, self._heartbeat))
+    def _welcome(self, link: WebSocketLink, identity: control.Identity | None = None) -> None:
+        link.send(Welcome(control.VERSION, self._heartbeat, identity=identity))
         link.keep_alive(self._heartbeat)
 
     async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: Caller) -> None:
@@ -74,8 +74,9 @@ class NativeDoor:
             raise ProtocolError("a worker's hello needs a profile and a state")
         hello.profile.check()
         await self._check_name_is_free(hello.profile)
-        self._welcome(link)
-        worker = self._fleet.join(hello.profile, hello.state, link)
+        identity = mint() if self._tls else None
+        self._welcome(link, identity)
+        worker = self._fleet.join(hello.profile, hello.state, link, certificate=identity and identity.fingerprint)
         log.info("worker %s joined with key %s", worker.name, worker.profile.key)
         try:
             while True:
@@ -139,19 +140,26 @@ class _Client:
         control.check_name("a request's id", message.id)
         if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
             raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} waiting requests")
-        if len(message.selectors) != 1:
-            raise LimitError("a request is for one device")
+        if not 0 < len(message.selectors) <= limits.DEVICES_PER_REQUEST:
+            raise LimitError(f"a request is for 1 to {limits.DEVICES_PER_REQUEST} devices")
         queue = self._fleet.queue
         stamp = message.stamp or queue.new_stamp()
-        selectors = tuple(queue.avoiding(selector_of(labels), message.avoid) for labels in message.selectors)
-        rank = -max(-_MOST_PRIORITY, min(message.priority, _MOST_PRIORITY))
-        request = Request(rank, stamp, f"{self._user}/{message.id}", self._user, selectors)
+        selectors = queue.avoiding(tuple(map(selector_of, message.selectors)), message.avoid)
+        request = Request(rank_of(message.priority), stamp, f"{self._user}/{message.id}", self._user, selectors)
 
         def granted(workers: list[Worker]) -> None:
             del self._waiters[message.id]
             self._leases.update((worker.lease.id, worker.lease) for worker in workers if worker.lease)
             offers = [
-                Offer(each.name, each.report.lease, each.report.ticket, each.profile.addresses) for each in workers
+                Offer(
+                    each.name,
+                    each.report.lease,
+                    each.report.ticket,
+                    each.profile.addresses,
+                    each.can_dial_back,
+                    each.certificate,
+                )
+                for each in workers
             ]
             self._link.send(Grant(message.id, stamp, offers))
 

@@ -1,6 +1,7 @@
 """Waiting requests: their stamps, time limits and places, around the scheduler that orders them."""
 
 import asyncio
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -12,9 +13,11 @@ from ..common.errors import ConfigError, LimitError, RefusedError
 from ..common.wire.control import Waiting, check_labels
 from .census import Census
 from .records import Worker
+from .reservations import Reservations
 from .scheduler import Match, Request, Scheduler, Selector
 
 _PLACES_SECONDS = 0.25
+_MOST_PRIORITY = 2**31
 
 
 @dataclass(eq=False)
@@ -42,14 +45,20 @@ def selector_of(labels: dict[str, str]) -> Selector:
     return Selector(key, name, frozenset(rest.items()))
 
 
+def rank_of(priority: int) -> int:
+    return -max(-_MOST_PRIORITY, min(priority, _MOST_PRIORITY))
+
+
 class Queue:
     def __init__(self, scheduler: Scheduler, census: Census, grant: Callable[[Waiter, list[str]], None]) -> None:
+        self.on_waiter: list[Callable[[Waiter, bool], None]] = []  # told when one comes, and when it goes
         self._scheduler = scheduler
         self._census = census
         self._grant = grant
         self._waiters: dict[str, Waiter] = {}
         self._watchers: set[Waiter] = set()
         self._pending = Counter[Selector]()
+        self._reservations = Reservations(scheduler, census, self.carry_out)
         self._last_stamp = 0
         self._telling: asyncio.TimerHandle | None = None
 
@@ -61,10 +70,13 @@ class Queue:
         self._last_stamp = max(self._last_stamp + 1, time.time_ns() // 1000)
         return self._last_stamp
 
-    def avoiding(self, selector: Selector, names: list[str]) -> Selector:
-        """Keep away from these workers, unless they are the only ones."""
-        narrower = selector._replace(avoid=frozenset(names))
-        return narrower if names and self._census.in_service(narrower) else selector
+    def avoiding(self, selectors: tuple[Selector, ...], names: list[str]) -> tuple[Selector, ...]:
+        """Keep away from these workers, unless there are too few others."""
+        if not names:
+            return selectors
+        narrower = tuple(selector._replace(avoid=frozenset(names)) for selector in selectors)
+        enough = all(self._census.in_service(selector) >= narrower.count(selector) for selector in narrower)
+        return narrower if enough else selectors
 
     def add(self, waiter: Waiter, timeout: float | None = None) -> None:
         request = waiter.request
@@ -73,13 +85,14 @@ class Queue:
         if len(self._waiters) >= limits.REQUESTS:
             raise LimitError(f"the tracker's queue is at its limit of {limits.REQUESTS} requests")
         for selector in request.selectors:
-            self._check_protocol(selector)
+            self.check_protocol(selector)
         self._waiters[request.id] = waiter
         self._pending.update(request.selectors)
         if timeout is not None:
             waiter.timer = asyncio.get_running_loop().call_later(timeout, self._expire, waiter)
         if waiter.moved:
             self._watchers.add(waiter)
+        self._announce(waiter, waiting=True)
         self.carry_out(self._scheduler.submit(request))
 
     def cancel(self, waiter: Waiter) -> None:
@@ -104,11 +117,14 @@ class Queue:
                 pending[key] += count
         return pending
 
-    def in_order(self) -> Iterator[tuple[Waiter, int]]:
+    def key_of(self, request: Request) -> str:
+        return self._census.key_of(request.selectors[0])
+
+    def in_order(self, most: int = sys.maxsize) -> Iterator[tuple[Waiter, int]]:
         """Each request with its position among those for the same key, as the order stands now."""
         positions = Counter[str]()
-        for request in sorted(self._scheduler.waiting.values(), key=self._scheduler.order):
-            key = self._census.key_of(request.selectors[0])
+        for request in self._scheduler.first(most):
+            key = self.key_of(request)
             positions[key] += 1
             yield self._waiters[request.id], positions[key]
 
@@ -129,7 +145,13 @@ class Queue:
             "detail": place.detail,
         }
 
-    def _check_protocol(self, selector: Selector) -> None:
+    def _announce(self, waiter: Waiter, *, waiting: bool) -> None:
+        for listener in self.on_waiter:
+            listener(waiter, waiting)
+        if len(waiter.request.selectors) > 1:  # later, since matches may still be on their way to being granted
+            asyncio.get_running_loop().call_soon(self._reservations.review)
+
+    def check_protocol(self, selector: Selector) -> None:
         """Waiting for a worker that can never answer would hide the cause."""
         spoken = frozenset(label for label in selector.labels if label[0] == "protocol")
         anyone = Selector(selector.key, selector.name)
@@ -140,8 +162,17 @@ class Queue:
             )
 
     def _place(self, waiter: Waiter, position: int) -> Waiting:
-        selector = min(waiter.request.selectors, key=self._census.in_service)
-        return Waiting(waiter.request.id, position, *self._census.explain(selector), self._census.keys())
+        request = waiter.request
+        reason, detail = self._census.explain(min(request.selectors, key=self._census.in_service))
+        if (
+            reason == "all_busy"
+            and request.id in self._scheduler.groups
+            and not self._reservations.is_feasible(request)
+        ):
+            reason, detail = "too_few", f"fewer workers are in service than the {len(request.selectors)} asked for"
+        elif reason == "all_busy" and self._scheduler.reserved and self._census.states(request.selectors[0])["free"]:
+            detail += "; free ones are being gathered for a request for several"
+        return Waiting(request.id, position, reason, detail, self._census.keys())
 
     def _tell_places(self) -> None:
         self._telling = None
@@ -151,12 +182,14 @@ class Queue:
                 waiter.moved(place)
 
     def _expire(self, waiter: Waiter) -> None:
+        place = self._place(waiter, 0)
         self.cancel(waiter)
-        waiter.expired(self._place(waiter, 0))
+        waiter.expired(place)
 
     def _remove(self, waiter: Waiter) -> None:
         del self._waiters[waiter.request.id]
         self._watchers.discard(waiter)
+        self._announce(waiter, waiting=False)
         for selector in waiter.request.selectors:
             self._pending[selector] -= 1
             if not self._pending[selector]:

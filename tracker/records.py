@@ -4,11 +4,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..common.wire.control import Profile, State
+from ..common.wire.control import NATIVE, STATES, Profile, State
 from ..common.wire.schema import Message, to_plain
 from .scheduler import Device
-
-STATES = ("free", "busy", "cooling", "quarantined", "drained", "offline")
 
 
 class WorkerConnection(Protocol):
@@ -50,6 +48,9 @@ class Worker:
     connection: WorkerConnection | None = None
     lease: Lease | None = None
     transient: bool = False  # it has no lasting name, so it is listed only while it is connected
+    joined: float | None = None
+    certificate: str | None = None  # the fingerprint of the one that it was given
+    is_reachable: bool | None = None  # whether the tracker could connect to it, once that was tried
     last_lease: Lease | None = None
     spent: str = ""  # the last offer granted, which must never be granted again
     telemetry: dict[str, Any] = field(default_factory=dict[str, Any])
@@ -60,6 +61,10 @@ class Worker:
     @property
     def name(self) -> str:
         return self.profile.name
+
+    @property
+    def can_dial_back(self) -> bool:
+        return NATIVE in self.profile.protocols
 
     @property
     def state(self) -> str:
@@ -84,6 +89,7 @@ class Worker:
             "lease": self.lease and self.lease.describe(),
             "last_lease": self.last_lease and self.last_lease.describe(),
             "last_seen": self.last_seen,
+            "joined": self.joined,
             "telemetry": self.telemetry,
         }
 

@@ -1,16 +1,22 @@
 """Matches requests to offers. No I/O and no clock: events go in, matches come out.
 
 Order: priority, then the user who holds fewest devices, then the user served longest ago, then arrival.
-After every event, no waiting request fits a free worker. Requests are grouped by selector and user,
-and workers by label set, so a match costs as much as there are groups, however large they are.
+After every event, no waiting request could be served. Requests are grouped by selector and user, and
+workers by label set, so a match costs as much as there are groups, however large they are.
+
+A request for several devices gets all or none. One such request may be the reserver: the free devices
+that it could use are then kept from every request that has a lower priority, or the same and came later.
 """
 
 import bisect
+import heapq
 import itertools
-from collections import Counter, OrderedDict
-from collections.abc import Iterator
+from collections import Counter, OrderedDict, deque
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from .matching import assign
 
 Labels = frozenset[tuple[str, str]]
 
@@ -60,6 +66,9 @@ class Scheduler:
         self.waiting: dict[str, Request] = {}
         self.free: dict[str, Device] = {}
         self.held = Counter[str]()
+        self.groups: dict[str, Request] = {}  # the waiting requests for several devices
+        self.reserver: Request | None = None
+        self.reserved: set[str] = set()
         self._paused = paused
         self._queues: dict[tuple[str, str], dict[tuple[Selector, str], list[Request]]] = {}
         self._pools: dict[str, dict[Labels, OrderedDict[str, int]]] = {}
@@ -68,22 +77,28 @@ class Scheduler:
 
     def submit(self, request: Request) -> list[Match]:
         self.waiting[request.id] = request
-        selector = request.selectors[0]
-        bisect.insort(self._queues.setdefault(selector.shelf, {}).setdefault((selector, request.user), []), request)
-        device = None if self._paused else self._longest_free(selector)
-        return [self._match(request, [device])] if device else []
+        selector, *others = request.selectors
+        if others:
+            self.groups[request.id] = request
+        else:
+            bisect.insort(self._queues.setdefault(selector.shelf, {}).setdefault((selector, request.user), []), request)
+        match = None if self._paused else self._possible(request)
+        return [self._make(match), *self._settle([])] if match else []
 
     def cancel(self, request_id: str) -> list[Match]:
         if request := self.waiting.get(request_id):
             self._dequeue(request)
-        return []
+        return self._settle([])
 
     def offer(self, device: Device) -> list[Match]:
         self.free[device.name] = device
         pool = self._pools.setdefault(device.key, {}).setdefault(device.labels, OrderedDict())
         pool[device.name] = next(self._turns)
-        request = None if self._paused else min(self._first_in_each_queue(device), key=self.order, default=None)
-        return [self._match(request, [device])] if request else []
+        return self._settle([device.name])
+
+    def reserve(self, request: Request | None) -> list[Match]:
+        released, self.reserver, self.reserved = sorted(self.reserved), request, set()
+        return self._settle(released)
 
     def withdraw(self, name: str) -> None:
         if device := self.free.pop(name, None):
@@ -106,42 +121,84 @@ class Scheduler:
     def resume(self) -> list[Match]:
         """Start matching, after a pause in which the fleet had time to come back."""
         self._paused = False
-        devices = list(self.free.values())
-        for device in devices:
-            self.withdraw(device.name)
-        return [match for device in devices for match in self.offer(device)]
+        return self._settle(list(self.free))
 
     def order(self, request: Request) -> tuple[int, int, int, int, str]:
         served = self._last_served.get(request.user, 0)
         return request.rank, self.held[request.user], served, request.stamp, request.id
 
-    def _first_in_each_queue(self, device: Device) -> Iterator[Request]:
-        for shelf in ("key", device.key), ("name", device.name):
-            for (selector, _), queue in self._queues.get(shelf, {}).items():
-                if selector.fits(device):
-                    yield queue[0]
+    def first(self, count: int) -> list[Request]:
+        """The waiting requests in order. Each queue is in order already, so none is read further than `count`."""
+        queues = [queue[:count] for shelf in self._queues.values() for queue in shelf.values()]
+        return heapq.nsmallest(count, [*self.groups.values(), *itertools.chain(*queues)], key=self.order)
 
-    def _longest_free(self, selector: Selector) -> Device | None:
+    def _settle(self, fresh: list[str]) -> list[Match]:
+        """Serve what can be served, now that the `fresh` devices, and any no longer reserved, can be had."""
+        matches: list[Match] = []
+        pending = deque(fresh)
+        while not self._paused:
+            if self.reserver or self.reserved:
+                kept = {name for name in self._assignment(self.reserver) if name} if self.reserver else set[str]()
+                pending.extend(sorted(self.reserved - kept))
+                self.reserved = kept
+            if not pending:
+                break
+            if (device := self.free.get(pending[0])) and (match := self._best_for(device)):
+                matches.append(self._make(match))
+            else:
+                pending.popleft()
+        return matches
+
+    def _best_for(self, device: Device) -> Match | None:
+        matches = [
+            Match(queue[0], [device.name])
+            for shelf in (("key", device.key), ("name", device.name))
+            for (selector, _), queue in self._queues.get(shelf, {}).items()
+            if selector.fits(device) and device.name not in self._kept_from(queue[0])
+        ]
+        for request in self.groups.values():
+            if any(selector.fits(device) for selector in request.selectors) and (match := self._possible(request)):
+                matches.append(match)
+        return min(matches, key=lambda match: self.order(match.request), default=None)
+
+    def _kept_from(self, request: Request) -> Collection[str]:
+        return self.reserved if self.reserver and self.reserver < request else ()
+
+    def _possible(self, request: Request) -> Match | None:
+        names = [name for name in self._assignment(request) if name]
+        return Match(request, names) if len(names) == len(request.selectors) else None
+
+    def _assignment(self, request: Request) -> Sequence[str | None]:
+        selectors, barred = request.selectors, self._kept_from(request)
+        found = {each: list(itertools.islice(self._free_for(each, barred), len(selectors))) for each in set(selectors)}
+        choices = [found[selector] for selector in selectors]
+        return assign(choices) if len(choices) > 1 else choices[0]
+
+    def _free_for(self, selector: Selector, barred: Collection[str]) -> Iterator[str]:
+        """Those that have been free for longest come first."""
         if selector.name:
             device = self.free.get(selector.name)
-            return device if device and selector.fits(device) else None
-        candidates: list[tuple[int, str]] = []
-        for labels, pool in self._pools.get(selector.key or "", {}).items():
-            if selector.labels <= labels:
-                wanted = ((since, name) for name, since in pool.items() if name not in selector.avoid)
-                candidates.extend(itertools.islice(wanted, 1))
-        return self.free[min(candidates)[1]] if candidates else None
+            names = [device.name] if device and selector.fits(device) else []
+        else:
+            pools = self._pools.get(selector.key or "", {})
+            fitting = [pool.items() for labels, pool in pools.items() if selector.labels <= labels]
+            names = (name for name, _ in heapq.merge(*fitting, key=lambda item: item[1]))
+        return (name for name in names if name not in selector.avoid and name not in barred)
 
-    def _match(self, request: Request, devices: list[Device]) -> Match:
-        self._dequeue(request)
-        for device in devices:
-            self.withdraw(device.name)
-            self.hold(request.user)
-        self._last_served[request.user] = next(self._turns)
-        return Match(request, [device.name for device in devices])
+    def _make(self, match: Match) -> Match:
+        self._dequeue(match.request)
+        for name in match.workers:
+            self.withdraw(name)
+            self.hold(match.request.user)
+        self._last_served[match.request.user] = next(self._turns)
+        return match
 
     def _dequeue(self, request: Request) -> None:
         del self.waiting[request.id]
+        if request is self.reserver:
+            self.reserver = None
+        if self.groups.pop(request.id, None):
+            return
         selector = request.selectors[0]
         queues = self._queues[selector.shelf]
         queue = queues[selector, request.user]

@@ -6,28 +6,46 @@ import gc
 import logging
 import resource
 import socket
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ..common import limits
 from ..common.credentials import find_or_make_token
-from ..common.net.addresses import Address
+from ..common.errors import LimitError
+from ..common.net import tls
+from ..common.net.addresses import Address, is_loopback
 from ..common.net.listening import Listener
 from ..common.net.sockets import first_byte
+from ..common.net.tasks import Tasks
 from ..common.net.tvm import Network
 from ..common.wire import tvm
 from .access import Access
-from .api import Api
+from .certificates import tracker_context
 from .database import Database
 from .fleet import Fleet
+from .history import History
+from .jobs.dispatch import Dispatch
+from .jobs.store import JobLimits, JobStore
 from .native import NativeDoor
+from .relay import Relay
 from .roster import Roster
-from .routes import application
 from .tvm.door import TvmDoor
+from .web.application import application
+from .web.events import Events
+from .web.fleet_api import FleetApi
+from .web.job_api import JobApi
+from .web.metrics import Metrics
+from .web.routes import routes_of
+from .web.token_api import TokenApi
+
+log = logging.getLogger("fleetrpc")
+
+_EXPIRY_SECONDS = 600
 
 
 @dataclass
@@ -37,40 +55,81 @@ class TrackerSettings:
     state_dir: Path
     heartbeat: float
     tvm_allow: list[Network]
+    tls_cert: Path | None
+    tls_key: Path | None
+    retention: float
+    max_job_size: int
+    max_job_storage: int
 
 
 @contextlib.asynccontextmanager
 async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
     _make_room_for_many_connections()
+    context = tracker_context(settings.tls_cert, settings.tls_key)
     ready = asyncio.Event()
 
     async def receive(sock: socket.socket, peer: Address) -> None:
         await ready.wait()
-        if await first_byte(sock) == tvm.FIRST_BYTE:
+        first = await first_byte(sock)
+        if first == tvm.FIRST_BYTE:
             await stock.serve(sock, peer)
         else:
             assert runner.server
-            await asyncio.get_running_loop().connect_accepted_socket(runner.server, sock)
+            secured = context if first == tls.FIRST_BYTE else None
+            await asyncio.get_running_loop().connect_accepted_socket(runner.server, sock, ssl=secured)
 
     async with contextlib.AsyncExitStack() as stack:
         # The port comes first: a second tracker's mistake is the port, not the state folder.
         listener = Listener(receive, limits.STRANGERS_AT_TRACKER)
         address = listener.listen(settings.host, settings.ports)
         stack.push_async_callback(listener.close)
-        access = Access(find_or_make_token())
-        database = stack.enter_context(contextlib.closing(Database(settings.state_dir)))
-        roster = Roster(database)
-        fleet = Fleet(roster, await roster.load(), restarted=not database.is_new)
-        native = NativeDoor(fleet, settings.heartbeat)
-        stock = TvmDoor(fleet, settings.tvm_allow, settings.heartbeat, listener.trust)
-        app = application(access, listener.trust, native, Api(fleet))
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, logger=_quiet_http_log())
-        await runner.setup()
-        stack.push_async_callback(runner.cleanup)
-        stack.callback(native.close)
+        if not (context or is_loopback(address.host)):
+            log.warning("tokens sent to %s cross the network unencrypted; add --tls-cert and --tls-key", address)
+        runner, stock = await _assemble(settings, stack, listener)
         stack.push_async_callback(listener.close)
         ready.set()
         yield address
+
+
+async def _assemble(
+    settings: TrackerSettings, stack: contextlib.AsyncExitStack, listener: Listener
+) -> tuple[web.AppRunner, TvmDoor]:
+    token, is_secure = find_or_make_token(), bool(settings.tls_cert)
+    database = stack.enter_context(contextlib.closing(Database(settings.state_dir)))
+    access, roster, history = Access(database, token), Roster(database), History(database, settings.retention)
+    stack.callback(history.flush)
+    await access.load()
+    bounds = JobLimits(settings.max_job_size, settings.max_job_storage, settings.retention)
+    store = JobStore(database, settings.state_dir / "jobs", bounds)
+    remembered, unfinished = await roster.load(), await store.load_unfinished()
+
+    fleet = Fleet(roster, remembered, restarted=not database.is_new)
+    fleet.on_lease.append(history.note)
+    dispatch = Dispatch(fleet, store, settings.heartbeat, unfinished)
+    metrics, events, chores = Metrics(fleet), Events(fleet, dispatch), Tasks()
+    native, relay = NativeDoor(fleet, settings.heartbeat, tls=is_secure), Relay(fleet, metrics.relayed.inc)
+    apis = FleetApi(fleet, history), JobApi(fleet, dispatch, store), TokenApi(access, fleet, dispatch)
+    app = application(routes_of(native, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
+    await runner.setup()
+    stock = TvmDoor(fleet, relay, settings.tvm_allow, settings.heartbeat, listener.trust)
+    for part in runner.cleanup, dispatch.close, chores.close, stock.close:
+        stack.push_async_callback(part)
+    stack.callback(native.close)
+    stack.callback(events.close)
+    chores.start(metrics.watch_lag())
+    chores.start(_expire(settings.retention, history.expire, store.expire))
+    return runner, stock
+
+
+async def _expire(retention: float, *expirers: Callable[[], Awaitable[None]]) -> NoReturn:
+    while True:
+        for expire in expirers:
+            try:
+                await expire()
+            except LimitError as error:
+                log.error("old records stay for now: %s", error)
+        await asyncio.sleep(min(retention / 2, _EXPIRY_SECONDS))
 
 
 def _make_room_for_many_connections() -> None:

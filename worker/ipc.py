@@ -53,6 +53,8 @@ class Begin(Message):
     temporary: str
     protocol: str
     threads: int | None = None
+    certificate: str | None = None
+    proof: bytes = b""  # what the client must send first, once TLS is up
 
 
 @dataclass
@@ -61,6 +63,7 @@ class HungUp(Message):
 
     outcome: str
     detail: str
+    returncode: int | None = None  # of a job's command
 
 
 @dataclass

@@ -2,12 +2,14 @@
 
 from ...common.errors import (
     AuthError,
+    CommandTimeoutError,
     ConfigError,
     FleetError,
     FunctionNotFoundError,
     LeaseRevokedError,
     LimitError,
     ModuleError,
+    NotFoundError,
     PathError,
     ProtocolError,
     RefusedError,
@@ -23,19 +25,25 @@ from ...common.errors import (
 )
 from ...common.wire.timing import Timing
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
+from .jobs import Job
+from .pool import Pool
 from .session import Session, connect
 from .tracker import LocalFleet, Tracker, connect_tracker
 
 __all__ = [
     "AuthError",
+    "CommandTimeoutError",
     "ConfigError",
     "FleetError",
     "FunctionNotFoundError",
+    "Job",
     "LeaseRevokedError",
     "LimitError",
     "LocalFleet",
     "ModuleError",
+    "NotFoundError",
     "PathError",
+    "Pool",
     "ProtocolError",
     "RefusedError",
     "RemoteError",

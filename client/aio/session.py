@@ -8,12 +8,12 @@ from typing import Any, ClassVar
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import background, params, session
-from ..acquiring import start_for
 from ..calls import Handle
 from ..files import HostPath
 from ..output import OutputOption
 from ..progress import ProgressOption
 from ..timing import TimingOptions, evaluator
+from ..wishes import start_for
 from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 
@@ -38,6 +38,7 @@ class Session(session.SessionFacts, Closing):
     remove_global_func = threaded(_Blocking.remove_global_func)
     upload = threaded(_Blocking.upload)
     listdir = threaded(_Blocking.listdir)
+    run = threaded(_Blocking.run)
     remove = threaded(_Blocking.remove)
 
     async def close(self) -> None:

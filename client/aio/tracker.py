@@ -2,38 +2,98 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
-from ...common.backports import Unpack
+from ...common.backports import Self, Unpack
 from .. import background, local, tracker
-from ..tracker import OnWait, RequestOptions, wish_for
+from ..commands import Arguments
+from ..files import HostPath
+from ..jobs import SubmitOptions, submit
+from ..lease import Lease
+from ..tracker import OnWait
+from ..wishes import RequestOptions, Wanted, Wish, wish_for, wish_for_many
 from .bridge import Closing, Opening, pooled
+from .jobs import Job
+from .pool import Pool
 from .session import Session
 
+T = TypeVar("T")
 _Blocking = tracker.Tracker
+
+
+class Sessions(list[Session]):
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await asyncio.gather(*(session.close() for session in self))
+
+
+def _one_session(leases: list[Lease]) -> Session:
+    return Session(*leases)
 
 
 class Tracker(tracker.TrackerBase, Closing):
     summary = pooled(_Blocking.summary)
+    workers = pooled(_Blocking.workers)
+    jobs = pooled(_Blocking.jobs)
+    leases = pooled(_Blocking.leases)
     drain = pooled(_Blocking.drain)
     resume = pooled(_Blocking.resume)
     forget = pooled(_Blocking.forget)
     revoke = pooled(_Blocking.revoke)
 
     async def close(self) -> None:
-        self._link.close()
-        await asyncio.shield(asyncio.wrap_future(self._link.finished))
-        background.await_end(self._link.finished)
+        link = self._api.link
+        link.close()
+        await asyncio.shield(asyncio.wrap_future(link.finished))
+        background.await_end(link.finished)
 
     def request(
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Opening[Session]:
-        def begin() -> Awaitable[Session]:
-            tell = on_wait and functools.partial(background.call_soon, asyncio.get_running_loop(), on_wait)
-            return asyncio.wrap_future(self._acquire(Session, wish_for(key, **options), tell))
+        return Opening(lambda: self._wait_for(_one_session, wish_for(key, **options), on_wait))
 
-        return Opening(begin)
+    def request_many(
+        self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
+    ) -> Opening[Sessions]:
+        wish = wish_for_many(wanted, count, options)
+        return Opening(lambda: self._wait_for(lambda leases: Sessions(map(Session, leases)), wish, on_wait))
+
+    def pool(
+        self,
+        key: str | None = None,
+        *,
+        retries: int = 2,
+        max_workers: int | None = None,
+        **options: Unpack[RequestOptions],
+    ) -> Pool:
+        return Pool(functools.partial(self._acquire, _one_session), wish_for(key, **options), retries, max_workers)
+
+    async def request_and_run(
+        self,
+        key: str | None,
+        func: Callable[[Session], Awaitable[T]],
+        *,
+        max_retry: int = 2,
+        **options: Unpack[RequestOptions],
+    ) -> T:
+        async with self.pool(key, retries=max_retry, **options) as pool:
+            return await pool.submit(func)
+
+    async def submit(self, key: str | None, args: Arguments, **options: Unpack[SubmitOptions]) -> Job:
+        return self.job(await asyncio.to_thread(submit, self._api, key, args, **options))
+
+    def job(self, id: str) -> Job:
+        return Job(self._api, id, self)
+
+    def _wait_for(self, wrap: Callable[[list[Lease]], T], wish: Wish, on_wait: OnWait | None) -> Awaitable[T]:
+        tell = on_wait and functools.partial(background.call_soon, asyncio.get_running_loop(), on_wait)
+        return asyncio.wrap_future(self._acquire(wrap, wish, tell))
 
     async def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
         return await asyncio.wrap_future(self._acquire_tvm(wish_for(key, **options)))
@@ -45,9 +105,10 @@ def connect_tracker(
     *,
     token: str | None = None,
     user: str | None = None,
+    tls_ca: HostPath | None = None,
 ) -> Opening[Tracker]:
     return Opening(
-        lambda: asyncio.wrap_future(background.submit(tracker.open_tracker(Tracker, url, port, token, user)))
+        lambda: asyncio.wrap_future(background.submit(tracker.open_tracker(Tracker, url, port, token, user, tls_ca)))
     )
 
 
@@ -55,7 +116,7 @@ class LocalFleet(local.LocalFleetBase, Closing):
     """Making one blocks until it is ready."""
 
     def connect(self) -> Opening[Tracker]:
-        return connect_tracker(self.address, token=self.token)
+        return connect_tracker(f"http://{self.address}", token=self.token)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._stop)

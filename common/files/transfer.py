@@ -14,7 +14,7 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 from ..errors import PathError, ProtocolError
 from ..net.channel import CHUNK_BYTES
@@ -67,7 +67,7 @@ def _is_text(name: str) -> bool:
     return name.encode(errors="replace").decode() == name
 
 
-def read_chunks(file: io.RawIOBase | BinaryIO, size: int = sys.maxsize) -> Iterator[memoryview]:
+def read_chunks(file: io.RawIOBase | IO[bytes], size: int = sys.maxsize) -> Iterator[memoryview]:
     """Up to `size` bytes. A chunk is valid until the next is asked for."""
     source: Any = file
     buffer = memoryview(bytearray(min(size, CHUNK_BYTES)))

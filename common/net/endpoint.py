@@ -2,38 +2,50 @@
 
 import asyncio
 import contextlib
+import functools
+import json
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
+from typing import IO, Any
 
 import aiohttp
 from yarl import URL
 
 from .. import limits
 from ..backports import timeout
-from ..errors import AuthError, FleetError, UnreachableError, error_named
-from ..wire.control import Hello, Welcome, check_version
-from .addresses import parse_tracker
+from ..contact import Contact
+from ..errors import AuthError, FleetError, UnreachableError
+from ..wire.control import REFUSAL_HEADER, Failure, Hello, Welcome, check_version
+from ..wire.schema import from_plain
+from .addresses import is_loopback, parse_tracker
 from .dialling import dial
 from .sockets import explain
+from .tls import trusting
 from .websocket import WebSocketLink
 
 _CONNECT_SECONDS = 5.0
 _SILENCE_SECONDS = 30.0
+_context = functools.lru_cache(8)(trusting)  # reading the system's authorities is slow
 
 
 class Endpoint:
-    def __init__(self, tracker: str, token: str) -> None:
-        self.address, self._url = parse_tracker(tracker)
+    def __init__(self, contact: Contact) -> None:
+        self.contact = contact
+        self.address, self._url = parse_tracker(contact.url)
+        self.is_exposed = not (self._url.startswith("https") or is_loopback(self.address.host))
+        context = _context(contact.tls_ca) if self._url.startswith("https") else True
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False),
-            headers={"Authorization": f"Bearer {token}"},
+            connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False, ssl=context),
+            headers={"Authorization": f"Bearer {contact.token}"},
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS),
         )
 
-    async def open(self, route: str, hello: Callable[[WebSocketLink], Hello]) -> tuple[WebSocketLink, Welcome]:
+    async def websocket(self, route: str) -> aiohttp.ClientWebSocketResponse:
         async with self._explaining(), timeout(limits.HANDSHAKE_SECONDS):
-            websocket = await self._http.ws_connect(self._url + route, max_msg_size=limits.CONTROL_MESSAGE_BYTES)
-            link = WebSocketLink(websocket)
+            return await self._http.ws_connect(self._url + route, max_msg_size=limits.CONTROL_MESSAGE_BYTES)
+
+    async def open(self, route: str, hello: Callable[[WebSocketLink], Hello]) -> tuple[WebSocketLink, Welcome]:
+        link = WebSocketLink(await self.websocket(route))
+        async with self._explaining(), timeout(limits.HANDSHAKE_SECONDS):
             try:
                 link.send(hello(link))
                 welcome = await link.expect(Welcome)
@@ -48,15 +60,17 @@ class Endpoint:
         """`path` is under /api/v1, and already quoted."""
         url = URL(f"{URL(self._url)}/api/v1/{path}", encoded=True)
         async with self._explaining(), self._http.request(method, url, **options) as response:
-            if not response.ok and response.status != 401 and response.content_type == "application/json":
-                refusal = await response.json()
-                raise error_named(refusal.get("error", ""))(refusal.get("message", response.reason))
             response.raise_for_status()
             yield response
 
     async def json(self, method: str, path: str, **options: Any) -> Any:
         async with self.request(method, path, **options) as response:
             return await response.json()
+
+    async def download(self, path: str, file: IO[bytes]) -> None:
+        async with self.request("GET", path) as response:
+            async for chunk in response.content.iter_any():
+                await asyncio.to_thread(file.write, chunk)
 
     async def close(self) -> None:
         await self._http.close()
@@ -66,7 +80,18 @@ class Endpoint:
         try:
             yield
         except aiohttp.ClientResponseError as error:
-            raise self._explain_status(error.status) from None
+            raise self._explain_refusal(error) from None
+        except aiohttp.ClientConnectorCertificateError as error:
+            why = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            raise AuthError(
+                f"the certificate of the tracker at {self.address} is not trusted ({why}); use the name that is "
+                "in it, and give its authority with --tls-ca or FLEETRPC_TLS_CA"
+            ) from None
+        except aiohttp.ClientSSLError as error:
+            raise UnreachableError(
+                f"the tracker at {self.address} does not speak TLS ({error.strerror}); "
+                "use http://, or give it --tls-cert"
+            ) from None
         except (aiohttp.ClientError, ConnectionError, asyncio.TimeoutError) as error:
             cause = explain(error)
             if isinstance(error, aiohttp.ClientConnectorError):
@@ -79,11 +104,14 @@ class Endpoint:
                 "start it with `fleetrpc tracker`, or correct --tracker or FLEETRPC_TRACKER"
             ) from None
 
-    def _explain_status(self, status: int) -> FleetError:
+    def _explain_refusal(self, error: aiohttp.ClientResponseError) -> FleetError:
+        status = error.status
+        if status != 401 and error.headers and REFUSAL_HEADER in error.headers:
+            return from_plain(Failure, json.loads(error.headers[REFUSAL_HEADER])).exception()
         if status == 401:
             return AuthError(
                 f"the tracker at {self.address} does not accept this token; "
-                "set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to one of its tokens"
+                "run `fleetrpc login`, or set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to one of its tokens"
             )
         return UnreachableError(
             f"{self._url} does not answer as a fleetrpc tracker (HTTP {status}); check --tracker or FLEETRPC_TRACKER"

@@ -6,13 +6,16 @@ timer ticks, so time in which this process was frozen is not held against the pe
 
 import asyncio
 import socket
+import ssl
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
 from .. import limits
+from ..errors import AuthError
 from ..wire.control import Beat, M, expect
 from ..wire.framing import HEADER, MESSAGE, frame, message_size
 from ..wire.schema import Message, decode, encode
+from . import tls
 
 
 class Link(ABC):
@@ -91,6 +94,24 @@ class SocketLink(Link):
     @staticmethod
     async def over(sock: socket.socket) -> "SocketLink":
         return SocketLink(*await asyncio.open_connection(sock=sock))
+
+    @staticmethod
+    async def to_pinned(sock: socket.socket, pin: str) -> "SocketLink":
+        reader, writer = await asyncio.open_connection(sock=sock, ssl=tls.pinning(), server_hostname="")
+        try:
+            tls.check_pin(writer.get_extra_info("ssl_object"), pin)
+        except AuthError:
+            writer.transport.abort()
+            raise
+        return SocketLink(reader, writer)
+
+    @staticmethod
+    async def accepting(sock: socket.socket, context: ssl.SSLContext) -> "SocketLink":
+        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+        transport, protocol = await loop.connect_accepted_socket(
+            lambda: asyncio.StreamReaderProtocol(reader), sock, ssl=context
+        )
+        return SocketLink(reader, asyncio.StreamWriter(transport, protocol, reader, loop))
 
     @property
     def unsent(self) -> int:

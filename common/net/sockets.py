@@ -23,17 +23,20 @@ def explain(error: BaseException) -> str:
 
 async def first_byte(sock: socket.socket) -> bytes:
     """The first byte, left unread. Empty if the peer hung up."""
-    loop = asyncio.get_running_loop()
     while True:
         try:
             return sock.recv(1, socket.MSG_PEEK)
         except BlockingIOError:
-            readable = asyncio.Event()
-            loop.add_reader(sock, readable.set)
-            try:
-                await readable.wait()
-            finally:
-                loop.remove_reader(sock)
+            await readable(sock)
+
+
+async def readable(sock: socket.socket) -> None:
+    loop, ready = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(sock, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sock)
 
 
 async def read_exactly(sock: socket.socket, size: int) -> bytes:

@@ -1,17 +1,25 @@
-"""Joining two connections, in constant memory."""
+"""Joining two connections. Nothing is read until the last piece is written, so memory is constant."""
 
 import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeAlias
+
+from aiohttp import ClientWebSocketResponse, WSMsgType
 
 from .. import limits
 from .tcp import acknowledge_now
 
+if TYPE_CHECKING:
+    from aiohttp.web import WebSocketResponse
+
+End: TypeAlias = "socket.socket | ClientWebSocketResponse | WebSocketResponse"
+
 _PIECE_BYTES = 256 * limits.KIB
 
 
-async def splice(one: socket.socket, other: socket.socket, count: Callable[[int], None] = lambda _: None) -> None:
+async def splice(one: End, other: End, count: Callable[[int], None] = lambda _: None) -> None:
     """Carry bytes both ways until either side's stream ends."""
     directions = [asyncio.create_task(_carry(one, other, count)), asyncio.create_task(_carry(other, one, count))]
     try:
@@ -22,12 +30,26 @@ async def splice(one: socket.socket, other: socket.socket, count: Callable[[int]
         await asyncio.wait(directions)
 
 
-async def _carry(source: socket.socket, sink: socket.socket, count: Callable[[int], None]) -> None:
-    loop, buffer = asyncio.get_running_loop(), memoryview(bytearray(_PIECE_BYTES))
+async def _carry(source: End, sink: End, count: Callable[[int], None]) -> None:
     with contextlib.suppress(OSError):
-        while size := await loop.sock_recv_into(source, buffer):
-            acknowledge_now(source)
-            count(size)
+        while piece := await _read(source):
+            count(len(piece))
             with contextlib.suppress(OSError):  # the sink's last words may still be on their way back
-                await loop.sock_sendall(sink, buffer[:size])
+                await _write(sink, piece)
             await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
+
+
+async def _read(source: End) -> bytes:
+    if isinstance(source, socket.socket):
+        piece = await asyncio.get_running_loop().sock_recv(source, _PIECE_BYTES)
+        acknowledge_now(source)
+        return piece
+    message = await source.receive()
+    return message.data if message.type is WSMsgType.BINARY else b""
+
+
+async def _write(sink: End, piece: bytes) -> None:
+    if isinstance(sink, socket.socket):
+        await asyncio.get_running_loop().sock_sendall(sink, piece)
+    else:
+        await sink.send_bytes(piece)

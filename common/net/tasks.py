@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -37,3 +39,18 @@ def settle(future: asyncio.Future[T], result: T) -> None:
     """Give a future its result, unless it has one: the first cause is the one that counts."""
     if not future.done():
         future.set_result(result)
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """For work that may never return, and must not keep the process from ending."""
+    result = Future[T]()
+
+    def run() -> None:
+        if result.set_running_or_notify_cancel():
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(result)

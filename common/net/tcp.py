@@ -7,12 +7,13 @@ import sys
 
 def configure(sock: socket.socket) -> None:
     sock.setblocking(False)
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if _is_tcp(sock):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
 def keep_alive(sock: socket.socket, interval: float) -> None:
     """Have the kernel probe a silent peer. This also keeps NAT boxes from forgetting the connection."""
-    if sock.family not in (socket.AF_INET, socket.AF_INET6):
+    if not _is_tcp(sock):
         return
     seconds = max(1, round(interval))
     with contextlib.suppress(OSError):  # the peer may have gone already
@@ -24,7 +25,7 @@ def keep_alive(sock: socket.socket, interval: float) -> None:
 
 def acknowledge_now(sock: socket.socket) -> None:
     """Stock TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms."""
-    if sys.platform == "linux" and sock.family != socket.AF_UNIX:
+    if sys.platform == "linux" and _is_tcp(sock):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
@@ -32,3 +33,8 @@ def hang_up(sock: socket.socket) -> None:
     """End the connection for every thread and process that has it, and wake those that wait on it."""
     with contextlib.suppress(OSError):
         socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+def _is_tcp(sock: socket.socket) -> bool:
+    """A relayed connection is one end of a socket pair."""
+    return sock.family in (socket.AF_INET, socket.AF_INET6)

@@ -11,8 +11,12 @@ M = TypeVar("M", bound=Message)
 
 VERSION = 1
 NATIVE = "fleetrpc"
+STATES = ("free", "busy", "cooling", "quarantined", "drained", "offline")
 WORKER_ROUTE = "/ws/worker"
 CLIENT_ROUTE = "/ws/client"
+RELAY_ROUTE = "/ws/relay"
+DIAL_BACK_ROUTE = "/ws/dial-back"
+REFUSAL_HEADER = "Fleetrpc-Refusal"
 
 
 def check_version(theirs: int) -> None:
@@ -103,6 +107,7 @@ class State(Message):
     held_for: float = 0
     last: Outcome | None = None
     telemetry: dict[str, Any] | None = None
+    attempts: list[str] | None = None  # the leases of jobs that it runs, or whose results it has yet to deliver
 
 
 @dataclass
@@ -115,10 +120,26 @@ class Hello(Message):
 
 
 @dataclass
+class Identity:
+    """A certificate and its key, which a tracker with TLS gives each worker."""
+
+    pem: str = field(repr=False)
+    fingerprint: str
+
+
+@dataclass
 class Welcome(Message):
     version: int
     heartbeat: float
     features: list[str] = field(default_factory=list[str])
+    identity: Identity | None = None
+
+
+@dataclass
+class DialBack(Message):
+    """Asks a worker for a connection through the relay."""
+
+    id: str = field(repr=False)
 
 
 @dataclass
@@ -198,6 +219,8 @@ class Offer(Message):
     lease: str
     ticket: str = field(repr=False)
     addresses: list[str]
+    relay: bool = False
+    certificate: str | None = None  # its SHA-256; the session must then use TLS
 
 
 @dataclass

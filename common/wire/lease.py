@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from .. import errors
+from ..credentials import proof
 from .control import VERSION, Profile
 from .schema import Message, framed
 
@@ -32,8 +33,18 @@ class Preamble(Message):
     features: list[str] = field(default_factory=list[str])
 
 
-def preamble(channel: str, proof: bytes = b"") -> bytes:
-    return MAGIC + framed(Preamble(VERSION, channel, proof))
+def preamble(channel: str, proof: bytes = b"", *features: str) -> bytes:
+    return MAGIC + framed(Preamble(VERSION, channel, proof, list(features)))
+
+
+def inner_proof(ticket: str, channel: str) -> bytes:
+    """Shown inside TLS, since anyone on the path could have copied the preamble's."""
+    return proof(ticket, f"tls {channel}")
+
+
+@dataclass
+class Proceed(Message):
+    """The lease channel's preamble is accepted, and TLS can start."""
 
 
 @dataclass
@@ -94,6 +105,7 @@ class Ended(Message):
     detail: str
     signal: int | None = None
     output: str = ""
+    returncode: int | None = None  # of a job's command
 
     def exception(self, worker: str) -> errors.FleetError:
         kind = _ERROR_BY_OUTCOME.get(self.outcome, errors.SessionClosedError)

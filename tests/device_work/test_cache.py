@@ -4,8 +4,14 @@ import random
 import pytest
 
 from fleetrpc.client import LimitError
+from lab import WITHOUT_TVM
 
 MIB = 1 << 20
+
+
+@pytest.fixture(scope="module")
+def hidden():
+    return *WITHOUT_TVM, "numpy"
 
 
 def content(seed):

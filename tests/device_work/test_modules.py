@@ -51,8 +51,8 @@ def test_each_failure_has_its_own_message_and_the_session_lives(session, tmp_pat
 
 
 def test_a_missing_runtime_is_named(lab, tmp_path):
-    lab.start_worker_without(["tvm"], "ffi-only")
-    lab.start_worker_without(["tvm", "tvm_ffi", "numpy"], "bare")
+    lab.start_worker("ffi-only", hidden=["tvm"])
+    lab.start_worker("bare", hidden=["tvm", "tvm_ffi", "numpy"])
     stock.add_one(parallel=True).export_library(tmp_path / "parallel.so")
     ffi_only, bare = lab.request(name="ffi-only"), lab.request(name="bare")
     with pytest.raises(ModuleError, match="install apache-tvm there"):

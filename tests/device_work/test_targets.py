@@ -7,6 +7,7 @@ import kernels
 from fleetrpc.client import ConfigError, WaitTimeoutError
 from fleetrpc.common import targets
 from fleetrpc.worker.supervisor.hardware import cpu_target
+from lab import WITHOUT_TVM
 
 
 @pytest.mark.parametrize(
@@ -62,10 +63,10 @@ def test_a_raspberry_pi_is_recognised():
 
 
 def test_targets_are_detected_and_matched(lab):
-    lab.start_worker_without(["tvm", "tvm_ffi"], "plain")
+    lab.start_worker("plain", hidden=WITHOUT_TVM)
     with pytest.raises(WaitTimeoutError, match="has device=cuda"):
         lab.request(device="cuda", wait_timeout=0.1)
-    lab.start_worker("gpu", env=kernels.fake_cuda(lab.folder))
+    lab.start_worker("gpu", hidden=WITHOUT_TVM, env=kernels.fake_cuda(lab.folder))
     session = lab.request(device="cuda")
     assert (session.worker, Target(session.targets["cuda"]).attrs["arch"]) == ("gpu", "sm_80")
     assert Target(lab.request(device="cpu").targets["cpu"]).attrs["num-cores"] >= 1

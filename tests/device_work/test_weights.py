@@ -8,7 +8,6 @@ import tvm
 from tvm.contrib import tvmjs
 
 from fleetrpc.client import FleetError, WeightsError
-from lab import Lab
 
 _random = np.random.default_rng(0)
 WEIGHTS = {
@@ -23,12 +22,8 @@ WEIGHTS = {
 
 
 @pytest.fixture(scope="module", params=[[], ["tvm"], ["tvm", "tvm_ffi"]], ids=["TVM", "tvm-ffi", "no TVM"])
-def shared_lab(request, tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("lab"))
-    lab.start_tracker(heartbeat=5)
-    lab.start_worker_without(request.param)
-    yield lab
-    lab.close()
+def hidden(request):
+    return request.param
 
 
 def dump(folder, weights=WEIGHTS, encoding="raw"):
@@ -106,7 +101,7 @@ def test_the_vm_builtins(session, tmp_path, pool):
     assert_same(builtin("param_array_from_cache", "p", 2), pair)
 
 
-@pytest.mark.parametrize("shared_lab", [["tvm", "tvm_ffi"]], indirect=True, ids=["no TVM"])
+@pytest.mark.parametrize("hidden", [["tvm", "tvm_ffi"]], indirect=True, ids=["no TVM"])
 @pytest.mark.parametrize(
     ("level", "change", "message"),
     [

@@ -1,7 +1,9 @@
+import asyncio
 import socket
 
 import pytest
 
+import raw
 from fleetrpc.client import AuthError, ConfigError, SessionClosedError, UnreachableError, WaitTimeoutError
 from lab import free_port, until
 
@@ -89,13 +91,18 @@ def test_closing_the_tracker_ends_waits_but_not_sessions(lab, threads):
         assert session.get_function("scale")(1) == 2
 
 
-def test_an_unreachable_worker_is_avoided_and_explained(lab):
-    lab.start_worker("hidden", "--custom-addr", f"127.0.0.1:{free_port()}")
-    with pytest.raises(WaitTimeoutError, match=r"worker hidden: cannot connect .*refused"):
-        lab.client.request("board", wait_timeout=0.3)
-    lab.start_worker("open")
-    assert lab.request().worker == "open"
-    lab.await_state("hidden", "free")
+async def test_an_unreachable_worker_is_explained(lab):
+    lab.start_tracker()
+    profile = {"name": "hidden", "key": "board", "protocols": ["fleetrpc"], "addresses": [f"127.0.0.1:{free_port()}"]}
+    async with raw.control(lab, "worker", profile=profile, state={"state": "free", "lease": "1"}) as link:
+        await link.receive("drained")
+        asking = asyncio.create_task(asyncio.to_thread(lab.client.request, name="hidden", wait_timeout=0.3))
+        await link.receive("dialback")
+        await link.send("state", state="free", lease="2")
+        while not (await asyncio.wait([asking], timeout=0.5))[0]:
+            await link.send("state", state="free", lease="2")
+        with pytest.raises(WaitTimeoutError, match=r"worker hidden: cannot connect .*refused.*nor through the relay"):
+            asking.result()
 
 
 def test_a_token_is_required(shared_lab):

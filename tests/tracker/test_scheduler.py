@@ -35,10 +35,19 @@ class AgainstAPlainModel(RuleBasedStateMachine):
                 self.holders[name] = request.user
             self.served[request.user] = next(self.clock)
 
-    @rule(selector=SELECTORS, user=st.sampled_from("xyz"), priority=st.integers(0, 2))
-    def submit(self, selector, user, priority):
+    def could_serve(self, request):
+        reserver = self.scheduler.reserver
+        barred = self.scheduler.reserved if reserver and reserver < request else ()
+        devices = [device for device in self.free.values() if device.name not in barred]
+        choices = itertools.permutations(devices, len(request.selectors))
+        return any(all(map(Selector.fits, request.selectors, choice)) for choice in choices)
+
+    @rule(
+        selectors=st.lists(SELECTORS, min_size=1, max_size=3), user=st.sampled_from("xyz"), priority=st.integers(0, 2)
+    )
+    def submit(self, selectors, user, priority):
         stamp = next(self.clock)
-        request = self.waiting[str(stamp)] = Request(-priority, stamp, str(stamp), user, (selector,))
+        request = self.waiting[str(stamp)] = Request(-priority, stamp, str(stamp), user, tuple(selectors))
         self.take(self.scheduler.submit(request))
 
     @precondition(lambda self: self.waiting)
@@ -52,11 +61,15 @@ class AgainstAPlainModel(RuleBasedStateMachine):
         self.withdraw(device.name)
         if user := self.holders.pop(device.name, None):
             self.scheduler.release(user)
-        fitting = [request for request in self.waiting.values() if request.selectors[0].fits(device)]
         self.free[device.name] = device
+        fitting, is_reserving = list(filter(self.could_serve, self.waiting.values())), self.scheduler.reserver
         matches = self.scheduler.offer(device)
-        assert [match.request for match in matches] == sorted(fitting, key=self.order)[:1]
+        assert is_reserving or [match.request for match in matches] == sorted(fitting, key=self.order)[:1]
         self.take(matches)
+
+    @rule(data=st.data())
+    def reserve(self, data):
+        self.take(self.scheduler.reserve(data.draw(st.sampled_from([None, *self.scheduler.groups.values()]))))
 
     @rule(name=NAMES)
     def withdraw(self, name):
@@ -67,8 +80,8 @@ class AgainstAPlainModel(RuleBasedStateMachine):
     def nothing_is_lost_doubled_or_left_idle(self):
         assert (self.scheduler.waiting, self.scheduler.free) == (self.waiting, self.free)
         assert self.scheduler.held == Counter(self.holders.values())
-        for request, device in itertools.product(self.waiting.values(), self.free.values()):
-            assert not request.selectors[0].fits(device)
+        assert not any(map(self.could_serve, self.waiting.values()))
+        assert len(self.scheduler.reserved) < (len(reserver.selectors) if (reserver := self.scheduler.reserver) else 1)
 
 
 TestScheduler = AgainstAPlainModel.TestCase
@@ -80,3 +93,19 @@ def test_a_paused_scheduler_serves_in_order_of_stamp_once_resumed():
     for stamp in 3, 1, 2:
         assert scheduler.submit(Request(-1, stamp, str(stamp), "x", (Selector("pi"),))) == []
     assert [match.request.id for match in scheduler.resume()] == ["1"]
+
+
+def test_a_reservation_holds_back_later_requests_but_not_earlier_or_more_urgent_ones():
+    scheduler, pi = Scheduler(), Selector("pi")
+    early, pair, late = (Request(-1, stamp, str(stamp), "x", (pi,) * size) for stamp, size in enumerate([1, 2, 1]))
+    for request in early, pair, late:
+        scheduler.submit(request)
+    scheduler.reserve(pair)
+    a, b = (Device(name, "pi", frozenset()) for name in "ab")
+    assert (scheduler.offer(a), scheduler.offer(a)) == ([(early, ["a"])], [])
+    urgent = Request(-2, 3, "3", "x", (pi,))
+    assert (scheduler.submit(urgent), scheduler.offer(a), scheduler.offer(b)) == (
+        [(urgent, ["a"])],
+        [],
+        [(pair, ["a", "b"])],
+    )

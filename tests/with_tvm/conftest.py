@@ -7,8 +7,13 @@ from stock import OPEN
 @pytest.fixture(scope="module")
 def open_lab(tmp_path_factory):
     """A tracker and a worker that both let stock TVM in."""
-    lab = Lab(tmp_path_factory.mktemp("lab"))
+    lab = Lab(tmp_path_factory.mktemp("lab"), hidden=())
     lab.start_tracker(*OPEN, heartbeat=5)
     lab.port = lab.start_worker("w1", *OPEN).port
     yield lab
     lab.close()
+
+
+@pytest.fixture(scope="module")
+def hidden():
+    return ()

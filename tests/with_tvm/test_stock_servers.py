@@ -6,7 +6,6 @@ import socket
 import struct
 import sys
 
-import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -26,20 +25,8 @@ time.sleep(600)
 """
 
 
-@contextlib.contextmanager
-def stopping(process):
-    """Stock servers leave their children behind."""
-    try:
-        yield process
-    finally:
-        for each in [*psutil.Process(process.pid).children(recursive=True), process]:
-            with contextlib.suppress(psutil.Error):
-                each.kill()
-        process.wait()
-
-
 def server(lab, *flags):
-    return stopping(lab.spawn(sys.executable, "-m", "tvm.exec.rpc_server", "--host", "127.0.0.1", *flags))
+    return stock.stopping(lab.spawn(sys.executable, "-m", "tvm.exec.rpc_server", "--host", "127.0.0.1", *flags))
 
 
 def counts(lab, key):
@@ -75,7 +62,7 @@ def test_the_tracker_is_a_proxy(open_lab):
 
 def test_the_stock_proxy(open_lab):
     port = free_port()
-    with stopping(open_lab.python(PROXY, port, open_lab.tracker.port)) as proxy:
+    with stock.stopping(open_lab.python(PROXY, port, open_lab.tracker.port)) as proxy:
         proxy.says("ready")
         with server(open_lab, "--port", port, "--through-proxy", "--key", "web"):
             use_twice(open_lab, "web")

@@ -1,6 +1,7 @@
 """TVM's tracker protocol: counted JSON, one answer to each question, and nothing unasked."""
 
 import asyncio
+import contextlib
 import json
 import logging
 import secrets
@@ -11,13 +12,16 @@ from typing import Any
 from ...common import limits
 from ...common.errors import FleetError, LimitError, ProtocolError
 from ...common.net.addresses import Address, parse_address
+from ...common.net.dialling import dial
 from ...common.net.sockets import read_exactly
+from ...common.net.tasks import Tasks
 from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
 from ...common.net.tvm import Network, is_allowed, read_counted
 from ...common.wire import tvm
 from ..fleet import Fleet
 from ..queue import Waiter
 from ..records import Worker
+from ..relay import Relay
 from ..scheduler import Selector
 from .proxy import Proxy
 from .requests import SPEAKS_TVM, address_for, request_for
@@ -31,10 +35,16 @@ _SUCCESS, _FAILURE = 0, -1
 
 class TvmDoor:
     def __init__(
-        self, fleet: Fleet, networks: Sequence[Network], heartbeat: float, trust: Callable[[int], None]
+        self, fleet: Fleet, relay: Relay, networks: Sequence[Network], heartbeat: float, trust: Callable[[int], None]
     ) -> None:
         self._fleet, self._networks, self._heartbeat, self._trust = fleet, networks, heartbeat, trust
-        self._proxy = Proxy(fleet)
+        self._proxy = Proxy(fleet, relay)
+        self._probes = Tasks()
+        if networks:
+            fleet.on_worker.append(self._probe_once)
+
+    async def close(self) -> None:
+        await self._probes.close()
 
     async def serve(self, sock: socket.socket, peer: Address) -> None:
         with sock:
@@ -61,6 +71,20 @@ class TvmDoor:
         """Stock peers may be silent for hours, so only the kernel's probes can find a dead one."""
         self._trust(sock.fileno())
         keep_alive(sock, self._heartbeat)
+
+    def _probe_once(self, worker: Worker) -> None:
+        """A stock client cannot fall back to the relay, so it is sent only to an address that is known to work."""
+
+        async def probe() -> None:
+            with contextlib.suppress(FleetError):
+                (
+                    await dial([parse_address(each, 0) for each in worker.profile.addresses], limits.CLAIM_SECONDS)
+                ).close()
+                worker.is_reachable = True
+
+        if worker.is_reachable is None and worker.can_dial_back and tvm.PROTOCOL in worker.profile.protocols:
+            worker.is_reachable = False
+            self._probes.start(probe())
 
 
 class _Conversation:

@@ -6,6 +6,7 @@ the ticket of its grant, or with a plain key, for which it then waits in the que
 
 import asyncio
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from ...common import limits
@@ -23,13 +24,14 @@ from ...common.wire.schema import Message
 from ..fleet import Fleet
 from ..queue import Waiter
 from ..records import Lease, Worker
+from ..relay import Relay
 from .requests import request_for
 from .servers import offer, stock_profile, unused_name
 
 
 class Proxy:
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet = fleet
+    def __init__(self, fleet: Fleet, relay: Relay) -> None:
+        self._fleet, self._relay = fleet, relay
         self._granted: dict[str, Worker] = {}  # by ticket, until it is shown
         fleet.on_lease.append(self._note)
 
@@ -38,7 +40,7 @@ class Proxy:
 
     async def serve(self, sock: socket.socket, peer: Address, greeting: tvm.Greeting) -> None:
         if greeting.role == "server":
-            return await _DialledIn(self._fleet, sock, greeting).serve(peer)
+            return await _DialledIn(self._fleet, sock, greeting).serve(peer, self._relay.count)
         try:
             ticket = greeting.key if self.expects(greeting) else await self._wait_for(greeting.key, sock, peer)
             if worker := self._granted.pop(ticket, None):
@@ -67,9 +69,11 @@ class Proxy:
     async def _join(self, client: socket.socket, worker: Worker, greeting: tvm.Greeting) -> None:
         if isinstance(worker.connection, _DialledIn):
             return await worker.connection.join(client, greeting)
+        if worker.can_dial_back:
+            return await self._relay.join(client, worker, greeting.encode())
         with await dial([parse_address(each, 0) for each in worker.profile.addresses], limits.CLAIM_SECONDS) as server:
             await asyncio.get_running_loop().sock_sendall(server, greeting.encode())
-            return await splice(client, server)
+            return await splice(client, server, self._relay.count)
 
 
 class _DialledIn:
@@ -80,7 +84,7 @@ class _DialledIn:
         self._client = asyncio.Future[tuple[socket.socket, tvm.Greeting]]()
         self._over = asyncio.Event()
 
-    async def serve(self, peer: Address) -> None:
+    async def serve(self, peer: Address, count: Callable[[int], None]) -> None:
         key, loop = self._greeting.key, asyncio.get_running_loop()
         profile = stock_profile(unused_name(self._fleet, f"{key}@{peer.host}"), key, [])
         self._name = profile.name
@@ -90,7 +94,7 @@ class _DialledIn:
             client, greeting = self._client.result()
             await loop.sock_sendall(self._socket, greeting.encode())
             await loop.sock_sendall(client, self._greeting.encode())
-            await splice(client, self._socket)
+            await splice(client, self._socket, count)
             ended = worker.lease and Outcome(worker.lease.id, "ended", "the session's connection was closed")
             self._fleet.report(worker, State("offline", last=ended))
         finally:

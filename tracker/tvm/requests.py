@@ -23,5 +23,7 @@ def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> Reque
 
 def address_for(worker: Worker, client_host: str) -> Address | None:
     """`None` if the client must come through the tracker."""
+    if worker.can_dial_back and not worker.is_reachable:
+        return None
     addresses = (parse_address(each, 0) for each in worker.profile.addresses)
     return next((each for each in addresses if is_loopback(client_host) or not is_loopback(each.host)), None)

@@ -1,5 +1,6 @@
 """The session's files. Every function asks `tvm.rpc.server.workpath` afresh where a name lies."""
 
+import glob
 import os
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,26 @@ def upload_from_cache(entries: list[dict[str, Any]]) -> list[int]:
 def download(name: str) -> Stream:
     path, root = _locate_with_root(name)
     return Stream(transfer.read_files(transfer.list_tree(path, "", root)))
+
+
+def list_matching(patterns: list[str]) -> tuple[transfer.Listing, list[str]]:
+    """What the patterns match, and the patterns that match nothing."""
+    root, unmatched = locate(""), list[str]()
+    found: dict[str, tuple[Entry, Path | memoryview]] = {}
+    for pattern in patterns:
+        check_relative(pattern)
+        names = sorted(glob.glob(pattern, root_dir=root, recursive=True))
+        for name in map(os.path.normpath, names):
+            found.update((each[0].name, each) for each in transfer.list_tree(locate(name), name, root))
+        if not names:
+            unmatched.append(pattern)
+    return list(found.values()), unmatched
+
+
+@register_global_func("fleetrpc.download_matching")
+def download_matching(patterns: list[str]) -> tuple[Stream, list[str]]:
+    listing, unmatched = list_matching(patterns)
+    return Stream(transfer.read_files(listing)), unmatched
 
 
 @register_global_func("fleetrpc.remove")

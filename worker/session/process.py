@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import gc
+import hmac
 import importlib
 import json
 import os
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ...common import limits
-from ...common.wire import tvm
+from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
 from ...common.wire.schema import decode, from_plain
@@ -23,6 +24,7 @@ from .. import ipc
 from ..builtins.tensor_cache import register_what_tvm_lacks
 from . import context, tvm_runtime
 from .dispatch import Dispatcher
+from .job import JobSession
 from .preload import load_library, preload
 from .threads import limit_threads
 from .tvm_loop import StockSession
@@ -45,7 +47,11 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoRet
         load_library(path)
     for name in recipe.settings.preload:
         preload(name)
-    loops = {NATIVE: Dispatcher, **({tvm.PROTOCOL: StockSession} if tvm_runtime.has_runtime() else {})}
+    loops = {
+        NATIVE: Dispatcher,
+        jobs.PROTOCOL: JobSession,
+        **({tvm.PROTOCOL: StockSession} if tvm_runtime.has_runtime() else {}),
+    }
     gc.freeze()  # or a session's first collection would copy every page
 
     def serve() -> NoReturn:
@@ -54,7 +60,10 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoRet
             sys.modules["numpy.random"].seed()  # or every session would draw the same numbers
         ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, list(loops), versions))
         data = _await_lease(supervisor)
-        ipc.report(supervisor, loops[context.lease.protocol](data, counters).serve())
+        if secured := _secured(data, context.lease):
+            ipc.report(supervisor, loops[context.lease.protocol](secured, counters).serve())
+        else:
+            ipc.report(supervisor, ipc.HungUp("disconnected", "the client's TLS handshake failed"))
         while True:
             signal.pause()  # an exit would look like a crash
 
@@ -75,6 +84,7 @@ def _await_lease(supervisor: socket.socket) -> socket.socket:
     begin = decode(message[HEADER.size :])
     assert isinstance(begin, ipc.Begin)
     context.lease = begin
+    signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
     os.chdir(begin.folder)
     os.environ["PWD"] = begin.folder
     os.environ["TMPDIR"] = tempfile.tempdir = begin.temporary
@@ -85,6 +95,18 @@ def _await_lease(supervisor: socket.socket) -> socket.socket:
     data.set_inheritable(False)
     data.setblocking(True)
     return data
+
+
+def _secured(data: socket.socket, lease: ipc.Begin) -> socket.socket | None:
+    if not lease.certificate:
+        return data
+    from ...common.net import tls  # plain sessions never pay for it
+
+    with contextlib.suppress(OSError):
+        secured = tls.accept(data, lease.certificate)
+        if hmac.compare_digest(secured.recv(len(lease.proof)), lease.proof):
+            return secured
+    return None
 
 
 if __name__ == "__main__":

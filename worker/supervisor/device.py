@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from ...common.errors import RefusedError
 from ...common.wire.control import Outcome, Profile, State
+from ...common.wire.lease import DATA_CHANNEL, inner_proof
 from .. import ipc
 from ..temperature import read_temperature
 from .health import run_hook
@@ -23,7 +24,7 @@ from .settings import WorkerSettings
 log = logging.getLogger("fleetrpc")
 
 _COOLING_SECONDS = 0.5
-_UNREMARKABLE = ("released", "withdrawn", "unclaimed")
+_UNREMARKABLE = ("released", "exited", "withdrawn", "unclaimed")
 
 
 class Device:
@@ -154,6 +155,8 @@ class Device:
         if not self.sessions.spare:
             raise UnfitError("the waiting session process died")
         begin = ipc.Begin(str(folder), str(temporary), lease.guest.protocol, lease.guest.start.threads)
+        if lease.certificate:
+            begin.certificate, begin.proof = str(lease.certificate), inner_proof(lease.ticket, DATA_CHANNEL)
         self.sessions.begin(begin, lease.data)
         lease.begin(self._profile)
 
@@ -178,8 +181,10 @@ class Device:
     def _session_ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if not (lease := self.lease):
             self._dirty = True
+        elif isinstance(exited, ipc.HungUp) and exited.outcome == "disconnected":
+            lease.end_soon(exited.outcome, exited.detail)
         elif isinstance(exited, ipc.HungUp):
-            (lease.end_soon if exited.outcome == "disconnected" else lease.end)(exited.outcome, exited.detail)
+            lease.end(exited.outcome, exited.detail, returncode=exited.returncode)
         elif not lease.ready.done():
             lease.end("withdrawn", "the waiting session process died")
         else:

@@ -5,10 +5,12 @@ import hmac
 import logging
 import socket
 from collections.abc import Sequence
+from pathlib import Path
 
 from ...common import limits
 from ...common.credentials import new_secret, proof
 from ...common.errors import AuthError, FleetError, ProtocolError, RefusedError
+from ...common.net import tls
 from ...common.net.addresses import Address
 from ...common.net.listening import Listener
 from ...common.net.sockets import read_exactly, read_message, write_message
@@ -32,6 +34,7 @@ class Door:
 
     def __init__(self, profile: Profile, device: Device, token: str | None, tvm_allow: Sequence[Network]) -> None:
         self.listener = Listener(self._receive, limits.STRANGERS_AT_WORKER)
+        self.certificate: Path | None = None
         self._profile, self._device, self._token, self._tvm_allow = profile, device, token, tvm_allow
 
     async def _receive(self, sock: socket.socket, peer: Address) -> None:
@@ -60,7 +63,10 @@ class Door:
             raise ProtocolError(f"this worker has no channel {channel[:40]!r}")
         if not (lease and hmac.compare_digest(preamble.proof, proof(lease.ticket, channel))):
             raise RefusedError(STALE_TICKET)
+        if bool(self.certificate) != (tls.FEATURE in preamble.features):
+            raise AuthError(f"this worker's sessions {'must' if self.certificate else 'cannot'} use TLS")
         lease.open(peer.host, channel)
+        lease.certificate = self.certificate
         self.listener.trust(sock.fileno())
         if channel == DATA_CHANNEL:
             keep_alive(sock, limits.HANDSHAKE_SECONDS)

@@ -12,7 +12,7 @@ import psutil
 
 from ...common.credentials import SECRET_VARIABLES
 from ...common.errors import ConfigError, RefusedError
-from ...common.files.transfer import delete
+from ...common.files.transfer import delete, whole_file
 from .. import processes
 from ..ipc import HOME_VARIABLE
 
@@ -41,6 +41,12 @@ class Home:
         """For user code, which must not see the worker's token."""
         inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
         return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
+
+    def save_certificate(self, pem: str) -> Path:
+        """In a file, since Python reads a key from nowhere else."""
+        with whole_file(self.path / "certificate.pem", 0o600) as file:
+            file.write(pem.encode())
+        return self.path / "certificate.pem"
 
     def make_folders(self, lease: str) -> tuple[Path, Path]:
         """A session's working folder, and the one for its temporary files."""

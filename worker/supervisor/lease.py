@@ -8,6 +8,7 @@ import secrets
 import socket
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 from ...common import limits
@@ -44,6 +45,7 @@ class Lease:
         self.taken_at: float | None = None  # when it was granted or claimed, whichever came first
         self.guest: Guest | None = None
         self.data: socket.socket | None = None
+        self.certificate: Path | None = None  # set when the session uses TLS
         self.ready = asyncio.Future[None]()
         self.ended = asyncio.Future[Ended]()
         self.settings, self.sessions, self.heartbeat = settings, sessions, heartbeat
@@ -56,8 +58,8 @@ class Lease:
     def claimed(self) -> bool:
         return bool(self._channels)
 
-    def end(self, outcome: str, detail: str, signal: int | None = None) -> None:
-        settle(self.ended, Ended(outcome, detail, signal))
+    def end(self, outcome: str, detail: str, signal: int | None = None, returncode: int | None = None) -> None:
+        settle(self.ended, Ended(outcome, detail, signal, returncode=returncode))
 
     def end_soon(self, outcome: str, detail: str) -> None:
         """For a symptom, whose cause may be about to arrive by another way."""
@@ -72,6 +74,10 @@ class Lease:
             why = f"the client did not connect within {seconds:g} s"
             self._claim_timer = asyncio.get_running_loop().call_later(seconds, self.end, "unclaimed", why)
 
+    def stop_claim_timer(self) -> None:
+        if self._claim_timer:
+            self._claim_timer.cancel()
+
     def open(self, peer: str, *channels: str) -> None:
         """Each channel can be opened once, which is what keeps a second client out."""
         if self.ended.done() or self._channels.intersection(channels):
@@ -81,8 +87,8 @@ class Lease:
 
     def attach(self, *, guest: Guest | None = None, data: socket.socket | None = None) -> None:
         self.guest, self.data = guest or self.guest, data or self.data
-        if self.guest and self.data and self._claim_timer:
-            self._claim_timer.cancel()
+        if self.guest and self.data:
+            self.stop_claim_timer()
             settle(self.ready, None)
 
     def begin(self, profile: Profile) -> None:
@@ -94,8 +100,7 @@ class Lease:
     async def close(self, ended: Ended) -> None:
         """Tell the client why. Call once the session is dead, so that its output is complete."""
         self.sessions.output.sink = self.sessions.output.show
-        if self._claim_timer:
-            self._claim_timer.cancel()
+        self.stop_claim_timer()
         if self.guest:
             self.guest.finish(ended)
         if self.data:

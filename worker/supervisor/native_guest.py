@@ -1,20 +1,42 @@
 """The worker's end of a lease channel."""
 
 import contextlib
+import hmac
 import socket
+from pathlib import Path
 
 from ...common import limits
-from ...common.errors import FleetError, LimitError
+from ...common.errors import AuthError, FleetError, LimitError
+from ...common.net import tls
 from ...common.net.link import SocketLink
+from ...common.net.sockets import write_message
 from ...common.wire.control import NATIVE, VERSION, Failure, Profile, Welcome
-from ...common.wire.lease import Ended, Extend, Extended, Interrupt, Output, Release, Start, Started
+from ...common.wire.lease import (
+    LEASE_CHANNEL,
+    Answer,
+    Ended,
+    Extend,
+    Extended,
+    Interrupt,
+    Output,
+    Proceed,
+    Release,
+    Start,
+    Started,
+    inner_proof,
+)
 from .lease import Lease
 
 _HOST_BEATS = 6  # more than a worker gets: a host's own code may keep its Python busy
 
 
 async def serve_lease_channel(lease: Lease, sock: socket.socket) -> None:
-    link = await SocketLink.over(sock)
+    try:
+        link = await (_secured(lease, sock, lease.certificate) if lease.certificate else SocketLink.over(sock))
+    except (OSError, FleetError) as error:
+        sock.close()
+        lease.end("unclaimed", f"the client's TLS handshake failed: {error}")
+        return
     try:
         heartbeat, patience = lease.heartbeat(), lease.settings.host_timeout
         link.send(Welcome(VERSION, heartbeat))
@@ -30,6 +52,18 @@ async def serve_lease_channel(lease: Lease, sock: socket.socket) -> None:
         lease.end("abandoned", f"the client went away: {link.why_closed}")
     finally:
         link.close()
+
+
+async def _secured(lease: Lease, sock: socket.socket, certificate: Path) -> SocketLink:
+    await write_message(sock, Proceed())
+    link = await SocketLink.accepting(sock, tls.server_context(certificate))
+    try:
+        if not hmac.compare_digest((await link.expect(Answer)).proof, inner_proof(lease.ticket, LEASE_CHANNEL)):
+            raise AuthError("it does not have the ticket")
+    except BaseException:
+        link.cut("it was refused")
+        raise
+    return link
 
 
 class NativeGuest:

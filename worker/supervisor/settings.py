@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ...common.net.tvm import Network
 from ...common.targets import Target
+from ..cache import Cache
 from ..ipc import SessionSettings
 
 
@@ -23,6 +24,7 @@ class WorkerSettings:
     host: str | None
     ports: range
     custom_addr: str | None
+    relay: bool
     work_dir: Path
     cache_dir: Path
     cache_size: int
@@ -38,6 +40,9 @@ class WorkerSettings:
     hook_timeout: float
     max_temperature: float | None
     temperature_file: Path | None
+
+    def cache(self) -> Cache:
+        return Cache(str(self.cache_dir), self.cache_size)
 
     def for_sessions(self) -> SessionSettings:
         sensor = self.temperature_file and str(self.temperature_file.absolute())

@@ -2,37 +2,52 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import importlib.metadata
 import itertools
+import logging
+import os
 import secrets
 import socket
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ...common.credentials import find_or_make_token, find_token
+from ...common.contact import find_contact
+from ...common.credentials import find_or_make_token
 from ...common.errors import ConfigError, RefusedError
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
+from ...common.net.tasks import Tasks
 from ...common.wire import tvm
-from ...common.wire.control import Decline, Drained, Granted, Profile, Revoke
+from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile, Revoke, State, Welcome
+from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from .. import processes
-from ..cache import Cache
 from .device import Device
 from .door import Door
 from .hardware import detect_targets
 from .home import Home
+from .jobs import Jobs
 from .settings import WorkerSettings
+from .telemetry import measure
 from .uplink import DEFAULT_HEARTBEAT, Uplink
 
+log = logging.getLogger("fleetrpc")
+
 _MOST_ON_ONE_HOST = 1024
+
+
+def default_name(key: str) -> str:
+    return f"{socket.gethostname().partition('.')[0]}-{key}"
 
 
 class Worker:
     """`announce` is told the worker's name and each address that it starts to listen on."""
 
-    def __init__(self, settings: WorkerSettings, announce: Callable[[str, Address], None]) -> None:
-        self._settings, self._announce = settings, announce
+    def __init__(
+        self, settings: WorkerSettings, announce: Callable[[str, Address], None], ready: Callable[[], None]
+    ) -> None:
+        self._settings, self._announce, self._ready = settings, announce, ready
         self._supervisor: _Supervisor | None = None
         self._targets = detect_targets() | settings.targets
 
@@ -40,12 +55,12 @@ class Worker:
         """Without --name, the worker takes the first name that is free: host-key, host-key-2, and so on."""
         processes.adopt_orphans()
         try:
-            Cache(str(self._settings.cache_dir), self._settings.cache_size).trim()
+            self._settings.cache().trim()
         except OSError as error:
             raise ConfigError(f"cannot use {error.filename} ({error.strerror}); choose another --cache-dir") from None
         if self._settings.name:
             return await self._run_as(self._settings.name)
-        stem = f"{socket.gethostname().partition('.')[0]}-{self._settings.key}"
+        stem = default_name(self._settings.key)
         for name in itertools.chain([stem], (f"{stem}-{number}" for number in range(2, _MOST_ON_ONE_HOST))):
             with contextlib.suppress(RefusedError):
                 return await self._run_as(name)
@@ -65,7 +80,7 @@ class Worker:
         profile.check()
         with contextlib.closing(Home(self._settings.work_dir, name)) as home:
             self._supervisor = _Supervisor(self._settings, profile, home, self._announce)
-            await self._supervisor.run()
+            await self._supervisor.run(self._ready)
 
 
 class _Supervisor:
@@ -73,17 +88,19 @@ class _Supervisor:
         self, settings: WorkerSettings, profile: Profile, home: Home, announce: Callable[[str, Address], None]
     ) -> None:
         self._settings, self._profile, self._announce = settings, profile, announce
-        self._token = find_token() if settings.tracker else find_or_make_token()
+        self._contact = find_contact(settings.tracker) if settings.tracker else None
+        self._tasks = Tasks()
+        self._home = home
         self._uplink: Uplink | None = None
+        self._jobs: Jobs | None = None
         self.device = Device(settings, home, profile, self._heartbeat, self._report)
-        self._door = Door(profile, self.device, None if settings.tracker else self._token, settings.tvm_allow)
+        self._door = Door(profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow)
 
-    async def run(self) -> None:
+    async def run(self, on_ready: Callable[[], None]) -> None:
         settings = self._settings
         async with contextlib.AsyncExitStack() as stack:
-            joining = await stack.enter_async_context(
-                contextlib.AsyncExitStack()
-            )  # last to close, so it reports the stop
+            joining = contextlib.AsyncExitStack()
+            await stack.enter_async_context(joining)  # last to close, so it reports the stop
             stack.push_async_callback(self.device.close)
             stack.push_async_callback(self._door.listener.close)
             ready = await self.device.start()
@@ -91,16 +108,36 @@ class _Supervisor:
             if settings.tvm_allow and tvm.PROTOCOL not in ready.protocols:
                 raise ConfigError("--tvm-allow needs TVM's runtime on this device: install apache-tvm")
             self._profile.versions = {"fleetrpc": importlib.metadata.version("fleetrpc"), **ready.versions}
-            if settings.host or not settings.tracker:
+            if release := os.environ.get("FLEETRPC_RELEASE"):  # by which `launch` knows the worker that it started
+                self._profile.versions["release"] = release
+            if not settings.relay and (settings.host or not settings.tracker):
                 self._listen(settings.host or LOOPBACK)
-            jobs = [_start(stack, self.device.run())]
-            if settings.tracker:
-                endpoint = Endpoint(settings.tracker, self._token)
-                joining.push_async_callback(endpoint.close)
-                self._uplink = Uplink(endpoint, self._introduce, self.device.state, self._obey)
-                jobs.append(_start(joining, self._uplink.run(settings.join_timeout)))
-            done, _ = await asyncio.wait(jobs, return_when=asyncio.FIRST_COMPLETED)
+            parts = [_start(stack, self.device.run())]
+            if self._contact:
+                uplink = self._make_uplink(Endpoint(self._contact), stack, joining)
+                parts.append(_start(joining, uplink.run(settings.join_timeout)))
+            on_ready()
+            done, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
+
+    def _make_uplink(
+        self, endpoint: Endpoint, stack: contextlib.AsyncExitStack, joining: contextlib.AsyncExitStack
+    ) -> Uplink:
+        if endpoint.is_exposed:
+            log.warning(
+                "the token crosses the network to %s unencrypted; give the tracker --tls-cert", endpoint.address
+            )
+        joining.push_async_callback(endpoint.close)
+        joining.push_async_callback(self._tasks.close)
+        self._jobs = Jobs(self._home.path / "jobs", endpoint, self._settings.cache())
+        stack.push_async_callback(self._jobs.close)
+        self._uplink = Uplink(endpoint, self._introduce, self._state, self._obey)
+        sensors = self._home.path, self._settings.temperature_file, os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._tasks.start(self._uplink.keep_measuring(lambda: measure(*sensors)))
+        return self._uplink
+
+    def _admit_relayed(self, sock: socket.socket) -> None:
+        self._door.listener.admit(sock, Address("the relay", 0))
 
     def _listen(self, host: str) -> Address:
         address = self._door.listener.listen(host, self._settings.ports)
@@ -109,6 +146,8 @@ class _Supervisor:
 
     def _introduce(self, local_host: str) -> Profile:
         """By default the worker listens where it reaches the tracker, which may change with its network."""
+        if self._settings.relay:
+            return self._profile
         bound = self._door.listener.address
         if not bound or not (self._settings.host or bound.host == local_host):
             bound = self._listen(local_host)
@@ -117,6 +156,9 @@ class _Supervisor:
         custom = self._settings.custom_addr
         self._profile.addresses = [str(parse_address(custom, bound.port) if custom else own)]
         return self._profile
+
+    def _state(self) -> State:
+        return dataclasses.replace(self.device.state(), attempts=(self._jobs and self._jobs.attempts) or None)
 
     def _heartbeat(self) -> float:
         return self._uplink.heartbeat if self._uplink else DEFAULT_HEARTBEAT
@@ -128,12 +170,18 @@ class _Supervisor:
     def _obey(self, message: Message) -> None:
         lease = self.device.lease
         match message:
+            case Welcome(identity=identity):
+                self._door.certificate = identity and self._home.save_certificate(identity.pem)
+            case DialBack() if self._uplink:
+                self._tasks.start(self._uplink.dial_back(message.id, self._admit_relayed))
             case Drained(drained=drained):
                 self.device.drained = drained
             case Granted() if lease and lease.id == message.lease:
                 lease.take(message.user)
             case Decline() if lease and lease.id == message.lease and not lease.claimed:
                 lease.end("unclaimed", "the client did not take it")
+            case RunJob() if lease and lease.id == message.lease and self._jobs:
+                self._jobs.run(message, lease)
             case Revoke() if lease and lease.id == message.lease:
                 lease.end("revoked", message.reason)
             case _:

@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import logging
 import math
+import socket
 import time
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ...common.errors import FleetError, RefusedError, UnreachableError
 from ...common.net.dialling import backoff
 from ...common.net.endpoint import Endpoint
+from ...common.net.splicing import splice
+from ...common.net.tasks import in_daemon_thread
 from ...common.net.websocket import WebSocketLink
-from ...common.wire.control import VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
+from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
 from ...common.wire.schema import Message
 
 log = logging.getLogger("fleetrpc")
@@ -35,10 +39,32 @@ class Uplink:
         self.heartbeat = DEFAULT_HEARTBEAT
         self._profile, self._state, self._obey = profile, state, obey
         self._link: WebSocketLink | None = None
+        self._telemetry: dict[str, Any] | None = None
 
     def report(self) -> None:
         if self._link:
             self._link.send(self._state())
+
+    async def keep_measuring(self, measure: Callable[[], dict[str, Any]]) -> NoReturn:
+        """On a thread, so that a sensor or a driver that hangs delays no heartbeat."""
+        while True:
+            is_first, self._telemetry = self._telemetry is None, await in_daemon_thread(measure)
+            if is_first and self._link:
+                self._link.send(self._beat())
+            await asyncio.sleep(self.heartbeat)
+
+    async def dial_back(self, call: str, admit: Callable[[socket.socket], None]) -> None:
+        """Bridge the relay to a socket pair, whose other end is then a connection like any other."""
+        with contextlib.suppress(FleetError):
+            async with await self.endpoint.websocket(f"{DIAL_BACK_ROUTE}/{call}") as websocket:
+                ours, theirs = socket.socketpair()
+                with ours:
+                    ours.setblocking(False)
+                    admit(theirs)
+                    await splice(ours, websocket)
+
+    def _beat(self) -> State:
+        return dataclasses.replace(self._state(), telemetry=self._telemetry)
 
     async def run(self, join_timeout: float) -> NoReturn:
         """Until the first success a failure is probably a mistake, and is raised. Later ones are outages."""
@@ -62,14 +88,15 @@ class Uplink:
                 await asyncio.sleep(next(pauses))
             else:
                 self.heartbeat = welcome.heartbeat
+                self._obey(welcome)
                 return link
 
     def _hello(self, link: WebSocketLink) -> Hello:
-        return Hello(VERSION, profile=self._profile(link.local_host), state=self._state())
+        return Hello(VERSION, profile=self._profile(link.local_host), state=self._beat())
 
     async def _listen(self, link: WebSocketLink) -> None:
         self._link = link
-        link.keep_alive(self.heartbeat, beat=self._state)
+        link.keep_alive(self.heartbeat, beat=self._beat)
         try:
             self.report()  # it may have changed since the hello
             with contextlib.suppress(ConnectionError, FleetError):

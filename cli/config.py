@@ -1,0 +1,168 @@
+"""Settings in TOML files. A key is a flag's name, and its value is read by that flag, so the two cannot differ."""
+
+import os
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+import platformdirs
+from click.core import ParameterSource
+
+from ..common.backports import tomllib
+from ..common.credentials import read_text
+from ..common.errors import ConfigError
+from ..common.hints import suggest
+from ..common.net.addresses import tracker_from_environment
+
+Table = dict[str, Any]
+
+_ENTRIES = "fleetrpc.worker_entries"
+_OVERRULED_BY = {
+    "token_file": ("FLEETRPC_TOKEN", "FLEETRPC_TOKEN_FILE"),
+    "tls_ca": ("FLEETRPC_TLS_CA",),
+    "key": ("TVM_TRACKER_KEY",),
+}
+_FOR_ALL_ENTRIES = ("token_file", "tls_ca")
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+
+
+def options_of(command: click.Command) -> dict[str, click.Option]:
+    """By every name that a file may use: `label` as the flag is called, and `labels` too."""
+    options = [each for each in command.params if isinstance(each, click.Option) and not (each.hidden or each.is_eager)]
+    by_flag = {option.opts[0].lstrip("-").replace("-", "_"): option for option in options}
+    return by_flag | {f"{name}s": option for name, option in by_flag.items() if option.multiple}
+
+
+def read_settings(
+    table: Table, command: click.Command, path: Path, place: str = "", others: Iterable[str] = ()
+) -> Table:
+    """Checked, in the form in which a command line would give them, by parameter. `others` are passed over."""
+    options, settings = options_of(command), dict[str, Any]()
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if option := options.get(name):
+            if option.name in settings:
+                raise ConfigError(f"{path}: {place}{key} is given twice, under two spellings")
+            settings[option.name or ""] = _as_given(option, value, path, f"{path}: {place}{key}")
+        elif name not in (known := set(others)):
+            raise ConfigError(f"{path}: {place}{key} is not a setting{suggest(name, {*options, *known}, cutoff=0.4)}")
+    return settings
+
+
+def apply_config(context: click.Context, _parameter: click.Parameter, given: Path | None) -> None:
+    """Keys at the top are for every command that has the flag. A table named after a command is for it alone."""
+    path = given or platformdirs.user_config_path("fleetrpc") / "config.toml"
+    if context.resilient_parsing or not (given or path.exists()):
+        return
+    table, root = read_toml(path), context.find_root()
+    assert isinstance(root.command, click.Group)
+    names = root.command.list_commands(root)
+    sections = {name: table.pop(name) for name in names if isinstance(table.get(name), dict | list)}
+    everyones = _Lazily(root, names)
+    settings, own = read_settings(table, context.command, path, others=everyones), root.invoked_subcommand or ""
+    section = sections.get(own, {})
+    if own == "worker" and type(section) is list:
+        entries = enumerate(tables(sections[own], f"{path}: worker"), 1)
+        context.meta[_ENTRIES] = [
+            _read_entry(entry, context, path, f"[[worker]] {number}: ") for number, entry in entries
+        ]
+    elif type(section) is list:
+        raise ConfigError(f"{path}: {own} must be one table, [{own}], or one value")
+    else:
+        others = everyones if context.parent is not root else ()
+        settings |= read_settings(sections.get(own, {}), context.command, path, f"[{own}] ", others)
+    overruled = {name for name, variables in _OVERRULED_BY.items() if any(map(os.environ.get, variables))}
+    overruled |= {"tracker"} if tracker_from_environment() else set[str]()
+    context.default_map = {name: value for name, value in settings.items() if name not in overruled}
+
+
+def entries_of(context: click.Context, shared: Table) -> list[Table]:
+    """The settings of each `[[worker]]`, or else the command's own. With --name, only the one of that name."""
+    flags = {name for name in shared if context.get_parameter_source(name) is ParameterSource.COMMANDLINE}
+    entries: list[Table] = context.meta.get(_ENTRIES) or [{}]
+    if _ENTRIES in context.meta and "name" in flags:
+        names = [entry["name"] for entry in entries if "name" in entry]
+        if not (entries := [entry for entry in entries if entry.get("name") == shared["name"]]):
+            raise ConfigError(f"no [[worker]] is named {shared['name']!r}{suggest(shared['name'], names)}")
+    return [
+        {**shared, **{name: _merged(shared[name], value, name in flags) for name, value in entry.items()}}
+        for entry in entries
+    ]
+
+
+def tables(value: Any, what: str) -> list[Table]:
+    found: Any = value
+    if not (type(value) is list and all(type(each) is dict for each in found)):
+        raise ConfigError(f"{what} must be tables, each headed by its name in double brackets")
+    return found
+
+
+def _merged(shared: Any, own: Any, is_flag: bool) -> Any:
+    lower, higher = (own, shared) if is_flag else (shared, own)
+    return lower | higher if type(own) is dict else higher
+
+
+def _read_entry(table: Table, context: click.Context, path: Path, place: str) -> Table:
+    settings, options = read_settings(table, context.command, path, place), context.command.params
+    if misplaced := settings.keys() & _FOR_ALL_ENTRIES:
+        raise ConfigError(f"{path}: {place}{min(misplaced)} is for all workers; put it at the top of the file")
+    return {each.name: each.process_value(context, settings[each.name]) for each in options if each.name in settings}
+
+
+def _as_given(option: click.Option, value: Any, path: Path, place: str) -> Any:
+    untyped = value
+    if option.type.name == "name=value" and isinstance(value, dict):
+        words = [f"{name}={_word(item, f'{place}.{name}', True)}" for name, item in untyped.items()]
+    elif isinstance(value, list) and (option.multiple or option.name in ("gpus", "cpus")):
+        words = [_word(item, place, False) for item in untyped]
+        words = words if option.multiple else [",".join(words)]
+    else:
+        words = [_word(value, place, option.is_bool_flag)]
+    if isinstance(option.type, click.Path) or option.name in ("preload", "load_library"):
+        words = [_beside(path, word) if option.name != "preload" or _is_file(word) else word for word in words]
+    try:
+        for word in words:
+            option.type.convert(word, None, None)
+    except click.BadParameter as error:
+        raise ConfigError(f"{place}: {error.message}") from None
+    return words if option.multiple else words[0]
+
+
+def _word(value: Any, place: str, may_be_boolean: bool) -> str:
+    if isinstance(value, bool) and may_be_boolean:
+        return str(value).lower()
+    if type(value) not in (str, int, float):
+        kind = {bool: "true or false", list: "a list", dict: "a table"}.get(value.__class__, "a date or time")
+        raise ConfigError(f"{place} cannot be {kind}; it must be a string or a number")
+    return str(value)
+
+
+def _is_file(preload: str) -> bool:
+    return preload.endswith(".py") or os.sep in preload
+
+
+def _beside(config: Path, name: str) -> str:
+    return str(config.absolute().parent / os.path.expanduser(name))
+
+
+class _Lazily(Iterable[str]):
+    """The settings of all commands. Finding them imports every command, which a worker should not need to."""
+
+    def __init__(self, root: click.Context, commands: Collection[str]) -> None:
+        self._root, self._commands = root, commands
+
+    def __iter__(self) -> Iterator[str]:
+        group: Any = self._root.command
+        for name in self._commands:
+            command = group.get_command(self._root, name)
+            for each in getattr(command, "commands", {name: command}).values():
+                yield from options_of(each)

@@ -1,0 +1,1 @@
+"""Bringing up the workers of a whole lab over SSH."""

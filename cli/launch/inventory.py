@@ -1,0 +1,138 @@
+"""The inventory: each host, how to reach it, and the worker settings to put on it."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from ...common.errors import ConfigError
+from ...common.targets import parse_targets
+from ..config import Table, read_settings, read_toml, tables
+from ..members import parse_gpus
+from ..worker import worker as worker_command
+
+_TYPE_NAMES = {str: "a string", list: "a list of strings", bool: "true or false"}
+_PATHS_ON_THE_DEVICE = ("work_dir", "cache_dir", "temperature_file", "load_library")
+
+
+@dataclass
+class Host:
+    ssh: str = ""
+    name: str = ""
+    ssh_options: list[str] = field(default_factory=list[str])
+    python: str = "python3"
+    packages: list[str] = field(default_factory=list[str])
+    offline: bool = False
+    systemd: bool = True
+    folder: str = "~/.local/share/fleetrpc"
+
+
+@dataclass
+class Plan:
+    """`files` is everything that goes into a release's folder on the device."""
+
+    host: Host
+    files: dict[str, bytes]
+    workers: int
+
+
+@dataclass
+class Inventory:
+    tracker: str | None
+    tls_ca: str | None
+    hosts: list[tuple[Host, Table, list[Table]]]
+
+    def plans(self, tracker: str, tls_ca: str | None) -> list[Plan]:
+        """The arguments are for hosts for which the file names no tracker."""
+        defaults = {"tracker": tracker, "join_timeout": "0", **({"tls_ca": tls_ca} if tls_ca else {})}
+        return [_plan(host, defaults | shared, entries) for host, shared, entries in self.hosts]
+
+
+def read_inventory(path: Path) -> Inventory:
+    """Keys at the top are every host's, unless it has its own."""
+    top = read_toml(path)
+    listed = top.pop("host", None)
+    if not listed:
+        _read_host(top, path, "", others=["host"])
+        raise ConfigError(f'{path} lists no device; add a [[host]] with ssh = "user@name"')
+    common, shared, _ = _read_host(top, path, "")
+    hosts: list[tuple[Host, Table, list[Table]]] = []
+    for number, table in enumerate(tables(listed, f"{path}: host"), 1):
+        own, settings, entries = _read_host(table, path, f"[[host]] {number}: ")
+        host = Host(**common | own)
+        if not host.ssh:
+            raise ConfigError(f"{path}: [[host]] {number} needs ssh, as you would give it to the ssh command")
+        host.name = host.name or host.ssh.rpartition("@")[2]
+        if any(host.name == other.name for other, _, _ in hosts):
+            raise ConfigError(f"{path}: two hosts are named {host.name!r}; give one another name")
+        both = {name: shared.get(name, []) + settings.get(name, []) for name in ("labels", "env")}
+        hosts.append((host, shared | settings | {name: pairs for name, pairs in both.items() if pairs}, entries))
+    return Inventory(shared.get("tracker"), shared.get("tls_ca"), hosts)
+
+
+def _read_host(
+    table: Table, path: Path, place: str, others: list[str] | None = None
+) -> tuple[Table, Table, list[Table]]:
+    """How to reach and install it, its workers' shared settings, and each `[[host.worker]]`."""
+    kinds: dict[str, type] = {name: value.__class__ for name, value in vars(Host()).items()}
+    own = {key.replace("-", "_"): value for key, value in table.items() if key.replace("-", "_") in kinds}
+    for name, value in own.items():
+        own[name] = [value] if kinds[name] is list and isinstance(value, str) else value
+        if type(own[name]) is not kinds[name] or (kinds[name] is list and {*map(type, own[name])} - {str}):
+            raise ConfigError(f"{path}: {place}{name} must be {_TYPE_NAMES[kinds[name]]}")
+    for package in own.get("packages", ()):
+        try:
+            Requirement(package)
+        except InvalidRequirement:
+            raise ConfigError(f"{path}: {place}packages: {package!r} is not a requirement such as torch==2.5") from None
+    rest = {key: value for key, value in table.items() if key.replace("-", "_") not in (*kinds, "worker")}
+    entries = enumerate(tables(table.get("worker", []), f"{path}: {place}worker"), 1)
+    return (
+        own,
+        _read_worker(rest, path, place, [*kinds, "worker", *(others or ())]),
+        [_read_worker(entry, path, f"{place}[[host.worker]] {number}: ", []) for number, entry in entries],
+    )
+
+
+def _read_worker(table: Table, path: Path, place: str, others: list[str]) -> Table:
+    settings = read_settings(table, worker_command, path, place, others)
+    for key, value in table.items():
+        if (name := key.replace("-", "_")) in _PATHS_ON_THE_DEVICE:
+            settings[name] = value
+    if "token_file" in settings:
+        raise ConfigError(f"{path}: {place}token_file cannot be set: launch gives each host a token of its own")
+    try:
+        parse_targets(settings.get("target", ()))
+        for name in [each for each in settings.get("preload", ()) if os.path.isabs(each)]:
+            os.stat(name)
+    except (ConfigError, OSError) as error:
+        raise ConfigError(f"{path}: {place}{error}") from None
+    return settings
+
+
+def _plan(host: Host, shared: Table, entries: list[Table]) -> Plan:
+    files: dict[str, bytes] = {}
+
+    def sent(name: str) -> str:
+        if not os.path.isabs(name):  # a module
+            return name
+        content, place = Path(name).read_bytes(), f"files/{Path(name).name}"
+        if files.setdefault(place, content) != content:
+            raise ConfigError(f"{host.name} would get two files named {Path(name).name}; rename one")
+        return place
+
+    def as_toml(settings: Table) -> str:
+        settings = settings | {name: [*map(sent, settings[name])] for name in settings.keys() & {"preload"}}
+        settings = settings | {name: sent(os.path.abspath(settings[name])) for name in settings.keys() & {"tls_ca"}}
+        return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items())
+
+    named = [{"name": f"{host.name}-{number}", **entry} for number, entry in enumerate(entries, 1)]
+    text = as_toml({"name": host.name, "token_file": "../../token", **shared})
+    files["worker.toml"] = (text + "".join(f"\n[[worker]]\n{as_toml(entry)}" for entry in named)).encode()
+    return Plan(host, files, sum(_least_workers(shared | entry) for entry in entries or [{}]))
+
+
+def _least_workers(settings: Table) -> int:
+    return len(parse_gpus(settings.get("gpus", "all"))) or int(settings.get("count", 1))

@@ -1,0 +1,146 @@
+"""Bringing one host to what the inventory says, by changing only what differs."""
+
+import hashlib
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...client.api import Api
+from ...common.errors import FleetError
+from ...common.files.transfer import Listing, list_bytes, list_tree
+from . import wheels
+from .inventory import Plan
+from .remote import run_step
+
+_POLL_SECONDS = 0.3
+_INSPECT_SECONDS = 2.0
+
+
+class Outcome(NamedTuple):
+    result: str
+    detail: str
+
+
+class Registry:
+    """The tracker's workers and tokens, fetched once for all hosts."""
+
+    def __init__(self, api: Api) -> None:
+        self.api = api
+        self.tokens = {each["name"]: each for each in api.listing("tokens", {})}
+        self._workers: list[dict[str, Any]] = []
+        self._fetched_at = 0.0
+        self._lock = threading.Lock()
+
+    def online(self, release: str | None) -> list[dict[str, Any]]:
+        with self._lock:
+            if time.monotonic() > self._fetched_at + _POLL_SECONDS:
+                self._workers, self._fetched_at = self.api.listing("workers", {}), time.monotonic()
+        return [
+            each
+            for each in self._workers
+            if each["versions"].get("release", "") == release and each["state"] != "offline"
+        ]
+
+
+class Rollout:
+    def __init__(
+        self, plan: Plan, wheel: tuple[str, bytes], registry: Registry, patience: float, say: Callable[[str], None]
+    ) -> None:
+        self._plan, self._host, self._wheel = plan, plan.host, wheel
+        self._registry, self._patience, self._say = registry, patience, say
+        self._token_name = f"worker@{plan.host.name}"
+
+    def run(self, *, dry: bool) -> Outcome:
+        device = run_step(self._host, "inspect")
+        env = _identity(self._wheel[1], self._host.packages, self._host.python, device["markers"]["python_version"])
+        release, former = _identity(env, self._plan.files), device["release"]
+        token = self._registry.tokens.get(self._token_name)
+        needs = {
+            "install": env not in device["envs"],
+            "new settings": release != former,
+            "new token": not token or device["token"] != repr(token["created"]),
+            "start": not device["running"] or len(self._registry.online(former)) < self._plan.workers,
+        }
+        changes = ", ".join(name for name, needed in needs.items() if needed)
+        if not changes:
+            return Outcome("unchanged", _summary(self._registry.online(release), device))
+        if dry:
+            return Outcome("would change", changes)
+        if needs["install"]:
+            self._install(env, device)
+        run_step(self._host, "stage", _listed(self._plan.files), release=release, env=env)
+        if needs["new token"]:
+            self._renew_token(exists=bool(token))
+        try:
+            workers = self._switch(release, self._plan.workers, was_running=device["running"])
+        except FleetError as error:
+            if former in (None, release):
+                run_step(self._host, "stop")
+                raise
+            return self._go_back(former, error)
+        run_step(self._host, "prune", releases=[each for each in (release, former) if each])
+        return Outcome("updated" if device["running"] else "started", _summary(workers, device))
+
+    def _install(self, env: str, device: dict[str, Any]) -> None:
+        name, content = self._wheel
+        own, order = list_bytes(content, name), {"env": env, "wheel": name, "packages": self._host.packages}
+        if not self._host.offline:
+            self._say("installing")
+            try:
+                return run_step(self._host, "install", own, offline=False, **order)
+            except FleetError as error:
+                if not error.message.startswith("pip failed"):
+                    raise
+                self._say(error.message)
+        self._say(f"fetching wheels for {device['machine']} on this host")
+        with tempfile.TemporaryDirectory() as folder:
+            wheels.download(self._host.packages, device, Path(folder))
+            self._say("installing them")
+            return run_step(self._host, "install", own + list_tree(Path(folder), ""), offline=True, **order)
+
+    def _renew_token(self, *, exists: bool) -> None:
+        if exists:
+            self._registry.api.call("DELETE", "tokens", self._token_name)
+        made = self._registry.api.call("POST", "tokens", json={"name": self._token_name, "role": "worker"})
+        run_step(self._host, "set_token", token=made["token"], token_id=repr(made["created"]))
+
+    def _switch(self, release: str, count: int, *, was_running: bool) -> list[dict[str, Any]]:
+        self._say("restarting once its current lease has ended" if was_running else "starting")
+        before = {(each["name"], each["joined"]) for each in self._registry.online(release)}
+        run_step(self._host, "switch", release=release)
+        self._say("waiting for it to register")
+        started = inspected = time.monotonic()
+        while True:
+            workers = [each for each in self._registry.online(release) if (each["name"], each["joined"]) not in before]
+            if len(workers) >= count:
+                return workers
+            if time.monotonic() > inspected + _INSPECT_SECONDS:
+                inspected, is_running = time.monotonic(), run_step(self._host, "inspect")["running"]
+                if not is_running or inspected > started + self._patience:
+                    what = f"did not register within {self._patience:g} s" if is_running else "stopped"
+                    raise FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
+            time.sleep(_POLL_SECONDS)
+
+    def _go_back(self, former: str, error: FleetError) -> Outcome:
+        self._say(f"{error}; going back to the previous release")
+        try:
+            self._switch(former, 1, was_running=False)
+        except FleetError as second:
+            raise FleetError(f"{error}; and with the previous release, {second}") from None
+        return Outcome("rolled back", str(error))
+
+
+def _identity(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _listed(files: dict[str, bytes]) -> Listing:
+    return [each for name, content in files.items() for each in list_bytes(content, name)]
+
+
+def _summary(workers: list[dict[str, Any]], device: dict[str, Any]) -> str:
+    names = ", ".join(each["name"] + (f" ({each['state']})" if each["reason"] else "") for each in workers)
+    return names if device["service"] == "systemd" else f"{names}; without systemd it will not outlive a reboot"

@@ -1,0 +1,93 @@
+"""Dividing one host among several workers: by GPU, or by CPU."""
+
+import logging
+import os
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from ..common.errors import ConfigError
+from ..common.net.addresses import WORKER_PORT, tracker_from_environment
+from ..worker.supervisor.hardware import list_gpus
+from ..worker.supervisor.supervisor import default_name
+
+log = logging.getLogger("fleetrpc")
+Settings = dict[str, Any]
+
+
+def parse_numbers(text: str) -> list[int]:
+    """`0-3,8`, as the kernel writes such lists."""
+    matches = [re.fullmatch(r"(\d{1,5})(?:-(\d{1,5}))?", part.strip()) for part in text.split(",")]
+    spans = [range(int(match[1]), int(match[2] or match[1]) + 1) for match in matches if match]
+    if len(spans) < len(matches) or not all(spans):
+        raise ConfigError(f"{text!r} is not a list of numbers such as 0,2 or 0-3")
+    return sorted({number for span in spans for number in span})
+
+
+def parse_gpus(text: str) -> list[int]:
+    """Empty for all."""
+    return [] if text.strip().lower() == "all" else parse_numbers(text)
+
+
+def members_of(settings: Settings) -> list[Settings]:
+    """The settings of each worker that `settings` asks for."""
+    count, gpus = settings.pop("count"), settings.pop("gpus")
+    if count and gpus is not None:
+        raise ConfigError("--count and --gpus each say how many workers there are; give one of them")
+    if gpus is not None:
+        shares = _by_gpu(settings, gpus)
+    elif count and count > 1:
+        shares = {str(number): {"cpus": cpus} for number, cpus in enumerate(_shares(settings["cpus"], count), 1)}
+    else:
+        return [settings]
+    stem, port = settings["name"] or default_name(settings["key"]), settings["port"]
+    if not (settings["tracker"] or tracker_from_environment()) and port is None:
+        port = WORKER_PORT
+    ports = [port + index if port and not settings["port_end"] else port for index in range(len(shares))]
+    return [{**settings, "name": f"{stem}-{suffix}", "port": ports.pop(0), **own} for suffix, own in shares.items()]
+
+
+def pin(cpus: list[int]) -> None:
+    if sys.platform != "linux":
+        raise ConfigError("--cpus needs Linux")
+    if foreign := set(cpus) - os.sched_getaffinity(0):
+        raise ConfigError(f"--cpus: this process may not use CPU {min(foreign)}")
+    os.sched_setaffinity(0, cpus)
+    # TVM's thread pool counts the whole machine's cores, and would bind its threads to the first of them.
+    os.environ.setdefault("TVM_NUM_THREADS", str(len(_cores(cpus))))
+    os.environ.setdefault("TVM_BIND_THREADS", "0")
+
+
+def _by_gpu(settings: Settings, wanted: list[int]) -> dict[str, Settings]:
+    gpus = list_gpus()
+    if not gpus or max(wanted, default=0) >= len(gpus):
+        raise ConfigError(f"--gpus: the CUDA driver lists {len(gpus)} GPUs, numbered from 0; check nvidia-smi")
+    return {
+        f"gpu{index}": {
+            "env": {**settings["env"], "CUDA_VISIBLE_DEVICES": gpu.uuid},
+            "labels": {"gpu_model": gpu.model, "gpu_memory": f"{round(gpu.memory / 2**30)}GiB", **settings["labels"]},
+        }
+        for index, gpu in enumerate(gpus)
+        if index in wanted or not wanted
+    }
+
+
+def _shares(cpus: list[int] | None, count: int) -> list[list[int] | None]:
+    """Equal ones, so that timings compare, and of whole cores where there are enough."""
+    if sys.platform != "linux":
+        return [None] * count
+    allowed = cpus or sorted(os.sched_getaffinity(0))
+    units = cores if len(cores := _cores(allowed)) >= count else [[cpu] for cpu in allowed]
+    if not (each := len(units) // count):
+        log.warning("%d workers share %d CPUs, so they are not pinned and will disturb each other", count, len(units))
+        return [cpus] * count
+    return [sorted(cpu for unit in units[n * each : (n + 1) * each] for cpu in unit) for n in range(count)]
+
+
+def _cores(cpus: list[int]) -> list[list[int]]:
+    by_siblings: dict[str, list[int]] = {}
+    for cpu in cpus:
+        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
+        by_siblings.setdefault(siblings.read_text() if siblings.exists() else str(cpu), []).append(cpu)
+    return list(by_siblings.values())

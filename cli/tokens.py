@@ -1,0 +1,94 @@
+"""`fleetrpc token` and `fleetrpc login`."""
+
+import asyncio
+import json
+import os
+import sys
+from typing import Any
+
+import click
+
+from ..client import connect_tracker
+from ..common.contact import Contact, login_file, save_login, url_of
+from ..common.credentials import ROLES, find_token
+from ..common.errors import ConfigError
+from ..common.net.addresses import tracker_from_environment
+from ..common.net.endpoint import Endpoint
+from .leasing import api_of
+from .options import json_option, tracker_option
+from .tables import ago, show, table
+
+
+@click.group()
+def token() -> None:
+    """Make, list and revoke named tokens. Needs an admin's token."""
+
+
+@token.command()
+@tracker_option
+@json_option
+@click.argument("name")
+@click.option("--role", type=click.Choice(ROLES), default="user", show_default=True)
+def create(tracker: str | None, as_json: bool, name: str, role: str) -> None:
+    """Print a new token, which is shown only now. NAME is its holder's name in the queue and the history."""
+    with connect_tracker(tracker) as connection:
+        made = api_of(connection).call("POST", "tokens", json={"name": name, "role": role})
+    click.echo(json.dumps(made) if as_json else made["token"])
+
+
+@token.command("list")
+@tracker_option
+@json_option
+def list_tokens(tracker: str | None, as_json: bool) -> None:
+    """List the named tokens."""
+    with connect_tracker(tracker) as connection:
+        tokens = api_of(connection).listing("tokens", {})
+    if as_json:
+        click.echo(json.dumps(tokens, indent=2))
+    else:
+        show(
+            table(["name", "role", "created"], ([each["name"], each["role"], ago(each["created"])] for each in tokens))
+        )
+
+
+@token.command()
+@tracker_option
+@click.argument("name")
+def revoke(tracker: str | None, name: str) -> None:
+    """Revoke a token, and end its connections, leases and jobs."""
+    with connect_tracker(tracker) as connection:
+        api_of(connection).call("DELETE", "tokens", name)
+    click.echo(f"the token {name} is revoked")
+
+
+@click.command()
+@tracker_option
+@click.argument("address", required=False)
+def login(tracker: str | None, address: str | None) -> None:
+    """Check a token against the tracker at ADDRESS, and save both for this user.
+
+    The token comes from --token-file or the environment, or else is asked for or read from standard input.
+    """
+    if not (address := address or tracker or tracker_from_environment()):
+        raise ConfigError("say which tracker: fleetrpc login HOST:PORT")
+    authority = os.environ.get("FLEETRPC_TLS_CA")
+    contact = Contact(url_of(address, authority), _ask_for_token(), authority and os.path.abspath(authority))
+    me = asyncio.run(_whoami(contact))
+    save_login(contact)
+    click.echo(f"signed in to {contact.url} as {me['name']} ({me['role']}); saved in {login_file()}")
+
+
+def _ask_for_token() -> str:
+    if os.environ.get("FLEETRPC_TOKEN") or os.environ.get("FLEETRPC_TOKEN_FILE"):
+        return find_token()
+    return find_token(click.prompt("Token", hide_input=True, err=True) if sys.stdin.isatty() else sys.stdin.read())
+
+
+async def _whoami(contact: Contact) -> dict[str, Any]:
+    endpoint = Endpoint(contact)
+    try:
+        if endpoint.is_exposed:
+            click.echo(f"fleetrpc: warning: the token goes to {endpoint.address} unencrypted", err=True)
+        return await endpoint.json("GET", "whoami")
+    finally:
+        await endpoint.close()

@@ -1,0 +1,85 @@
+"""Fanning work over every matching device, for asyncio."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from concurrent.futures import Future
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from .. import background
+from ..dealing import Dealer, Item
+from ..pool import TOP_UP_SECONDS, bound, outcome
+from ..wishes import Wish
+from .bridge import Closing
+from .session import Session
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Pool(Closing):
+    """Each item is an `async def` function, run as a task, with a session of its own as its first argument."""
+
+    def __init__(self, acquire: Callable[[Wish], Future[Session]], wish: Wish, retries: int, most: int | None) -> None:
+        self._dealer = Dealer(acquire, self._start, wish, retries, most)
+        self._loop = asyncio.get_running_loop()
+        self._running: set[asyncio.Task[Any]] = set()
+
+    async def __aexit__(self, *error: object) -> None:
+        await self.close(cancel=error[0] is not None)
+
+    def submit(
+        self, function: Callable[Concatenate[Session, P], Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
+    ) -> asyncio.Future[T]:
+        return asyncio.wrap_future(self._dealer.submit(lambda session: function(session, *args, **kwargs)))
+
+    def map(
+        self, function: Callable[..., Awaitable[T]], *iterables: Iterable[Any], return_exceptions: bool = False
+    ) -> AsyncIterator[T]:
+        return _Results(self._dealer, bound(function, iterables), return_exceptions)
+
+    async def close(self, *, cancel: bool = False) -> None:
+        try:
+            sessions = self._dealer.close(abort=cancel)
+            for task in self._running if cancel else ():
+                task.cancel()
+            for session in sessions:
+                await session.close()
+            await asyncio.shield(asyncio.wrap_future(self._dealer.idle))
+        except asyncio.CancelledError:
+            if not cancel:
+                await self.close(cancel=True)
+            raise
+
+    def _start(self, item: Item[Session], session: Session) -> None:
+        async def run() -> Any:
+            async with session:
+                return await item.work(session)
+
+        def finish(task: asyncio.Future[Any]) -> None:
+            error = asyncio.CancelledError() if task.cancelled() else task.exception()
+            self._dealer.finish(item, None if error else task.result(), error)
+
+        def begin() -> None:
+            self._running.add(task := asyncio.create_task(run()))
+            task.add_done_callback(self._running.discard)
+            task.add_done_callback(finish)
+
+        background.call_soon(self._loop, begin)
+
+
+class _Results(AsyncIterator[Any]):
+    def __init__(
+        self, dealer: Dealer[Session], works: Iterator[Callable[[Session], Any]], return_exceptions: bool
+    ) -> None:
+        self._dealer, self._works, self._return_exceptions = dealer, works, return_exceptions
+        self._window = deque[Future[Any]]()
+
+    async def __anext__(self) -> Any:
+        if not self._dealer.top_up(self._window, self._works):
+            raise StopAsyncIteration
+        first = asyncio.wrap_future(self._window[0])
+        first.add_done_callback(lambda done: done.cancelled() or done.exception())  # `outcome` reports it
+        while not (await asyncio.wait([first], timeout=TOP_UP_SECONDS))[0]:
+            self._dealer.top_up(self._window, self._works)
+        return outcome(self._window.popleft(), self._return_exceptions)

@@ -1,0 +1,47 @@
+"""The tracker's HTTP API, from any thread."""
+
+import os
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+from ..common import limits
+from ..common.errors import SessionClosedError
+from . import background
+from .tracker_link import TrackerLink
+
+T = TypeVar("T")
+
+
+def path_of(*parts: str) -> str:
+    return "/".join(quote(part, safe="").replace(".", "%2E") for part in parts)
+
+
+class Api:
+    def __init__(self, link: TrackerLink) -> None:
+        self.link = link
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        return self._process != os.getpid()
+
+    def start(self, work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any, **options: Any) -> Future[T]:
+        if self.is_inherited:
+            raise SessionClosedError("a connection to the tracker does not survive a fork; connect again in the child")
+        self.link.check_open()
+        return background.submit(work(*arguments, **options))
+
+    def call(self, method: str, *path: str, **options: Any) -> Any:
+        return background.wait(self.start(self.link.endpoint.json, method, path_of(*path), **options))
+
+    def listing(self, name: str, filters: dict[str, Any], most: int | None = None) -> list[dict[str, Any]]:
+        """Every page, or the first `most` items."""
+        given, items = {key: value for key, value in filters.items() if value}, list[dict[str, Any]]()
+        while rows := min(limits.PAGE_ROWS, limits.PAGE_ROWS if most is None else most - len(items)):
+            page = self.call("GET", name, params={**given, "offset": len(items), "limit": rows})
+            items += page["items"]
+            if len(page["items"]) < rows:
+                break
+        return items

@@ -1,0 +1,185 @@
+"""From an offer to a lease: reach the worker, directly or through the relay, and show the ticket."""
+
+import asyncio
+import contextlib
+import socket
+import ssl
+import time
+from collections.abc import Awaitable, Callable, Generator
+
+from ..common import limits
+from ..common.backports import timeout
+from ..common.contact import Contact
+from ..common.credentials import proof
+from ..common.errors import FleetError, UnreachableError
+from ..common.net import tls
+from ..common.net.addresses import Address, parse_address
+from ..common.net.dialling import dial
+from ..common.net.endpoint import Endpoint
+from ..common.net.link import SocketLink
+from ..common.net.sockets import explain, read_message, readable, write_message
+from ..common.net.splicing import splice
+from ..common.wire import lease as wire
+from ..common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
+from ..common.wire.lease import Start
+from . import background
+from .api import path_of
+from .lease import Lease, OutputSink
+
+Opener = Callable[[], Awaitable[socket.socket]]
+
+_CONNECT_SECONDS = 4.0  # under the time that a worker keeps an offer
+_DIRECT_SECONDS = 0.5  # before the relay is tried
+_REMEMBER_SECONDS = 600.0
+
+_relayed_until: dict[tuple[str, ...], float] = {}  # by addresses that did not work
+
+
+async def claim_all(offers: list[Offer], contact: Contact, start: Start, on_output: OutputSink | None) -> list[Lease]:
+    """All or none."""
+    if len(offers) == 1:
+        return [await claim(offers[0], contact, start, on_output)]
+    claims = [asyncio.create_task(claim(offer, contact, start, on_output)) for offer in offers]
+    try:
+        return await asyncio.gather(*claims)
+    except BaseException:
+        for each in claims:
+            if not (each.cancel() or each.cancelled() or each.exception()):
+                each.result().abandon()
+        await asyncio.gather(*claims, return_exceptions=True)
+        raise
+
+
+async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> Lease:
+    """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
+    addresses, failure = [parse_address(address, 0) for address in offer.addresses], None
+    if not (contact and offer.relay):
+        return await _claim_through(lambda: dial(addresses, _CONNECT_SECONDS), offer, start, on_output)
+    if addresses and _relayed_until.get(tuple(offer.addresses), 0) < time.monotonic():
+        try:
+            return await _claim_through(lambda: dial(addresses, _DIRECT_SECONDS), offer, start, on_output)
+        except FleetError as error:
+            failure = error
+    try:
+        lease = await _claim_through(lambda: _relayed(contact, offer.lease), offer, start, on_output)
+    except FleetError as error:
+        if isinstance(failure, UnreachableError):
+            failure.message += f", nor through the relay: {error.message}"
+        raise failure or error from None
+    if failure:
+        _relayed_until[tuple(offer.addresses)] = time.monotonic() + _REMEMBER_SECONDS
+    lease.relayed = True
+    return lease
+
+
+async def is_reachable(offer: Offer) -> bool:
+    with (
+        contextlib.suppress(UnreachableError),
+        await dial([parse_address(each, 0) for each in offer.addresses], _DIRECT_SECONDS),
+    ):
+        return True
+    return False
+
+
+async def ask_for_ticket(address: Address, token: str) -> Offer:
+    """From a worker that runs without a tracker."""
+    with _naming(str(address)), await dial([address], _CONNECT_SECONDS) as sock:
+        await asyncio.get_running_loop().sock_sendall(sock, wire.preamble(wire.TICKET_CHANNEL))
+        async with timeout(limits.HANDSHAKE_SECONDS):
+            challenge = await read_message(sock, wire.Challenge)
+            await write_message(sock, wire.Answer(proof(token, challenge.nonce)))
+            offer = await read_message(sock, Offer)
+    return Offer(offer.worker, offer.lease, offer.ticket, [str(address)])
+
+
+async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: OutputSink | None) -> Lease:
+    """Open both connections together, and wait until the session can take calls."""
+    pin = offer.certificate
+    with contextlib.ExitStack() as undo, _naming(offer.worker):
+
+        async def open_channel(channel: str) -> socket.socket:
+            sock = undo.enter_context(await opener())
+            preamble = wire.preamble(channel, proof(offer.ticket, channel), *([tls.FEATURE] if pin else []))
+            await asyncio.get_running_loop().sock_sendall(sock, preamble)
+            return sock
+
+        control, data = await _both(open_channel(wire.LEASE_CHANNEL), open_channel(wire.DATA_CHANNEL))
+        async with timeout(_CONNECT_SECONDS):
+            link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(control))
+            undo.callback(link.cut, "the lease was not taken")
+            link.send(start)
+            welcome = await link.expect(Welcome)
+        check_version(welcome.version)
+        link.keep_alive(welcome.heartbeat)
+        secured = pin and undo.enter_context(tls.pinning().wrap_socket(data, do_handshake_on_connect=False))
+        lease = Lease(offer, link, secured or data, on_output)
+        await lease.started()
+        if secured and pin:
+            await _shake_hands(secured, offer.ticket, pin)
+        undo.pop_all()
+    lease.data.setblocking(True)
+    return lease
+
+
+async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLink:
+    await read_message(sock, wire.Proceed)
+    link = await SocketLink.to_pinned(sock, pin)
+    link.send(wire.Answer(wire.inner_proof(ticket, wire.LEASE_CHANNEL)))
+    return link
+
+
+async def _shake_hands(sock: ssl.SSLSocket, ticket: str, pin: str) -> None:
+    """What it writes is small and the socket is fresh, so only reads can have to wait."""
+    async with timeout(limits.HANDSHAKE_SECONDS):
+        while not sock.version():
+            try:
+                sock.do_handshake()
+            except ssl.SSLWantReadError:
+                await readable(sock)
+    tls.check_pin(sock, pin)
+    sock.sendall(wire.inner_proof(ticket, wire.DATA_CHANNEL))
+
+
+async def _relayed(contact: Contact, lease: str) -> socket.socket:
+    """The bridge has a connection pool of its own, since a session outlives its `Tracker`."""
+
+    async def bridge() -> None:
+        try:
+            async with websocket:
+                with ours:
+                    await splice(ours, websocket)
+        finally:
+            await endpoint.close()
+
+    endpoint = Endpoint(contact)
+    try:
+        websocket = await endpoint.websocket(f"{RELAY_ROUTE}/{path_of(lease)}")
+    except BaseException:
+        await endpoint.close()
+        raise
+    ours, theirs = socket.socketpair()
+    for end in ours, theirs:
+        end.setblocking(False)
+    background.submit(bridge())
+    return theirs
+
+
+async def _both(*openings: Awaitable[socket.socket]) -> list[socket.socket]:
+    """Fails only once all have finished, so that none is left running."""
+    sockets: list[socket.socket] = []
+    for result in await asyncio.gather(*openings, return_exceptions=True):
+        if isinstance(result, BaseException):
+            raise result
+        sockets.append(result)
+    return sockets
+
+
+@contextlib.contextmanager
+def _naming(worker: str) -> Generator[None]:
+    try:
+        yield
+    except (UnreachableError, OSError, asyncio.TimeoutError) as error:
+        raise UnreachableError(f"cannot connect ({explain(error)})", worker=worker) from None
+    except FleetError as error:
+        error.worker = worker
+        raise

@@ -1,0 +1,134 @@
+"""Running a program on the device."""
+
+import contextlib
+import io
+import os
+import queue
+import subprocess
+import threading
+from collections.abc import Iterable, Mapping
+from typing import IO, Any, TypedDict
+
+from ..common import limits
+from ..common.errors import CommandTimeoutError, ConfigError
+from ..common.wire.jobs import Command
+from ..common.wire.schema import to_plain
+from .calls import Calls
+from .files import HostPath
+from .wishes import checked_seconds
+
+Arguments = Iterable[HostPath]
+
+_PIECE_BYTES = 64 * limits.KIB  # what a pipe holds
+_GRACE_SECONDS = 2.0
+
+
+class RunOptions(TypedDict, total=False):
+    """docs/jobs.md describes each."""
+
+    env: Mapping[str, str] | None
+    cwd: str
+    timeout: float | None
+    input: bytes | str | IO[bytes]
+    stdout: IO[bytes] | None
+    stderr: IO[bytes] | None
+    text: bool
+
+
+def command_for(args: Arguments, env: Mapping[str, str] | None, timeout: float | None, cwd: str = "") -> Command:
+    if isinstance(args, str | bytes | os.PathLike):
+        raise ConfigError(
+            f"a command is a list of arguments, and no shell reads it; for one, use ['sh', '-c', {args!r}]"
+        )
+    command = Command([*map(str, args)], {name: str(value) for name, value in (env or {}).items()}, None, cwd)
+    command.timeout = checked_seconds("timeout", timeout)
+    command.check()
+    return command
+
+
+def run(
+    calls: Calls,
+    args: Arguments,
+    signals: list[int],
+    *,
+    env: Mapping[str, str] | None = None,
+    cwd: str = "",
+    timeout: float | None = None,
+    input: bytes | str | IO[bytes] = b"",
+    stdout: IO[bytes] | None = None,
+    stderr: IO[bytes] | None = None,
+    text: bool = False,
+) -> "subprocess.CompletedProcess[Any]":
+    """Numbers put into `signals` while it runs are sent to the command."""
+    command = command_for(args, env, timeout, cwd)
+    sinks = {"stdout": stdout or io.BytesIO(), "stderr": stderr or io.BytesIO()}
+    process = calls.call("fleetrpc.run", to_plain(command))
+    try:
+        with contextlib.closing(_Input(input)) as source:
+            last = _attend(calls, process, source, sinks, signals)
+    except BaseException:
+        calls.clean_up("fleetrpc.call_method", process, "stop", _GRACE_SECONDS)
+        raise
+    captured = {"stdout": None if stdout else sinks["stdout"], "stderr": None if stderr else sinks["stderr"]}
+    output = {name: _contents(sink, text) for name, sink in captured.items()}
+    if last["timed_out"]:
+        why = f"the command passed its limit of {command.timeout:g} s and was killed; raise its timeout"
+        raise CommandTimeoutError(why, worker=calls.lease.worker, **output)
+    return subprocess.CompletedProcess(command.args, last["returncode"], **output)
+
+
+def _attend(calls: Calls, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
+    unsent = b""
+    while True:
+        unsent, sending = unsent or source.take(), signals[:]
+        del signals[: len(sending)]
+        news = calls.call("fleetrpc.call_method", process, "exchange", unsent, source.ended, sending)
+        unsent = unsent[news["accepted"] :]
+        for name, sink in sinks.items():
+            if news[name]:
+                sink.write(news[name])
+                sink.flush()
+        if news["returncode"] is not None:
+            return news
+
+
+def _contents(sink: Any, text: bool) -> Any:
+    return sink and (sink.getvalue().decode(errors="replace") if text else sink.getvalue())
+
+
+class _Input:
+    """A pipe or a terminal may have nothing to give for hours, so files are read on a thread."""
+
+    def __init__(self, source: bytes | str | IO[bytes]) -> None:
+        self.ended = self._closed = self._flowing = False
+        self._pieces = queue.Queue[bytes](2)
+        self._memory = None
+        if isinstance(source, bytes | str):
+            self._memory = io.BytesIO(source.encode() if isinstance(source, str) else source)
+        else:
+            threading.Thread(target=self._read, args=(source,), name="fleetrpc-input", daemon=True).start()
+
+    def take(self) -> bytes:
+        """The next piece, or nothing if there is none yet."""
+        if self.ended:
+            return b""
+        try:  # a source that has just filled a piece is worth a moment's wait
+            piece = self._memory.read(_PIECE_BYTES) if self._memory else self._pieces.get(self._flowing, 0.01)
+        except queue.Empty:
+            self._flowing = False
+            return b""
+        self.ended, self._flowing = not piece, True
+        return piece
+
+    def close(self) -> None:
+        self._closed = True
+        with contextlib.suppress(queue.Empty):
+            while True:
+                self._pieces.get_nowait()
+
+    def _read(self, file: Any) -> None:
+        read = getattr(file, "read1", file.read)
+        with contextlib.suppress(OSError, ValueError):
+            while not self._closed and (piece := read(_PIECE_BYTES)):
+                self._pieces.put(piece)
+        self._pieces.put(b"")

@@ -1,0 +1,187 @@
+"""Jobs that are stored at the tracker and run without this host. Waiting outlasts the tracker's restarts."""
+
+import asyncio
+import json
+import math
+import os
+import secrets
+import tempfile
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any, TypedDict, TypeVar
+
+import aiohttp
+
+from ..common import limits
+from ..common.backports import timeout as time_limit
+from ..common.errors import UnreachableError, WaitTimeoutError
+from ..common.files.archive import read_archive, write_archive
+from ..common.files.transfer import Listing, read_chunks
+from ..common.net.dialling import backoff
+from ..common.wire.jobs import JobSpec
+from ..common.wire.schema import to_plain
+from . import background
+from .api import Api, path_of
+from .commands import Arguments, command_for
+from .files import HostPath, Upload, list_uploads, write_into
+from .wishes import checked_seconds, selector
+
+T = TypeVar("T")
+LogEntry = tuple[str, str]
+
+_POLL_SECONDS = 20
+_SUBMIT_PATIENCE_SECONDS = 30.0
+_LONGEST_PAUSE_SECONDS = 1.0
+
+
+class SubmitOptions(TypedDict, total=False):
+    """docs/jobs.md describes each."""
+
+    upload: Iterable[Upload]
+    download: Iterable[str]
+    env: Mapping[str, str] | None
+    timeout: float | None
+    retries: int
+    cache: bool
+    name: str | None
+    labels: Mapping[str, object] | None
+    device: str | None
+    threads: int | None
+    priority: int
+    wait_timeout: float | None
+    id: str | None
+
+
+def submit(
+    api: Api,
+    key: str | None,
+    args: Arguments,
+    *,
+    upload: Iterable[Upload] = (),
+    download: Iterable[str] = (),
+    env: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+    retries: int = 2,
+    cache: bool = False,
+    name: str | None = None,
+    labels: Mapping[str, object] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    priority: int = 1,
+    wait_timeout: float | None = None,
+    id: str | None = None,
+) -> str:
+    wanted, patterns = selector(key, name, labels, device), [download] if isinstance(download, str) else list(download)
+    patience = checked_seconds("wait_timeout", wait_timeout)
+    spec = JobSpec(command_for(args, env, timeout), wanted, patterns, priority, retries, threads, patience, cache)
+    spec.check()
+    submission = {"id": id or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
+    listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload)
+    return background.wait(api.start(_send, api, submission, listing))
+
+
+async def _send(api: Api, submission: dict[str, Any], listing: Listing) -> str:
+    async def chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
+        file.seek(0)
+        for chunk in read_chunks(file):
+            yield bytes(chunk)
+
+    def post() -> Awaitable[Any]:
+        form = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
+        if listing:
+            form.add_field("inputs", chunks(archive), filename="inputs.tar")
+        return api.link.endpoint.json("POST", "jobs", data=form)
+
+    with tempfile.TemporaryFile(buffering=limits.MIB) as archive:
+        if listing:
+            await asyncio.to_thread(write_archive, listing, archive)
+        return (await _despite_outages(post, _SUBMIT_PATIENCE_SECONDS))["id"]
+
+
+async def _despite_outages(exchange: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T:
+    deadline, pauses = None, backoff(_LONGEST_PAUSE_SECONDS)
+    while True:
+        try:
+            return await exchange()
+        except UnreachableError:
+            deadline = deadline or time.monotonic() + seconds
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(next(pauses))
+
+
+class JobBase:
+    def __init__(self, api: Api, job_id: str, keeping: object) -> None:
+        self.id = job_id
+        self._api, self._tracker = api, keeping  # a tracker closes when it is dropped
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"
+
+    async def _poll(self, *path: str, **query: int) -> Any:
+        def get() -> Awaitable[Any]:
+            self._api.link.check_open()
+            return self._api.link.endpoint.json("GET", path_of("jobs", self.id, *path), params=query)
+
+        return await _despite_outages(get)
+
+    async def _await_result(self, seconds: float | None) -> dict[str, Any]:
+        record = await self._poll() if seconds == 0 else None
+        try:
+            async with time_limit(checked_seconds("timeout", seconds)):
+                while not (record and record["result"]):
+                    record = await self._poll(wait=_POLL_SECONDS)
+        except asyncio.TimeoutError:
+            raise WaitTimeoutError(f"job {self.id} did not end within {seconds:g} s", reason="unfinished") from None
+        return record
+
+
+class LogCursor:
+    """Goes through the logs of all attempts, a page at a time."""
+
+    def __init__(self, poll: Callable[..., Awaitable[Any]], follow: bool) -> None:
+        self.finished = False
+        self._poll, self._wait = poll, _POLL_SECONDS if follow else 0
+        self._attempt, self._offset, self._announced = 1, 0, 1
+
+    async def advance(self) -> list[LogEntry]:
+        page = await self._poll("logs", attempt=self._attempt, offset=self._offset, wait=self._wait)
+        entries: list[LogEntry] = [(entry["stream"], entry["text"]) for entry in page["entries"]]
+        if entries and self._announced != self._attempt:
+            entries.insert(0, ("stderr", f"fleetrpc: attempt {self._attempt}\n"))
+            self._announced = self._attempt
+        self._offset = page["offset"]
+        if page["complete"]:
+            self._attempt, self._offset = self._attempt + 1, 0
+        self.finished = page["last"] if page["complete"] else not (entries or self._wait)
+        return entries
+
+
+class Job(JobBase):
+    def info(self) -> dict[str, Any]:
+        return self._api.call("GET", "jobs", self.id)
+
+    def wait(self, timeout: float | None = None) -> dict[str, Any]:
+        """Gives `info()` once the job has its result, whatever that is."""
+        return background.wait(self._api.start(self._await_result, timeout))
+
+    def logs(self, *, follow: bool = False) -> Iterator[LogEntry]:
+        """Pairs of `"stdout"` or `"stderr"` and text. With `follow`, until the job ends."""
+        cursor = LogCursor(self._poll, follow)
+        while not cursor.finished:
+            yield from background.wait(self._api.start(cursor.advance))
+
+    def fetch(self, to: HostPath = ".") -> list[str]:
+        """Write a finished job's outputs into a folder, and give their names."""
+        with tempfile.TemporaryFile() as archive:
+            background.wait(
+                self._api.start(self._api.link.endpoint.download, path_of("jobs", self.id, "outputs"), archive)
+            )
+            if not archive.tell():
+                return []
+            archive.seek(0)
+            return write_into(Path(to), read_archive(archive))
+
+    def cancel(self) -> dict[str, Any]:
+        return self._api.call("POST", "jobs", self.id, "cancel")

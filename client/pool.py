@@ -1,0 +1,90 @@
+"""Fanning work over every matching device."""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from ..common import limits
+from ..common.backports import Self
+from .dealing import Dealer, Item
+from .session import Session
+from .wishes import Wish
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+TOP_UP_SECONDS = 0.1  # so that devices which join are fed while an earlier item is still running
+
+
+class Pool:
+    """Each item runs on the host, on a thread, with a session of its own as its first argument."""
+
+    def __init__(self, acquire: Callable[[Wish], Future[Session]], wish: Wish, retries: int, most: int | None) -> None:
+        self._dealer = Dealer(acquire, self._start, wish, retries, most)
+        self._threads = ThreadPoolExecutor(limits.REQUESTS, "fleetrpc-pool")  # it makes only as many as are in use
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        self.close(cancel=kind is not None)
+
+    def submit(self, function: Callable[Concatenate[Session, P], T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        return self._dealer.submit(lambda session: function(session, *args, **kwargs))
+
+    def map(
+        self, function: Callable[..., T], *iterables: Iterable[Any], return_exceptions: bool = False
+    ) -> Iterator[T]:
+        """Results in order. An item's exception is raised in its turn, and the iterator can go on after it."""
+        return _Results(self._dealer, bound(function, iterables), return_exceptions)
+
+    def close(self, *, cancel: bool = False) -> None:
+        """Wait for every item or, with `cancel` or on Ctrl-C, drop those that wait and end the others' sessions."""
+        try:
+            for session in self._dealer.close(abort=cancel):
+                session.close()
+            self._dealer.idle.result()
+        except KeyboardInterrupt:
+            if not cancel:
+                self.close(cancel=True)
+            raise
+        self._threads.shutdown()
+
+    def _start(self, item: Item[Session], session: Session) -> None:
+        def run() -> None:
+            try:
+                with contextlib.closing(session):
+                    result = item.work(session)
+            except BaseException as error:
+                self._dealer.finish(item, None, error)
+            else:
+                self._dealer.finish(item, result, None)
+
+        self._threads.submit(run)
+
+
+def bound(function: Callable[..., Any], iterables: Iterable[Iterable[Any]]) -> Iterator[Callable[[Any], Any]]:
+    def bind(row: tuple[Any, ...]) -> Callable[[Any], Any]:
+        return lambda session: function(session, *row)
+
+    return map(bind, zip(*iterables, strict=False))
+
+
+class _Results(Iterator[Any]):
+    def __init__(
+        self, dealer: Dealer[Session], works: Iterator[Callable[[Session], Any]], return_exceptions: bool
+    ) -> None:
+        self._dealer, self._works, self._return_exceptions = dealer, works, return_exceptions
+        self._window = deque[Future[Any]]()
+
+    def __next__(self) -> Any:
+        while self._dealer.top_up(self._window, self._works):
+            if wait([self._window[0]], TOP_UP_SECONDS).done:
+                return outcome(self._window.popleft(), self._return_exceptions)
+        raise StopIteration
+
+
+def outcome(future: Future[Any], return_exceptions: bool) -> Any:
+    return (return_exceptions and future.exception()) or future.result()

@@ -1,0 +1,90 @@
+"""What a caller asks for, checked and in the form that the tracker and the worker take."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypedDict
+
+from ..common.devices import NAMES, parse_device
+from ..common.errors import ConfigError
+from ..common.wire.control import NATIVE, check_labels
+from ..common.wire.lease import Start
+from .lease import OutputSink
+from .output import OutputOption, output_sink
+
+Wanted = str | Iterable[str | Mapping[str, object]]
+
+_MOST_THREADS = 4096
+
+
+@dataclass
+class Wish:
+    selectors: list[dict[str, str]]
+    priority: int
+    wait_timeout: float | None
+    start: Start
+    on_output: OutputSink | None
+    avoid: dict[str, float] = field(default_factory=dict[str, float])  # each worker, and until when
+
+
+def selector(
+    key: str | None, name: str | None, labels: Mapping[str, object] | None, device: str | None
+) -> dict[str, str]:
+    key = key or (None if name else os.environ.get("TVM_TRACKER_KEY"))
+    special = {"key": key, "name": name, "device": device and NAMES[parse_device(device)[0]]}
+    named = {"protocol": NATIVE, **(labels or {}), **{label: value for label, value in special.items() if value}}
+    wanted = {label: str(value) for label, value in named.items()}
+    check_labels(wanted)
+    return wanted
+
+
+def checked_seconds(name: str, seconds: float | None) -> float | None:
+    if seconds is not None and not seconds >= 0:
+        raise ConfigError(f"{name} must be a number of seconds or None, not {seconds!r}")
+    return None if seconds is None or math.isinf(seconds) else float(seconds)
+
+
+def start_for(session_timeout: float | None, output: object, threads: object) -> Start:
+    if not (threads is None or (isinstance(threads, int) and 0 < threads <= _MOST_THREADS)):
+        raise ConfigError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
+    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads and int(threads))
+
+
+class RequestOptions(TypedDict, total=False):
+    """What every way of asking for a device takes. docs/python-api.md describes each."""
+
+    name: str | None
+    labels: Mapping[str, object] | None
+    device: str | None
+    threads: int | None
+    priority: int
+    wait_timeout: float | None
+    session_timeout: float | None
+    output: OutputOption
+
+
+def wish_for(
+    key: str | None,
+    *,
+    name: str | None = None,
+    labels: Mapping[str, object] | None = None,
+    device: str | None = None,
+    threads: int | None = None,
+    priority: int = 1,
+    wait_timeout: float | None = None,
+    session_timeout: float | None = None,
+    output: OutputOption = False,
+) -> Wish:
+    start, waiting = start_for(session_timeout, output, threads), checked_seconds("wait_timeout", wait_timeout)
+    return Wish([selector(key, name, labels, device)], int(priority), waiting, start, output_sink(output))
+
+
+def wish_for_many(wanted: Wanted, count: int, options: RequestOptions) -> Wish:
+    """Each of `wanted` is a key, or labels, among which may be `key`, `name` and `device`."""
+    wish = wish_for(None, **options)
+    common, selectors = wish.selectors[0], list[dict[str, str]]()
+    for each in [wanted] if isinstance(wanted, str) else wanted:
+        selectors.append(selector(None, None, {**common, **({"key": each} if isinstance(each, str) else each)}, None))
+    return dataclasses.replace(wish, selectors=selectors * count)

@@ -1,0 +1,57 @@
+"""Which tracker to use and how: from arguments, then the environment, then what `fleetrpc login` saved."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from .credentials import find_token, read_text
+from .errors import ConfigError, ProtocolError
+from .files.transfer import whole_file
+from .net.addresses import LOOPBACK, parse_tracker, tracker_from_environment
+from .wire.schema import from_plain, to_plain
+
+
+@dataclass
+class Contact:
+    url: str
+    token: str = field(repr=False)
+    tls_ca: str | None = None
+
+
+def login_file() -> Path:
+    return platformdirs.user_config_path("fleetrpc") / "login.json"
+
+
+def save_login(contact: Contact) -> None:
+    with whole_file(login_file(), 0o600) as file:
+        file.write(json.dumps(to_plain(contact), indent=2).encode())
+
+
+def find_contact(tracker: str | None = None, token: str | None = None, tls_ca: str | None = None) -> Contact:
+    """A saved token goes only to the tracker that it was saved for."""
+    tracker, tls_ca = tracker or tracker_from_environment(), tls_ca or os.environ.get("FLEETRPC_TLS_CA")
+    login = _saved_login()
+    if login and tracker and parse_tracker(tracker)[1].partition("://")[2] != login.url.partition("://")[2]:
+        login = None
+    if login:
+        url = url_of(tracker, tls_ca) if tracker and "://" in tracker else login.url
+        return Contact(url, find_token(token, login.token), tls_ca or login.tls_ca)
+    return Contact(url_of(tracker or LOOPBACK, tls_ca), find_token(token), tls_ca)
+
+
+def url_of(tracker: str, tls_ca: str | None) -> str:
+    """Whoever names an authority means TLS."""
+    url = parse_tracker(tracker)[1]
+    return url.replace("http", "https", 1) if tls_ca and "://" not in tracker else url
+
+
+def _saved_login() -> Contact | None:
+    try:
+        return from_plain(Contact, json.loads(read_text(login_file())))
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return None
+    except (ValueError, ProtocolError) as error:
+        raise ConfigError(f"{login_file()} is damaged ({error}); delete it and run `fleetrpc login` again") from None

@@ -1,0 +1,85 @@
+"""A submitted job, as hosts, the tracker and workers describe it."""
+
+import re
+from dataclasses import dataclass, field
+
+from .. import limits
+from ..errors import ConfigError
+from ..files.confinement import check_relative
+from .schema import Message
+
+PROTOCOL = "job"
+JOB_STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+LOST = "lost"  # the one outcome that is retried
+
+
+@dataclass
+class Command:
+    args: list[str]
+    env: dict[str, str] = field(default_factory=dict[str, str])
+    timeout: float | None = None
+    cwd: str = ""
+
+    def check(self) -> None:
+        if not (self.args and self.args[0]):
+            raise ConfigError("a command needs the name of a program")
+        if any("\0" in text for text in (*self.args, *self.env, *self.env.values())):
+            raise ConfigError("a command's arguments and environment cannot hold NUL")
+        if odd := [name for name in self.env if not name or "=" in name]:
+            raise ConfigError(f"{odd[0]!r} cannot be the name of an environment variable")
+        if self.timeout is not None and self.timeout <= 0:
+            raise ConfigError("a command's timeout must be more than 0")
+
+
+@dataclass
+class JobSpec:
+    command: Command
+    selector: dict[str, str]
+    download: list[str] = field(default_factory=list[str])
+    priority: int = 1
+    retries: int = 0
+    threads: int | None = None
+    wait_timeout: float | None = None
+    cache: bool = False
+
+    def check(self) -> None:
+        self.command.check()
+        for pattern in self.download:
+            check_relative(pattern)
+        if not 0 <= self.retries <= limits.JOB_RETRIES:
+            raise ConfigError(f"retries must be from 0 to {limits.JOB_RETRIES}")
+
+
+def check_id(text: str) -> None:
+    """Ids of jobs and attempts name folders."""
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", text):
+        raise ConfigError(f"{text[:80]!r} is not an id: use up to 64 lower-case letters, digits, - and _")
+
+
+@dataclass
+class Inputs:
+    """A tar archive at the tracker."""
+
+    size: int
+    digest: str
+
+
+@dataclass
+class RunJob(Message):
+    """Tells a worker to spend a lease on a job. The lease's id is also the attempt's."""
+
+    lease: str
+    job: str
+    user: str
+    spec: JobSpec
+    most_output_bytes: int
+    inputs: Inputs | None = None
+
+
+@dataclass
+class JobResult:
+    """`returncode` is set when the outcome is `exited`."""
+
+    outcome: str
+    detail: str = ""
+    returncode: int | None = None

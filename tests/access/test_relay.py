@@ -1,0 +1,106 @@
+import hashlib
+import os
+import socket
+
+import psutil
+import pytest
+from tvm import rpc
+
+import stock
+from fleetrpc.client import SessionCrashedError, UnreachableError, WorkerLostError, connect_tracker
+from lab import TOKEN, free_port, until
+
+
+def relayed_bytes(lab):
+    lines = lab.http("GET", "/metrics").body.decode().splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith("fleetrpc_relayed_bytes_total"))
+
+
+def test_a_worker_that_listens_on_nothing_works_fully(lab):
+    worker = lab.start_worker("w1", "--relay")
+    assert [each for each in psutil.Process(worker.pid).net_connections() if each.status == "LISTEN"] == []
+    with connect_tracker(lab.address, token=TOKEN) as tracker:
+        session = lab.closing.enter_context(tracker.request("board"))
+    assert (session.relayed, session.run(["echo", "hi"]).stdout) == (True, b"hi\n")
+    data, before = os.urandom(1 << 20) * 128, psutil.Process(lab.tracker.pid).memory_info().rss
+    session.upload(data, "big")
+    assert hashlib.sha256(session.download("big")).digest() == hashlib.sha256(data).digest()
+    assert relayed_bytes(lab) > 2 * len(data)
+    assert psutil.Process(lab.tracker.pid).memory_info().rss - before < len(data) / 4
+    with pytest.raises(SessionCrashedError, match="last words"):
+        session.get_function("segfault")()
+    assert lab.client.submit("board", ["true"]).wait()["state"] == "succeeded"
+    session = lab.request()
+    lab.tracker.stop()
+    with pytest.raises(WorkerLostError, match="relay"):
+        session.listdir()
+
+
+def test_a_reader_that_stalls_holds_the_sender_back_and_nobody_else(lab, threads):
+    lab.start_workers(2, "--relay")
+    session = lab.request(name="w1")
+    process, reports = psutil.Process(session.get_function("pid")()), [0]
+    process.suspend()
+    sending = threads.submit(session.upload, bytes(200 << 20), "big", progress=lambda done, _: reports.append(done))
+    until(lambda: reports[-1])
+    for _ in range(20):
+        lab.client.request(name="w2").close()
+    assert reports[-1] < 100 << 20
+    process.resume()
+    assert sending.result() is None
+
+
+@pytest.mark.parametrize("answer", ["refused", "another program"])
+def test_the_client_falls_back_and_remembers(lab, answer):
+    lab.start_tracker()
+    wrong = lab.forward(lab.tracker.port)
+    lab.start_worker("w1", "--custom-addr", f"127.0.0.1:{free_port()}" if answer == "refused" else wrong.address)
+    lab.client.request("board").close()
+    tried = wrong.carried
+    assert (lab.request().relayed, wrong.carried) == (True, tried)
+
+
+def test_stock_clients_reach_it(lab):
+    lab.start_tracker(*stock.OPEN)
+    lab.start_worker("w1", "--custom-addr", f"127.0.0.1:{free_port()}", hidden=())
+    tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
+    assert tracker.request("board").get_function("scale")(2) == 4
+    tracker.close()
+    assert lab.client.request_tvm("board").get_function("scale")(3) == 6
+    assert relayed_bytes(lab) > 0
+
+
+@pytest.mark.parametrize(("host", "written"), [("::1", "[::1]:{}"), ("::", "http://127.0.0.1:{}/")])
+def test_ipv6_and_urls(lab, host, written):
+    lab.start_tracker("--host", host)
+    lab.address = written.format(lab.tracker.port)
+    lab.start_worker()
+    with lab.connect().request("board") as session:
+        assert (session.relayed, session.listdir()) == (False, [])
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+def test_a_name_with_both_kinds_of_address(lab, monkeypatch, host):
+    resolve, order = socket.getaddrinfo, sorted(["127.0.0.1", "::1"], key=host.__eq__)
+
+    def both(name, port, *_, **__):
+        names = order if name == "both.test" else [name]
+        return [resolve(each, port, type=socket.SOCK_STREAM)[0] for each in names]
+
+    lab.start_tracker("--host", host)
+    monkeypatch.setattr(socket, "getaddrinfo", both)
+    assert lab.connect(f"both.test:{lab.tracker.port}").summary()["keys"] == {}
+    with pytest.raises(UnreachableError) as caught:
+        lab.connect(f"both.test:{(port := free_port())}")
+    assert all(f"{each}:{port}: Connection refused" in str(caught.value) for each in ("127.0.0.1", "[::1]"))
+
+
+def test_behind_nginx_under_a_prefix(lab):
+    lab.start_tracker()
+    url = lab.behind_nginx()
+    lab.start_worker("w1", "--tracker", url, "--relay")
+    client = lab.connect(url)
+    with client.request("board") as session:
+        assert session.get_function("scale")(2) == 4
+    job = client.submit("board", ["wc", "-c", "a"], upload=[(bytes(3 << 20), "a")])
+    assert list(job.logs(follow=True)) == [("stdout", f"{3 << 20} a\n")]

@@ -1,0 +1,94 @@
+import asyncio
+import ssl
+
+import pytest
+import trustme
+
+import raw
+from fleetrpc.client import AuthError, SessionCrashedError, UnreachableError, connect_tracker
+from fleetrpc.client.claiming import claim
+from fleetrpc.common.wire.control import Offer
+from fleetrpc.common.wire.lease import Start
+from lab import TOKEN, Lab
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    lab, authority = Lab(tmp_path_factory.mktemp("lab")), trustme.CA()
+    certificate, lab.ca = authority.issue_cert("127.0.0.1"), lab.folder / "ca.pem"
+    authority.cert_pem.write_to_path(lab.ca)
+    certificate.cert_chain_pems[0].write_to_path(lab.folder / "cert.pem")
+    certificate.private_key_pem.write_to_path(lab.folder / "key.pem")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FLEETRPC_TLS_CA", str(lab.ca))
+        lab.start_tracker("--tls-cert", "cert.pem", "--tls-key", "key.pem", heartbeat=5)
+        lab.direct, lab.uplink, lab.door = lab.start_forwarded_worker("direct")
+        lab.start_worker("far", "--relay")
+    yield lab
+    lab.close()
+
+
+@pytest.mark.parametrize("name", ["direct", "far"])
+def test_sessions_work_and_nothing_crosses_in_the_clear(secure, name):
+    secure.door.heard = secure.uplink.heard = heard = []
+    with secure.client.request(name=name, output=lambda *_: None) as session:
+        assert session.relayed == (name == "far")
+        session.upload(b"confidential" * 300_000, "file")
+        assert session.download("file") == b"confidential" * 300_000
+        with pytest.raises(SessionCrashedError, match="last words"):
+            session.get_function("segfault")()
+    secure.door.heard = secure.uplink.heard = None
+    assert (len(b"".join(heard)) > 7_000_000) == (name == "direct")
+    assert not any(word in b"".join(heard) for word in (b"confidential", b"last words", b"ticket"))
+
+
+def test_jobs_work(secure):
+    assert secure.client.submit(None, ["cat", "a"], name="far", upload=[(b"", "a")]).wait()["state"] == "succeeded"
+
+
+def test_plain_and_untrusted_connections_are_refused(secure, shared_lab):
+    with pytest.raises(AuthError, match=f"only TLS; use https://{secure.address}"):
+        secure.connect()
+    with pytest.raises(AuthError, match=r"not trusted .*--tls-ca"):
+        secure.connect(f"https://{secure.address}")
+    with pytest.raises(AuthError, match="not valid for 'localhost'"):
+        secure.connect(f"localhost:{secure.tracker.port}", tls_ca=secure.ca)
+    with pytest.raises(UnreachableError, match="does not speak TLS"):
+        connect_tracker(f"https://{shared_lab.address}", token=TOKEN)
+    assert "the certificate is trusted" in secure.run("doctor", "--tls-ca", secure.ca).out
+    assert "--tls-cert" in secure.run("tracker", "--port", 0, "--tls-cert", secure.ca).err
+
+
+async def granted(secure, link):
+    await link.send("request", id="1", selectors=[{"name": "direct"}])
+    return (await link.receive("grant"))["offers"][0]
+
+
+async def test_a_worker_refuses_a_plain_session_and_a_copied_preamble(secure):
+    async with raw.control(secure, "client", ssl=ssl.create_default_context(cafile=secure.ca)) as link:
+        ticket = (await granted(secure, link))["ticket"]
+        with raw.dial(secure.direct.port) as sock:
+            sock.sendall(raw.preamble("lease", ticket))
+            assert "must use TLS" in raw.read_frame(sock)[1]["message"]
+        with raw.dial(secure.direct.port) as sock:
+            sock.sendall(raw.preamble("lease", ticket, features=["tls"]))
+            assert raw.read_frame(sock)[1]["op"] == "proceed"
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+            with context.wrap_socket(sock) as inside:
+                inside.sendall(raw.frame({"op": "answer", "proof": b"a guess"}))
+                assert raw.read_to_end(inside) == b""
+    assert "does not have the ticket" in secure.await_state("direct", "free")["last_lease"]["detail"]
+
+
+async def test_a_client_refuses_another_certificate_than_the_grants(secure):
+    async with raw.control(secure, "client", ssl=ssl.create_default_context(cafile=secure.ca)) as link:
+        offer = Offer(**await granted(secure, link) | {"certificate": "0" * 64})
+        with pytest.raises(AuthError, match="not the one that the tracker named"):
+            await claim(offer, None, Start(), None)
+    await asyncio.to_thread(secure.await_state, "direct", "free")
+
+
+def test_a_token_that_crosses_the_network_unencrypted_earns_a_warning(lab):
+    lab.fleetrpc("tracker", "--host", "0.0.0.0", "--port", 0, "--state-dir", "open").says("unencrypted")
+    assert "unencrypted" not in lab.start_tracker().err

@@ -1,0 +1,121 @@
+import io
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from fleetrpc.client import CommandTimeoutError, ConfigError
+from lab import FLEETRPC, is_alive, until
+
+
+def run(lab, *arguments, **options):
+    return lab.run("run", "--key", "board", *arguments, **options)
+
+
+def test_from_python(session):
+    script = "cat; echo $COLOUR >&2; exit 3"
+    result = session.run(["sh", "-c", script], input=b"\0\xff" * 300_000, env={"COLOUR": "red"})
+    assert (result.returncode, result.stdout, result.stderr) == (3, b"\0\xff" * 300_000, b"red\n")
+    assert session.run(["echo", "$HOME", "a b;*"], text=True).stdout == "$HOME a b;*\n"
+    assert session.run(["cat"], input=io.BytesIO(b"piped"), stdout=(sink := io.BytesIO())).stdout is None
+    assert sink.getvalue() == b"piped"
+    assert session.run(["sh", "-c", "kill -SEGV $$"]).returncode == -signal.SIGSEGV
+    assert session.run(["sh", "-c", "sleep 600 & echo done"]).stdout == b"done\n"
+    missing = session.run(["no-such-program"], text=True)
+    assert (missing.returncode, "cannot run no-such-program" in missing.stderr) == (127, True)
+    with pytest.raises(ConfigError, match="list of arguments"):
+        session.run("ls -l")
+
+
+def test_a_timeout_kills_the_command_and_keeps_the_session(session):
+    with pytest.raises(CommandTimeoutError, match=r"worker w1: .* 0\.5 s") as caught:
+        session.run(["sh", "-c", "trap '' TERM INT; sleep 600 & echo $!; wait"], timeout=0.5)
+    until(lambda: not is_alive(int(caught.value.stdout)))
+    assert session.run(["true"]).returncode == 0
+
+
+def test_files_streams_and_the_exit_code(shared_lab, tmp_path):
+    (tmp_path / "build" / "bin").mkdir(parents=True)
+    (tmp_path / "notes").write_text("n")
+    script = tmp_path / "build" / "bin" / "bench"
+    script.write_text(
+        '#!/bin/sh\nmkdir out; cat - etc/notes > out/a.json; touch out/b.txt; echo "$1"; echo $E >&2; exit 7'
+    )
+    script.chmod(0o755)
+    flags = "--upload", "./build/bin/", "--upload", "notes:etc/", "--cache", "--env", "E=a=b"
+    downloads = "--download", "out/*.json", "--download", "nothing*"
+    with (tmp_path / "notes").open() as stdin:
+        done = run(shared_lab, *flags, *downloads, "build/bin/bench", "--key $x", cwd=tmp_path, stdin=stdin)
+    assert (done.returncode, done.out) == (7, "--key $x\n")
+    assert done.err == "a=b\nfleetrpc: no file on w1 matches 'nothing*'\n"
+    assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [("a.json", "nn")]
+
+
+def test_outputs_are_fetched_after_a_timeout(shared_lab, tmp_path):
+    done = run(shared_lab, "--timeout", 1, "--download", "part", "--", "sh", "-c", ": > part; sleep 600", cwd=tmp_path)
+    assert (done.returncode, (tmp_path / "part").exists()) == (124, True)
+
+
+def test_output_is_live_and_ctrl_c_is_the_commands(shared_lab):
+    script = "trap 'echo caught; exit 9' INT; read line; echo got $line; while :; do sleep 0.1; done"
+    running = shared_lab.fleetrpc("run", "--name", "w1", "--", "sh", "-c", script, stdin=subprocess.PIPE)
+    with running.stdin:
+        running.stdin.write(b"this\n")
+        running.stdin.flush()
+        running.says("got this")
+        assert (running.stop(signal.SIGINT), running.out) == (9, "got this\ncaught\n")
+
+
+def test_mistakes_show_before_any_wait(shared_lab):
+    for flags in ["--upload", "absent"], ["--download", "../x"], ["--timeout", "soon"]:
+        refused = shared_lab.run("run", "--key", "nobody", *flags, "true")
+        assert (refused.returncode in (2, 200), flags[1] in refused.err) == (True, True)
+
+
+def test_a_lost_worker_has_its_own_exit_code(lab):
+    worker = lab.start_worker()
+    running = lab.fleetrpc("run", "--key", "board", "--", "sh", "-c", "echo started; sleep 600")
+    running.says("started")
+    worker.stop()
+    assert (running.wait(), "worker w1" in running.err) == (204, True)
+
+
+def test_on_every_worker(lab):
+    lab.start_workers(3)
+    lab.client.drain("w3")
+    script = "echo $FLEETRPC_WORKER_NAME | tee name; printf end; [ $FLEETRPC_WORKER_NAME = w1 ]"
+    done = run(lab, "--all", "--download", "name", "--", "sh", "-c", script)
+    assert sorted(done.out.splitlines()) == ["[w1] end", "[w1] w1", "[w2] end", "[w2] w2"]
+    assert (done.returncode, "w2: exit code 1" in done.err, "leaving out w3" in done.err) == (1, True, True)
+    assert [(lab.folder / name / "name").read_text() for name in ("w1", "w2")] == ["w1\n", "w2\n"]
+
+
+LEASED = """
+import json, subprocess, sys
+def fleetrpc(*words):
+    return subprocess.run([*json.loads(sys.argv[1]), *words], capture_output=True, text=True)
+open("image", "wb").write(bytes(3_000_000))
+fleetrpc("run", "--upload", "image", "--", "cp", "image", "flashed")
+monitor = subprocess.Popen([*json.loads(sys.argv[1]), "run", "sh", "-c", "echo $$; sleep 600"], stdout=subprocess.PIPE)
+pid = int(monitor.stdout.readline())
+print(fleetrpc("run", "--key", "board", "--download", "flashed", "ls").stdout.split())
+monitor.kill()
+print(fleetrpc("run", "sh", "-c", f"while kill -0 {pid}; do sleep 0.1; done").returncode)
+print(fleetrpc("call", "scale", "21").stdout, fleetrpc("call", "nothing").stderr, fleetrpc("call", "Counter").stdout)
+sys.exit(5)
+"""
+
+
+def test_commands_inside_a_lease_share_its_device(shared_lab, tmp_path):
+    done = shared_lab.run("lease", "--key", "board", sys.executable, "-c", LEASED, json.dumps(FLEETRPC), cwd=tmp_path)
+    assert done.out.startswith("['flashed', 'image']\n0\n42\n fleetrpc: worker w1: no global function"), done.err
+    assert (done.returncode, "Counter on w1" in done.out, (tmp_path / "flashed").stat().st_size) == (5, True, 3_000_000)
+
+
+def test_a_script_that_loses_its_device_is_stopped(shared_lab):
+    holder = shared_lab.fleetrpc("lease", "--key", "board", "--", "sh", "-c", "sleep 600 & echo pid $!; wait")
+    holder.says("pid")
+    shared_lab.client.revoke(shared_lab.worker()["lease"]["id"], "needed elsewhere")
+    assert (holder.wait(), "needed elsewhere" in holder.err, is_alive(int(holder.out.split()[1]))) == (206, True, False)

@@ -1,0 +1,136 @@
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+import kernels
+from fleetrpc.cli.main import fleetrpc
+from lab import TOKEN, is_alive, until
+
+BOARDS = """
+tracker = "{address}"
+token-file = "token"
+key = "phone"
+max_session_time = "10m"
+cache_size = "2G"
+labels = {{ site = "lab", ram = 4 }}
+
+[[worker]]
+name = "left"
+env = {{ ANDROID_SERIAL = "L1" }}
+after_lease = "echo $ANDROID_SERIAL > {folder}/reset"
+
+[[worker]]
+name = "right"
+key = "tablet"
+port = "0"
+label = {{ ram = 8 }}
+"""
+
+
+def start(lab, *flags, env=None):
+    return lab.fleetrpc("worker", "--work-dir", lab.work_dir, *flags, env={**lab.without(lab.hidden), **(env or {})})
+
+
+def test_each_board_has_its_own_settings(lab):
+    lab.start_tracker()
+    (folder := lab.folder / "etc").mkdir()
+    text = BOARDS.format(address=lab.address, folder=lab.folder)
+    (folder / "boards.toml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    (folder / "token").write_bytes(f"{TOKEN}\r\n".encode())
+    crew = start(lab, "--config", "etc/boards.toml", env={"FLEETRPC_TOKEN": "", "FLEETRPC_TRACKER": ""})
+    with lab.client.request("phone", labels={"ram": 4, "site": "lab"}) as session:
+        assert (session.run(["printenv", "ANDROID_SERIAL"]).stdout, 590 < session.extend() <= 600) == (b"L1\n", True)
+    until(lambda: (lab.folder / "reset").exists() and (lab.folder / "reset").read_text() == "L1\n")
+    before = lab.await_state("right", "free")
+    psutil.Process(crew.pid).children()[1].kill()
+    until(lambda: lab.worker("right")["joined"] != before["joined"])
+    session = lab.request("tablet", labels={"ram": 8, "site": "lab"})
+    assert session.run(["printenv", "ANDROID_SERIAL"]).returncode == 1
+    crew.send_signal(signal.SIGTERM)
+    lab.await_state("left", "offline")
+    assert session.listdir() == []
+    session.close()
+    assert crew.wait() == 0
+
+
+def test_flags_beat_the_environment_which_beats_the_file(shared_lab, tmp_path):
+    (tmp_path / "fleetrpc").mkdir()
+    config, home = tmp_path / "fleetrpc" / "config.toml", {"XDG_CONFIG_HOME": str(tmp_path)}
+    config.write_text('tracker = "127.0.0.1:1"\nheartbeat = 1\n[status]\njson = true\n[call]\nkey = "board"')
+    assert "board" in json.loads(shared_lab.run("status", env=home).out)["keys"]
+    assert shared_lab.run("call", "scale", "1", env=home).out == "2\n"
+    assert "127.0.0.1:1 " in shared_lab.run("status", env={**home, "FLEETRPC_TRACKER": ""}).err
+    assert "127.0.0.1:2 " in shared_lab.run("status", "--tracker", "127.0.0.1:2", env=home).err
+
+
+@pytest.mark.parametrize(
+    ("command", "text", "message"),
+    [
+        ("worker", "kye = 'a'", "kye is not a setting; did you mean 'key'"),
+        ("worker", "[[worker]]\n[[worker]]\nlables = []", "[[worker]] 2: lables is not a setting; did you mean"),
+        ("worker", "port = true", "port cannot be true or false"),
+        ("worker", "[worker]\nport = 'http'", "[worker] port: 'http' is not a valid integer"),
+        ("worker", "key = ['a']", "key cannot be a list"),
+        ("worker", "idle-timeout = 'soon'", "idle-timeout: 'soon' is not a duration"),
+        ("worker", "key = ", "is not valid TOML"),
+        ("tracker", "[tracker]\nkey = 'a'", "[tracker] key is not a setting"),
+        ("launch", "[[hosts]]\nssh = 'a'", "hosts is not a setting; did you mean 'host'"),
+        (
+            "launch",
+            "[[host]]\nssh = 'a'\npakages = []",
+            "[[host]] 1: pakages is not a setting; did you mean 'packages'",
+        ),
+        ("launch", "[[host]]\nssh = 'a'\noffline = 'no'", "offline must be true or false"),
+        ("launch", "[[host]]\nkey = 'a'", "needs ssh"),
+        ("launch", "[[host]]\nssh = 'a'\n[[host]]\nssh = 'b@a'", "two hosts are named 'a'"),
+        ("launch", "[[host]]\nssh = 'a'\npackages = ['--index-url=x']", "not a requirement"),
+        ("launch", "[[host]]\nssh = 'a'\npreload = 'absent.py'", "absent.py"),
+        ("launch", "[[host]]\nssh = 'a'\n[[host.worker]]\ntarget = 'lvm'", "[[host.worker]] 1: --target 'lvm'"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(tmp_path, command, text, message):
+    (path := tmp_path / "file.toml").write_text(text)
+    result = CliRunner().invoke(fleetrpc, [command, *["--config"] * (command != "launch"), str(path)])
+    assert (result.exit_code, str(path) in result.output, message in result.output) == (2, True, True), result.output
+
+
+def test_count_pins_each_worker_to_its_own_cpus(lab):
+    lab.start_tracker()
+    crew = start(lab, "--count", 2, "--key", "board", "--name", "host")
+    with lab.client.request_many("board", 2) as sessions:
+        assert sorted(session.worker for session in sessions) == ["host-1", "host-2"]
+        one, other = (set(session.time_evaluator("fleetrpc.echo")().affinity) for session in sessions)
+        assert not one & other or len(os.sched_getaffinity(0)) == 1
+    family = psutil.Process(crew.pid).children(recursive=True)
+    crew.stop()
+    until(lambda: not any(is_alive(each.pid) for each in family))
+
+
+FAKE_NVML = """
+from types import SimpleNamespace as Of
+NVMLError, NVML_TEMPERATURE_GPU = KeyError, 0
+def nvmlInit(): pass
+def nvmlDeviceGetHandleByUUID(uuid): return int(uuid[-1])
+def nvmlDeviceGetMemoryInfo(gpu): return Of(used=1, total=2)
+def nvmlDeviceGetUtilizationRates(gpu): return Of(gpu=10 * gpu)
+def nvmlDeviceGetTemperature(gpu, sensor): return 60
+"""
+
+
+def test_gpus_gives_each_its_own_worker(lab):
+    lab.start_tracker()
+    (Path(lab.without(lab.hidden)["PYTHONPATH"]) / "pynvml.py").write_text(FAKE_NVML)
+    cuda = kernels.fake_cuda(lab.folder)
+    start(lab, "--gpus", "0,2", "--key", "gpu", "--name", "host", env=cuda)
+    session = lab.request("gpu", labels={"gpu_model": "Fake 2", "gpu_memory": "16GiB"}, device="cuda")
+    assert (session.worker, session.targets["cuda"]["arch"]) == ("host-gpu2", "sm_82")
+    assert session.run(["printenv", "CUDA_VISIBLE_DEVICES"]).stdout == b"GPU-00000000-0000-0000-0000-000000000002\n"
+    assert [gpu["use"] for gpu in until(lambda: lab.worker("host-gpu2")["telemetry"].get("gpus"))] == [20]
+    lab.await_state("host-gpu0", "free")
+    assert len(lab.client.workers()) == 2
+    assert "lists 3 GPUs" in lab.run("worker", "--gpus", 3, env=cuda).err

@@ -1,0 +1,119 @@
+"""Against a real sshd on loopback. Its sessions find no package index, like a device with no internet."""
+
+import getpass
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from fleetrpc.cli.launch import agent, wheels
+from lab import TOKEN, free_port, is_listening, program, until
+
+INVENTORY = """
+python = "{python}"
+ssh_options = ["-F", "ssh_config"]
+systemd = false
+key = "board"
+preload = "functions.py"
+
+[[host]]
+ssh = "good"
+folder = "{folder}/it's on the device"
+packages = ["six"]
+work_dir = "{folder}/work"
+cache_dir = "{folder}/cache"
+labels = {{ shelf = "{shelf}" }}
+
+[[host]]
+ssh = "dead"
+"""
+
+
+@pytest.fixture
+def sshd(lab):
+    folder, port = lab.folder, free_port()
+    for name in "host_key", "user_key":
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+    if os.getuid() == 0:
+        Path("/run/sshd").mkdir(exist_ok=True)
+    settings = (
+        f"ListenAddress 127.0.0.1:{port}",
+        f"HostKey {folder}/host_key",
+        f"AuthorizedKeysFile {folder}/user_key.pub",
+    )
+    settings += "StrictModes no", "PidFile none", "UsePAM yes" if os.getuid() == 0 else ""
+    offline = f"SetEnv PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null XDG_CONFIG_HOME={folder}"
+    (folder / "sshd_config").write_text("\n".join([*settings, offline]))
+    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host_key.pub').read_text()}")
+    (folder / "ssh_config").write_text(
+        f"Host good\n Port {port}\nHost dead\n Port {free_port()}\nHost *\n HostName 127.0.0.1\n"
+        f" User {getpass.getuser()}\n IdentityFile {folder}/user_key\n UserKnownHostsFile {folder}/known_hosts\n"
+    )
+    lab.spawn(program("sshd"), "-D", "-e", "-f", folder / "sshd_config")
+    until(lambda: is_listening(port))
+    yield
+    lab.close()  # ends any lease, for which the worker would wait
+    for device in folder.glob("*/pid"):
+        agent.Detached(device.parent).stop()
+
+
+@pytest.mark.timeout(400)
+def test_the_life_of_a_lab(lab, sshd):
+    def write(shelf):
+        (lab.folder / "lab.toml").write_text(
+            INVENTORY.format(python=sys._base_executable, folder=lab.folder, shelf=shelf)
+        )
+
+    def results(process):
+        process.wait()
+        return dict(re.findall(r"^ (good|dead) +(\S+(?: \w+)?)", process.out, re.M)) or process.err
+
+    def launch(*flags):
+        return lab.fleetrpc("launch", "lab.toml", *flags)
+
+    lab.start_tracker()
+    write("a")
+    device, functions = lab.folder / "it's on the device", lab.folder / "functions.py"
+    functions.write_text("import six, fleetrpc.worker as w; w.register_global_func('where', lambda: w.__file__)")
+    assert results(launch("--dry-run")) == {"good": "would change", "dead": "unreachable"}
+    assert (device.exists(), lab.api("tokens")["items"]) == (False, [])
+
+    first = launch("--batch", 1)
+    assert (results(first), first.returncode) == ({"good": "started", "dead": "unreachable"}, 1), first.out
+    assert "fetching wheels" in first.err
+    assert [(each["name"], each["role"]) for each in lab.api("tokens")["items"]] == [("worker@good", "worker")]
+    assert ((device / "token").read_text() != TOKEN, (device / "token").stat().st_mode & 0o777) == (True, 0o600)
+    session = lab.request(labels={"shelf": "a"})
+    assert session.get_function("where")().startswith(str(device))
+    assert results(launch("--only", "good")) == {"good": "unchanged"}
+
+    write("b")
+    update = launch("--only", "good")
+    until(lambda: "stopping when" in (device / "worker.log").read_text())
+    assert session.listdir() == []
+    session.close()
+    assert (results(update), "installing" in update.err) == ({"good": "updated"}, False)
+
+    functions.write_text("raise RuntimeError('a bad preload')")
+    broken = launch("--only", "good")
+    assert (results(broken), "functions.py failed" in broken.out) == ({"good": "rolled back"}, True), broken.out
+    lab.request(labels={"shelf": "b"}).close()
+
+    assert results(launch("--stop", "--only", "good")) == {"good": "stopped"}
+    lab.await_state("good", "offline")
+
+
+def test_wheels_are_chosen_for_the_device_and_not_for_this_host(monkeypatch, tmp_path):
+    needs = {"big": ["x86-only; platform_machine == 'x86_64'", "arm-only; platform_machine == 'aarch64'"]}
+    fetched = []
+    monkeypatch.setattr(wheels, "_fetch", lambda each, *_: fetched.append(each.name) or needs.get(each.name, []))
+    markers = {"python_version": "3.10", "python_full_version": "3.10.1", "platform_machine": "aarch64"}
+    device = {"machine": "aarch64", "libc": ["glibc", "2.31"], "markers": markers}
+    wheels.download(["big", "fleetrpc[arrays]"], device, tmp_path)
+    assert {"arm-only", "async-timeout", "aiohttp", "numpy"} <= set(fetched)
+    assert not {"x86-only", "pytest"} & set(fetched)
+    platforms = list(wheels.platforms(device))
+    assert (platforms[0], "manylinux2014_aarch64" in platforms) == ("manylinux_2_31_aarch64", True)

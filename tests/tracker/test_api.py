@@ -1,0 +1,152 @@
+import json
+import re
+import signal
+import sqlite3
+import time
+import urllib.request
+from unittest.mock import Mock
+
+import jsonschema
+import openapi_spec_validator
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from fleetrpc.client import SessionCrashedError
+from fleetrpc.tracker.web.routes import routes_of
+from lab import PATIENCE, TOKEN, until
+
+ODD = 'a"b\\c{d} <i>é'
+
+
+def test_the_description_is_true_of_the_routes(lab):
+    lab.start_worker()
+    description = lab.api("openapi.json")
+    openapi_spec_validator.validate(description)
+    described = {(method.upper(), path) for path, methods in description["paths"].items() for method in methods}
+    served = {(each.method, each.path) for each in routes_of(*[Mock()] * 7)}
+    assert described == {each for each in served if re.match("/api/|/healthz|/metrics", each[1])}
+    for schema in description["components"]["schemas"].values():
+        schema["additionalProperties"] = False
+    unchecked = {each for each in described if "/attempts/" not in each[1]}  # the tests of jobs go through those
+
+    def check(method, template, body=None, **parts):
+        response = lab.http(
+            method, (path := template if template[0] == "/" else f"/api/v1/{template}").format(**parts), body
+        )
+        assert response.status < 300, response.body
+        content = description["paths"][path][method.lower()]["responses"]["2XX"]["content"]
+        schema = content[response.headers.get_content_type()].get("schema", {})
+        jsonschema.validate(response.json, {**schema, "components": description["components"]})
+        unchecked.remove((method, path))
+        return response.json
+
+    spec = {"command": {"args": ["sh", "-c", "echo x | tee x"]}, "selector": {"key": "board"}, "download": ["x"]}
+    job = check("POST", "jobs", {"spec": spec})["id"]
+    lab.client.job(job).wait()
+    session = lab.request()
+    lab.client.submit("board", ["true"])
+    check("POST", "tokens", {"name": "t"})
+    check("POST", "workers/{name}/drain", {"reason": "why", "deadline": 600}, name="w1")
+    for path in [
+        "/healthz",
+        "/metrics",
+        "openapi.json",
+        "whoami",
+        "summary",
+        "events",
+        "usage",
+        "requests",
+        "workers",
+        "leases",
+        "jobs",
+        "tokens",
+    ]:
+        check("GET", path)
+    for method, path in ("GET", ""), ("GET", "/logs"), ("GET", "/outputs"), ("POST", "/cancel"):
+        check(method, "jobs/{id}" + path, id=job)
+    check("GET", "workers/{name}", name="w1")
+    check("POST", "workers/{name}/resume", name="w1")
+    check("POST", "leases/{id}/revoke", id=session.lease_id)
+    check("DELETE", "tokens/{name}", name="t")
+    lab.start_worker("gone").stop()
+    lab.await_state("gone", "offline")
+    check("DELETE", "workers/{name}", name="gone")
+    assert unchecked == set()
+
+
+def test_filters_pages_and_mistakes(lab):
+    lab.start_workers(2, "--label", "ram=8g")
+    lab.start_worker("odd", key="other")
+    lab.closing.enter_context(lab.connect(user="holder").request(name="w2"))
+
+    def names(query):
+        return [each["name"] for each in lab.api(f"workers?{query}")["items"]]
+
+    assert [names(each) for each in ("key=board", "label=ram=8g&state=free", "user=holder", "search=D")] == [
+        ["w1", "w2"],
+        ["w1"],
+        ["w2"],
+        ["odd"],
+    ]
+    assert (names("offset=1&limit=1"), lab.api("workers?limit=1")["total"]) == (["w1"], 3)
+    assert {"load", "memory_used", "disk_total"} <= until(lambda: lab.worker()["telemetry"]).keys()
+    for query in "workers?limit=x", "workers?limit=9999", "workers?state=sad", "leases?since=nan", "usage?buckets=0":
+        assert lab.http("GET", f"/api/v1/{query}").json["message"]
+    assert (lab.http("GET", "/api/v1/workers/absent").status, lab.api("leases?user=x'%20OR%201--")["total"]) == (404, 0)
+    table = lab.run("status", "--key", "board", "--state", "busy").out
+    assert ("w2" in table, "w1" in table, "other" in table) == (True, False, False)
+    lab.fleetrpc("status", "--watch", "--json", "--user", "holder").says('"name": "w2"')
+
+
+def test_history_outlasts_the_tracker_and_ends_with_retention(lab):
+    lab.start_worker()
+    with pytest.raises(SessionCrashedError), lab.client.request("board") as session:
+        session.get_function("abort")()
+    held = lab.request()
+    assert [each["outcome"] for each in lab.client.leases()] == [None, "crashed"]
+    lab.restart_tracker()
+    lab.await_state("w1", "busy")
+    (current,) = lab.api("leases?state=current")["items"]
+    assert (current["id"], current["waited"] is not None) == (held.lease_id, True)
+    assert "SIGABRT" in lab.run("status", "--history").out
+    lab.tracker.stop(signal.SIGTERM)
+    lab.start_tracker("--retention", 2, port=lab.tracker.port)
+    lab.await_state("w1", "busy")
+    until(lambda: [each["id"] for each in lab.client.leases()] == [held.lease_id])
+
+
+def test_usage_spreads_each_lease_over_its_buckets(lab):
+    lab.start_tracker()
+    start = int(time.time()) - 1000
+    with sqlite3.connect(lab.folder / "state" / "tracker.db") as database:
+        for number, (began, ended, waited) in enumerate([(-50, 5, 9), (2, 4, 1), (5, 28, 3), (35, 90, 7), (-9, -1, 9)]):
+            row = number, start + began, waited, start + ended
+            database.execute("INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '')", row)
+    database.close()
+    series = lab.api(f"usage?since={start}&until={start + 40}&buckets=4")["keys"]["k"]
+    assert series["busy"] == pytest.approx([1.2, 1, 0.8, 0.5])
+    assert (series["leases"], series["mean_wait"], series["max_wait"]) == ([2, 0, 0, 1], [2, 0, 0, 7], [3, 0, 0, 7])
+
+
+def test_events_and_metrics(lab):
+    lab.start_worker(key=ODD)
+    request = urllib.request.Request(
+        f"http://{lab.address}/api/v1/events", headers={"Authorization": f"Bearer {TOKEN}"}
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as stream:
+        job, events = lab.client.submit(ODD, ["true"]), []
+        while ("job", "succeeded") not in events:
+            kind, data, _ = (stream.readline().decode().partition(": ")[2] for _ in range(3))
+            events.append((kind.strip(), json.loads(data).get("state") or json.loads(data).get("outcome")))
+    assert {("request", None), ("lease", None), ("worker", "busy"), ("job", "running"), ("tick", None)} <= set(events)
+    lab.await_state("w1", "free")
+    text = lab.http("GET", "/metrics").body.decode()
+    samples = {
+        (sample.name, *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(text)
+        for sample in family.samples
+    }
+    ones = [("workers", "free"), ("leases_ended_total", "exited"), ("wait_seconds_count",), ("hold_seconds_count",)]
+    assert [samples[(f"fleetrpc_{name}", ODD, *rest)] for name, *rest in ones] == [1] * 4
+    assert (samples["fleetrpc_queue_length", ODD], samples["fleetrpc_event_loop_lag_seconds_count",] > 0) == (0, True)
+    assert (job.id in text, "w1" in text) == (False, False)

@@ -1,0 +1,78 @@
+"""Past and present leases in the database. They are written in batches, after their grants have left."""
+
+import asyncio
+import sqlite3
+import time
+from typing import Any
+
+from ..common import limits
+from .database import Database
+from .records import Lease
+
+_GATHER_SECONDS = 0.5
+_COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail")
+_SAVE = f"""
+    INSERT INTO leases VALUES ({", ".join("?" * len(_COLUMNS))}) ON CONFLICT (id, worker)
+    DO UPDATE SET ended = excluded.ended, outcome = excluded.outcome, detail = excluded.detail
+"""
+
+# A lease adds to the bucket in which it began and to those that it ran on into. Few do the second.
+_BEGUN = """
+    SELECT key, CAST((started - :since) / :step AS INTEGER) AS bucket, count(*), avg(waited), max(waited),
+        total(min(coalesce(ended, :now), :since + :step * (CAST((started - :since) / :step AS INTEGER) + 1)) - started)
+    FROM leases WHERE (ended IS NULL OR ended >= :since) AND started >= :since AND started < :until GROUP BY 1, 2
+"""
+_RAN_ON = """
+    SELECT key, started, coalesce(ended, :now) FROM leases
+    WHERE (ended IS NULL OR ended >= :since) AND started < :until AND (started < :since
+        OR CAST((started - :since) / :step AS INTEGER) < CAST((coalesce(ended, :now) - :since) / :step AS INTEGER))
+"""
+
+
+class History:
+    def __init__(self, database: Database, retention: float) -> None:
+        self.database = database
+        self._retention = retention
+        self._unsaved: dict[Lease, None] = {}
+        # Those that still run are opened again when their workers come back.
+        ending = [time.time(), "the tracker was not running when it ended"]
+        database.write_soon("UPDATE leases SET ended = ?, outcome = 'unknown', detail = ? WHERE ended IS NULL", ending)
+
+    def note(self, lease: Lease) -> None:
+        if not self._unsaved:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.flush)
+        self._unsaved[lease] = None
+
+    def flush(self) -> None:
+        leases, self._unsaved = self._unsaved, {}
+        if leases:
+            self.database.write_soon(_SAVE, *([getattr(lease, column) for column in _COLUMNS] for lease in leases))
+
+    async def expire(self) -> None:
+        await self.database.query(
+            "DELETE FROM leases WHERE ended < ? OR (ended NOT NULL AND rowid <= (SELECT max(rowid) FROM leases) - ?)",
+            [time.time() - self._retention, limits.HISTORY_LEASES],
+        )
+
+    async def usage(self, since: float, step: float, buckets: int) -> dict[str, dict[str, list[Any]]]:
+        """For each key and bucket: the mean number of busy devices, the leases begun, and their waits."""
+        span = {"since": since, "step": step, "until": since + step * buckets, "now": time.time()}
+        keys: dict[str, dict[str, list[Any]]] = {}
+
+        def series(key: str) -> dict[str, list[Any]]:
+            if key not in keys:
+                keys[key] = {name: [0] * buckets for name in ("busy", "leases", "mean_wait", "max_wait")}
+            return keys[key]
+
+        def read(connection: sqlite3.Connection) -> None:
+            for key, bucket, count, mean_wait, max_wait, held in connection.execute(_BEGUN, span).fetchall():
+                for name, value in zip(series(key), (held / step, count, mean_wait or 0, max_wait or 0), strict=True):
+                    keys[key][name][min(bucket, buckets - 1)] = value
+            for key, started, ended in connection.execute(_RAN_ON, span).fetchall():
+                first, last = max(0, int((started - since) // step) + 1), (ended - since) / step
+                for bucket in range(first, min(buckets, int(last) + 1)):
+                    series(key)["busy"][bucket] += min(1, last - bucket)
+
+        self.flush()
+        await self.database.run(read)
+        return keys

@@ -1,0 +1,1 @@
+"""Submitted jobs: stored here, and run by workers."""

@@ -1,0 +1,71 @@
+"""Sessions with workers that can only dial out. Both ends dial in here, and the bytes pass through unread."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from aiohttp import web
+
+from ..common import limits
+from ..common.backports import timeout
+from ..common.credentials import new_secret
+from ..common.errors import RefusedError
+from ..common.net.splicing import End, splice
+from ..common.net.tasks import settle
+from ..common.wire.control import DialBack
+from .access import CALLER
+from .fleet import Fleet
+from .records import Worker
+
+_GOODBYE_SECONDS = 1.0
+
+
+class Relay:
+    def __init__(self, fleet: Fleet, count: Callable[[int], None]) -> None:
+        self.count = count
+        self._fleet = fleet
+        self._expected: dict[str, tuple[asyncio.Future[web.WebSocketResponse], asyncio.Event]] = {}
+
+    async def client(self, request: web.Request) -> web.StreamResponse:
+        lease = self._fleet.lease(request.match_info["lease"])
+        request[CALLER].check_owns(lease.user, "lease")
+        websocket = await _accept(request)
+        with contextlib.suppress(RefusedError):
+            await self.join(websocket, self._fleet.workers[lease.worker])
+        return websocket
+
+    async def worker(self, request: web.Request) -> web.StreamResponse:
+        if not (expected := self._expected.pop(request.match_info["id"], None)):
+            raise RefusedError("nobody is waiting for that connection")
+        arrival, over = expected
+        websocket = await _accept(request)
+        settle(arrival, websocket)
+        await over.wait()
+        return websocket
+
+    async def join(self, client: End, worker: Worker, opening: bytes = b"") -> None:
+        """`opening` is what was already read from the client."""
+        call, arrival, over = new_secret(), asyncio.Future[web.WebSocketResponse](), asyncio.Event()
+        self._expected[call] = arrival, over
+        try:
+            if worker.connection:
+                worker.connection.send(DialBack(call))
+            try:
+                async with timeout(limits.CLAIM_SECONDS):
+                    websocket = await arrival
+            except asyncio.TimeoutError:
+                raise RefusedError(f"worker {worker.name} did not dial back") from None
+            if opening:
+                await websocket.send_bytes(opening)
+            await splice(client, websocket, self.count)
+        finally:
+            self._expected.pop(call, None)
+            over.set()
+
+
+async def _accept(request: web.Request) -> web.WebSocketResponse:
+    websocket = web.WebSocketResponse(
+        compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES, timeout=_GOODBYE_SECONDS
+    )
+    await websocket.prepare(request)
+    return websocket

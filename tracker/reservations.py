@@ -1,0 +1,56 @@
+"""Decides which request for several devices may hold free ones back, and for how long.
+
+A reservation keeps devices idle, and their holders-to-be may be what it is waiting for, so it must end. Each
+of a request's turns is twice as long as its last, so that in the end one outlasts the leases in its way.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .census import Census
+from .matching import assign
+from .scheduler import Match, Request, Scheduler
+
+FIRST_TURN_SECONDS = 5.0
+_LONGEST_TURN_SECONDS = 3600.0
+_REVIEW_SECONDS = 1.0
+
+
+@dataclass
+class _Turns:
+    length: float
+    next_at: float = 0
+
+
+class Reservations:
+    def __init__(self, scheduler: Scheduler, census: Census, carry_out: Callable[[list[Match]], None]) -> None:
+        self._scheduler, self._census, self._carry_out = scheduler, census, carry_out
+        self._turns: dict[str, _Turns] = {}
+        self._ends_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+
+    def review(self) -> None:
+        """Call when such a request has come or gone."""
+        now, groups = time.monotonic(), self._scheduler.groups
+        self._turns = {each: self._turns.get(each) or _Turns(FIRST_TURN_SECONDS) for each in groups}
+        if self._timer:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_REVIEW_SECONDS, self.review) if groups else None
+        current = self._scheduler.reserver
+        if current and now < self._ends_at and self.is_feasible(current):
+            return
+        if current:
+            turns = self._turns[current.id]
+            turns.next_at, turns.length = now + turns.length, min(2 * turns.length, _LONGEST_TURN_SECONDS)
+        due = (request for request in sorted(groups.values()) if self._turns[request.id].next_at <= now)
+        if chosen := next(filter(self.is_feasible, due), None):
+            self._ends_at = now + self._turns[chosen.id].length
+        if chosen or current:
+            self._carry_out(self._scheduler.reserve(chosen))
+
+    def is_feasible(self, request: Request) -> bool:
+        """Whether the workers in service could serve it if they were all free."""
+        found = {each: self._census.names_in_service(each, len(request.selectors)) for each in set(request.selectors)}
+        return all(assign([found[selector] for selector in request.selectors]))

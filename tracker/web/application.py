@@ -1,0 +1,66 @@
+"""What happens around every route: the check of the token, and errors as answers."""
+
+import json
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, RefusedError
+from ...common.wire.control import REFUSAL_HEADER
+from ..access import CALLER, Access
+from .openapi import Route
+from .token_api import token_of
+
+_STATUS_BY_ERROR: dict[type[FleetError], int] = {AuthError: 403, NotFoundError: 404, RefusedError: 409, LimitError: 413}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "private, no-cache",
+}
+
+
+def application(routes: list[Route], access: Access, trust: Callable[[int], None], *, tls: bool) -> web.Application:
+    def guarded(route: Route) -> Handler:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            if tls and not request.secure and route.path != "/healthz":
+                return _refusal(AuthError(f"this tracker takes only TLS; use https://{request.host}"), 426)
+            if not route.roles:
+                return await route.handler(request)
+            if not ((caller := access.identify(token_of(request))) and request.transport):
+                return _refusal(AuthError("send a token of this tracker as `Authorization: Bearer TOKEN`"), 401)
+            try:
+                if caller.role not in route.roles:
+                    needed = " or ".join(reversed(route.roles))
+                    raise AuthError(f"the token {caller.name} has the role {caller.role}, and this needs {needed}")
+                request[CALLER] = caller
+                if sock := request.get_extra_info("socket"):
+                    trust(sock.fileno())
+                with access.serving(caller, request.transport):
+                    return await route.handler(request)
+            except FleetError as error:
+                return _refusal(error, _STATUS_BY_ERROR.get(type(error), 400))
+            except ConnectionError:  # the caller has left, so this answer goes nowhere
+                return web.Response(status=400)
+
+        return handle
+
+    app = web.Application()
+    app.on_response_prepare.append(_add_headers)
+    for route in routes:
+        app.router.add_route(
+            route.method, route.path.replace("}", ":[^/]+}"), guarded(route)
+        )  # the default bars braces
+    return app
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    if not isinstance(response, web.WebSocketResponse):
+        response.headers.update(_HEADERS)
+
+
+def _refusal(error: FleetError, status: int) -> web.Response:
+    """It is in a header too, as WebSocket clients do not read a refusal's body."""
+    refusal = {"error": type(error).__name__, "message": error.message}
+    return web.json_response(refusal, status=status, headers={REFUSAL_HEADER: json.dumps(refusal)})

@@ -1,0 +1,96 @@
+"""Changes as they happen, as server-sent events."""
+
+import asyncio
+import contextlib
+import json
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from aiohttp import web
+
+from ...common import limits
+from ...common.backports import timeout
+from ...common.errors import ConfigError
+from ..fleet import Fleet
+from ..jobs.dispatch import Dispatch
+from ..queue import Waiter
+from ..records import Worker
+
+KINDS = ("worker", "lease", "request", "job", "tick")
+_TICK_SECONDS = 1.0
+_HEADERS = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}  # nginx would hold events back
+
+
+@dataclass(eq=False)
+class _Reader:
+    kinds: set[str]
+    key: str | None
+    unsent: bytearray = field(default_factory=bytearray)
+    news: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def add(self, event: bytes) -> None:
+        if len(self.unsent) <= limits.UNSENT_BYTES:
+            self.unsent += event
+        self.news.set()
+
+
+class Events:
+    def __init__(self, fleet: Fleet, dispatch: Dispatch) -> None:
+        self._fleet = fleet
+        self._readers: set[_Reader] = set()
+        self._changes = 0
+        self._closed = False
+        fleet.on_state.append(self._worker_changed)
+        fleet.queue.on_waiter.append(self._request_changed)
+        fleet.on_lease.append(lambda lease: self._publish("lease", lease.key, lease.describe))
+        dispatch.on_job.append(lambda job: self._publish("job", job.key, job.describe))
+
+    def close(self) -> None:
+        self._closed = True
+        for reader in self._readers:
+            reader.news.set()
+
+    async def stream(self, request: web.Request) -> web.StreamResponse:
+        """A reader that falls too far behind is cut off, so that it knows that it has missed something."""
+        reader = _Reader(set(request.query.getall("type", KINDS)), request.query.get("key"))
+        if unknown := reader.kinds - set(KINDS):
+            raise ConfigError(f"{min(unknown)!r} is not a type of event; the types are {', '.join(KINDS)}")
+        response, next_tick = web.StreamResponse(headers=_HEADERS), 0
+        self._readers.add(reader)
+        try:
+            await response.prepare(request)
+            while not self._closed and len(reader.unsent) <= limits.UNSENT_BYTES:
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + _TICK_SECONDS
+                    tick = _event("tick", {"time": time.time(), "changes": self._changes})
+                    reader.add(tick if "tick" in reader.kinds else b":\n\n")
+                unsent, reader.unsent = reader.unsent, bytearray()
+                reader.news.clear()
+                await response.write(unsent)
+                with contextlib.suppress(asyncio.TimeoutError):
+                    async with timeout(next_tick - time.monotonic()):
+                        await reader.news.wait()
+        finally:
+            self._readers.discard(reader)
+        return response
+
+    def _worker_changed(self, worker: Worker) -> None:
+        self._publish("worker", worker.profile.key, worker.describe)
+
+    def _request_changed(self, waiter: Waiter, waiting: bool) -> None:
+        request = waiter.request
+        key = self._fleet.queue.key_of(request)
+        self._publish("request", key, lambda: {"id": request.id, "user": request.user, "key": key, "waiting": waiting})
+
+    def _publish(self, kind: str, key: str, describe: Callable[[], dict[str, Any]]) -> None:
+        self._changes += 1
+        event = None
+        for reader in self._readers:
+            if kind in reader.kinds and reader.key in (None, key):
+                reader.add(event := event or _event(kind, describe()))
+
+
+def _event(kind: str, data: dict[str, Any]) -> bytes:
+    return f"event: {kind}\ndata: {json.dumps(data)}\n\n".encode()

@@ -1,0 +1,130 @@
+"""The routes that show and steer workers, requests and leases."""
+
+import heapq
+import sqlite3
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from ...common import limits
+from ...common.errors import ConfigError, RefusedError
+from ...common.wire.control import NATIVE, STATES
+from ..access import CALLER
+from ..fleet import Fleet
+from ..history import History
+from ..records import Drain, Lease, Worker
+from ..scheduler import Selector
+from .queries import number, page, read_body, stored_page
+
+_SUMMARY_ROWS = 100
+_DAY = 86400
+
+
+@dataclass
+class Order:
+    reason: str = ""
+    deadline: float | None = None  # seconds from now
+
+
+def summarise(fleet: Fleet) -> dict[str, Any]:
+    states, pending = fleet.census.by_key(), fleet.queue.pending_by_key()
+    keys: dict[str, dict[str, int]] = {}
+    for key in sorted(states.keys() | pending.keys()):
+        counts = states.get(key, Counter[str]())
+        keys[key] = {"total": counts.total(), **{state: counts[state] for state in STATES}, "pending": pending[key]}
+    return keys
+
+
+class FleetApi:
+    def __init__(self, fleet: Fleet, history: History) -> None:
+        self._fleet, self._history = fleet, history
+
+    async def summary(self, request: web.Request) -> web.Response:
+        fleet, rows = self._fleet, int(min(number(request, "limit", _SUMMARY_ROWS), limits.PAGE_ROWS))
+        workers = [fleet.workers[name].describe() for name in heapq.nsmallest(rows, fleet.workers)] if rows else []
+        requests = [fleet.queue.describe(*place) for place in fleet.queue.in_order(rows)]
+        return web.json_response({"keys": summarise(fleet), "workers": workers, "requests": requests})
+
+    async def workers(self, request: web.Request) -> web.Response:
+        query = request.query
+        labels = {name: value for name, _, value in (each.partition("=") for each in query.getall("label", ()))}
+        key, name = labels.pop("key", query.get("key")), labels.pop("name", None)
+        selector, states = Selector(key, name, frozenset(labels.items())), query.getall("state", ())
+        if unknown := set(states) - set(STATES):
+            raise ConfigError(f"{min(unknown)!r} is not a state; the states are {', '.join(STATES)}")
+        found = list(self._fleet.workers.values())
+        if any(selector):
+            found = [worker for worker in found if selector.fits(worker.device)]
+        if states:
+            found = [worker for worker in found if worker.state in states]
+        if user := query.get("user"):
+            found = [worker for worker in found if worker.lease and worker.lease.user == user]
+        if text := query.get("search", "").casefold():
+            found = [worker for worker in found if text in worker.name.casefold()]
+        return web.json_response(page(request, sorted(found, key=lambda each: each.device.name), Worker.describe))
+
+    async def worker(self, request: web.Request) -> web.Response:
+        return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
+
+    async def requests(self, request: web.Request) -> web.Response:
+        queue, key, user = self._fleet.queue, request.query.get("key"), request.query.get("user")
+        found = [
+            (waiter, position)
+            for waiter, position in queue.in_order()
+            if user in (None, waiter.request.user) and (key is None or queue.key_of(waiter.request) == key)
+        ]
+        return web.json_response(page(request, found, lambda place: queue.describe(*place)))
+
+    async def leases(self, request: web.Request) -> web.Response:
+        def describe(row: sqlite3.Row) -> dict[str, Any]:
+            return Lease(**dict(row)).describe()
+
+        conditions: dict[str, float] = {}
+        if "since" in request.query:
+            conditions["(ended IS NULL OR ended >= ?)"] = number(request, "since", 0)
+        if "until" in request.query:
+            conditions["started < ?"] = number(request, "until", 0)
+        if state := request.query.get("state"):
+            if state not in ("current", "past"):
+                raise ConfigError("a lease's state is current or past")
+            conditions["(ended IS NULL) = ?"] = state == "current"
+        self._history.flush()
+        filters = "key", "worker", "user", "outcome"
+        return web.json_response(
+            await stored_page(request, self._history.database, "leases", "rowid", filters, describe, conditions)
+        )
+
+    async def usage(self, request: web.Request) -> web.Response:
+        until = number(request, "until", time.time())
+        since, buckets = number(request, "since", until - _DAY), int(number(request, "buckets", 96))
+        if not (since < until and 0 < buckets <= limits.PAGE_ROWS):
+            raise ConfigError(f"since must be before until, and buckets from 1 to {limits.PAGE_ROWS}")
+        step = (until - since) / buckets
+        return web.json_response(
+            {"since": since, "step": step, "keys": await self._history.usage(since, step, buckets)}
+        )
+
+    async def drain(self, request: web.Request) -> web.Response:
+        order = await read_body(request, Order)
+        deadline = None if order.deadline is None else time.time() + order.deadline
+        drain = Drain(order.reason or "no reason given", request[CALLER].name, deadline)
+        return web.json_response((await self._fleet.drain(request.match_info["name"], drain)).describe())
+
+    async def resume(self, request: web.Request) -> web.Response:
+        return web.json_response((await self._fleet.drain(request.match_info["name"], None)).describe())
+
+    async def forget(self, request: web.Request) -> web.Response:
+        await self._fleet.forget(request.match_info["name"])
+        return web.json_response({})
+
+    async def revoke(self, request: web.Request) -> web.Response:
+        order = await read_body(request, Order)
+        lease = self._fleet.lease(request.match_info["id"])
+        request[CALLER].check_owns(lease.user, "lease")
+        if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
+            raise RefusedError(f"{lease.worker} is a stock TVM server, whose sessions the tracker cannot end")
+        self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {order.reason or 'no reason given'}")
+        return web.json_response(lease.describe())

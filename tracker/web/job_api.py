@@ -1,0 +1,177 @@
+"""The routes for jobs: those for their owners, and those by which workers fetch and report them."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import weakref
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import BodyPartReader, web
+
+from ...common import limits
+from ...common.backports import timeout
+from ...common.errors import LimitError, ProtocolError, RefusedError
+from ...common.wire.jobs import JobResult, JobSpec, check_id
+from ...common.wire.schema import from_plain
+from ..access import CALLER
+from ..fleet import Fleet
+from ..jobs.dispatch import Dispatch, selector_for
+from ..jobs.records import Job
+from ..jobs.store import JobStore, job_of, read_log
+from .queries import number, read_body, stored_page
+
+_LONGEST_WAIT_SECONDS = 20
+_TAR = {"Content-Type": "application/x-tar"}
+
+
+@dataclass
+class Submission:
+    spec: JobSpec
+    id: str | None = None
+    user: str = ""
+
+
+class JobApi:
+    def __init__(self, fleet: Fleet, dispatch: Dispatch, store: JobStore) -> None:
+        self._fleet, self._dispatch, self._store = fleet, dispatch, store
+        self._submitting = weakref.WeakValueDictionary[str, asyncio.Lock]()
+        self._news = weakref.WeakValueDictionary[str, asyncio.Event]()
+        dispatch.on_job.append(lambda job: self._announce(job.id))
+
+    async def submit(self, request: web.Request) -> web.Response:
+        """The same id again gives the same job, so a client that got no answer can safely ask again."""
+        submission, inputs = await _read_submission(request)
+        job_id, user = submission.id or secrets.token_hex(6), request[CALLER].user(submission.user)
+        check_id(job_id)
+        async with self._submitting.setdefault(job_id, asyncio.Lock()):
+            if not (job := await self._store.find(job_id)):
+                job = await self._accept(job_id, user, submission.spec, inputs)
+        if (job.user, job.spec) != (user, submission.spec):
+            raise RefusedError(f"another job already has the id {job_id!r}")
+        return web.json_response(job.describe(), status=201)
+
+    async def page(self, request: web.Request) -> web.Response:
+        filters = "user", "key", "state"
+        page = await stored_page(
+            request, self._store.database, "jobs", "stamp", filters, lambda row: job_of(row).describe()
+        )
+        return web.json_response(page)
+
+    async def show(self, request: web.Request) -> web.Response:
+        job_id = request.match_info["id"]
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(min(number(request, "wait", 0), _LONGEST_WAIT_SECONDS)):
+                while (news := self._news_of(job_id)) and not (await self._dispatch.get(job_id)).result:
+                    await news.wait()
+        return web.json_response((await self._dispatch.get(job_id)).describe())
+
+    async def logs(self, request: web.Request) -> web.Response:
+        """The job is read before its log, so that an attempt said to be over has nothing more to come."""
+        news = self._news_of(request.match_info["id"])
+        page = await self._log_page(request)
+        if not (page["entries"] or page["complete"]):
+            with contextlib.suppress(asyncio.TimeoutError):
+                async with timeout(min(number(request, "wait", 0), _LONGEST_WAIT_SECONDS)):
+                    await news.wait()
+            page = await self._log_page(request)
+        return web.json_response(page)
+
+    async def outputs(self, request: web.Request) -> web.StreamResponse:
+        job = await self._own(request)
+        if not job.result:
+            raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it")
+        path = self._store.outputs(job.id, len(job.attempts))
+        return web.FileResponse(path, headers=_TAR) if path.exists() else web.Response(status=204)
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        job = await self._own(request)
+        result = JobResult("cancelled", f"{request[CALLER].name} cancelled the job")
+        return web.json_response((await self._dispatch.end(job.id, result)).describe())
+
+    async def send_inputs(self, request: web.Request) -> web.StreamResponse:
+        return web.FileResponse(self._store.inputs(self._attempted(request).id), headers=_TAR)
+
+    async def take_log(self, request: web.Request) -> web.Response:
+        job, piece = self._attempted(request), await request.read()
+        path, offset = self._store.log(job.id, len(job.attempts)), int(number(request, "offset", 0))
+        size = await asyncio.to_thread(self._store.extend_log, path, offset, piece)
+        self._announce(job.id)
+        return web.json_response({"size": size})
+
+    async def take_outputs(self, request: web.Request) -> web.Response:
+        job = self._attempted(request)
+        path, size = self._store.outputs(job.id, len(job.attempts)), request.content_length or 0
+        # Its worker has checked the size against the limit as it stood when the attempt began.
+        await self._store.receive(request.content.iter_any(), path, size)
+        return web.json_response({})
+
+    async def take_result(self, request: web.Request) -> web.Response:
+        await self._dispatch.report(request.match_info["lease"], await read_body(request, JobResult))
+        return web.json_response({})
+
+    async def _accept(self, job_id: str, user: str, spec: JobSpec, archive: AsyncIterator[bytes] | None) -> Job:
+        self._dispatch.check(spec)
+        room = await self._store.room()
+        try:
+            inputs = await self._store.receive(archive, self._store.inputs(job_id), room) if archive else None
+            key, stamp = self._fleet.census.key_of(selector_for(spec)), self._fleet.queue.new_stamp()
+            return await self._dispatch.submit(Job(job_id, user, key, stamp, spec, inputs))
+        except Exception:
+            await asyncio.to_thread(self._store.delete_files, {job_id})
+            raise
+
+    async def _log_page(self, request: web.Request) -> dict[str, Any]:
+        job = await self._dispatch.get(request.match_info["id"])
+        attempt, offset = int(number(request, "attempt", len(job.attempts) or 1)), int(number(request, "offset", 0))
+        lines = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset)
+        is_over = bool(job.result) or attempt <= len(job.attempts) - bool(job.running)
+        return {
+            "attempt": attempt,
+            "entries": [json.loads(line) for line in lines.splitlines()],
+            "offset": offset + len(lines),
+            "complete": is_over and not lines,
+            "last": bool(job.result) and attempt >= len(job.attempts),
+        }
+
+    async def _own(self, request: web.Request) -> Job:
+        job = await self._dispatch.get(request.match_info["id"])
+        request[CALLER].check_owns(job.user, "job")
+        return job
+
+    def _attempted(self, request: web.Request) -> Job:
+        return self._dispatch.running_as(request.match_info["lease"])
+
+    def _news_of(self, job_id: str) -> asyncio.Event:
+        return self._news.setdefault(job_id, asyncio.Event())
+
+    def _announce(self, job_id: str) -> None:
+        if news := self._news.pop(job_id, None):
+            news.set()
+
+
+async def _read_submission(request: web.Request) -> tuple[Submission, AsyncIterator[bytes] | None]:
+    """JSON alone, or a form with the parts `job` and `inputs`."""
+    if request.content_type != "multipart/form-data":
+        return await read_body(request, Submission, limits.JOB_SPEC_BYTES), None
+    try:
+        form, text = await request.multipart(), b""
+        async for chunk in _chunks(await form.next(), "job"):
+            if len(text := text + chunk) > limits.JOB_SPEC_BYTES:
+                raise LimitError(f"a job's description is over its limit of {limits.JOB_SPEC_BYTES} bytes")
+        submission, inputs = from_plain(Submission, json.loads(text)), await form.next()
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"the form cannot be read: {error}") from None
+    return submission, inputs and _chunks(inputs, "inputs")
+
+
+async def _chunks(part: object, name: str) -> AsyncIterator[bytes]:
+    if not (isinstance(part, BodyPartReader) and part.name == name):
+        raise ProtocolError("the form must have the part `job`, and then may have `inputs`")
+    try:
+        while chunk := await part.read_chunk(limits.MIB):
+            yield chunk
+    except ValueError as error:
+        raise ProtocolError(f"the form cannot be read: {error}") from None

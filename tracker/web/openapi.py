@@ -1,0 +1,116 @@
+"""A route, and the OpenAPI description of a table of them."""
+
+import dataclasses
+import importlib.metadata
+import re
+import types
+import typing
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp.typedefs import Handler
+
+from .shapes import Error
+
+API = "/api/v1"
+
+_TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_PARAMETERS: dict[str, tuple[Any, str]] = {
+    "key": (str, "Only for this key."),
+    "user": (str, "Only this user's."),
+    "state": (list[str], "Only in these states. A lease is `current` or `past`."),
+    "label": (list[str], "Only with all these labels, each as NAME=VALUE."),
+    "search": (str, "Only with this text in the name."),
+    "worker": (list[str], "Only on these workers."),
+    "outcome": (list[str], "Only with these outcomes."),
+    "type": (list[str], "Only these events: worker, lease, request, job, tick."),
+    "since": (float, "From this Unix time."),
+    "until": (float, "Up to this Unix time."),
+    "buckets": (int, "Into how many parts the time is cut. 96 by default."),
+    "attempt": (int, "Counted from 1. The last by default."),
+    "wait": (float, "Seconds, up to 20, to wait for news."),
+    "offset": (int, "How many items, or bytes of a log, to skip."),
+    "limit": (int, "The most items to give: 100 by default, and up to 1000."),
+}
+
+
+@dataclass
+class Route:
+    """`roles` is empty where no token is needed. `answer` and `body` are a dataclass or a media type.
+
+    An answer of `list[X]` is a page of X.
+    """
+
+    method: str
+    path: str
+    roles: tuple[str, ...]
+    handler: Handler
+    summary: str = ""
+    answer: Any = None
+    query: str = ""
+    body: Any = None
+
+
+def describe(routes: list[Route]) -> dict[str, Any]:
+    schemas: dict[str, Any] = {}
+    paths: dict[str, dict[str, Any]] = {}
+    for route in routes:
+        if route.summary:
+            paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "fleetrpc", "version": importlib.metadata.version("fleetrpc")},
+        "servers": [{"url": "../.."}],
+        "paths": paths,
+        "components": {"schemas": schemas, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
+    names = route.query.split() + (["offset", "limit"] if typing.get_origin(route.answer) is list else [])
+    parameters: list[dict[str, Any]] = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+    for name in names:
+        kind, meaning = _PARAMETERS[name]
+        parameters.append({"name": name, "in": "query", "description": meaning, "schema": _schema(kind, schemas)})
+    return {
+        "summary": route.summary,
+        "security": [{"token": list(route.roles)}] if route.roles else [],
+        "parameters": parameters,
+        **({"requestBody": {"content": _content(route.body, schemas)}} if route.body else {}),
+        "responses": {
+            "2XX": {"description": "Done.", "content": _content(route.answer, schemas)},
+            "4XX": {"description": "Refused.", "content": _content(Error, schemas)},
+        },
+    }
+
+
+def _content(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(kind, str):
+        return {kind: {}}
+    schema = _schema(kind, schemas)
+    if typing.get_origin(kind) is list:
+        parts = {"items": schema, "total": {"type": "integer"}, "offset": {"type": "integer"}}
+        schema = {"type": "object", "properties": parts, "required": list(parts)}
+    return {"application/json": {"schema": schema}}
+
+
+def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
+    origin, arguments = typing.get_origin(kind), [_schema(each, schemas) for each in typing.get_args(kind)]
+    if origin is types.UnionType:
+        return {"anyOf": arguments}
+    if origin is list:
+        return {"type": "array", "items": arguments[0]}
+    if origin is dict:
+        return {"type": "object", "additionalProperties": arguments[1]}
+    if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
+        return {"type": _TYPES[kind]} if kind in _TYPES else {}
+    fields, missing = dataclasses.fields(kind), dataclasses.MISSING
+    schemas[kind.__name__] = {
+        "type": "object",
+        "properties": {name: _schema(each, schemas) for name, each in typing.get_type_hints(kind).items()},
+        "required": [each.name for each in fields if each.default is missing and each.default_factory is missing],
+    }
+    return {"$ref": f"#/components/schemas/{kind.__name__}"}

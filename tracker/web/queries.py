@@ -1,0 +1,81 @@
+"""Reading a request's body, filters and page."""
+
+import itertools
+import json
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from ...common import limits
+from ...common.errors import ConfigError, LimitError, ProtocolError
+from ...common.wire.schema import from_plain
+from ..database import Database
+
+T = TypeVar("T")
+Page = dict[str, Any]
+
+_DEFAULT_ROWS = 100
+
+
+async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
+    body = b""
+    async for chunk in request.content.iter_any():
+        if len(body := body + chunk) > most:
+            raise LimitError(f"the body is over its limit of {most} bytes")
+    try:
+        return from_plain(kind, json.loads(body or "{}"))
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"the body is not JSON: {error}") from None
+
+
+def number(request: web.Request, name: str, default: float) -> float:
+    try:
+        value = float(request.query.get(name, default))
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 2**53:
+        raise ConfigError(f"{name} must be a number, and not below 0")
+    return value
+
+
+def _bounds(request: web.Request) -> tuple[int, int]:
+    offset, rows = int(number(request, "offset", 0)), int(number(request, "limit", _DEFAULT_ROWS))
+    if rows > limits.PAGE_ROWS:
+        raise LimitError(f"limit must be at most {limits.PAGE_ROWS}; use offset for the rest")
+    return offset, rows
+
+
+def page(request: web.Request, found: Sequence[T], describe: Callable[[T], Any]) -> Page:
+    offset, rows = _bounds(request)
+    return {
+        "items": list(map(describe, itertools.islice(found, offset, offset + rows))),
+        "total": len(found),
+        "offset": offset,
+    }
+
+
+async def stored_page(
+    request: web.Request,
+    database: Database,
+    table: str,
+    order: str,
+    filters: Iterable[str],
+    describe: Callable[[sqlite3.Row], Any],
+    conditions: dict[str, Any] | None = None,
+) -> Page:
+    """Newest first. Each filter is both a column and a parameter, which may be repeated."""
+    clauses, values = list(conditions or ()), list((conditions or {}).values())
+    for name in filters:
+        if wanted := request.query.getall(name, None):
+            clauses.append(f"{name} IN ({', '.join('?' * len(wanted))})")
+            values += wanted
+    source, (offset, rows) = f"FROM {table} WHERE {' AND '.join(clauses) or 1}", _bounds(request)
+
+    def read(connection: sqlite3.Connection) -> Page:
+        (total,) = connection.execute(f"SELECT count(*) {source}", values).fetchone()
+        found = connection.execute(f"SELECT * {source} ORDER BY {order} DESC LIMIT ? OFFSET ?", [*values, rows, offset])
+        return {"items": list(map(describe, found)), "total": total, "offset": offset}
+
+    return await database.run(read)

@@ -1,0 +1,108 @@
+"""Every route, with the roles that may use it."""
+
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from ...common.credentials import ROLES
+from ...common.wire import control
+from ...common.wire.jobs import JobResult
+from ..native import NativeDoor
+from ..relay import Relay
+from . import shapes
+from .events import Events
+from .fleet_api import FleetApi, Order
+from .job_api import JobApi, Submission
+from .metrics import Metrics
+from .openapi import API, Route, describe
+from .token_api import NewToken, TokenApi
+
+_ADMIN, _WORKER = ("admin",), ("admin", "worker")
+_USER = (*_ADMIN, "user")
+_VIEWER = (*_USER, "viewer")
+_TAR = "application/x-tar"
+_DASHBOARD = Path(__file__).with_name("dashboard")
+
+
+def routes_of(
+    native: NativeDoor, relay: Relay, fleet: FleetApi, jobs: JobApi, tokens: TokenApi, events: Events, metrics: Metrics
+) -> list[Route]:
+    async def openapi(_: web.Request) -> web.Response:
+        return web.json_response(describe(routes))
+
+    # fmt: off
+    routes = [
+        Route("GET", control.WORKER_ROUTE, _WORKER, native.worker),
+        Route("GET", control.CLIENT_ROUTE, _USER, native.client),
+        Route("GET", control.DIAL_BACK_ROUTE + "/{id}", _WORKER, relay.worker),
+        Route("GET", control.RELAY_ROUTE + "/{lease}", _USER, relay.client),
+
+        Route("GET", "/", (), _file(_DASHBOARD / "index.html")),
+        *(Route("GET", f"/dashboard/{file.name}", (), _file(file)) for file in _DASHBOARD.iterdir()),
+        Route("POST", "/sign-in", _VIEWER, tokens.sign_in),
+        Route("POST", "/sign-out", _VIEWER, tokens.sign_out),
+        Route("GET", "/healthz", (), _healthy, "Whether the tracker runs", "text/plain"),
+        Route("GET", "/metrics", _VIEWER, metrics.expose, "Metrics for Prometheus", "text/plain"),
+
+        Route("GET", API + "/openapi.json", (), openapi, "This description", "application/json"),
+        Route("GET", API + "/whoami", ROLES, tokens.whoami, "The token's name and role", shapes.Whoami),
+        Route("GET", API + "/summary", _VIEWER, fleet.summary,
+              "Counts by key, and the first workers and requests", shapes.Summary, "limit"),
+        Route("GET", API + "/events", _VIEWER, events.stream,
+              "Changes as they happen", "text/event-stream", "type key"),
+        Route("GET", API + "/usage", _VIEWER, fleet.usage,
+              "Use and waiting over time, by key", shapes.Usage, "since until buckets"),
+        Route("GET", API + "/requests", _VIEWER, fleet.requests,
+              "The queue, in order", list[shapes.Request], "key user"),
+
+        Route("GET", API + "/workers", _VIEWER, fleet.workers,
+              "Workers, by name", list[shapes.Worker], "key state label user search"),
+        Route("GET", API + "/workers/{name}", _VIEWER, fleet.worker, "One worker", shapes.Worker),
+        Route("POST", API + "/workers/{name}/drain", _ADMIN, fleet.drain,
+              "Give a worker no new leases", shapes.Worker, body=Order),
+        Route("POST", API + "/workers/{name}/resume", _ADMIN, fleet.resume, "End a drain", shapes.Worker),
+        Route("DELETE", API + "/workers/{name}", _ADMIN, fleet.forget, "Forget an offline worker", shapes.Nothing),
+
+        Route("GET", API + "/leases", _VIEWER, fleet.leases,
+              "Current and past leases, newest first", list[shapes.Lease], "state key worker user outcome since until"),
+        Route("POST", API + "/leases/{id}/revoke", _USER, fleet.revoke,
+              "End a lease; users can end their own", shapes.Lease, body=Order),
+
+        Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.Job], "key user state"),
+        Route("POST", API + "/jobs", _USER, jobs.submit,
+              "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive)",
+              shapes.Job, body=Submission),
+        Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.Job, "wait"),
+        Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
+              "What an attempt printed", shapes.LogPage, "attempt offset wait"),
+        Route("GET", API + "/jobs/{id}/outputs", _USER, jobs.outputs, "A job's outputs; users get their own", _TAR),
+        Route("POST", API + "/jobs/{id}/cancel", _USER, jobs.cancel, "Cancel a job; users their own", shapes.Job),
+
+        Route("GET", API + "/attempts/{lease}/inputs", _WORKER, jobs.send_inputs, "Fetch a job's inputs", _TAR),
+        Route("PUT", API + "/attempts/{lease}/log", _WORKER, jobs.take_log,
+              "Add to an attempt's log", shapes.LogSize, "offset", "application/jsonl"),
+        Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, jobs.take_outputs,
+              "Deliver an attempt's outputs", shapes.Nothing, body=_TAR),
+        Route("POST", API + "/attempts/{lease}/result", _WORKER, jobs.take_result,
+              "End an attempt", shapes.Nothing, body=JobResult),
+
+        Route("GET", API + "/tokens", _ADMIN, tokens.page, "Named tokens", list[shapes.Token]),
+        Route("POST", API + "/tokens", _ADMIN, tokens.create,
+              "Make a token, which is shown only now", shapes.CreatedToken, body=NewToken),
+        Route("DELETE", API + "/tokens/{name}", _ADMIN, tokens.revoke,
+              "Revoke a token, and end its connections, leases and jobs", shapes.Token),
+    ]
+    # fmt: on
+    return routes
+
+
+async def _healthy(_: web.Request) -> web.Response:
+    return web.Response(text="ok\n")
+
+
+def _file(path: Path) -> Handler:
+    async def send(_: web.Request) -> web.StreamResponse:
+        return web.FileResponse(path)
+
+    return send

@@ -1,0 +1,81 @@
+"""The routes for tokens, and for signing a browser in."""
+
+import importlib.metadata
+import time
+from dataclasses import asdict, dataclass
+from urllib.parse import quote, unquote
+
+from aiohttp import web
+
+from ...common.wire.control import VERSION
+from ...common.wire.jobs import JobResult
+from ..access import CALLER, Access
+from ..fleet import Fleet
+from ..jobs.dispatch import Dispatch
+from .queries import page, read_body
+
+_COOKIE_SECONDS = 30 * 86400
+_PAGE_HEADER = "X-Requested-With"
+
+
+@dataclass
+class NewToken:
+    name: str
+    role: str = "user"
+
+
+def token_of(request: web.Request) -> str:
+    """Another origin can make a browser send the cookie. It can add no header, and read no answer but a socket's."""
+    if "Authorization" in request.headers:
+        return request.headers["Authorization"].removeprefix("Bearer ")
+    harmless = request.method == "GET" and "Upgrade" not in request.headers
+    return (
+        unquote(request.cookies.get(_cookie_name(request), "")) if harmless or _PAGE_HEADER in request.headers else ""
+    )
+
+
+def _cookie_name(request: web.Request) -> str:
+    """Browsers keep cookies by host alone, and a host may have several trackers."""
+    return f"fleetrpc-{request.get_extra_info('sockname', ('', 0))[1]}"
+
+
+class TokenApi:
+    def __init__(self, access: Access, fleet: Fleet, dispatch: Dispatch) -> None:
+        self._access, self._fleet, self._dispatch = access, fleet, dispatch
+        self._version = importlib.metadata.version("fleetrpc")
+
+    async def whoami(self, request: web.Request) -> web.Response:
+        caller = request[CALLER]
+        about = {"version": self._version, "protocol": VERSION, "time": time.time()}
+        return web.json_response({"name": caller.name, "role": caller.role, **about})
+
+    async def page(self, request: web.Request) -> web.Response:
+        return web.json_response(page(request, self._access.named(), asdict))
+
+    async def create(self, request: web.Request) -> web.Response:
+        wanted = await read_body(request, NewToken)
+        caller, token = await self._access.create(wanted.name, wanted.role)
+        return web.json_response({**asdict(caller), "token": token}, status=201)
+
+    async def revoke(self, request: web.Request) -> web.Response:
+        """Sessions do not pass through the tracker, so they are ended by their leases."""
+        caller = await self._access.revoke(request.match_info["name"], sparing=request.transport)
+        why = f"{request[CALLER].name} revoked the token {caller.name}"
+        for job in self._dispatch.unfinished_of(caller.name):
+            await self._dispatch.end(job.id, JobResult("cancelled", why))
+        for lease in [lease for lease in self._fleet.leases.values() if lease.user == caller.name]:
+            self._fleet.revoke(lease, why)
+        return web.json_response(asdict(caller))
+
+    async def sign_in(self, request: web.Request) -> web.Response:
+        return _setting_cookie(request, token_of(request), _COOKIE_SECONDS)
+
+    async def sign_out(self, request: web.Request) -> web.Response:
+        return _setting_cookie(request, "", 0)
+
+
+def _setting_cookie(request: web.Request, token: str, seconds: int) -> web.Response:
+    """With no Path, it holds for the folder in which the browser sees this route, whatever prefix a proxy adds."""
+    secure = "; Secure" if request.secure or request.headers.get("Origin", "").startswith("https:") else ""
+    cookie = f"{_cookie_name(request)}={quote(token, safe='')}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
+    return web.json_response({}, headers={"Set-Cookie": cookie})

@@ -1,0 +1,113 @@
+"""Running a program. Its caller fetches the output, so a slow host holds the program back and fills no memory."""
+
+import contextlib
+import errno
+import math
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import IO, Any
+
+from ...common import limits
+from ...common.wire.jobs import Command
+from ...common.wire.schema import from_plain
+from .. import processes
+from ..registry import register_global_func
+from .files import locate
+
+_WAIT_SECONDS = 0.1
+_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as in a shell
+
+
+class Running:
+    def __init__(self, command: Command) -> None:
+        self.returncode: int | None = None
+        self.timed_out = False
+        self._deadline = time.monotonic() + (command.timeout or math.inf)
+        self._process: subprocess.Popen[bytes] | None = None
+        self._pipes: dict[str, IO[bytes]] = {}
+        self._complaint = b""
+        try:
+            self._start(command)
+        except OSError as error:
+            self.returncode = _NOT_FOUND if error.errno == errno.ENOENT else _NOT_RUNNABLE
+            self._complaint = os.fsencode(f"fleetrpc: cannot run {error.filename}: {error.strerror}\n")
+
+    def __del__(self) -> None:
+        self.stop()
+
+    def exchange(self, data: bytes, is_last: bool, signals: list[int]) -> dict[str, Any]:
+        """Give input and signals, and wait briefly for output. `returncode` comes once the output is complete."""
+        news: dict[str, Any] = {"stdout": b"", "stderr": self._complaint, "accepted": len(data)}
+        if self._process and self.returncode is None:
+            for number in signals:
+                processes.kill_group(self._process.pid, number)
+            if is_last and not data:
+                self._close("stdin")
+            self._await_news(self._process, writing=bool(data))
+            if time.monotonic() > self._deadline and self._process.poll() is None:
+                self.timed_out = True
+                self.stop()
+            returncode = self._process.poll()  # before the reads, which then hold all that it wrote
+            news = {"stdout": self._read("stdout"), "stderr": self._read("stderr"), "accepted": self._write(data)}
+            self.returncode = returncode
+        return {**news, "returncode": self.returncode, "timed_out": self.timed_out}
+
+    def stop(self, grace: float = 0) -> None:
+        """Kill it and its group. With `grace`, it first gets that long to obey SIGINT."""
+        if self._process and self._process.poll() is None:
+            if grace:
+                processes.kill_group(self._process.pid, signal.SIGINT)
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._process.wait(grace)
+            processes.kill_group(self._process.pid)
+            self._process.wait()
+
+    def _start(self, command: Command) -> None:
+        pipe, folder = subprocess.PIPE, locate(command.cwd)
+        environment = {**os.environ, "PWD": str(folder), **command.env}
+        self._process = process = subprocess.Popen(
+            command.args, 0, None, pipe, pipe, pipe, cwd=folder, env=environment, start_new_session=True
+        )
+        self._pipes = {name: getattr(process, name) for name in ("stdin", "stdout", "stderr")}
+        for each in self._pipes.values():
+            os.set_blocking(each.fileno(), False)
+
+    def _await_news(self, process: "subprocess.Popen[bytes]", *, writing: bool) -> None:
+        watched = [name for name in self._pipes if name != "stdin" or writing]
+        poller = select.poll()
+        for name in watched:
+            poller.register(self._pipes[name], select.POLLOUT if name == "stdin" else select.POLLIN)
+        if watched:
+            poller.poll(_WAIT_SECONDS * 1000)
+        else:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(_WAIT_SECONDS)
+
+    def _read(self, name: str) -> bytes:
+        with contextlib.suppress(KeyError, BlockingIOError):
+            if data := os.read(self._pipes[name].fileno(), limits.MIB):  # as much as a pipe can hold
+                return data
+            self._close(name)
+        return b""
+
+    def _write(self, data: bytes) -> int:
+        try:
+            return os.write(self._pipes["stdin"].fileno(), data) if data else 0
+        except BlockingIOError:
+            return 0
+        except (KeyError, BrokenPipeError):
+            return len(data)
+
+    def _close(self, name: str) -> None:
+        if pipe := self._pipes.pop(name, None):
+            pipe.close()
+
+
+@register_global_func("fleetrpc.run")
+def start(description: dict[str, Any]) -> Running:
+    command = from_plain(Command, description)
+    command.check()
+    return Running(command)

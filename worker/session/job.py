@@ -1,0 +1,63 @@
+"""A session that serves a submitted job: it calls the built-ins from the job's spec, and has no client."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+
+from ...common.errors import FleetError, LimitError
+from ...common.files.archive import read_archive, write_archive
+from ...common.files.transfer import whole_file
+from ...common.units import format_size
+from ...common.wire.jobs import Command, JobResult, RunJob
+from ...common.wire.values import Stream
+from .. import ipc
+from ..builtins import files
+from ..builtins.commands import Running
+from ..outbox import Outbox
+
+
+class JobSession:
+    """All that `sock` carries is the path of the attempt's outbox."""
+
+    def __init__(self, sock: socket.socket, counters: memoryview) -> None:
+        self._outbox = Outbox(Path(os.fsdecode(sock.recv(4096))))
+        counters[ipc.ACTIVITY] = 1  # a job is never idle
+
+    def serve(self) -> ipc.HungUp:
+        try:
+            result = self._attempt(self._outbox.order())
+        except (FleetError, OSError) as error:
+            result = JobResult("limit" if isinstance(error, LimitError) else "error", str(error))
+        return ipc.HungUp(result.outcome, result.detail, result.returncode)
+
+    def _attempt(self, order: RunJob) -> JobResult:
+        if order.inputs:
+            with self._outbox.inputs.open("rb") as inputs:
+                files.upload(Stream(read_archive(inputs)))
+            self._outbox.inputs.unlink()
+        result = _run(order.spec.command)
+        listing, unmatched = files.list_matching(order.spec.download)
+        for pattern in unmatched:
+            print(f"fleetrpc: no file matches {pattern!r}", file=sys.stderr)
+        if listing:
+            with whole_file(self._outbox.outputs) as outputs:
+                write_archive(listing, outputs)
+                if outputs.tell() > order.most_output_bytes:
+                    size, limit = format_size(outputs.tell()), format_size(order.most_output_bytes)
+                    raise LimitError(f"{result.detail}, but its {size} of outputs are over {limit} (--max-job-size)")
+        return result
+
+
+def _run(command: Command) -> JobResult:
+    running = Running(command)
+    while True:
+        news = running.exchange(b"", True, [])
+        for name, stream in ("stdout", sys.stdout), ("stderr", sys.stderr):
+            stream.buffer.write(news[name])
+            stream.flush()
+        if running.returncode is None:
+            continue
+        if running.timed_out:
+            return JobResult("timeout", f"the command passed its limit of {command.timeout:g} s (--timeout)")
+        return JobResult("exited", f"the command exited with code {running.returncode}", running.returncode)

@@ -1,0 +1,59 @@
+"""A submitted job as the holder of a lease."""
+
+import asyncio
+import codecs
+import json
+
+from ...common import limits
+from ...common.net.tasks import settle
+from ...common.units import format_size
+from ...common.wire import jobs
+from ...common.wire.control import Profile
+from ...common.wire.jobs import JobResult
+from ...common.wire.lease import Ended, Start
+from ..outbox import Outbox
+
+_WORKERS_FAULTS = ("stopped", "unfit", "unclaimed", "withdrawn")
+
+
+class JobGuest:
+    """What the session prints goes to the outbox, as one line of JSON for each piece."""
+
+    protocol = jobs.PROTOCOL
+
+    def __init__(self, outbox: Outbox, threads: int | None) -> None:
+        self.start = Start(threads=threads)
+        self.result = asyncio.Future[JobResult]()
+        self._outbox = outbox
+        self._logged = 0
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {stream: decoder("surrogateescape") for stream in ("stdout", "stderr")}
+
+    def begin(self, profile: Profile) -> None:
+        pass
+
+    def forward(self, stream: str, data: bytes) -> None:
+        self._log(stream, self._decoders[stream].decode(data))
+
+    def finish(self, ended: Ended) -> None:
+        for stream, decoder in self._decoders.items():
+            self._log(stream, decoder.decode(b"", final=True))
+        outcome = jobs.LOST if ended.outcome in _WORKERS_FAULTS else ended.outcome
+        settle(self.result, JobResult(outcome, ended.detail, ended.returncode))
+
+    def _log(self, stream: str, text: str) -> None:
+        if not text or self._logged > limits.JOB_LOG_BYTES:
+            return
+        line = _line(stream, text)
+        self._logged += len(line)
+        if self._logged > limits.JOB_LOG_BYTES:
+            line = _line("stderr", f"\nfleetrpc: the log stops at its limit of {format_size(limits.JOB_LOG_BYTES)}\n")
+        try:
+            with self._outbox.log.open("a") as log:
+                log.write(line)
+        except OSError:  # a full disk may have cut the line, so nothing can follow it
+            self._logged = limits.JOB_LOG_BYTES + 1
+
+
+def _line(stream: str, text: str) -> str:
+    return json.dumps({"stream": stream, "text": text}) + "\n"

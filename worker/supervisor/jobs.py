@@ -1,0 +1,149 @@
+"""Attempts at submitted jobs: fetch the inputs, spend a lease, and deliver the result however long that takes."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import socket
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from ...common import limits
+from ...common.errors import FleetError, RefusedError
+from ...common.files.transfer import read_chunks, whole_file
+from ...common.net.dialling import backoff
+from ...common.net.endpoint import Endpoint
+from ...common.net.tasks import Tasks
+from ...common.wire.jobs import LOST, Inputs, JobResult, RunJob, check_id
+from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
+from ...common.wire.schema import to_plain
+from ..cache import Cache
+from ..outbox import Outbox
+from .job_guest import JobGuest
+from .lease import Lease
+
+log = logging.getLogger("fleetrpc")
+
+_LOG_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 2.0
+_LAST_DELIVERY_SECONDS = 5.0
+
+
+class Jobs:
+    def __init__(self, folder: Path, endpoint: Endpoint, cache: Cache) -> None:
+        self._folder, self._endpoint, self._cache = folder, endpoint, cache
+        self._tasks = Tasks()
+        self._attempts: dict[str, asyncio.Task[None]] = {}
+        self._logs_sent: dict[str, int] = {}
+        for left in folder.glob("*"):
+            outbox = Outbox(left)
+            result = outbox.result() or JobResult(LOST, "the worker was restarted while the job ran")
+            self._attempts[left.name] = self._tasks.start(self._deliver(outbox, result))
+
+    @property
+    def attempts(self) -> list[str]:
+        return list(self._attempts)
+
+    def run(self, order: RunJob, lease: Lease) -> None:
+        try:
+            check_id(order.lease)
+            lease.open(order.user, LEASE_CHANNEL, DATA_CHANNEL)
+        except FleetError:
+            return  # the tracker sees that we do not have it
+        outbox = Outbox(self._folder / order.lease)
+        guest = JobGuest(outbox, order.spec.threads)
+        lease.attach(guest=guest)
+        lease.stop_claim_timer()  # the inputs may take any time
+        lease.tasks.start(self._prepare(order, outbox, lease))
+        self._attempts[order.lease] = self._tasks.start(self._see_through(outbox, guest))
+
+    async def close(self) -> None:
+        """What cannot be delivered now is delivered after the next start."""
+        if self._attempts:
+            await asyncio.wait(self._attempts.values(), timeout=_LAST_DELIVERY_SECONDS)
+        await self._tasks.close()
+
+    async def _prepare(self, order: RunJob, outbox: Outbox, lease: Lease) -> None:
+        try:
+            outbox.save_order(order)
+            if order.inputs:
+                await self._fetch(order.inputs, outbox, cached=order.spec.cache)
+        except (FleetError, OSError) as error:
+            lease.end(LOST, f"the worker could not fetch the job: {error}")
+            return
+        ours, theirs = socket.socketpair()
+        with ours:
+            ours.send(os.fsencode(outbox.folder))
+        lease.attach(data=theirs)
+
+    async def _fetch(self, inputs: Inputs, outbox: Outbox, *, cached: bool) -> None:
+        def from_cache() -> bool:
+            if source := self._cache.open(inputs.digest):
+                with source, whole_file(outbox.inputs) as copy:
+                    shutil.copyfileobj(source, copy)
+            return bool(source)
+
+        def to_cache() -> None:
+            with self._cache.adding({inputs.digest: inputs.size}) as addition, outbox.inputs.open("rb") as file:
+                addition.store(inputs.digest, read_chunks(file))
+
+        async def download() -> None:
+            with whole_file(outbox.inputs) as file:
+                await self._endpoint.download(f"attempts/{outbox.folder.name}/inputs", file)
+
+        if not (cached and await asyncio.to_thread(from_cache)):
+            await _persistently(download)
+            if cached:
+                await asyncio.to_thread(to_cache)
+
+    async def _see_through(self, outbox: Outbox, guest: JobGuest) -> None:
+        while not (await asyncio.wait([guest.result], timeout=_LOG_SECONDS))[0]:
+            with contextlib.suppress(FleetError):
+                await self._send_log(outbox)
+        try:
+            await asyncio.to_thread(outbox.save_result, guest.result.result())
+        except OSError as error:
+            log.warning("the result of %s is only in memory: %s", outbox.folder.name, error)
+        await self._deliver(outbox, guest.result.result())
+
+    async def _deliver(self, outbox: Outbox, result: JobResult) -> None:
+        attempt = outbox.folder.name
+
+        async def send() -> None:
+            self._logs_sent.pop(attempt, None)  # a tracker that lost its power may have less than it said
+            await self._send_log(outbox)
+            if outbox.outputs.exists():
+                with outbox.outputs.open("rb") as outputs:
+                    await self._endpoint.json("PUT", f"attempts/{attempt}/outputs", data=outputs)
+            await self._endpoint.json("POST", f"attempts/{attempt}/result", json=to_plain(result))
+
+        with contextlib.suppress(RefusedError):  # the tracker has a result already
+            await _persistently(send)
+        await asyncio.to_thread(shutil.rmtree, outbox.folder, ignore_errors=True)
+        self._logs_sent.pop(attempt, None)
+        del self._attempts[attempt]
+
+    async def _send_log(self, outbox: Outbox) -> None:
+        """The tracker answers each piece with how much of the log it has."""
+        attempt = outbox.folder.name
+        with contextlib.suppress(FileNotFoundError), outbox.log.open("rb") as file:
+            while (offset := self._logs_sent.get(attempt, 0)) < os.fstat(file.fileno()).st_size:
+                piece = os.pread(file.fileno(), limits.MIB // 2, offset)
+                answer = await self._endpoint.json("PUT", f"attempts/{attempt}/log?offset={offset}", data=piece)
+                self._logs_sent[attempt] = answer["size"]
+
+
+async def _persistently(exchange: Callable[[], Awaitable[None]]) -> None:
+    """Through every outage of the tracker. Only a refusal is final."""
+    logged = ""
+    for pause in backoff(_LONGEST_PAUSE_SECONDS):
+        try:
+            return await exchange()
+        except RefusedError:
+            raise
+        except FleetError as error:
+            if logged != (logged := str(error)):
+                log.warning("a job's files must wait: %s", error)
+        await asyncio.sleep(pause)
+    return None
