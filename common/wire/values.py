@@ -96,7 +96,7 @@ class Encoder:
             return items if isinstance(value, list) else (_TUPLE_MARK, *items)
         if isinstance(value, dict):
             return {self._lower(key, depth + 1): self._lower(item, depth + 1) for key, item in untyped.items()}
-        if "numpy" in sys.modules and (array := self._lower_array(value)):
+        if sys.modules.get("numpy") and (array := self._lower_array(value)):
             return array
         if isinstance(value, bytes | bytearray | memoryview):
             return self._lower_bytes(memoryview(untyped))

@@ -13,7 +13,7 @@ _VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL
 def limit_threads(count: int) -> None:
     """The variables reach libraries and programs yet to start. Those already loaded must be told."""
     os.environ.update(dict.fromkeys(_VARIABLES, str(count)))
-    if "numpy" in sys.modules:
+    if sys.modules.get("numpy"):
         with contextlib.suppress(ImportError):
             importlib.import_module("threadpoolctl").threadpool_limits(count)
     if torch := sys.modules.get("torch"):

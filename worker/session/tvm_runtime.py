@@ -102,7 +102,7 @@ def _for_tvm(function: Function) -> Function:
 
 
 def _from_tvm(value: Any) -> Any:
-    if not (isinstance(value, ffi.Tensor) and "numpy" in sys.modules):
+    if not (isinstance(value, ffi.Tensor) and sys.modules.get("numpy")):
         return value
     from .dlpack import is_viewable, view_of
 

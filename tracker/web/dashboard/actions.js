@@ -19,18 +19,26 @@ function action(label, question, path, asksReason) {
         refusal.textContent = error.message;
       }
     };
-    const reason = asksReason && h("input", { name: "reason", placeholder: "Reason, for others to see", "aria-label": "Reason" });
-    const buttons = [h("button", { type: "button", onclick: () => dialog.close() }, "Back"), h("button.primary", {}, label)];
-    dialog.replaceChildren(h("form", { onsubmit }, h("h2", {}, question), reason, refusal, h("div.buttons", {}, buttons)));
+    const reason =
+      asksReason && h("input", { name: "reason", placeholder: "Reason, for others to see", "aria-label": "Reason" });
+    const buttons = [
+      h("button", { type: "button", onclick: () => dialog.close() }, "Back"),
+      h("button.primary", {}, label),
+    ];
+    dialog.replaceChildren(
+      h("form", { onsubmit }, h("h2", {}, question), reason, refusal, h("div.buttons", {}, buttons)),
+    );
     dialog.showModal();
   };
   return h("button", { type: "button", onclick: ask }, label);
 }
 
 export const revoke = (lease) =>
-  mayEnd(lease.user) && action("Revoke", `End ${lease.user}'s lease on ${lease.worker} now?`, ["leases", lease.id, "revoke"], true);
+  mayEnd(lease.user) &&
+  action("Revoke", `End ${lease.user}'s lease on ${lease.worker} now?`, ["leases", lease.id, "revoke"], true);
 
-export const cancel = (job) => !job.result && mayEnd(job.user) && action("Cancel job", `Cancel job ${job.id}?`, ["jobs", job.id, "cancel"]);
+export const cancel = (job) =>
+  !job.result && mayEnd(job.user) && action("Cancel job", `Cancel job ${job.id}?`, ["jobs", job.id, "cancel"]);
 
 export function workerActions(worker) {
   const service = worker.drain

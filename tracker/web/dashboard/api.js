@@ -19,7 +19,12 @@ export function queryOf(parameters) {
 
 export async function send(method, path, { body, token } = {}) {
   const headers = { "X-Requested-With": "fleetrpc", ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(path, { method, headers, body: body && JSON.stringify(body), signal: AbortSignal.timeout(10000) });
+  const response = await fetch(path, {
+    method,
+    headers,
+    body: body && JSON.stringify(body),
+    signal: AbortSignal.timeout(10000),
+  });
   if (response.status >= 500) throw new Error(response.statusText);
   const answer = await response.json();
   if (!response.ok) throw new Refusal(response.status, answer.message);
@@ -34,6 +39,7 @@ const recent = new Map();
 
 // For answers that are costly and change slowly. `fetchIt` runs again once its last answer is `seconds` old.
 export async function atMostEvery(seconds, name, fetchIt) {
-  if (!(recent.get(name)?.until > Date.now())) recent.set(name, { answer: await fetchIt(), until: Date.now() + seconds * 1000 });
+  if (!(recent.get(name)?.until > Date.now()))
+    recent.set(name, { answer: await fetchIt(), until: Date.now() + seconds * 1000 });
   return recent.get(name).answer;
 }

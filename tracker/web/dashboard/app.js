@@ -52,7 +52,9 @@ async function load() {
     }
     const { page, item, query } = route();
     const fetchPage = item ? page?.one : page?.list;
-    return fetchPage ? await fetchPage(query, item && decodeURIComponent(item)) : () => card("", "", empty("There is no such page."));
+    return fetchPage
+      ? await fetchPage(query, item && decodeURIComponent(item))
+      : () => card("", "", empty("There is no such page."));
   } catch (error) {
     if (error.status === 401) {
       viewer.role = "";
@@ -93,9 +95,15 @@ function watch() {
 function paint() {
   const { section, page, item } = route();
   const tab = ([name, { title }]) => h("a", { href: href(name), "aria-current": name === section && "page" }, title);
-  const account = [h("span.muted", {}, viewer.name === viewer.role ? viewer.name : `${viewer.name} (${viewer.role})`), h("button", { type: "button", onclick: signOut }, "Sign out")];
+  const account = [
+    h("span.muted", {}, viewer.name === viewer.role ? viewer.name : `${viewer.name} (${viewer.role})`),
+    h("button", { type: "button", onclick: signOut }, "Sign out"),
+  ];
   const brand = h("a.brand", { href: href("") }, h("img", { src: "dashboard/icon.svg", alt: "" }), "fleetrpc");
-  update(document.querySelector("header"), [brand, viewer.role && [h("nav", { "aria-label": "Sections" }, [...PAGES].map(tab)), h("div.account", {}, account)]]);
+  update(document.querySelector("header"), [
+    brand,
+    viewer.role && [h("nav", { "aria-label": "Sections" }, [...PAGES].map(tab)), h("div.account", {}, account)],
+  ]);
   const asOf = view.fetchedAt ? ` This is how things stood at ${clock(view.fetchedAt / 1000)}.` : "";
   update(document.querySelector("#notice"), [live.isLost && h("p", {}, `Lost the tracker; trying again.${asOf}`)]);
   update(document.querySelector("main"), [view.draw()]);
@@ -118,8 +126,21 @@ function signInForm(refusal) {
     "form.card.sign-in",
     { onsubmit },
     h("h1", {}, "Sign in"),
-    h("p.muted", {}, "Paste a token of this tracker. An admin makes one with ", h("code", {}, "fleetrpc token create NAME"), "."),
-    h("input", { name: "token", type: "password", placeholder: "Token", "aria-label": "Token", required: true, autofocus: true }),
+    h(
+      "p.muted",
+      {},
+      "Paste a token of this tracker. An admin makes one with ",
+      h("code", {}, "fleetrpc token create NAME"),
+      ".",
+    ),
+    h("input", {
+      name: "token",
+      type: "password",
+      placeholder: "Token",
+      "aria-label": "Token",
+      required: true,
+      autofocus: true,
+    }),
     h("p.refusal", {}, refusal),
     h("button.primary", {}, "Sign in"),
   );

@@ -7,7 +7,8 @@ export const STATES = ["free", "busy", "cooling", "quarantined", "drained", "off
 const percent = (fraction) => `${(100 * Math.min(1, Math.max(0, fraction))).toFixed(2)}%`;
 
 export function stateBar(counts) {
-  const part = (state) => h(`span.${toneOf(state)}`, { style: `flex-grow: ${counts[state]}`, title: `${counts[state]} ${state}` });
+  const part = (state) =>
+    h(`span.${toneOf(state)}`, { style: `flex-grow: ${counts[state]}`, title: `${counts[state]} ${state}` });
   return h("div.bar", {}, STATES.filter((state) => counts[state]).map(part));
 }
 
@@ -48,6 +49,16 @@ export function lane(leases, start, span) {
 }
 
 export function legend() {
-  const meanings = { active: "held now", good: "ended well", warn: "timed out, revoked or abandoned", bad: "crashed or lost", quiet: "other" };
-  return h("div.legend", {}, Object.entries(meanings).map(([tone, meaning]) => h("span", {}, h(`i.${tone}`), meaning)));
+  const meanings = {
+    active: "held now",
+    good: "ended well",
+    warn: "timed out, revoked or abandoned",
+    bad: "crashed or lost",
+    quiet: "other",
+  };
+  return h(
+    "div.legend",
+    {},
+    Object.entries(meanings).map(([tone, meaning]) => h("span", {}, h(`i.${tone}`), meaning)),
+  );
 }

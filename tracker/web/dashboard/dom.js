@@ -29,7 +29,8 @@ export function update(parent, children) {
 
 function adopt(current, next) {
   for (const name of current.getAttributeNames()) if (!next.hasAttribute(name)) current.removeAttribute(name);
-  for (const { name, value } of next.attributes) if (current.getAttribute(name) !== value) setAttribute(current, name, value);
+  for (const { name, value } of next.attributes)
+    if (current.getAttribute(name) !== value) setAttribute(current, name, value);
   for (const handler of ["onclick", "onchange", "onsubmit"]) current[handler] = next[handler];
   const value = next.value;
   update(current, [...next.childNodes]);
@@ -37,6 +38,7 @@ function adopt(current, next) {
 }
 
 function setAttribute(element, name, value) {
-  if (name === "style") element.style.cssText = value; // the page's security policy bars the attribute
+  if (name === "style")
+    element.style.cssText = value; // the page's security policy bars the attribute
   else element.setAttribute(name, value);
 }

@@ -13,7 +13,8 @@ export const since = (moment) => (now() - moment < 1 ? "0 s" : duration(now() - 
 export const ago = (moment) => `${since(moment)} ago`;
 
 export function clock(moment, span = 0) {
-  const options = span > 2 * 86400 ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  const options =
+    span > 2 * 86400 ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   return new Date(moment * 1000).toLocaleString([], options);
 }
 
@@ -24,7 +25,8 @@ export function size(bytes) {
 
 export const count = (number, noun) => `${number.toLocaleString()} ${noun}${number === 1 ? "" : "s"}`;
 
-export const command = (args) => args.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
+export const command = (args) =>
+  args.map((word) => (/^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`)).join(" ");
 
 const TONES = {
   good: ["free", "succeeded", "released", "exited", "ended"],

@@ -2,7 +2,20 @@ import { cancel } from "./actions.js";
 import { get, now, pathOf, viewer } from "./api.js";
 import { h } from "./dom.js";
 import { ago, command, duration, size } from "./format.js";
-import { badge, card, empty, facts, filters, heading, link, muted, pager, paging, table, workerLink } from "./widgets.js";
+import {
+  badge,
+  card,
+  empty,
+  facts,
+  filters,
+  heading,
+  link,
+  muted,
+  pager,
+  paging,
+  table,
+  workerLink,
+} from "./widgets.js";
 
 const STATES = ["queued", "running", "succeeded", "failed", "cancelled"];
 const MOST_CHARACTERS = 200_000;
@@ -11,7 +24,10 @@ const took = (attempt) => attempt && duration((attempt.ended ?? now()) - attempt
 
 export async function jobs(query) {
   const { key, user, state } = query;
-  const [summary, page] = await Promise.all([get("summary", { limit: 0 }), get("jobs", { key, user, state, ...paging(query) })]);
+  const [summary, page] = await Promise.all([
+    get("summary", { limit: 0 }),
+    get("jobs", { key, user, state, ...paging(query) }),
+  ]);
   const columns = {
     Job: (each) => link(["jobs", each.id], {}, h("code", {}, each.id)),
     State: (each) => badge(each.state),
@@ -22,7 +38,10 @@ export async function jobs(query) {
     Ran: (each) => took(each.attempts.at(-1)),
     Result: (each) => each.state === "failed" && each.result.detail,
   };
-  const none = key || user || state ? "No job matches." : ["No jobs yet. Try ", h("code", {}, "fleetrpc submit --key KEY -- uname -a")];
+  const none =
+    key || user || state
+      ? "No job matches."
+      : ["No jobs yet. Try ", h("code", {}, "fleetrpc submit --key KEY -- uname -a")];
   return () => [
     heading("Jobs", filters("jobs", query, { key: Object.keys(summary.keys), state: STATES, user: "User" })),
     card("", "", table(page.items, columns, none)),
@@ -34,7 +53,8 @@ let log = {};
 
 // Only what is new is fetched, and only the end is kept.
 async function followLog(id, attempt) {
-  if (log.id !== id || log.attempt !== attempt) log = { id, attempt, offset: 0, entries: [], characters: 0, isCut: false };
+  if (log.id !== id || log.attempt !== attempt)
+    log = { id, attempt, offset: 0, entries: [], characters: 0, isCut: false };
   const own = log;
   while (!own.complete) {
     const page = await get(["jobs", id, "logs"], { attempt, offset: own.offset });
@@ -64,7 +84,8 @@ export async function job(query, id) {
     Outcome: (each) => badge(each.result?.outcome ?? "running"),
     Detail: (each) => each.result?.detail,
   };
-  const mayFetch = found.result && found.spec.download.length > 0 && (viewer.role === "admin" || viewer.name === found.user);
+  const mayFetch =
+    found.result && found.spec.download.length > 0 && (viewer.role === "admin" || viewer.name === found.user);
   const text = entries.map((entry) => h(entry.stream === "stderr" ? "span.stderr" : "span", {}, entry.text));
   const about = () => ({
     Command: h("code", {}, command(found.spec.command.args)),
@@ -72,7 +93,9 @@ export async function job(query, id) {
     Key: found.key,
     Submitted: ago(found.submitted),
     Inputs: found.inputs && size(found.inputs.size),
-    Outputs: mayFetch && h("a", { href: pathOf("jobs", id, "outputs"), download: `${id}.tar` }, found.spec.download.join(", ")),
+    Outputs:
+      mayFetch &&
+      h("a", { href: pathOf("jobs", id, "outputs"), download: `${id}.tar` }, found.spec.download.join(", ")),
     Result: found.result?.detail,
     Place: found.state === "queued" && link("queue", { user: found.user }, "in the queue"),
   });
@@ -82,7 +105,17 @@ export async function job(query, id) {
     card(
       found.attempts.length > 1 ? `Log of attempt ${attempt}` : "Log",
       isCut && muted("The end of it; `fleetrpc job logs` prints all."),
-      text.length ? h("div.log", { tabindex: 0 }, h("pre", {}, text.map((each) => each.cloneNode(true)))) : empty("Nothing was printed so far."),
+      text.length
+        ? h(
+            "div.log",
+            { tabindex: 0 },
+            h(
+              "pre",
+              {},
+              text.map((each) => each.cloneNode(true)),
+            ),
+          )
+        : empty("Nothing was printed so far."),
     ),
     card("Attempts", "", table(found.attempts, columns, "None yet.")),
   ];

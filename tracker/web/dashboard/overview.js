@@ -4,7 +4,21 @@ import { columns, STATES, stateBar } from "./charts.js";
 import { h } from "./dom.js";
 import { count, duration, since, toneOf } from "./format.js";
 import { queueTable } from "./queue.js";
-import { badge, card, heading, href, link, muted, pager, paging, SPANS, spanOf, spanPicker, table, workerLink } from "./widgets.js";
+import {
+  badge,
+  card,
+  heading,
+  href,
+  link,
+  muted,
+  pager,
+  paging,
+  SPANS,
+  spanOf,
+  spanPicker,
+  table,
+  workerLink,
+} from "./widgets.js";
 
 const SICK = ["quarantined", "offline", "cooling", "drained"];
 const BUCKETS = 60;
@@ -18,15 +32,26 @@ export async function overview(query) {
     get("workers", { state: SICK, limit: ROWS }),
     get("workers", { state: "busy", limit: ROWS }),
     get("requests", { limit: ROWS }),
-    atMostEvery(SPANS[span] > 3600 ? 20 : 5, `usage ${span}`, () => get("usage", { since: now() - SPANS[span], buckets: BUCKETS })),
+    atMostEvery(SPANS[span] > 3600 ? 20 : 5, `usage ${span}`, () =>
+      get("usage", { since: now() - SPANS[span], buckets: BUCKETS }),
+    ),
   ]);
   const keys = Object.entries(summary.keys);
   const sum = (name) => keys.reduce((total, [, counts]) => total + counts[name], 0);
   const { offset } = paging(query, KEYS_PER_PAGE);
   const shown = keys.slice(offset, offset + KEYS_PER_PAGE);
   const all = (page, filter, { total }) => total > ROWS && link(page, filter, `All ${total.toLocaleString()}`);
-  const holders = { Worker: (each) => workerLink(each.name), Holder: (each) => each.lease?.user, For: (each) => each.lease && since(each.lease.started), "": (each) => each.lease && revoke(each.lease) };
-  const ailments = { Worker: (each) => workerLink(each.name), State: (each) => badge(each.state), Why: (each) => each.reason };
+  const holders = {
+    Worker: (each) => workerLink(each.name),
+    Holder: (each) => each.lease?.user,
+    For: (each) => each.lease && since(each.lease.started),
+    "": (each) => each.lease && revoke(each.lease),
+  };
+  const ailments = {
+    Worker: (each) => workerLink(each.name),
+    State: (each) => badge(each.state),
+    Why: (each) => each.reason,
+  };
   return () => {
     const waiting = card("Waiting", all("queue", {}, queue), queueTable(queue.items));
     if (!sum("total")) return [firstWorker(), queue.total > 0 && waiting];
@@ -40,13 +65,21 @@ export async function overview(query) {
         tile(queue.total, "waiting", "warn", href("queue")),
         tile(sick.total, "out of service", "bad", href("workers", { state: SICK.join() })),
       ),
-      h("div.keys", {}, shown.map(([key, counts]) => keyCard(key, counts, usage))),
+      h(
+        "div.keys",
+        {},
+        shown.map(([key, counts]) => keyCard(key, counts, usage)),
+      ),
       pager("", query, { total: keys.length, offset, items: shown }, KEYS_PER_PAGE),
       h(
         "div.pair",
         {},
         card("In use", all("workers", { state: "busy" }, busy), table(busy.items, holders, "Nobody holds a device.")),
-        card("Out of service", all("workers", { state: SICK.join() }, sick), table(sick.items, ailments, "Every worker is well.")),
+        card(
+          "Out of service",
+          all("workers", { state: SICK.join() }, sick),
+          table(sick.items, ailments, "Every worker is well."),
+        ),
       ),
       waiting,
     ];
@@ -66,19 +99,26 @@ export function firstWorker() {
   );
 }
 
-const tile = (number, meaning, tone, target) => h(`a.card.tile.${number ? tone : "quiet"}`, { href: target }, h("b", {}, number.toLocaleString()), meaning);
+const tile = (number, meaning, tone, target) =>
+  h(`a.card.tile.${number ? tone : "quiet"}`, { href: target }, h("b", {}, number.toLocaleString()), meaning);
 
 function keyCard(key, counts, usage) {
   const nothing = Array(BUCKETS).fill(0);
-  const series = Object.hasOwn(usage.keys, key) ? usage.keys[key] : { busy: nothing, leases: nothing, mean_wait: nothing };
+  const series = Object.hasOwn(usage.keys, key)
+    ? usage.keys[key]
+    : { busy: nothing, leases: nothing, mean_wait: nothing };
   const total = (values) => values.reduce((sum, value) => sum + value, 0);
   const [leases, capacity] = [total(series.leases), Math.max(1, counts.total, ...series.busy)];
   const meanWait = total(series.mean_wait.map((wait, index) => wait * series.leases[index])) / leases;
   const time = { start: usage.since, step: usage.step };
-  const tally = (state) => counts[state] > 0 && link("workers", { key, state }, h(`i.${toneOf(state)}`), `${counts[state].toLocaleString()} ${state}`);
+  const tally = (state) =>
+    counts[state] > 0 &&
+    link("workers", { key, state }, h(`i.${toneOf(state)}`), `${counts[state].toLocaleString()} ${state}`);
   return card(
     link("timeline", { key }, key),
-    counts.pending ? link("queue", { key }, h("span.badge.warn", {}, `${counts.pending.toLocaleString()} waiting`)) : muted(count(counts.total, "worker")),
+    counts.pending
+      ? link("queue", { key }, h("span.badge.warn", {}, `${counts.pending.toLocaleString()} waiting`))
+      : muted(count(counts.total, "worker")),
     stateBar(counts),
     h("div.legend", {}, counts.total ? STATES.map(tally) : "No worker has this key."),
     columns({
