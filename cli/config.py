@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 import platformdirs
@@ -32,7 +32,8 @@ def read_toml(path: Path) -> Table:
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}") from None
+        hint = "; a key cannot be both a value and a table, nor be given twice" if "overwrite" in str(error) else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from None
 
 
 def options_of(command: click.Command) -> dict[str, click.Option]:
@@ -67,6 +68,11 @@ def apply_config(context: click.Context, _parameter: click.Parameter, given: Pat
     assert isinstance(root.command, click.Group)
     names = root.command.list_commands(root)
     sections = {name: table.pop(name) for name in names if isinstance(table.get(name), dict | list)}
+    for key, value in table.items():
+        if _is_tables(value):
+            raise ConfigError(f"{path}: [[{key}]] is not a setting{suggest(key, ['worker'])}")
+        if type(value) is dict and key not in ("label", "labels", "env"):
+            raise ConfigError(f"{path}: [{key}] is not a command{suggest(key, names)}")
     everyones = _Lazily(root, names)
     settings, own = read_settings(table, context.command, path, others=everyones), root.invoked_subcommand or ""
     section = sections.get(own, {})
@@ -100,10 +106,13 @@ def entries_of(context: click.Context, shared: Table) -> list[Table]:
 
 
 def tables(value: Any, what: str) -> list[Table]:
-    found: Any = value
-    if not (type(value) is list and all(type(each) is dict for each in found)):
+    if value != [] and not _is_tables(value):
         raise ConfigError(f"{what} must be tables, each headed by its name in double brackets")
-    return found
+    return cast("list[Table]", value)
+
+
+def _is_tables(value: Any) -> bool:
+    return type(value) is list and {type(each) for each in cast("list[object]", value)} == {dict}
 
 
 def _merged(shared: Any, own: Any, is_flag: bool) -> Any:

@@ -17,14 +17,16 @@ from .exit_codes import exit_for
 log = logging.getLogger("fleetrpc")
 
 _RESTART_SECONDS = 1.0
+_AFTER_ERROR_SECONDS = 10.0
 _STOPPERS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_crew(jobs: Sequence[Callable[[], None]], names: Sequence[str]) -> int:
-    """Signals are passed on. A member that is killed is started again. Gives the highest exit code."""
+    """Signals are passed on. A member that dies is started again, unless all fail. Gives the highest exit code."""
     context = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
     running: dict[BaseProcess, int] = {}
-    stopping, worst = False, 0
+    codes: dict[int, int] = {}
+    stopping = False
 
     def start(index: int) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPERS)  # until the child is known, and has its own handlers
@@ -44,17 +46,20 @@ def run_crew(jobs: Sequence[Callable[[], None]], names: Sequence[str]) -> int:
         signal.signal(number, pass_on)
     for index in range(len(jobs)):
         start(index)
-    while running:
-        ended = wait([process.sentinel for process in running])
+    due: dict[int, float] = {}
+    while running or (not stopping and any(codes[index] < 0 for index in due)):
+        ended = wait([process.sentinel for process in running], _RESTART_SECONDS if due else None)
         for process in [each for each in running if each.sentinel in ended]:
             process.join()
             index, code = running.pop(process), process.exitcode or 0
-            worst = max(worst, code)
-            if code < 0 and not stopping:
-                log.warning("worker %s was killed by signal %d; starting it again", process.name, -code)
-                time.sleep(_RESTART_SECONDS)
-                start(index)
-    return worst
+            codes[index] = code
+            if code and not stopping:
+                log.warning("worker %s ended with code %d", process.name, code)
+                due[index] = time.monotonic() + (_AFTER_ERROR_SECONDS if code > 0 else 0)
+        for index in [each for each, moment in due.items() if moment <= time.monotonic()]:
+            del due[index]
+            start(index)
+    return max(0, *codes.values())
 
 
 def _member(job: Callable[[], None]) -> None:

@@ -92,7 +92,7 @@ def _check_network(contact: Contact) -> None:
 
 
 async def _check_tracker(contact: Contact) -> None:
-    with _step("tls") as say:
+    with _step("tls" if contact.url.startswith("https") else "http") as say:
         endpoint = Endpoint(contact)
         try:
             await endpoint.json("GET", "openapi.json")  # needs no token, so only the transport can fail
@@ -103,7 +103,7 @@ async def _check_tracker(contact: Contact) -> None:
             say("the certificate is trusted")
         else:
             say(
-                "off",
+                "without TLS",
                 "tokens cross the network unencrypted; give the tracker --tls-cert" if endpoint.is_exposed else "",
             )
     try:

@@ -12,6 +12,7 @@ INTERRUPTED = 130
 
 _CODES: dict[type[Exception], int] = {
     errors.ConfigError: 2,
+    errors.PathError: 2,
     errors.SessionTimeoutError: 124,
     errors.CommandTimeoutError: 124,
     errors.UnreachableError: 201,
@@ -27,7 +28,7 @@ _CODES: dict[type[Exception], int] = {
 
 
 def exit_code(error: BaseException) -> int:
-    return next((code for kind, code in _CODES.items() if isinstance(error, kind)), 1)
+    return next((code for kind, code in _CODES.items() if isinstance(error, kind)), _CODES[errors.FleetError])
 
 
 def exit_for(error: BaseException) -> NoReturn:

@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from ..client import Job, connect_tracker
+from ..client import FleetError, Job, connect_tracker
+from ..client.wishes import selector
 from ..common.wire.jobs import JOB_STATES
 from .exit_codes import job_code
 from .leasing import matching_workers
@@ -51,6 +52,13 @@ def submit(
             options["name"] = name
             made = connection.submit(args=command, upload=uploads, download=downloads, **options)
             click.echo(json.dumps(made.info()) if as_json else made.id)
+        with contextlib.suppress(FleetError):  # the job is stored, whatever happens now
+            if not connection.workers(
+                labels=selector(options["key"], options["name"], options["labels"], options["device"])
+            ):
+                click.echo(
+                    "fleetrpc: no worker matches so far, so the job waits for one; see `fleetrpc status`", err=True
+                )
 
 
 @click.group()

@@ -11,10 +11,10 @@ from typing import Any
 import click
 import psutil
 
-from ..common.errors import ConfigError
+from ..common.contact import find_contact
 from . import sharing
 from .exit_codes import shell_code
-from .leasing import leased, to_stderr
+from .leasing import own_lease, to_stderr
 from .options import COMMAND_SETTINGS, DURATION, command_argument, request_options
 
 _GRACE_SECONDS = 5.0
@@ -30,23 +30,24 @@ def lease(command: tuple[str, ...], **request: Any) -> None:
     Every `fleetrpc run` and `call` inside it shares that device and its folder. If the device is lost, the
     script is stopped, since someone else may be about to get it.
     """
-    os.environ.pop(sharing.VARIABLE, None)  # a lease inside a lease is a second device
-    with leased(output=to_stderr, **request) as calls, sharing.share(calls) as found_by:
-        tracker = {"FLEETRPC_TRACKER": request["tracker"]} if request["tracker"] else {}
+    tracker = find_contact(request["tracker"]).url
+    with own_lease(output=to_stderr, **request) as calls, sharing.share(calls, tracker, request["threads"]) as found_by:
         try:
-            script = subprocess.Popen(command, env={**os.environ, **tracker, **found_by})
+            script = subprocess.Popen(command, env={**os.environ, **found_by})
         except OSError as error:
-            raise ConfigError(f"cannot run {command[0]}: {error.strerror}") from None
-        signal.signal(signal.SIGINT, lambda _number, _frame: None)  # the terminal sends it to the script too
-        signal.signal(signal.SIGTERM, lambda _number, _frame: script.terminate())
+            click.echo(f"fleetrpc: cannot run {command[0]}: {error.strerror}", err=True)
+            sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
         over = threading.Event()
+        signal.signal(signal.SIGINT, lambda _number, _frame: None)  # the terminal sends it to the script too
+        signal.signal(signal.SIGTERM, lambda _number, _frame: over.set())
         calls.lease.finished.add_done_callback(lambda _: over.set())
         threading.Thread(target=lambda: (script.wait(), over.set()), daemon=True).start()
         over.wait()
-        if ended := calls.lease.ended:
+        if (returncode := script.returncode) is None:
             _stop(script.pid)
-            raise ended.exception(calls.lease.worker)
-    sys.exit(shell_code(script.returncode))
+        if ended := calls.lease.ended:
+            raise ended.exception(calls.worker)
+    sys.exit(shell_code(-signal.SIGTERM if returncode is None else returncode))
 
 
 def _stop(pid: int) -> None:

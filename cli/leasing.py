@@ -8,31 +8,37 @@ import click
 
 from ..client import Session, Tracker, connect_tracker
 from ..client.api import Api
-from ..client.calls import Calls
+from ..client.calls import Caller, Calls
 from ..client.wishes import selector
-from ..common.errors import RefusedError
+from ..common.errors import ConfigError, RefusedError
 from ..common.wire.control import Waiting
 from . import sharing
 
 
 @contextlib.contextmanager
-def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Calls]:
+def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Caller]:
     """Inside `fleetrpc lease`, that lease's device, unless it is not the kind asked for."""
-    wanted = {"key": key, "name": options["name"], "device": options["device"], **options["labels"]}
-    if shared := sharing.find(wanted):
-        with sharing.join(shared, options.get("session_timeout")) as calls:
-            yield calls
-        return
+    shared = sharing.find(tracker, selector(key, options["name"], options["labels"], options["device"]))
+    if shared and options["threads"] not in (None, shared.threads):
+        raise ConfigError("--threads is set for a whole lease; give it to `fleetrpc lease`")
+    with (
+        sharing.join(shared, options.get("session_timeout")) if shared else own_lease(tracker, key, **options) as calls
+    ):
+        yield calls
+
+
+@contextlib.contextmanager
+def own_lease(tracker: str | None, key: str | None, **options: Any) -> Generator[Calls]:
     with connect_tracker(tracker) as connection, connection.request(key, on_wait=_show_place, **options) as session:
         yield calls_of(session)
 
 
 def calls_of(session: Session) -> Calls:
-    return vars(session)["_calls"]
+    return session._calls  # pyright: ignore[reportPrivateUsage] - private to users, not to our commands
 
 
 def api_of(tracker: Tracker) -> Api:
-    return vars(tracker)["_api"]
+    return tracker._api  # pyright: ignore[reportPrivateUsage]
 
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:

@@ -41,11 +41,20 @@ def members_of(settings: Settings) -> list[Settings]:
         shares = {str(number): {"cpus": cpus} for number, cpus in enumerate(_shares(settings["cpus"], count), 1)}
     else:
         return [settings]
-    stem, port = settings["name"] or default_name(settings["key"]), settings["port"]
-    if not (settings["tracker"] or tracker_from_environment()) and port is None:
-        port = WORKER_PORT
-    ports = [port + index if port and not settings["port_end"] else port for index in range(len(shares))]
-    return [{**settings, "name": f"{stem}-{suffix}", "port": ports.pop(0), **own} for suffix, own in shares.items()]
+    stem = settings["name"] or default_name(settings["key"])
+    return [{**settings, "name": f"{stem}-{suffix}", **own} for suffix, own in shares.items()]
+
+
+def separate_ports(members: list[Settings]) -> None:
+    """Workers that would share a port take it and those after it."""
+    taken: set[tuple[str | None, int]] = set()
+    for member in members:
+        if member["port"] is None:
+            has_tracker = member["tracker"] or tracker_from_environment()
+            member["port"] = 0 if has_tracker and not member["port_end"] else WORKER_PORT
+        while member["port"] and not member["port_end"] and (member["host"], member["port"]) in taken:
+            member["port"] += 1
+        taken.add((member["host"], member["port"]))
 
 
 def pin(cpus: list[int]) -> None:

@@ -38,8 +38,7 @@ def _parse_upload(text: str) -> str | tuple[str, str]:
     if os.path.exists(text):
         return text
     if colon and os.path.exists(source):
-        into_folder = not target or (target.endswith("/") and not os.path.isdir(source))
-        return source, target + os.path.basename(os.path.abspath(source)) if into_folder else target
+        return source, target or os.path.basename(os.path.abspath(source))
     raise ConfigError(f"{source or text!r} does not exist")
 
 

@@ -9,59 +9,74 @@ import json
 import os
 import socket
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator
-from types import SimpleNamespace
-from typing import Any, cast
+from dataclasses import dataclass
+from typing import Any
 
-from ..client.calls import Calls, Handle
+from ..client.calls import Caller, Calls, Handle, Operation
 from ..common import limits
 from ..common.credentials import new_secret
 from ..common.errors import FleetError, SessionClosedError, error_named
-from ..common.net.addresses import LOOPBACK
+from ..common.net.addresses import LOOPBACK, parse_tracker
 from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ..common.wire.framing import ERROR, RESULT
 from ..common.wire.lease import Ended
+from ..common.wire.schema import from_plain
 from ..common.wire.values import Part, Stream
 
 VARIABLE = "FLEETRPC_LEASE"
 
 
+_WATCH_SECONDS = 0.1
+
+
+@dataclass
+class Shared:
+    port: int
+    secret: str
+    tracker: str
+    worker: str
+    labels: list[list[str]]
+    threads: int | None
+
+
 @contextlib.contextmanager
-def share(calls: Calls) -> Generator[dict[str, str]]:
+def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str, str]]:
     """Gives the environment in which commands find the session."""
-    secret, profile = new_secret(), calls.lease.profile
+    secret, profile, turn = new_secret(), calls.lease.profile, threading.Lock()
 
     def accept() -> None:
         with contextlib.suppress(OSError):
             while True:
-                threading.Thread(target=_serve, args=(server.accept()[0], calls, secret), daemon=True).start()
+                threading.Thread(
+                    target=_Guest(server.accept()[0], calls, turn).serve, args=(secret,), daemon=True
+                ).start()
 
     with socket.create_server((LOOPBACK, 0)) as server:
         threading.Thread(target=accept, daemon=True).start()
-        labels = [*profile.labels.items(), ("key", profile.key), ("name", profile.name)]
-        labels += [("device", device) for device in profile.targets]
-        shared = {"port": server.getsockname()[1], "secret": secret, "worker": profile.name, "labels": labels}
-        yield {VARIABLE: json.dumps(shared), "FLEETRPC_WORKER_NAME": profile.name}
+        labels = [*map(list, {*profile.matched_labels(), ("key", profile.key), ("name", profile.name)})]
+        shared = Shared(server.getsockname()[1], secret, tracker, profile.name, labels, threads)
+        yield {VARIABLE: json.dumps(vars(shared)), "FLEETRPC_TRACKER": tracker, "FLEETRPC_WORKER_NAME": profile.name}
 
 
-def find(wanted: dict[str, str | None]) -> dict[str, Any] | None:
-    shared = json.loads(os.environ.get(VARIABLE) or "null")
-    return (
-        shared if shared and all([name, value] in shared["labels"] for name, value in wanted.items() if value) else None
-    )
+def find(tracker: str | None, selector: dict[str, str]) -> Shared | None:
+    if not os.environ.get(VARIABLE):
+        return None
+    shared = from_plain(Shared, json.loads(os.environ[VARIABLE]))
+    is_same_fleet = not tracker or parse_tracker(tracker)[0] == parse_tracker(shared.tracker)[0]
+    return shared if is_same_fleet and all([*label] in shared.labels for label in selector.items()) else None
 
 
 @contextlib.contextmanager
-def join(shared: dict[str, Any], timeout: float | None) -> Generator[Calls]:
+def join(shared: Shared, timeout: float | None) -> Generator[Caller]:
     try:
-        with socket.create_connection((LOOPBACK, shared["port"])) as sock:
+        with socket.create_connection((LOOPBACK, shared.port)) as sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            sock.sendall(shared["secret"].encode())
-            yield cast("Calls", _PassedOn(sock, shared["worker"], timeout))
+            sock.sendall(shared.secret.encode())
+            yield _PassedOn(sock, shared.worker, timeout)
     except (ConnectionRefusedError, ChannelBrokenError):
-        raise SessionClosedError(
-            "the `fleetrpc lease` around this command has ended", worker=shared["worker"]
-        ) from None
+        raise SessionClosedError("the `fleetrpc lease` around this command has ended", worker=shared.worker) from None
 
 
 class HeldAbove:
@@ -75,17 +90,15 @@ class HeldAbove:
 
 
 class _PassedOn:
-    """As much of `Calls` as the commands use."""
-
     def __init__(self, sock: socket.socket, worker: str, timeout: float | None) -> None:
-        self.lease = SimpleNamespace(worker=worker)
+        self.worker = worker
         self._channel = Channel(sock, self, lambda: False)
         self._channel.send(RESULT, timeout)
 
     def call(self, target: str, *args: Any) -> Any:
         return self.invoke(target, args)
 
-    def invoke(self, target: str, args: tuple[Any, ...], consume: Callable[[Any], Any] | None = None) -> Any:
+    def invoke(self, target: str, args: tuple[Any, ...], *, consume: Callable[[Any], Any] | None = None) -> Any:
         try:
             self._channel.send_call(target, args, None)
         except AbortedError as aborted:
@@ -121,43 +134,60 @@ class _Held(list[Handle]):
         return self[number]
 
 
-def _serve(sock: socket.socket, calls: Calls, secret: str) -> None:
-    held, left = _Held(), threading.Event()
-    with sock, contextlib.suppress(OSError, _LeftError, ChannelBrokenError):
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        sock.settimeout(limits.HANDSHAKE_SECONDS)
-        if not hmac.compare_digest(sock.recv(len(secret), socket.MSG_WAITALL), secret.encode()):
-            return
-        sock.settimeout(None)
-        channel = Channel(sock, held, lambda: False)
-        channel.next_message()
-        if (seconds := channel.value()) is not None:
-            why = Ended("timeout", f"a call passed its limit of {seconds:g} s (--timeout)")
-            calls.lease.give_up(seconds, why, lambda: not left.is_set())
-        while True:
-            channel.next_message()
-            _pass_on(channel, calls)
-    left.set()
-    held.clear()
-    calls.clean_up("fleetrpc.echo")  # carries the news that the handles were dropped
-
-
 class _LeftError(Exception):
     """The command has gone. Unlike a broken channel, that does not end the session."""
 
 
-def _pass_on(channel: Channel, calls: Calls) -> None:
-    def answer(value: Any) -> None:
+class _Guest:
+    """The holder's end of one command's connection."""
+
+    def __init__(self, sock: socket.socket, calls: Calls, turn: threading.Lock) -> None:
+        self._socket, self._calls, self._turn = sock, calls, turn
+        self._held, self._operation, self._left = _Held(), Operation(), threading.Event()
+        self._channel = Channel(sock, self._held, lambda: False)
+
+    def serve(self, secret: str) -> None:
+        with self._socket as sock, contextlib.suppress(OSError, _LeftError, ChannelBrokenError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            sock.settimeout(limits.HANDSHAKE_SECONDS)
+            if not hmac.compare_digest(sock.recv(len(secret), socket.MSG_WAITALL), secret.encode()):
+                return
+            sock.settimeout(None)
+            threading.Thread(target=self._watch, daemon=True).start()
+            self._channel.next_message()
+            if (seconds := self._channel.value()) is not None:
+                why = Ended("timeout", f"a call passed its limit of {seconds:g} s (--timeout)")
+                self._calls.lease.give_up(seconds, why, lambda: not self._left.is_set())
+            while True:
+                self._pass_on()
+        self._left.set()
+        for handle in self._held:
+            handle.__del__()  # now, although a traceback may still refer to it
+        with self._turn:
+            self._calls.clean_up("fleetrpc.echo")  # carries the news that the handles were dropped
+
+    def _pass_on(self) -> None:
+        self._channel.next_message()
+        target, args, _ = self._channel.value()
         try:
-            channel.send(RESULT, value)
+            with self._turn:
+                self._calls.operation = self._operation
+                self._calls.invoke(target, tuple(map(_guarded, args)), consume=self._answer)
+        except FleetError as error:
+            self._channel.send(ERROR, [type(error).__name__, vars(error)])
+
+    def _answer(self, value: Any) -> None:
+        try:
+            self._channel.send(RESULT, value)
         except (ChannelBrokenError, AbortedError):
             raise _LeftError from None
 
-    target, args, _ = channel.value()
-    try:
-        calls.invoke(target, tuple(map(_guarded, args)), consume=answer)
-    except FleetError as error:
-        channel.send(ERROR, [type(error).__name__, vars(error)])
+    def _watch(self) -> None:
+        """Interrupts the call of a command that was killed, which would keep all others waiting."""
+        with contextlib.suppress(OSError):
+            while self._socket.recv(1, socket.MSG_PEEK):
+                time.sleep(_WATCH_SECONDS)
+        self._calls.interrupt(self._operation, _LeftError())
 
 
 def _guarded(argument: Any) -> Any:

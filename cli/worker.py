@@ -16,7 +16,7 @@ from ..worker.supervisor.settings import WorkerSettings
 from ..worker.supervisor.supervisor import Worker
 from .config import entries_of
 from .crew import run_crew
-from .members import members_of, parse_gpus, parse_numbers, pin
+from .members import members_of, parse_gpus, parse_numbers, pin, separate_ports
 from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, flattened, pairs_option, tracker_option
 from .serving import notify_ready, port_range, serve, server_options
 
@@ -83,6 +83,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 def worker(context: click.Context, /, **given: Any) -> None:
     """Offer this device, to one client at a time. With no tracker named, clients use connect()."""
     members = [member for entry in entries_of(context, given) for member in members_of(entry)]
+    separate_ports(members)
     names = [member["name"] for member in members if member["name"]]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"two workers are named {repeated[0]!r}")
@@ -95,7 +96,7 @@ def worker(context: click.Context, /, **given: Any) -> None:
 
 def _prepare(
     tracker: str | None,
-    port: int | None,
+    port: int,
     port_end: int | None,
     work_dir: Path | None,
     cache_dir: Path | None,
@@ -109,8 +110,6 @@ def _prepare(
     tracker = tracker or tracker_from_environment()
     if rest["relay"] and not tracker:
         raise ConfigError("--relay needs a --tracker")
-    if port is None:
-        port = 0 if tracker and not port_end else WORKER_PORT
     folder = scratch or platformdirs.user_cache_path("fleetrpc")
     settings = WorkerSettings(
         tracker=tracker,

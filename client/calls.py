@@ -9,7 +9,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from ..common.errors import FleetError, SessionClosedError, UnsendableError
 from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
@@ -45,11 +45,21 @@ class Operation:
     stop: BaseException | None = None
 
 
+class Caller(Protocol):
+    """What transfers and commands need of a session."""
+
+    @property
+    def worker(self) -> str: ...
+    def call(self, target: str, *args: Any) -> Any: ...
+    def invoke(self, target: str, args: tuple[Any, ...], *, consume: Callable[[Any], Any] | None = None) -> Any: ...
+    def clean_up(self, target: str, *args: Any) -> None: ...
+
+
 class Calls:
     """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes."""
 
     def __init__(self, lease: Lease, kinds: Mapping[str, type[Handle]]) -> None:
-        self.lease = lease
+        self.lease, self.worker = lease, lease.worker
         self.dropped: list[int] = []
         self.operation = Operation()
         self._closed = self._busy = False

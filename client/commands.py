@@ -13,7 +13,7 @@ from ..common import limits
 from ..common.errors import CommandTimeoutError, ConfigError
 from ..common.wire.jobs import Command
 from ..common.wire.schema import to_plain
-from .calls import Calls
+from .calls import Caller
 from .files import HostPath
 from .wishes import checked_seconds
 
@@ -47,7 +47,7 @@ def command_for(args: Arguments, env: Mapping[str, str] | None, timeout: float |
 
 
 def run(
-    calls: Calls,
+    calls: Caller,
     args: Arguments,
     signals: list[int],
     *,
@@ -59,9 +59,9 @@ def run(
     stderr: IO[bytes] | None = None,
     text: bool = False,
 ) -> "subprocess.CompletedProcess[Any]":
-    """Numbers put into `signals` while it runs are sent to the command."""
+    """Numbers put into `signals` while it runs are sent to the command. A sink that `is_full` holds it back."""
     command = command_for(args, env, timeout, cwd)
-    sinks = {"stdout": stdout or io.BytesIO(), "stderr": stderr or io.BytesIO()}
+    sinks = {"stdout": _sink(stdout), "stderr": _sink(stderr)}
     process = calls.call("fleetrpc.run", to_plain(command))
     try:
         with contextlib.closing(_Input(input)) as source:
@@ -72,17 +72,18 @@ def run(
     captured = {"stdout": None if stdout else sinks["stdout"], "stderr": None if stderr else sinks["stderr"]}
     output = {name: _contents(sink, text) for name, sink in captured.items()}
     if last["timed_out"]:
-        why = f"the command passed its limit of {command.timeout:g} s and was killed; raise its timeout"
-        raise CommandTimeoutError(why, worker=calls.lease.worker, **output)
+        why = f"the command passed its limit of {command.timeout:g} s (--timeout, or timeout=) and was killed"
+        raise CommandTimeoutError(why, worker=calls.worker, **output)
     return subprocess.CompletedProcess(command.args, last["returncode"], **output)
 
 
-def _attend(calls: Calls, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
+def _attend(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
     unsent = b""
     while True:
         unsent, sending = unsent or source.take(), signals[:]
         del signals[: len(sending)]
-        news = calls.call("fleetrpc.call_method", process, "exchange", unsent, source.ended, sending)
+        wants_output = not any(getattr(sink, "is_full", False) for sink in sinks.values())
+        news = calls.call("fleetrpc.call_method", process, "exchange", unsent, source.ended, sending, wants_output)
         unsent = unsent[news["accepted"] :]
         for name, sink in sinks.items():
             if news[name]:
@@ -90,6 +91,12 @@ def _attend(calls: Calls, process: Any, source: "_Input", sinks: dict[str, Any],
                 sink.flush()
         if news["returncode"] is not None:
             return news
+
+
+def _sink(given: Any) -> Any:
+    if given is not None and not hasattr(given, "write"):
+        raise ConfigError("stdout and stderr take a file; without one, the output is captured")
+    return getattr(given, "buffer", given) or io.BytesIO()
 
 
 def _contents(sink: Any, text: bool) -> Any:

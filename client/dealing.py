@@ -5,7 +5,7 @@ import functools
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
@@ -27,6 +27,18 @@ class Item(Generic[S]):
     lost_on: list[str] = field(default_factory=list[str])
 
 
+@dataclass(eq=False)
+class Feed:
+    """The items of one `map`: those yet to be taken, and those whose results are yet to be read."""
+
+    works: Iterator[Callable[[Any], Any]]
+    window: deque[Future[Any]] = field(default_factory=deque[Future[Any]])
+
+    def take(self, return_exceptions: bool) -> Any:
+        future = self.window.popleft()
+        return (return_exceptions and future.exception()) or future.result()
+
+
 class Dealer(Generic[S]):
     """`start` must not block. It runs the item, closes the session, and then calls `finish`."""
 
@@ -42,6 +54,7 @@ class Dealer(Generic[S]):
             raise ConfigError("retries must be at least 0, and max_workers at least 1")
         self.idle = Future[None]()  # done once the dealer is closed and every item is finished
         self._acquire, self._start, self._wish, self._retries, self._most = acquire, start, wish, retries, most
+        self.unread: set[Feed] = set()
         self._backlog = deque[Item[S]]()
         self._asking: dict[Item[S], Future[S]] = {}
         self._running: dict[Item[S], S] = {}
@@ -58,13 +71,21 @@ class Dealer(Generic[S]):
         self._deal()
         return item.future
 
-    def top_up(self, window: deque[Future[Any]], works: Iterator[Callable[[S], Any]]) -> bool:
+    def top_up(self, feed: Feed) -> bool:
         """Take just enough of a `map`'s items to keep every device busy, and say whether any result is to come."""
-        while not window or len(self._backlog) < max(_LEAST_LOOKAHEAD, len(self._running)):
-            if len(window) >= _MOST_HELD_BACK + 2 * len(self._running) or not (work := next(works, None)):
+        self.unread.discard(feed)
+        while not feed.window or len(self._backlog) < max(_LEAST_LOOKAHEAD, len(self._running)):
+            if len(feed.window) >= _MOST_HELD_BACK + 2 * len(self._running) or not (work := next(feed.works, None)):
                 break
-            window.append(self.submit(work))
-        return bool(window)
+            feed.window.append(self.submit(work))
+        return bool(feed.window)
+
+    def feed(self, function: Callable[..., Any], iterables: Iterable[Iterable[Any]]) -> Feed:
+        def bind(row: tuple[Any, ...]) -> Callable[[S], Any]:
+            return lambda session: function(session, *row)
+
+        self.unread.add(feed := Feed(map(bind, zip(*iterables, strict=False))))
+        return feed
 
     def finish(self, item: Item[S], result: Any, error: BaseException | None) -> None:
         with self._lock:
@@ -80,6 +101,9 @@ class Dealer(Generic[S]):
 
     def close(self, *, abort: bool) -> list[S]:
         """With `abort`, waiting items are cancelled, and the sessions of running ones are given for closing."""
+        while self.unread and not abort:
+            feed = self.unread.pop()
+            feed.window.extend(map(self.submit, feed.works))
         with self._lock:
             self._closed, self._aborted = True, self._aborted or abort
             dropped = [*self._backlog] if abort else []
@@ -134,20 +158,24 @@ class Dealer(Generic[S]):
 
     def _answered(self, item: Item[S], request: Future[S]) -> None:
         error = CancelledError() if request.cancelled() else request.exception()
-        if error:
-            _fail(item, error)
         with self._lock:
             del self._asking[item]
-            if starts := not error and (item.future.running() or item.future.set_running_or_notify_cancel()):
+            if error or self._aborted:
+                _fail(item, error or CancelledError())
+            if starts := not (error or self._aborted) and _begin(item.future):
                 self._running[item] = request.result()
         if starts:  # a session that nobody takes is given back when it is dropped
             self._start(item, request.result())
         self._deal()
 
 
+def _begin(future: Future[Any]) -> bool:
+    """False if it was cancelled. An item that is retried has begun before."""
+    return future.running() or future.set_running_or_notify_cancel()
+
+
 def _fail(item: Item[Any], error: BaseException) -> None:
-    future = item.future
     if isinstance(error, CancelledError):
-        future.cancel()
-    if future.running() or future.set_running_or_notify_cancel():
-        future.set_exception(error)
+        item.future.cancel()
+    if _begin(item.future):
+        item.future.set_exception(error)

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import posixpath
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
@@ -12,7 +13,7 @@ from ..common.files import transfer
 from ..common.files.confinement import check_relative, confine
 from ..common.wire.schema import to_plain
 from ..common.wire.values import Buffer, Part, Stream
-from .calls import Calls
+from .calls import Caller
 from .digests import Digests
 from .progress import ProgressOption, counted, reporting
 
@@ -23,7 +24,10 @@ Upload = HostPath | tuple[HostPath | Buffer, str]
 
 def list_upload(source: HostPath | Buffer, target: str | None) -> transfer.Listing:
     if not isinstance(source, bytes | bytearray | memoryview):
-        return transfer.list_tree(Path(source), os.path.basename(os.path.abspath(source)) if target is None else target)
+        name = os.path.basename(os.path.abspath(source))
+        if target is not None and (target.endswith("/") or target in ("", ".")) and not os.path.isdir(source):
+            target = posixpath.join(target, name)
+        return transfer.list_tree(Path(source), name if target is None else target)
     if not target:
         raise ConfigError("bytes need a target name: upload(data, 'name')")
     return transfer.list_bytes(source, target)
@@ -42,7 +46,7 @@ def list_uploads(uploads: Iterable[Upload]) -> transfer.Listing:
     return listing
 
 
-def upload(calls: Calls, listing: transfer.Listing, cache: bool, progress: ProgressOption) -> None:
+def upload(calls: Caller, listing: transfer.Listing, cache: bool, progress: ProgressOption) -> None:
     if cache:
         for entry, source in listing:
             entry.digest = None if entry.folder else _digest(source)
@@ -61,13 +65,13 @@ def _digest(source: Path | memoryview) -> str:
 
 
 def fetch(
-    calls: Calls, function: str, argument: Any, write: Callable[[Iterable[Part]], T], progress: ProgressOption
+    calls: Caller, function: str, argument: Any, write: Callable[[Iterable[Part]], T], progress: ProgressOption
 ) -> T:
     with reporting(progress, "download") as report:
         return calls.invoke(function, (argument,), consume=lambda stream: write(counted(stream.parts, report)))
 
 
-def download_bytes(calls: Calls, name: str, progress: ProgressOption) -> bytes:
+def download_bytes(calls: Caller, name: str, progress: ProgressOption) -> bytes:
     def gather(parts: Iterable[Part]) -> bytes:
         memory = io.BytesIO()
         for part in parts:
@@ -80,19 +84,21 @@ def download_bytes(calls: Calls, name: str, progress: ProgressOption) -> bytes:
     return fetch(calls, "fleetrpc.download", name, gather, progress)
 
 
-def download_to(calls: Calls, name: str, to: Path, progress: ProgressOption) -> None:
+def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOption) -> None:
     """A folder's contents go into `to`. A file becomes `to`, or goes into it if that is a folder."""
+    to = Path(target)
+    is_folder = to.is_dir() or os.fspath(target).endswith(("/", os.sep))
 
     def locate(entry: transfer.Entry) -> Path:
         if entry.name:
             return confine(to, entry.name)
-        return confine(to, PurePosixPath(name).name) if to.is_dir() and not entry.folder else to
+        return confine(to, PurePosixPath(name).name) if is_folder and not entry.folder else to
 
     fetch(calls, "fleetrpc.download", name, lambda parts: transfer.write_files(parts, locate), progress)
 
 
-def download_matching(calls: Calls, patterns: list[str], to: Path, progress: ProgressOption) -> list[str]:
-    """Files keep their paths, below `to`. Gives the patterns that matched nothing."""
+def download_matching(calls: Caller, patterns: list[str], to: Path, progress: ProgressOption) -> list[str]:
+    """Files keep their paths, below `to`. Gives notes on what is missing."""
 
     def consume(answer: tuple[Stream, list[str]]) -> list[str]:
         write_into(to, counted(answer[0].parts, report))

@@ -46,6 +46,9 @@ class TensorFacts(Handle):
 
 
 class RemoteTensor(TensorFacts, RemoteObject):
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self.numpy()
+
     def numpy(self) -> Any:
         """A copy on the host."""
         return self._calls.call("fleetrpc.tensor.numpy", self)

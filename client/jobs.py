@@ -2,14 +2,12 @@
 
 import asyncio
 import json
-import math
 import os
 import secrets
 import tempfile
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, TypedDict, TypeVar
+from typing import IO, Any, TypedDict
 
 import aiohttp
 
@@ -18,7 +16,7 @@ from ..common.backports import timeout as time_limit
 from ..common.errors import UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
 from ..common.files.transfer import Listing, read_chunks
-from ..common.net.dialling import backoff
+from ..common.net.dialling import retrying
 from ..common.wire.jobs import JobSpec
 from ..common.wire.schema import to_plain
 from . import background
@@ -27,12 +25,10 @@ from .commands import Arguments, command_for
 from .files import HostPath, Upload, list_uploads, write_into
 from .wishes import checked_seconds, selector
 
-T = TypeVar("T")
 LogEntry = tuple[str, str]
 
 _POLL_SECONDS = 20
 _SUBMIT_PATIENCE_SECONDS = 30.0
-_LONGEST_PAUSE_SECONDS = 1.0
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -96,19 +92,7 @@ async def _send(api: Api, submission: dict[str, Any], listing: Listing) -> str:
     with tempfile.TemporaryFile(buffering=limits.MIB) as archive:
         if listing:
             await asyncio.to_thread(write_archive, listing, archive)
-        return (await _despite_outages(post, _SUBMIT_PATIENCE_SECONDS))["id"]
-
-
-async def _despite_outages(exchange: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T:
-    deadline, pauses = None, backoff(_LONGEST_PAUSE_SECONDS)
-    while True:
-        try:
-            return await exchange()
-        except UnreachableError:
-            deadline = deadline or time.monotonic() + seconds
-            if time.monotonic() > deadline:
-                raise
-        await asyncio.sleep(next(pauses))
+        return (await retrying(post, UnreachableError, _SUBMIT_PATIENCE_SECONDS))["id"]
 
 
 class JobBase:
@@ -124,7 +108,7 @@ class JobBase:
             self._api.link.check_open()
             return self._api.link.endpoint.json("GET", path_of("jobs", self.id, *path), params=query)
 
-        return await _despite_outages(get)
+        return await retrying(get, UnreachableError)
 
     async def _await_result(self, seconds: float | None) -> dict[str, Any]:
         record = await self._poll() if seconds == 0 else None

@@ -1,14 +1,15 @@
 """Fanning work over every matching device."""
 
 import contextlib
-from collections import deque
+import inspect
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..common import limits
 from ..common.backports import Self
-from .dealing import Dealer, Item
+from ..common.errors import ConfigError
+from .dealing import Dealer, Feed, Item
 from .session import Session
 from .wishes import Wish
 
@@ -32,13 +33,14 @@ class Pool:
         self.close(cancel=kind is not None)
 
     def submit(self, function: Callable[Concatenate[Session, P], T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        _blocking(function)
         return self._dealer.submit(lambda session: function(session, *args, **kwargs))
 
     def map(
         self, function: Callable[..., T], *iterables: Iterable[Any], return_exceptions: bool = False
     ) -> Iterator[T]:
         """Results in order. An item's exception is raised in its turn, and the iterator can go on after it."""
-        return _Results(self._dealer, bound(function, iterables), return_exceptions)
+        return _Results(self._dealer, self._dealer.feed(_blocking(function), iterables), return_exceptions)
 
     def close(self, *, cancel: bool = False) -> None:
         """Wait for every item or, with `cancel` or on Ctrl-C, drop those that wait and end the others' sessions."""
@@ -65,26 +67,18 @@ class Pool:
         self._threads.submit(run)
 
 
-def bound(function: Callable[..., Any], iterables: Iterable[Iterable[Any]]) -> Iterator[Callable[[Any], Any]]:
-    def bind(row: tuple[Any, ...]) -> Callable[[Any], Any]:
-        return lambda session: function(session, *row)
-
-    return map(bind, zip(*iterables, strict=False))
+def _blocking(function: T) -> T:
+    if inspect.iscoroutinefunction(function):
+        raise ConfigError("an `async def` item needs the pool of fleetrpc.client.aio")
+    return function
 
 
 class _Results(Iterator[Any]):
-    def __init__(
-        self, dealer: Dealer[Session], works: Iterator[Callable[[Session], Any]], return_exceptions: bool
-    ) -> None:
-        self._dealer, self._works, self._return_exceptions = dealer, works, return_exceptions
-        self._window = deque[Future[Any]]()
+    def __init__(self, dealer: Dealer[Session], feed: Feed, return_exceptions: bool) -> None:
+        self._dealer, self._feed, self._return_exceptions = dealer, feed, return_exceptions
 
     def __next__(self) -> Any:
-        while self._dealer.top_up(self._window, self._works):
-            if wait([self._window[0]], TOP_UP_SECONDS).done:
-                return outcome(self._window.popleft(), self._return_exceptions)
+        while self._dealer.top_up(self._feed):
+            if wait([self._feed.window[0]], TOP_UP_SECONDS).done:
+                return self._feed.take(self._return_exceptions)
         raise StopIteration
-
-
-def outcome(future: Future[Any], return_exceptions: bool) -> Any:
-    return (return_exceptions and future.exception()) or future.result()

@@ -8,7 +8,6 @@ import os
 import subprocess
 import textwrap
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
@@ -108,7 +107,7 @@ class Session(SessionFacts):
         """A file's bytes or, with `to`, a copy of a file or folder on the host."""
         if to is None:
             return files.download_bytes(self._calls, path, progress)
-        return files.download_to(self._calls, path, Path(to), progress)
+        return files.download_to(self._calls, path, to, progress)
 
     def listdir(self, path: str = "") -> list[str]:
         return self._calls.call("fleetrpc.listdir", path)
@@ -134,9 +133,11 @@ class Session(SessionFacts):
 
         return self._calls.call("fleetrpc.tensor", numpy.asarray(array), device)
 
-    def empty(self, shape: Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
+    def empty(self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
         name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
-        return self._calls.call("fleetrpc.tensor.empty", [*map(int, shape)], name, device)
+        return self._calls.call(
+            "fleetrpc.tensor.empty", [*map(int, shape)] if isinstance(shape, Iterable) else [int(shape)], name, device
+        )
 
     def time_evaluator(
         self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]

@@ -153,8 +153,7 @@ class TrackerLink:
         try:
             await self._connect()
         except AuthError as error:
-            if (await self.endpoint.json("GET", "whoami"))["role"] != "viewer":
-                raise
+            await self.endpoint.json("GET", "summary", params={"limit": 0})
             self._refusal = error
 
     async def _connect(self) -> None:

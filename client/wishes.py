@@ -10,13 +10,11 @@ from typing import TypedDict
 from ..common.devices import NAMES, parse_device
 from ..common.errors import ConfigError
 from ..common.wire.control import NATIVE, check_labels
-from ..common.wire.lease import Start
+from ..common.wire.lease import Start, check_threads
 from .lease import OutputSink
 from .output import OutputOption, output_sink
 
 Wanted = str | Iterable[str | Mapping[str, object]]
-
-_MOST_THREADS = 4096
 
 
 @dataclass
@@ -46,10 +44,9 @@ def checked_seconds(name: str, seconds: float | None) -> float | None:
     return None if seconds is None or math.isinf(seconds) else float(seconds)
 
 
-def start_for(session_timeout: float | None, output: object, threads: object) -> Start:
-    if not (threads is None or (isinstance(threads, int) and 0 < threads <= _MOST_THREADS)):
-        raise ConfigError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
-    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads and int(threads))
+def start_for(session_timeout: float | None, output: object, threads: int | None) -> Start:
+    check_threads(threads)
+    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads)
 
 
 class RequestOptions(TypedDict, total=False):
@@ -83,6 +80,8 @@ def wish_for(
 
 def wish_for_many(wanted: Wanted, count: int, options: RequestOptions) -> Wish:
     """Each of `wanted` is a key, or labels, among which may be `key`, `name` and `device`."""
+    if count < 1:
+        raise ConfigError(f"count must be at least 1, not {count}")
     wish = wish_for(None, **options)
     common, selectors = wish.selectors[0], list[dict[str, str]]()
     for each in [wanted] if isinstance(wanted, str) else wanted:

@@ -21,24 +21,28 @@ class Contact:
     tls_ca: str | None = None
 
 
+@dataclass
+class _Saved:
+    logins: list[Contact]  # the latest first
+
+
 def login_file() -> Path:
     return platformdirs.user_config_path("fleetrpc") / "login.json"
 
 
 def save_login(contact: Contact) -> None:
+    logins = [contact, *(each for each in _saved_logins() if _place(each.url) != _place(contact.url))]
     with whole_file(login_file(), 0o600) as file:
-        file.write(json.dumps(to_plain(contact), indent=2).encode())
+        file.write(json.dumps(to_plain(_Saved(logins)), indent=2).encode())
 
 
 def find_contact(tracker: str | None = None, token: str | None = None, tls_ca: str | None = None) -> Contact:
     """A saved token goes only to the tracker that it was saved for."""
     tracker, tls_ca = tracker or tracker_from_environment(), tls_ca or os.environ.get("FLEETRPC_TLS_CA")
-    login = _saved_login()
-    if login and tracker and parse_tracker(tracker)[1].partition("://")[2] != login.url.partition("://")[2]:
-        login = None
-    if login:
-        url = url_of(tracker, tls_ca) if tracker and "://" in tracker else login.url
-        return Contact(url, find_token(token, login.token), tls_ca or login.tls_ca)
+    for login in _saved_logins():
+        if not tracker or _place(tracker) == _place(login.url):
+            url = url_of(tracker, tls_ca) if tracker and "://" in tracker else login.url
+            return Contact(url, find_token(token, login.token), tls_ca or login.tls_ca)
     return Contact(url_of(tracker or LOOPBACK, tls_ca), find_token(token), tls_ca)
 
 
@@ -48,10 +52,14 @@ def url_of(tracker: str, tls_ca: str | None) -> str:
     return url.replace("http", "https", 1) if tls_ca and "://" not in tracker else url
 
 
-def _saved_login() -> Contact | None:
+def _place(tracker: str) -> str:
+    return parse_tracker(tracker)[1].partition("://")[2]
+
+
+def _saved_logins() -> list[Contact]:
     try:
-        return from_plain(Contact, json.loads(read_text(login_file())))
+        return from_plain(_Saved, json.loads(read_text(login_file()))).logins
     except (FileNotFoundError, NotADirectoryError, PermissionError):
-        return None
+        return []
     except (ValueError, ProtocolError) as error:
         raise ConfigError(f"{login_file()} is damaged ({error}); delete it and run `fleetrpc login` again") from None

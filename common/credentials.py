@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import hmac
+import logging
 import os
 import re
 import secrets
@@ -58,6 +59,7 @@ def find_or_make_token() -> str:
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, contextlib.suppress(FileExistsError):
                 print(new_secret(), file=draft, flush=True)
                 os.link(draft.name, path)
+                logging.getLogger("fleetrpc").info("made a new token, in %s", path)
         except OSError as error:
             raise AuthError(f"cannot create the token file {path} ({error.strerror}); set FLEETRPC_TOKEN") from None
     return find_token()

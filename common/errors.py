@@ -50,6 +50,10 @@ class PathError(FleetError, ValueError):
     """A file name leads out of the folder that it must stay in."""
 
 
+class MissingFileError(PathError, FileNotFoundError):
+    """There is no such file to send."""
+
+
 class UnsendableError(FleetError, TypeError):
     """An argument is not a packed value. Nothing was sent."""
 

@@ -247,10 +247,10 @@ class Lab:
 
 
 class Forwarder:
-    """A link that can stall, be cut, or add delay."""
+    """A link that can stall or be cut."""
 
     def __init__(self, target):
-        self.target, self.delay, self.carried = target, 0, 0
+        self.target, self.carried = target, 0
         self.heard = None  # a list, to record what passes
         self._server = socket.create_server(("127.0.0.1", 0))
         self.port = self._server.getsockname()[1]
@@ -312,7 +312,6 @@ class Forwarder:
         try:
             while data := source.recv(1 << 18):
                 self._flowing.wait()
-                time.sleep(self.delay)
                 self.carried += len(data)
                 if (heard := self.heard) is not None:
                     heard.append(data)

@@ -48,7 +48,12 @@ class Access:
 
     async def load(self) -> None:
         for row in await self._database.query("SELECT * FROM tokens"):
-            self._callers.setdefault(row["digest"], Caller(row["name"], row["role"], row["created"]))
+            if row["digest"] in self._callers:
+                raise ConfigError(
+                    f"the tracker was given the token {row['name']!r}, which would make that its admin token; "
+                    "check FLEETRPC_TOKEN, --token-file and the config file"
+                )
+            self._callers[row["digest"]] = Caller(row["name"], row["role"], row["created"])
 
     def identify(self, token: str) -> Caller | None:
         return self._callers.get(_digest(token))
@@ -70,6 +75,8 @@ class Access:
         check_name("a token's name", name)
         if role not in ROLES:
             raise ConfigError(f"the role must be one of {', '.join(ROLES)}")
+        if name == _OWN_NAME:
+            raise RefusedError(f"{name!r} is the name of the tracker's own token; choose another")
         async with self._changing:
             if any(each.name == name for each in self._callers.values()):
                 raise RefusedError(f"a token is already named {name!r}; revoke it or choose another name")

@@ -84,5 +84,6 @@ class Census:
             return "no_such_key", f"no such key {selector.key!r}"
         if not self.states(Selector(selector.key, selector.name)):
             return "no_match", f"there is no worker {which}"
-        wanted = ", ".join(f"{name}={value}" for name, value in sorted(selector.labels))
+        asked = [label for label in selector.labels if label[0] != "protocol"]
+        wanted = ", ".join(f"{name}={value}" for name, value in sorted(asked or selector.labels))
         return "no_match", f"no worker {which} has {wanted}"

@@ -25,7 +25,9 @@ def tracker_context(certificate: Path | None, key: Path | None) -> ssl.SSLContex
             if isinstance(error, ssl.SSLError)
             else error.strerror
         )
-        raise ConfigError(f"cannot use --tls-cert {certificate} with --tls-key {key or certificate}: {why}") from None
+        raise ConfigError(
+            f"cannot use --tls-cert {certificate} {f'with --tls-key {key}' if key else 'without --tls-key'}: {why}"
+        ) from None
 
 
 def mint() -> Identity:

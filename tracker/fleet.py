@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from ..common.errors import NotFoundError, RefusedError
-from ..common.wire.control import Drained, Granted, Profile, Revoke, State
+from ..common.wire.control import Decline, Drained, Granted, Profile, Revoke, State
 from .census import Census
 from .queue import Queue, Waiter
 from .records import Drain, Lease, Worker, WorkerConnection, device_of
@@ -63,10 +63,12 @@ class Fleet:
             self.leave(worker, former, "it was replaced by a new connection")
             former.cut("it was replaced by a new connection")
         worker.profile, worker.device = profile, device_of(profile)
-        worker.connection, worker.spent, worker.transient = connection, "", transient
+        worker.connection, worker.transient = connection, transient
         worker.joined, worker.certificate, worker.is_reachable = time.time(), certificate, None
         self._roster.save(worker)
         self._tell_drain(worker)
+        if state.state == "free" and state.lease == worker.spent:  # it never heard of the grant
+            connection.send(Decline(state.lease))
         self.report(worker, state)
         return worker
 

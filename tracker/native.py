@@ -144,7 +144,7 @@ class _Client:
             raise LimitError(f"a request is for 1 to {limits.DEVICES_PER_REQUEST} devices")
         queue = self._fleet.queue
         stamp = message.stamp or queue.new_stamp()
-        selectors = queue.avoiding(tuple(map(selector_of, message.selectors)), message.avoid)
+        selectors = tuple(map(selector_of, message.selectors))
         request = Request(rank_of(message.priority), stamp, f"{self._user}/{message.id}", self._user, selectors)
 
         def granted(workers: list[Worker]) -> None:
@@ -172,7 +172,7 @@ class _Client:
 
         self.cancel(message.id)
         self._waiters[message.id] = Waiter(request, granted, expired, moved if message.watch else None)
-        queue.add(self._waiters[message.id], message.timeout)
+        queue.add(self._waiters[message.id], message.timeout, message.avoid)
         if message.id in self._waiters:
             self._link.send(Queued(message.id, stamp))
 

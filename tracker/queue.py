@@ -4,8 +4,8 @@ import asyncio
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..common import limits
@@ -17,6 +17,7 @@ from .reservations import Reservations
 from .scheduler import Match, Request, Scheduler, Selector
 
 _PLACES_SECONDS = 0.25
+_AVOID_SECONDS = 10.0
 _MOST_PRIORITY = 2**31
 
 
@@ -28,7 +29,7 @@ class Waiter:
     granted: Callable[[list[Worker]], None]
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
-    timer: asyncio.TimerHandle | None = field(default=None, init=False)
+    timers: list[asyncio.TimerHandle] = field(default_factory=list[asyncio.TimerHandle], init=False)
     told: Waiting | None = field(default=None, init=False)
 
     @property
@@ -70,28 +71,28 @@ class Queue:
         self._last_stamp = max(self._last_stamp + 1, time.time_ns() // 1000)
         return self._last_stamp
 
-    def avoiding(self, selectors: tuple[Selector, ...], names: list[str]) -> tuple[Selector, ...]:
-        """Keep away from these workers, unless there are too few others."""
-        if not names:
-            return selectors
-        narrower = tuple(selector._replace(avoid=frozenset(names)) for selector in selectors)
-        enough = all(self._census.in_service(selector) >= narrower.count(selector) for selector in narrower)
-        return narrower if enough else selectors
-
-    def add(self, waiter: Waiter, timeout: float | None = None) -> None:
-        request = waiter.request
-        if former := self._waiters.get(request.id):
-            self.cancel(former)
+    def check(self, selectors: Iterable[Selector]) -> None:
+        """Raises what `add` would."""
         if len(self._waiters) >= limits.REQUESTS:
             raise LimitError(f"the tracker's queue is at its limit of {limits.REQUESTS} requests")
-        for selector in request.selectors:
-            self.check_protocol(selector)
+        for selector in selectors:
+            self._check_protocol(selector)
+
+    def add(self, waiter: Waiter, timeout: float | None = None, avoid: Collection[str] = ()) -> None:
+        """The workers to `avoid` are passed over for a while, if there are enough others."""
+        request, loop = waiter.request, asyncio.get_running_loop()
+        if former := self._waiters.get(request.id):
+            self.cancel(former)
+        self.check(request.selectors)
         self._waiters[request.id] = waiter
         self._pending.update(request.selectors)
         if timeout is not None:
-            waiter.timer = asyncio.get_running_loop().call_later(timeout, self._expire, waiter)
+            waiter.timers.append(loop.call_later(timeout, self._expire, waiter))
         if waiter.moved:
             self._watchers.add(waiter)
+        if avoid and (narrower := self._without(request, avoid)):
+            waiter.timers.append(loop.call_later(_AVOID_SECONDS, self._widen, request))
+            request = narrower
         self._announce(waiter, waiting=True)
         self.carry_out(self._scheduler.submit(request))
 
@@ -151,7 +152,15 @@ class Queue:
         if len(waiter.request.selectors) > 1:  # later, since matches may still be on their way to being granted
             asyncio.get_running_loop().call_soon(self._reservations.review)
 
-    def check_protocol(self, selector: Selector) -> None:
+    def _without(self, request: Request, names: Collection[str]) -> Request | None:
+        selectors = tuple(selector._replace(avoid=frozenset(names)) for selector in request.selectors)
+        enough = all(self._census.in_service(selector) >= selectors.count(selector) for selector in selectors)
+        return replace(request, selectors=selectors) if enough else None
+
+    def _widen(self, request: Request) -> None:
+        self.carry_out(self._scheduler.cancel(request.id) + self._scheduler.submit(request))
+
+    def _check_protocol(self, selector: Selector) -> None:
         """Waiting for a worker that can never answer would hide the cause."""
         spoken = frozenset(label for label in selector.labels if label[0] == "protocol")
         anyone = Selector(selector.key, selector.name)
@@ -194,5 +203,5 @@ class Queue:
             self._pending[selector] -= 1
             if not self._pending[selector]:
                 del self._pending[selector]
-        if waiter.timer:
-            waiter.timer.cancel()
+        for timer in waiter.timers:
+            timer.cancel()

@@ -95,7 +95,4 @@ class Worker:
 
 
 def device_of(profile: Profile) -> Device:
-    labels = set(profile.labels.items())
-    labels.update(("protocol", protocol) for protocol in profile.protocols)
-    labels.update(("device", device) for device in profile.targets)
-    return Device(profile.name, profile.key, frozenset(labels))
+    return Device(profile.name, profile.key, profile.matched_labels())

@@ -1,7 +1,7 @@
 """Sessions with workers that can only dial out. Both ends dial in here, and the bytes pass through unread."""
 
 import asyncio
-import contextlib
+import logging
 from collections.abc import Callable
 
 from aiohttp import web
@@ -17,6 +17,8 @@ from .access import CALLER
 from .fleet import Fleet
 from .records import Worker
 
+log = logging.getLogger("fleetrpc")
+
 _GOODBYE_SECONDS = 1.0
 
 
@@ -30,8 +32,10 @@ class Relay:
         lease = self._fleet.lease(request.match_info["lease"])
         request[CALLER].check_owns(lease.user, "lease")
         websocket = await _accept(request)
-        with contextlib.suppress(RefusedError):
-            await self.join(websocket, self._fleet.workers[lease.worker])
+        try:
+            await self.join(websocket, self._fleet.worker(lease.worker))
+        except RefusedError as error:
+            log.warning("cannot relay lease %s: %s", lease.id, error)
         return websocket
 
     async def worker(self, request: web.Request) -> web.StreamResponse:

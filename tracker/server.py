@@ -86,7 +86,7 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
         if not (context or is_loopback(address.host)):
             log.warning("tokens sent to %s cross the network unencrypted; add --tls-cert and --tls-key", address)
         runner, stock = await _assemble(settings, stack, listener)
-        stack.push_async_callback(listener.close)
+        stack.push_async_callback(listener.close)  # again, so that it is also the first thing to close
         ready.set()
         yield address
 

@@ -1,6 +1,7 @@
 """Global functions by name. Each session is a process, so its changes end with it."""
 
-from collections.abc import Callable, MutableMapping
+import contextlib
+from collections.abc import Callable, Generator, MutableMapping
 from typing import Any, Literal, TypeVar, overload
 
 from ..common.errors import ConfigError, FunctionNotFoundError
@@ -10,6 +11,7 @@ Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)
 
 functions: MutableMapping[str, Function] = {}
+_replaceable: set[str] | None = None
 
 
 @overload
@@ -26,9 +28,11 @@ def register_global_func(name: str | Function, f: Function | None = None, overri
     def register(function: F) -> F:
         if not callable(function):
             raise TypeError(f"cannot register {name!r}: {type(function).__name__} is not callable")
-        if name in functions and not override:
+        if name in functions and not override and name not in (_replaceable or ()):
             raise ConfigError(f"a global function is already named {name!r}; pass override=True to replace it")
         functions[name] = function
+        if _replaceable is not None:
+            _replaceable.add(name)
         return function
 
     return register if f is None else register(f)
@@ -53,3 +57,14 @@ def list_global_func_names() -> list[str]:
 def remove_global_func(name: str) -> bool:
     """Remove a function, and say whether it was there. Whoever fetched it earlier can still call it."""
     return functions.pop(name, None) is not None
+
+
+@contextlib.contextmanager
+def replacing(names: set[str]) -> Generator[None]:
+    """For a module that may be loaded again: what it registers joins `names`, which it may register anew."""
+    global _replaceable
+    _replaceable = names
+    try:
+        yield
+    finally:
+        _replaceable = None

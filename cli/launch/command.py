@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ from .remote import run_step
 from .rollout import Outcome, Registry, Rollout
 from .wheels import own_wheel
 
-_FAILURES = ("failed", "unreachable", "rolled back")
+_FAILURES = ("failed", "unreachable", "rolled back", "quarantined")
 
 
 @click.command()
@@ -49,6 +50,7 @@ def launch(
     if unknown := chosen.difference(names):
         raise ConfigError(f"{inventory} has no host {min(unknown)!r}{suggest(min(unknown), names)}")
     lab.hosts = [each for each in lab.hosts if each[0].name in chosen or not chosen]
+    os.chdir(inventory.parent)  # for paths in ssh_options
     with contextlib.ExitStack() as stack:
         if stop:
             tasks = {host.name: functools.partial(_stop, host, dry_run) for host, _, _ in lab.hosts}

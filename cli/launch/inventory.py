@@ -57,7 +57,7 @@ def read_inventory(path: Path) -> Inventory:
     if not listed:
         _read_host(top, path, "", others=["host"])
         raise ConfigError(f'{path} lists no device; add a [[host]] with ssh = "user@name"')
-    common, shared, _ = _read_host(top, path, "")
+    common, shared, common_entries = _read_host(top, path, "")
     hosts: list[tuple[Host, Table, list[Table]]] = []
     for number, table in enumerate(tables(listed, f"{path}: host"), 1):
         own, settings, entries = _read_host(table, path, f"[[host]] {number}: ")
@@ -67,8 +67,19 @@ def read_inventory(path: Path) -> Inventory:
         host.name = host.name or host.ssh.rpartition("@")[2]
         if any(host.name == other.name for other, _, _ in hosts):
             raise ConfigError(f"{path}: two hosts are named {host.name!r}; give one another name")
+        if any(
+            (host.ssh, host.ssh_options, host.folder) == (other.ssh, other.ssh_options, other.folder)
+            for other, _, _ in hosts
+        ):
+            raise ConfigError(f"{path}: {host.ssh} is listed twice; for several workers on it, use [[host.worker]]")
         both = {name: shared.get(name, []) + settings.get(name, []) for name in ("labels", "env")}
-        hosts.append((host, shared | settings | {name: pairs for name, pairs in both.items() if pairs}, entries))
+        hosts.append(
+            (
+                host,
+                shared | settings | {name: pairs for name, pairs in both.items() if pairs},
+                entries or common_entries,
+            )
+        )
     return Inventory(shared.get("tracker"), shared.get("tls_ca"), hosts)
 
 
@@ -79,6 +90,7 @@ def _read_host(
     kinds: dict[str, type] = {name: value.__class__ for name, value in vars(Host()).items()}
     own = {key.replace("-", "_"): value for key, value in table.items() if key.replace("-", "_") in kinds}
     for name, value in own.items():
+        value = {"true": True, "false": False}.get(str(value).lower(), value) if kinds[name] is bool else value
         own[name] = [value] if kinds[name] is list and isinstance(value, str) else value
         if type(own[name]) is not kinds[name] or (kinds[name] is list and {*map(type, own[name])} - {str}):
             raise ConfigError(f"{path}: {place}{name} must be {_TYPE_NAMES[kinds[name]]}")
@@ -105,10 +117,11 @@ def _read_worker(table: Table, path: Path, place: str, others: list[str]) -> Tab
         raise ConfigError(f"{path}: {place}token_file cannot be set: launch gives each host a token of its own")
     try:
         parse_targets(settings.get("target", ()))
-        for name in [each for each in settings.get("preload", ()) if os.path.isabs(each)]:
-            os.stat(name)
-    except (ConfigError, OSError) as error:
+    except ConfigError as error:
         raise ConfigError(f"{path}: {place}{error}") from None
+    for name in settings.get("preload", ()):
+        if os.path.isabs(name) and not os.path.isfile(name):
+            raise ConfigError(f"{path}: {place}preload: there is no file {name}")
     return settings
 
 

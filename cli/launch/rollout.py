@@ -1,5 +1,6 @@
 """Bringing one host to what the inventory says, by changing only what differs."""
 
+import contextlib
 import hashlib
 import tempfile
 import threading
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...client.api import Api
-from ...common.errors import FleetError
+from ...common.errors import FleetError, UnreachableError
 from ...common.files.transfer import Listing, list_bytes, list_tree
 from . import wheels
 from .inventory import Plan
@@ -35,7 +36,7 @@ class Registry:
         self._lock = threading.Lock()
 
     def online(self, release: str | None) -> list[dict[str, Any]]:
-        with self._lock:
+        with self._lock, contextlib.suppress(UnreachableError):  # a tracker that restarts is no fault of a release
             if time.monotonic() > self._fetched_at + _POLL_SECONDS:
                 self._workers, self._fetched_at = self.api.listing("workers", {}), time.monotonic()
         return [
@@ -66,7 +67,7 @@ class Rollout:
         }
         changes = ", ".join(name for name, needed in needs.items() if needed)
         if not changes:
-            return Outcome("unchanged", _summary(self._registry.online(release), device))
+            return _outcome("unchanged", self._registry.online(release), device)
         if dry:
             return Outcome("would change", changes)
         if needs["install"]:
@@ -76,13 +77,16 @@ class Rollout:
             self._renew_token(exists=bool(token))
         try:
             workers = self._switch(release, self._plan.workers, was_running=device["running"])
+        except UnreachableError:
+            raise
         except FleetError as error:
-            if former in (None, release):
-                run_step(self._host, "stop")
+            if former in (None, release):  # nothing to go back to
+                if not (former or self._registry.online(release)):
+                    run_step(self._host, "stop")
                 raise
             return self._go_back(former, error)
         run_step(self._host, "prune", releases=[each for each in (release, former) if each])
-        return Outcome("updated" if device["running"] else "started", _summary(workers, device))
+        return _outcome("updated" if device["running"] else "started", workers, device)
 
     def _install(self, env: str, device: dict[str, Any]) -> None:
         name, content = self._wheel
@@ -141,6 +145,7 @@ def _listed(files: dict[str, bytes]) -> Listing:
     return [each for name, content in files.items() for each in list_bytes(content, name)]
 
 
-def _summary(workers: list[dict[str, Any]], device: dict[str, Any]) -> str:
-    names = ", ".join(each["name"] + (f" ({each['state']})" if each["reason"] else "") for each in workers)
-    return names if device["service"] == "systemd" else f"{names}; without systemd it will not outlive a reboot"
+def _outcome(result: str, workers: list[dict[str, Any]], device: dict[str, Any]) -> Outcome:
+    names = ", ".join(each["name"] + (f" ({each['reason']})" if each["reason"] else "") for each in workers)
+    caveat = "" if device["service"] == "systemd" else "; without systemd it will not outlive a reboot"
+    return Outcome("quarantined" if any(each["state"] == "quarantined" for each in workers) else result, names + caveat)

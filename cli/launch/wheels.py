@@ -52,8 +52,7 @@ def download(packages: list[str], device: dict[str, Any], folder: Path) -> None:
     """Dependencies are followed here, since pip would judge their markers by this host and not by the device."""
     markers: dict[str, str] = device["markers"]
     seen: set[str] = set()
-    wanted = [(Requirement(each), {""}) for each in packages]
-    wanted += [(Requirement(each), {""}) for each in importlib.metadata.requires("fleetrpc") or ()]
+    wanted = [(Requirement(each), {""}) for each in ("fleetrpc", *packages)]
     while wanted:
         requirement, extras = wanted.pop()
         marker, requirement.marker = requirement.marker, None

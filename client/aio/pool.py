@@ -1,14 +1,13 @@
 """Fanning work over every matching device, for asyncio."""
 
 import asyncio
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .. import background
-from ..dealing import Dealer, Item
-from ..pool import TOP_UP_SECONDS, bound, outcome
+from ..dealing import Dealer, Feed, Item
+from ..pool import TOP_UP_SECONDS
 from ..wishes import Wish
 from .bridge import Closing
 from .session import Session
@@ -36,7 +35,7 @@ class Pool(Closing):
     def map(
         self, function: Callable[..., Awaitable[T]], *iterables: Iterable[Any], return_exceptions: bool = False
     ) -> AsyncIterator[T]:
-        return _Results(self._dealer, bound(function, iterables), return_exceptions)
+        return _Results(self._dealer, self._dealer.feed(function, iterables), return_exceptions)
 
     async def close(self, *, cancel: bool = False) -> None:
         try:
@@ -69,17 +68,14 @@ class Pool(Closing):
 
 
 class _Results(AsyncIterator[Any]):
-    def __init__(
-        self, dealer: Dealer[Session], works: Iterator[Callable[[Session], Any]], return_exceptions: bool
-    ) -> None:
-        self._dealer, self._works, self._return_exceptions = dealer, works, return_exceptions
-        self._window = deque[Future[Any]]()
+    def __init__(self, dealer: Dealer[Session], feed: Feed, return_exceptions: bool) -> None:
+        self._dealer, self._feed, self._return_exceptions = dealer, feed, return_exceptions
 
     async def __anext__(self) -> Any:
-        if not self._dealer.top_up(self._window, self._works):
+        if not self._dealer.top_up(self._feed):
             raise StopAsyncIteration
-        first = asyncio.wrap_future(self._window[0])
-        first.add_done_callback(lambda done: done.cancelled() or done.exception())  # `outcome` reports it
+        first = asyncio.wrap_future(self._feed.window[0])
+        first.add_done_callback(lambda done: done.cancelled() or done.exception())  # `take` reports it
         while not (await asyncio.wait([first], timeout=TOP_UP_SECONDS))[0]:
-            self._dealer.top_up(self._window, self._works)
-        return outcome(self._window.popleft(), self._return_exceptions)
+            self._dealer.top_up(self._feed)
+        return self._feed.take(self._return_exceptions)

@@ -59,7 +59,7 @@ class Session(session.SessionFacts, Closing):
     async def tensor(self, array: Any, device: str = "cpu") -> RemoteTensor:
         return await self._run(_Blocking.tensor, array, device)
 
-    async def empty(self, shape: Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
+    async def empty(self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
         return await self._run(_Blocking.empty, shape, dtype, device)
 
     def time_evaluator(

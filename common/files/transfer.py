@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
-from ..errors import PathError, ProtocolError
+from ..errors import MissingFileError, PathError, ProtocolError
 from ..net.channel import CHUNK_BYTES
 from ..wire.schema import from_plain, to_plain
 from ..wire.values import Buffer, Part
@@ -40,27 +40,44 @@ class Entry:
 Listing = list[tuple[Entry, Path | memoryview]]
 
 
-def list_tree(path: Path, name: str, root: Path | None = None) -> Listing:
-    """Everything at `path`, named from `name` on. Links are followed while they stay in `root`."""
+def list_tree(path: Path, name: str, root: Path | None = None, skipped: list[str] | None = None) -> Listing:
+    """Everything at `path`, named from `name` on. Links are followed while they stay in `root`.
 
-    def walk(here: Path, name: str, above: tuple[str, ...]) -> Iterator[tuple[Entry, Path]]:
-        status = here.stat()
+    What cannot be sent is an error or, given `skipped`, is left out, with the reason put there.
+    """
+    listing: Listing = []
+
+    def add(here: Path, name: str, above: tuple[str, ...]) -> None:
+        if here.is_symlink() if above else root:
+            check_inside(root or path, here)
+        try:
+            status = here.stat()
+        except OSError as error:
+            why = "it is a link to nothing" if here.is_symlink() else error.strerror
+            raise MissingFileError(f"{name or here.name!r} cannot be sent: {why}") from None
         if not _is_text(name):
             raise PathError(f"{name!r} cannot be sent: its name is not UTF-8")
         if stat.S_ISREG(status.st_mode):
-            yield Entry(name, status.st_size, bool(status.st_mode & stat.S_IXUSR)), here
-        elif not stat.S_ISDIR(status.st_mode):
+            return listing.append((Entry(name, status.st_size, bool(status.st_mode & stat.S_IXUSR)), here))
+        if not stat.S_ISDIR(status.st_mode):
             raise PathError(f"{here} cannot be sent: it is neither a file nor a folder")
-        elif (real := os.path.realpath(here)) in above:
+        if (real := os.path.realpath(here)) in above:
             raise PathError(f"{here} cannot be sent: it is a link to a folder that holds it")
-        else:
-            yield Entry(name, folder=True), here
-            for child in sorted(here.iterdir()):
-                if child.is_symlink():
-                    check_inside(root or path, child)
-                yield from walk(child, posixpath.join(name, child.name), (*above, real))
+        listing.append((Entry(name, folder=True), here))
+        for child in sorted(here.iterdir()):
+            visit(child, posixpath.join(name, child.name), (*above, real))
+        return None
 
-    return list(walk(path, name, ()))
+    def visit(here: Path, name: str, above: tuple[str, ...]) -> None:
+        try:
+            add(here, name, above)
+        except (PathError, OSError) as error:
+            if skipped is None:
+                raise
+            skipped.append(str(error))
+
+    visit(path, name, ())
+    return listing
 
 
 def _is_text(name: str) -> bool:

@@ -56,7 +56,7 @@ def tracker_from_environment() -> str | None:
 
 def parse_tracker(text: str) -> tuple[Address, str]:
     """Where a tracker listens and its base URL, from an address or a URL."""
-    scheme, _, rest = text.strip().rpartition("://")
+    scheme, _, rest = text.strip().partition("#")[0].rpartition("://")
     ports = {"": TRACKER_PORT, "http": 80, "https": 443}
     scheme = scheme.lower()
     if scheme not in ports:

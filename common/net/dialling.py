@@ -1,10 +1,13 @@
 """Making connections, and making them again."""
 
 import asyncio
+import logging
+import math
 import random
 import socket
-from collections.abc import Iterator, Sequence
-from typing import Any
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from ..backports import timeout
 from ..errors import UnreachableError
@@ -12,6 +15,11 @@ from .addresses import Address, ip_address
 from .sockets import explain
 from .tcp import configure
 
+T = TypeVar("T")
+Passing = type[Exception] | tuple[type[Exception], ...]
+log = logging.getLogger("fleetrpc")
+
+_LONGEST_RETRY_SECONDS = 1.0
 _HEAD_START = 0.25  # for each address over the next, as in RFC 8305
 
 
@@ -21,6 +29,21 @@ def backoff(longest: float) -> Iterator[float]:
     while True:
         yield random.uniform(pause / 2, pause)
         pause = min(pause * 2, longest)
+
+
+async def retrying(work: Callable[[], Awaitable[T]], passing: Passing, seconds: float = math.inf) -> T:
+    """Try again after the errors that may pass, for `seconds` from the first."""
+    deadline, pauses, logged = None, backoff(_LONGEST_RETRY_SECONDS), ""
+    while True:
+        try:
+            return await work()
+        except passing as error:
+            deadline = deadline or time.monotonic() + seconds
+            if time.monotonic() > deadline:
+                raise
+            if logged != (logged := str(error)):
+                log.info("trying again: %s", error)
+        await asyncio.sleep(next(pauses))
 
 
 async def dial(addresses: Sequence[Address], seconds: float) -> socket.socket:

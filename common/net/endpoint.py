@@ -113,6 +113,8 @@ class Endpoint:
                 f"the tracker at {self.address} does not accept this token; "
                 "run `fleetrpc login`, or set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to one of its tokens"
             )
+        if status == 400 and isinstance(error, aiohttp.WSServerHandshakeError):
+            return UnreachableError(f"{self._url} refuses a WebSocket; a proxy must pass Upgrade and Connection on")
         return UnreachableError(
             f"{self._url} does not answer as a fleetrpc tracker (HTTP {status}); check --tracker or FLEETRPC_TRACKER"
         )

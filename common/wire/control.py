@@ -79,6 +79,11 @@ class Profile:
     versions: dict[str, str] = field(default_factory=dict[str, str])
     targets: dict[str, dict[str, Any]] = field(default_factory=dict[str, dict[str, Any]])
 
+    def matched_labels(self) -> frozenset[tuple[str, str]]:
+        """All that a request can ask for, but for the key and the name."""
+        spoken, devices = (("protocol", each) for each in self.protocols), (("device", each) for each in self.targets)
+        return frozenset([*self.labels.items(), *spoken, *devices])
+
     def check(self) -> None:
         check_labels({"name": self.name, "key": self.key})
         check_labels(self.labels)

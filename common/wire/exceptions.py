@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..errors import FleetError, LimitError, RemoteError, error_named
 
-_OWN_CODE = os.fspath(Path(__file__).parents[2] / "worker")
+_OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for package in ("worker", "common"))
 
 
 def describe(error: BaseException) -> dict[str, str]:

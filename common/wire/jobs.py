@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from .. import limits
 from ..errors import ConfigError
 from ..files.confinement import check_relative
+from .lease import check_threads
 from .schema import Message
 
 PROTOCOL = "job"
@@ -46,6 +47,7 @@ class JobSpec:
         self.command.check()
         for pattern in self.download:
             check_relative(pattern)
+        check_threads(self.threads)
         if not 0 <= self.retries <= limits.JOB_RETRIES:
             raise ConfigError(f"retries must be from 0 to {limits.JOB_RETRIES}")
 

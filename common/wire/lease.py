@@ -10,6 +10,7 @@ from .schema import Message, framed
 MAGIC = b"FRPC"
 LEASE_CHANNEL, DATA_CHANNEL, TICKET_CHANNEL = "lease", "data", "ticket"
 
+_MOST_THREADS = 4096
 _ERROR_BY_OUTCOME: dict[str, type[errors.FleetError]] = {
     "timeout": errors.SessionTimeoutError,
     "idle": errors.SessionTimeoutError,
@@ -64,6 +65,11 @@ class Start(Message):
     timeout: float | None = None
     output: bool = False
     threads: int | None = None
+
+
+def check_threads(threads: object) -> None:
+    if not (threads is None or (type(threads) is int and 0 < threads <= _MOST_THREADS)):
+        raise errors.ConfigError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
 
 
 @dataclass

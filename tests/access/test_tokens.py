@@ -118,6 +118,13 @@ def test_revoking_ends_what_is_open_and_lasts(lab, threads):
     lab.await_state("w1", "offline")
 
 
+def test_a_named_token_cannot_become_the_trackers_own(lab):
+    lab.start_tracker()
+    mistaken = {"FLEETRPC_TOKEN": lab.token("screen", "viewer")}
+    lab.tracker.stop()
+    assert "the token 'screen'" in lab.run("tracker", "--port", 0, "--state-dir", "state", env=mistaken).err
+
+
 async def test_no_secret_shows_anywhere(lab):
     lab.start_tracker()
     token = lab.token("device", "worker")
@@ -148,7 +155,7 @@ def test_login_checks_saves_and_keeps_the_token_for_its_tracker(shared_lab, toke
 
 def test_the_doctor_goes_step_by_step(shared_lab):
     well = shared_lab.run("doctor", "--key", "board")
-    steps = ["settings", "name", "port", "tls", "token", "versions", "lease", "path", "round", "throughput"]
+    steps = ["settings", "name", "port", "http", "token", "versions", "lease", "path", "round", "throughput"]
     assert (well.returncode, [line.split()[1] for line in well.out.splitlines()]) == (0, steps)
     assert "direct, to 127.0.0.1" in well.out
     for flags, env, last_line in [

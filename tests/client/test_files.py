@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from fleetrpc.client import ConfigError, LimitError, PathError, RemoteError
+from fleetrpc.client import ConfigError, LimitError, MissingFileError, PathError, RemoteError
 
 
 def test_bytes_files_and_removal(session, tmp_path):
@@ -16,7 +16,7 @@ def test_bytes_files_and_removal(session, tmp_path):
     session.remove("deep")
     assert session.listdir() == ["a b é.txt"]
     for missing in session.download, session.remove, session.listdir:
-        with pytest.raises(RemoteError, match=r"FileNotFoundError.*deep"):
+        with pytest.raises((MissingFileError, RemoteError), match="deep"):
             missing("deep")
     with pytest.raises(ConfigError, match="target"):
         session.upload(b"nameless")

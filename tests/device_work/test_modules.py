@@ -13,6 +13,8 @@ def test_python_source_and_edits_under_one_name(session):
         session.upload(b"import helper\ndef value(plus=0): return helper.VALUE + plus", "main.py")
         assert session.load_module("main.py")["value"](plus=10) == version + 10
         assert session.load_module(source=f"  def cell():\n    return {version}").get_function("cell")() == version
+        session.load_module(source=f"import fleetrpc.worker as w; w.register_global_func('mine', lambda: {version})")
+        assert session.get_function("mine")() == version
     with pytest.raises(FunctionNotFoundError, match="did you mean 'value'"):
         session.load_module("main.py")["valeu"]
     with pytest.raises(RemoteError, match="SyntaxError"):

@@ -49,8 +49,28 @@ def test_files_streams_and_the_exit_code(shared_lab, tmp_path):
     with (tmp_path / "notes").open() as stdin:
         done = run(shared_lab, *flags, *downloads, "build/bin/bench", "--key $x", cwd=tmp_path, stdin=stdin)
     assert (done.returncode, done.out) == (7, "--key $x\n")
-    assert done.err == "a=b\nfleetrpc: no file on w1 matches 'nothing*'\n"
+    assert done.err == "a=b\nfleetrpc: worker w1: no file matches 'nothing*'\n"
     assert [(path.name, path.read_text()) for path in (tmp_path / "out").iterdir()] == [("a.json", "nn")]
+
+
+def test_awkward_outputs_cost_neither_the_others_nor_the_exit_code(shared_lab, tmp_path):
+    script = "mkdir out; cd out; : > good; ln -s gone dangling; ln -s /etc outward; mkfifo pipe; exit 3"
+    done = run(shared_lab, "--download", "out", "--download", "out/outward/host*", "sh", "-c", script, cwd=tmp_path)
+    assert (done.returncode, [path.name for path in (tmp_path / "out").iterdir()]) == (3, ["good"])
+    assert all(word in done.err for word in ("dangling", "outward", "pipe"))
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending", "code"), [(["--timeout", "1"], "", 124), ([], "close", 141), ([], "term", 143)]
+)
+def test_a_reader_that_stalls_or_leaves_keeps_no_device(shared_lab, flags, ending, code):
+    command = [*FLEETRPC, "run", "--key", "board", *flags, "yes"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=shared_lab.environment()) as running:
+        assert running.stdout.readline() == b"y\n"
+        {"close": running.stdout.close, "term": running.terminate}.get(ending, bool)()
+        shared_lab.await_state("w1", "free")
+        running.stdout.close()
+    assert running.returncode == code
 
 
 def test_outputs_are_fetched_after_a_timeout(shared_lab, tmp_path):
@@ -71,7 +91,7 @@ def test_output_is_live_and_ctrl_c_is_the_commands(shared_lab):
 def test_mistakes_show_before_any_wait(shared_lab):
     for flags in ["--upload", "absent"], ["--download", "../x"], ["--timeout", "soon"]:
         refused = shared_lab.run("run", "--key", "nobody", *flags, "true")
-        assert (refused.returncode in (2, 200), flags[1] in refused.err) == (True, True)
+        assert (refused.returncode, flags[1] in refused.err) == (2, True)
 
 
 def test_a_lost_worker_has_its_own_exit_code(lab):
@@ -93,7 +113,7 @@ def test_on_every_worker(lab):
 
 
 LEASED = """
-import json, subprocess, sys
+import json, os, subprocess, sys, time
 def fleetrpc(*words):
     return subprocess.run([*json.loads(sys.argv[1]), *words], capture_output=True, text=True)
 open("image", "wb").write(bytes(3_000_000))
@@ -104,7 +124,11 @@ print(fleetrpc("run", "--key", "board", "--download", "flashed", "ls").stdout.sp
 monitor.kill()
 print(fleetrpc("run", "sh", "-c", f"while kill -0 {pid}; do sleep 0.1; done").returncode)
 print(fleetrpc("call", "scale", "21").stdout, fleetrpc("call", "nothing").stderr, fleetrpc("call", "Counter").stdout)
-sys.exit(5)
+stuck = subprocess.Popen([*json.loads(sys.argv[1]), "call", "wait_for", "never", os.path.abspath("began")])
+while not os.path.exists("began"):
+    time.sleep(0.05)
+stuck.kill()
+sys.exit(fleetrpc("run", "--device", "cpu:0", "sh", "-c", "exit 5").returncode)
 """
 
 
@@ -114,8 +138,15 @@ def test_commands_inside_a_lease_share_its_device(shared_lab, tmp_path):
     assert (done.returncode, "Counter on w1" in done.out, (tmp_path / "flashed").stat().st_size) == (5, True, 3_000_000)
 
 
-def test_a_script_that_loses_its_device_is_stopped(shared_lab):
+@pytest.mark.parametrize(("ending", "code"), [("revoked", 206), ("terminated", 143)])
+def test_a_script_does_not_outlive_its_lease(shared_lab, ending, code):
     holder = shared_lab.fleetrpc("lease", "--key", "board", "--", "sh", "-c", "sleep 600 & echo pid $!; wait")
     holder.says("pid")
-    shared_lab.client.revoke(shared_lab.worker()["lease"]["id"], "needed elsewhere")
-    assert (holder.wait(), "needed elsewhere" in holder.err, is_alive(int(holder.out.split()[1]))) == (206, True, False)
+    shared_lab.client.revoke(shared_lab.worker()["lease"]["id"]) if ending == "revoked" else holder.terminate()
+    assert (holder.wait(), is_alive(int(holder.out.split()[1]))) == (code, False)
+
+
+def test_run_on_all_inside_a_lease_shares_that_device(shared_lab):
+    assert (
+        shared_lab.run("lease", "--key", "board", *FLEETRPC, "run", "--key", "board", "--all", "echo").out == "[w1] \n"
+    )

@@ -9,6 +9,7 @@ import tarfile
 import psutil
 import pytest
 
+import raw
 from fleetrpc.client import ConfigError, LimitError, NotFoundError, RefusedError, WaitTimeoutError, aio
 from lab import PATIENCE, TOKEN, until
 
@@ -173,3 +174,27 @@ def test_a_newer_schema_is_refused_and_left_alone(lab):
     database.execute("PRAGMA user_version = 99")
     database.close()
     assert "schema version 99" in lab.run("tracker", "--port", 0, "--state-dir", "state").err
+
+
+async def test_an_offer_whose_job_never_arrived_is_not_granted_again(lab):
+    lab.start_tracker()
+    jobs = [lab.client.submit("board", ["true"]) for _ in range(2)]
+    profile = {"name": "w1", "key": "board", "run": "1", "protocols": ["job"]}
+    hello = {"profile": profile, "state": {"state": "free", "lease": "old"}}
+    async with raw.control(lab, "worker", **hello) as link:
+        await link.receive("runjob")
+    async with raw.control(lab, "worker", **hello) as link:
+        assert (await link.receive("decline"))["lease"] == "old"
+        until(lambda: jobs[0].info()["attempts"] == [])
+        await link.send("state", state="free", lease="new")
+        assert (await link.receive("runjob"))["job"] == jobs[0].id
+
+
+def test_a_retry_goes_back_to_the_same_worker_if_no_other_comes_free(lab):
+    first, _ = lab.start_workers(2)
+    lab.request(name="w2")
+    job = gated(lab)
+    first.stop()
+    lab.start_worker(state=None)
+    (lab.folder / "gate").touch()
+    assert [attempt["worker"] for attempt in job.wait(PATIENCE)["attempts"]] == ["w1", "w1"]

@@ -73,6 +73,9 @@ def test_flags_beat_the_environment_which_beats_the_file(shared_lab, tmp_path):
     [
         ("worker", "kye = 'a'", "kye is not a setting; did you mean 'key'"),
         ("worker", "[[worker]]\n[[worker]]\nlables = []", "[[worker]] 2: lables is not a setting; did you mean"),
+        ("worker", "[[workers]]", "[[workers]] is not a setting; did you mean 'worker'"),
+        ("worker", "[wroker]", "[wroker] is not a command; did you mean 'worker'"),
+        ("launch", "[[host]]\nssh = 'a'\n[[host]]\nssh = 'a'\nname = 'b'", "use [[host.worker]]"),
         ("worker", "port = true", "port cannot be true or false"),
         ("worker", "[worker]\nport = 'http'", "[worker] port: 'http' is not a valid integer"),
         ("worker", "key = ['a']", "key cannot be a list"),

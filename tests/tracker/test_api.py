@@ -90,7 +90,15 @@ def test_filters_pages_and_mistakes(lab):
     ]
     assert (names("offset=1&limit=1"), lab.api("workers?limit=1")["total"]) == (["w1"], 3)
     assert {"load", "memory_used", "disk_total"} <= until(lambda: lab.worker()["telemetry"]).keys()
-    for query in "workers?limit=x", "workers?limit=9999", "workers?state=sad", "leases?since=nan", "usage?buckets=0":
+    for query in (
+        "workers?limit=x",
+        "workers?stat=free",
+        "nothing",
+        "workers?limit=9999",
+        "workers?state=sad",
+        "leases?since=nan",
+        "usage?buckets=0",
+    ):
         assert lab.http("GET", f"/api/v1/{query}").json["message"]
     assert (lab.http("GET", "/api/v1/workers/absent").status, lab.api("leases?user=x'%20OR%201--")["total"]) == (404, 0)
     table = lab.run("status", "--key", "board", "--state", "busy").out

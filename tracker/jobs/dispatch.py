@@ -8,11 +8,12 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from ...common import limits
-from ...common.errors import FleetError, LimitError, NotFoundError, RefusedError
+from ...common.errors import FleetError, LimitError, NotFoundError
+from ...common.net.dialling import retrying
 from ...common.net.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
@@ -50,6 +51,8 @@ class Dispatch:
         fleet.on_worker.append(self._notice)
         for job in unfinished:
             self._adopt(job)
+            if job.running and (worker := fleet.workers.get(job.running.worker)):
+                worker.spent = job.running.lease
         for name in self._leases_on:
             self._await_return(name, max(self._patience, _PATIENCE_AFTER_RESTART_SECONDS))
 
@@ -72,9 +75,7 @@ class Dispatch:
 
     def check(self, spec: JobSpec) -> None:
         spec.check()
-        self._fleet.queue.check_protocol(selector_for(spec))
-        if len(self._fleet.queue) >= limits.REQUESTS:
-            raise LimitError(f"the tracker's queue is at its limit of {limits.REQUESTS} requests")
+        self._fleet.queue.check([selector_for(spec)])
 
     async def submit(self, job: Job) -> Job:
         async with self._changing:
@@ -129,18 +130,16 @@ class Dispatch:
 
         def expired(place: Waiting) -> None:
             why = f"no device within {job.spec.wait_timeout:g} s (--wait-timeout): {place.detail}"
-            self._tasks.start(self.end(job.id, JobResult("expired", why)))
+            self._insist(self.end, job.id, JobResult("expired", why))
 
-        queue = self._fleet.queue
-        selectors = queue.avoiding((selector_for(job.spec),), [attempt.worker for attempt in job.attempts])
-        request = Request(rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, selectors)
+        request = Request(rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, (selector_for(job.spec),))
         waiting_since = max([job.stamp / 1e6, *(attempt.ended or 0 for attempt in job.attempts)])
         patience = job.spec.wait_timeout and waiting_since + job.spec.wait_timeout - time.time()
         self._waiters[job.id] = Waiter(request, granted, expired)
         try:
-            queue.add(self._waiters[job.id], patience)
+            self._fleet.queue.add(self._waiters[job.id], patience, [attempt.worker for attempt in job.attempts])
         except FleetError as error:
-            self._tasks.start(self.end(job.id, JobResult("error", error.message)))
+            self._insist(self.end, job.id, JobResult("error", error.message))
 
     async def _begin(self, job: Job, attempt: Attempt, connection: WorkerConnection) -> None:
         """The order goes only on the connection that made the offer: on a newer one it may be someone else's."""
@@ -148,7 +147,7 @@ class Dispatch:
             async with self._changing:
                 if is_wanted := self._unfinished.get(job.id) is job:
                     await self._commit(replace(job, attempts=[*job.attempts, attempt]))
-        except LimitError as error:
+        except (LimitError, OSError) as error:
             log.error("job %s must wait: %s", job.id, error)
             connection.send(Decline(attempt.lease))
             await asyncio.sleep(_DISK_PAUSE_SECONDS)
@@ -171,24 +170,31 @@ class Dispatch:
         current = worker.lease and worker.lease.id
         if current and current in listed and current not in expected:
             worker.connection.send(Revoke(current, "the job was cancelled, or given up for lost"))
-        for lease in expected:
-            if lease not in listed and lease != current:
-                self._tasks.start(self._write_off(lease, worker.profile.run, "the worker came back without the job"))
+        for lease in [each for each in expected if each not in listed and each != current]:
+            # A process forgets no attempt, so if it is the same process, this one never began.
+            if self.running_as(lease).attempts[-1].run == worker.profile.run:
+                self._insist(self._take_back, lease)
+            else:
+                self._insist(self.report, lease, JobResult(jobs.LOST, "the worker came back without the job"))
 
     def _await_return(self, name: str, seconds: float) -> None:
         def give_up() -> None:
             del self._absences[name]
             for lease in self._leases_on[name]:
-                self._tasks.start(self._write_off(lease, None, f"the worker was away for {seconds:g} s"))
+                self._insist(self.report, lease, JobResult(jobs.LOST, f"the worker was away for {seconds:g} s"))
 
         self._absences[name] = asyncio.get_running_loop().call_later(seconds, give_up)
 
-    async def _write_off(self, lease: str, run: str | None, why: str) -> None:
-        """A worker's process forgets no attempt, so one that it does not know never began, and does not count."""
-        with contextlib.suppress(RefusedError):  # it has ended meanwhile
-            async with self._changing:
-                job = self.running_as(lease)
-                if job.attempts[-1].run == run:
-                    await self._commit(replace(job, attempts=job.attempts[:-1]))
-                    return
-            await self.report(lease, JobResult(jobs.LOST, why))
+    async def _take_back(self, lease: str) -> None:
+        async with self._changing:
+            job = self.running_as(lease)
+            await self._commit(replace(job, attempts=job.attempts[:-1]))
+
+    def _insist(self, change: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """For a change that nobody would ask for again, if the disk were full."""
+
+        async def make() -> None:
+            with contextlib.suppress(NotFoundError):  # the attempt has ended meanwhile
+                await retrying(lambda: change(*arguments), LimitError)
+
+        self._tasks.start(make())

@@ -53,7 +53,7 @@ class JobStore:
 
     async def save(self, job: Job) -> None:
         def commit(connection: sqlite3.Connection) -> None:
-            files = list((self._folder / job.id).glob("*"))
+            files = list((self._folder / job.id).glob("[!.]*"))  # not the drafts of uploads
             if files:
                 sync(*files, self._folder / job.id, self._folder)
             size = sum(file.stat().st_size for file in files)

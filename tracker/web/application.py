@@ -6,10 +6,11 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, RefusedError
+from ...common.errors import AuthError, ConfigError, FleetError, LimitError, NotFoundError, RefusedError
+from ...common.hints import suggest
 from ...common.wire.control import REFUSAL_HEADER
 from ..access import CALLER, Access
-from .openapi import Route
+from .openapi import API, Route
 from .token_api import token_of
 
 _STATUS_BY_ERROR: dict[type[FleetError], int] = {AuthError: 403, NotFoundError: 404, RefusedError: 409, LimitError: 413}
@@ -34,6 +35,8 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
                 if caller.role not in route.roles:
                     needed = " or ".join(reversed(route.roles))
                     raise AuthError(f"the token {caller.name} has the role {caller.role}, and this needs {needed}")
+                if unknown := request.query.keys() - route.parameters:
+                    raise ConfigError(f"{min(unknown)!r} is not a parameter{suggest(min(unknown), route.parameters)}")
                 request[CALLER] = caller
                 if sock := request.get_extra_info("socket"):
                     trust(sock.fileno())
@@ -52,7 +55,12 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
         app.router.add_route(
             route.method, route.path.replace("}", ":[^/]+}"), guarded(route)
         )  # the default bars braces
+    app.router.add_route("*", API + "/{rest:.*}", _no_such_route)
     return app
+
+
+async def _no_such_route(_: web.Request) -> web.Response:
+    return _refusal(NotFoundError(f"there is no such route; {API}/openapi.json lists them"), 404)
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -50,6 +50,8 @@ class FleetApi:
 
     async def workers(self, request: web.Request) -> web.Response:
         query = request.query
+        if not all("=" in each for each in query.getall("label", ())):
+            raise ConfigError("a label must be NAME=VALUE")
         labels = {name: value for name, _, value in (each.partition("=") for each in query.getall("label", ()))}
         key, name = labels.pop("key", query.get("key")), labels.pop("name", None)
         selector, states = Selector(key, name, frozenset(labels.items())), query.getall("state", ())

@@ -13,7 +13,7 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import LimitError, ProtocolError, RefusedError
+from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedError
 from ...common.wire.jobs import JobResult, JobSpec, check_id
 from ...common.wire.schema import from_plain
 from ..access import CALLER
@@ -92,7 +92,9 @@ class JobApi:
         return web.json_response((await self._dispatch.end(job.id, result)).describe())
 
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
-        return web.FileResponse(self._store.inputs(self._attempted(request).id), headers=_TAR)
+        if not (path := self._store.inputs(self._attempted(request).id)).exists():
+            raise NotFoundError("its inputs are missing from the tracker's --state-dir")
+        return web.FileResponse(path, headers=_TAR)
 
     async def take_log(self, request: web.Request) -> web.Response:
         job, piece = self._attempted(request), await request.read()

@@ -50,6 +50,10 @@ class Route:
     query: str = ""
     body: Any = None
 
+    @property
+    def parameters(self) -> list[str]:
+        return self.query.split() + (["offset", "limit"] if typing.get_origin(self.answer) is list else [])
+
 
 def describe(routes: list[Route]) -> dict[str, Any]:
     schemas: dict[str, Any] = {}
@@ -67,12 +71,11 @@ def describe(routes: list[Route]) -> dict[str, Any]:
 
 
 def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
-    names = route.query.split() + (["offset", "limit"] if typing.get_origin(route.answer) is list else [])
     parameters: list[dict[str, Any]] = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
         for name in re.findall(r"{(\w+)}", route.path)
     ]
-    for name in names:
+    for name in route.parameters:
         kind, meaning = _PARAMETERS[name]
         parameters.append({"name": name, "in": "query", "description": meaning, "schema": _schema(kind, schemas)})
     return {

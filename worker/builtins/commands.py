@@ -11,6 +11,7 @@ import time
 from typing import IO, Any
 
 from ...common import limits
+from ...common.errors import MissingFileError
 from ...common.wire.jobs import Command
 from ...common.wire.schema import from_plain
 from .. import processes
@@ -38,7 +39,7 @@ class Running:
     def __del__(self) -> None:
         self.stop()
 
-    def exchange(self, data: bytes, is_last: bool, signals: list[int]) -> dict[str, Any]:
+    def exchange(self, data: bytes, is_last: bool, signals: list[int], wants_output: bool = True) -> dict[str, Any]:
         """Give input and signals, and wait briefly for output. `returncode` comes once the output is complete."""
         news: dict[str, Any] = {"stdout": b"", "stderr": self._complaint, "accepted": len(data)}
         if self._process and self.returncode is None:
@@ -46,12 +47,14 @@ class Running:
                 processes.kill_group(self._process.pid, number)
             if is_last and not data:
                 self._close("stdin")
-            self._await_news(self._process, writing=bool(data))
+            self._await_news(self._process, {"stdin": bool(data), "stdout": wants_output, "stderr": wants_output})
             if time.monotonic() > self._deadline and self._process.poll() is None:
                 self.timed_out = True
                 self.stop()
             returncode = self._process.poll()  # before the reads, which then hold all that it wrote
-            news = {"stdout": self._read("stdout"), "stderr": self._read("stderr"), "accepted": self._write(data)}
+            if wants_output or returncode is not None:
+                news |= {"stdout": self._read("stdout"), "stderr": self._read("stderr")}
+            news["accepted"] = self._write(data)
             self.returncode = returncode
         return {**news, "returncode": self.returncode, "timed_out": self.timed_out}
 
@@ -75,8 +78,8 @@ class Running:
         for each in self._pipes.values():
             os.set_blocking(each.fileno(), False)
 
-    def _await_news(self, process: "subprocess.Popen[bytes]", *, writing: bool) -> None:
-        watched = [name for name in self._pipes if name != "stdin" or writing]
+    def _await_news(self, process: "subprocess.Popen[bytes]", wanted: dict[str, bool]) -> None:
+        watched = [name for name in self._pipes if wanted[name]]
         poller = select.poll()
         for name in watched:
             poller.register(self._pipes[name], select.POLLOUT if name == "stdin" else select.POLLIN)
@@ -110,4 +113,6 @@ class Running:
 def start(description: dict[str, Any]) -> Running:
     command = from_plain(Command, description)
     command.check()
+    if not locate(command.cwd).is_dir():
+        raise MissingFileError(f"the session has no folder {command.cwd!r} to run in")
     return Running(command)

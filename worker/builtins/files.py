@@ -84,23 +84,22 @@ def download(name: str) -> Stream:
 
 
 def list_matching(patterns: list[str]) -> tuple[transfer.Listing, list[str]]:
-    """What the patterns match, and the patterns that match nothing."""
-    root, unmatched = locate(""), list[str]()
+    """What the patterns match, and notes on what is missing. One bad file must not cost the others."""
+    root, notes = locate(""), list[str]()
     found: dict[str, tuple[Entry, Path | memoryview]] = {}
     for pattern in patterns:
         check_relative(pattern)
-        names = sorted(glob.glob(pattern, root_dir=root, recursive=True))
+        if not (names := sorted(glob.glob(pattern, root_dir=root, recursive=True))):
+            notes.append(f"no file matches {pattern!r}")
         for name in map(os.path.normpath, names):
-            found.update((each[0].name, each) for each in transfer.list_tree(locate(name), name, root))
-        if not names:
-            unmatched.append(pattern)
-    return list(found.values()), unmatched
+            found.update((each[0].name, each) for each in transfer.list_tree(root / name, name, root, notes))
+    return list(found.values()), notes
 
 
 @register_global_func("fleetrpc.download_matching")
 def download_matching(patterns: list[str]) -> tuple[Stream, list[str]]:
-    listing, unmatched = list_matching(patterns)
-    return Stream(transfer.read_files(listing)), unmatched
+    listing, notes = list_matching(patterns)
+    return Stream(transfer.read_files(listing)), notes
 
 
 @register_global_func("fleetrpc.remove")

@@ -8,10 +8,13 @@ from typing import Any
 
 from ...common.errors import FunctionNotFoundError, ModuleError
 from ...common.hints import suggest
+from .. import registry
 from ..registry import register_global_func
 from ..session import context
 from ..session.preload import run_file
 from .files import locate
+
+_loaded_names: set[str] = set()
 
 
 @register_global_func("fleetrpc.load_module")
@@ -22,6 +25,8 @@ def load_module(name: str) -> Any:
     path = locate(name)
     if not path.is_file():
         raise ModuleError(f"the session's folder has no file {name!r}; upload it first")
+    if path.suffix in (".c", ".cc", ".cpp", ".cu"):
+        raise ModuleError(f"{name} is source code; compile it to a .so or .o first")
     path = libraries.linked(path)
     return _run_python(path) if path.suffix == ".py" else libraries.open_library(path)
 
@@ -54,4 +59,5 @@ def _run_python(path: Path) -> ModuleType:
         if isinstance(file, str) and file.startswith(context.lease.folder) and file.endswith(".py"):
             del sys.modules[name]
     importlib.invalidate_caches()
-    return run_file(path)
+    with registry.replacing(_loaded_names):
+        return run_file(path)

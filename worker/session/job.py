@@ -28,7 +28,7 @@ class JobSession:
         try:
             result = self._attempt(self._outbox.order())
         except (FleetError, OSError) as error:
-            result = JobResult("limit" if isinstance(error, LimitError) else "error", str(error))
+            result = _failure(error)
         return ipc.HungUp(result.outcome, result.detail, result.returncode)
 
     def _attempt(self, order: RunJob) -> JobResult:
@@ -37,16 +37,26 @@ class JobSession:
                 files.upload(Stream(read_archive(inputs)))
             self._outbox.inputs.unlink()
         result = _run(order.spec.command)
-        listing, unmatched = files.list_matching(order.spec.download)
-        for pattern in unmatched:
-            print(f"fleetrpc: no file matches {pattern!r}", file=sys.stderr)
+        try:
+            self._pack_outputs(order)
+        except (FleetError, OSError) as error:
+            return _failure(error, f"{result.detail}, but its outputs are lost: ")
+        return result
+
+    def _pack_outputs(self, order: RunJob) -> None:
+        listing, notes = files.list_matching(order.spec.download)
+        for note in notes:
+            print(f"fleetrpc: {note}", file=sys.stderr)
         if listing:
             with whole_file(self._outbox.outputs) as outputs:
                 write_archive(listing, outputs)
                 if outputs.tell() > order.most_output_bytes:
                     size, limit = format_size(outputs.tell()), format_size(order.most_output_bytes)
-                    raise LimitError(f"{result.detail}, but its {size} of outputs are over {limit} (--max-job-size)")
-        return result
+                    raise LimitError(f"{size} is over the limit of {limit} (--max-job-size)")
+
+
+def _failure(error: Exception, context: str = "") -> JobResult:
+    return JobResult("limit" if isinstance(error, LimitError) else "error", f"{context}{error}")
 
 
 def _run(command: Command) -> JobResult:

@@ -16,9 +16,9 @@ def preload(name: str) -> None:
             _preload_file(Path(name).resolve(strict=True))
         else:
             importlib.import_module(name)
-    except BaseException:
+    except BaseException as error:
         traceback.print_exc()
-        print(f"--preload {name} failed", file=sys.stderr)
+        print(f"--preload {name} failed: {type(error).__name__}: {error}", file=sys.stderr)
         sys.exit(1)
 
 

@@ -24,6 +24,7 @@ from .settings import WorkerSettings
 log = logging.getLogger("fleetrpc")
 
 _COOLING_SECONDS = 0.5
+_AFTERMATH_SECONDS = 60
 _UNREMARKABLE = ("released", "exited", "withdrawn", "unclaimed")
 
 
@@ -73,7 +74,7 @@ class Device:
     def stop(self, *, at_once: bool) -> None:
         self._stopping = True
         self._announce()
-        if self.lease and (at_once or not self.lease.claimed):
+        if self.lease and (at_once or not self.lease.ready.done()):
             self.lease.end("stopped", "the worker was stopped")
         elif self.lease:
             log.info("stopping when %s's lease ends; a second signal stops at once", self.lease.holder)
@@ -135,6 +136,8 @@ class Device:
         finally:
             lease.end("stopped", "the worker was stopped")
             await self._finish(lease)
+        if lease.aftermath and not self._stopping:
+            await asyncio.wait([lease.aftermath], timeout=_AFTERMATH_SECONDS)
 
     async def _await_claim(self, lease: Lease) -> None:
         checks_when_idle = self._settings.health_probe or self._settings.max_temperature

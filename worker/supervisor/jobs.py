@@ -6,13 +6,12 @@ import logging
 import os
 import shutil
 import socket
-from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from ...common import limits
-from ...common.errors import FleetError, RefusedError
+from ...common.errors import AuthError, FleetError, LimitError, UnreachableError
 from ...common.files.transfer import read_chunks, whole_file
-from ...common.net.dialling import backoff
+from ...common.net.dialling import retrying
 from ...common.net.endpoint import Endpoint
 from ...common.net.tasks import Tasks
 from ...common.wire.jobs import LOST, Inputs, JobResult, RunJob, check_id
@@ -26,7 +25,6 @@ from .lease import Lease
 log = logging.getLogger("fleetrpc")
 
 _LOG_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 2.0
 _LAST_DELIVERY_SECONDS = 5.0
 
 
@@ -56,7 +54,7 @@ class Jobs:
         lease.attach(guest=guest)
         lease.stop_claim_timer()  # the inputs may take any time
         lease.tasks.start(self._prepare(order, outbox, lease))
-        self._attempts[order.lease] = self._tasks.start(self._see_through(outbox, guest))
+        self._attempts[order.lease] = lease.aftermath = self._tasks.start(self._see_through(outbox, guest))
 
     async def close(self) -> None:
         """What cannot be delivered now is delivered after the next start."""
@@ -93,9 +91,10 @@ class Jobs:
                 await self._endpoint.download(f"attempts/{outbox.folder.name}/inputs", file)
 
         if not (cached and await asyncio.to_thread(from_cache)):
-            await _persistently(download)
+            await retrying(download, UnreachableError)
             if cached:
-                await asyncio.to_thread(to_cache)
+                with contextlib.suppress(LimitError):  # the job does not need the cache
+                    await asyncio.to_thread(to_cache)
 
     async def _see_through(self, outbox: Outbox, guest: JobGuest) -> None:
         while not (await asyncio.wait([guest.result], timeout=_LOG_SECONDS))[0]:
@@ -118,8 +117,8 @@ class Jobs:
                     await self._endpoint.json("PUT", f"attempts/{attempt}/outputs", data=outputs)
             await self._endpoint.json("POST", f"attempts/{attempt}/result", json=to_plain(result))
 
-        with contextlib.suppress(RefusedError):  # the tracker has a result already
-            await _persistently(send)
+        with contextlib.suppress(FleetError):  # a refusal: the tracker has a result already
+            await retrying(send, (UnreachableError, LimitError, AuthError))
         await asyncio.to_thread(shutil.rmtree, outbox.folder, ignore_errors=True)
         self._logs_sent.pop(attempt, None)
         del self._attempts[attempt]
@@ -132,18 +131,3 @@ class Jobs:
                 piece = os.pread(file.fileno(), limits.MIB // 2, offset)
                 answer = await self._endpoint.json("PUT", f"attempts/{attempt}/log?offset={offset}", data=piece)
                 self._logs_sent[attempt] = answer["size"]
-
-
-async def _persistently(exchange: Callable[[], Awaitable[None]]) -> None:
-    """Through every outage of the tracker. Only a refusal is final."""
-    logged = ""
-    for pause in backoff(_LONGEST_PAUSE_SECONDS):
-        try:
-            return await exchange()
-        except RefusedError:
-            raise
-        except FleetError as error:
-            if logged != (logged := str(error)):
-                log.warning("a job's files must wait: %s", error)
-        await asyncio.sleep(pause)
-    return None

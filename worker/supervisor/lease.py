@@ -46,6 +46,7 @@ class Lease:
         self.guest: Guest | None = None
         self.data: socket.socket | None = None
         self.certificate: Path | None = None  # set when the session uses TLS
+        self.aftermath: asyncio.Task[None] | None = None  # work that would disturb the next holder's timings
         self.ready = asyncio.Future[None]()
         self.ended = asyncio.Future[Ended]()
         self.settings, self.sessions, self.heartbeat = settings, sessions, heartbeat

@@ -1,0 +1,41 @@
+"""How busy a pool keeps its devices, and submitted jobs across kills of the tracker."""
+
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.lab import until
+
+from .report import compare, seconds, target
+
+WORKERS, ITEMS, ITEM_SECONDS, JOBS = 8, 800, 0.05, 1000
+
+
+def run(lab):
+    lab.start_tracker(heartbeat=5)
+    lab.start_workers(WORKERS, hidden=["tvm", "tvm_ffi", "numpy"])
+
+    def busy_share():
+        with lab.client.pool("board") as pool:
+            took = seconds(
+                lambda: list(pool.map(lambda session, _: session.get_function("sleep")(ITEM_SECONDS), range(ITEMS)))
+            )
+        return 100 * ITEMS * ITEM_SECONDS / WORKERS / took
+
+    shares = compare(
+        f"A pool of 50 ms items on {WORKERS} workers", "% of the time in the item's call", {"fleetrpc": busy_share}, 3
+    )
+    target("that share", shares["fleetrpc"], least=90)
+
+    (runs := lab.folder / "runs").touch()
+    start, script = time.perf_counter(), f'echo "$0" >> {runs}'
+    with ThreadPoolExecutor(1) as thread:
+        submitting = thread.submit(
+            lambda: [lab.client.submit("board", ["sh", "-c", script, str(n)]) for n in range(JOBS)]
+        )
+        for quarter in 1, 2, 3:
+            until(lambda quarter=quarter: len(runs.read_text().split()) >= quarter * JOBS // 4)
+            lab.restart_tracker()
+    states = Counter(job.wait(120)["state"] for job in submitting.result())
+    print(f"\n{JOBS:,} jobs across three kills of the tracker: {dict(states)} in {time.perf_counter() - start:.0f} s")
+    target("the number that ran exactly once", Counter(Counter(runs.read_text().split()).values())[1], least=JOBS)

@@ -1,0 +1,55 @@
+"""Request, connect, make one call, close: with tokens, and a fresh process for each lease."""
+
+from tvm import rpc
+from tvm.s_tir.meta_schedule.arg_info import TensorInfo
+from tvm.s_tir.meta_schedule.runner import EvaluatorConfig, RPCConfig, RPCRunner, RunnerInput
+
+import stock
+
+from . import peers
+from .report import compare, seconds, target
+
+
+def cycle(tracker, key):
+    with tracker.request(key) as session:
+        session.get_function("scale")(1)
+
+
+def run(lab):
+    lab.start_tracker(*stock.OPEN, heartbeat=5)
+    lab.start_worker("with-tvm", hidden=())
+    lab.start_worker("base", key="base", hidden=["tvm", "tvm_ffi", "numpy"])
+    ports = {"TVM": peers.start_tvm(lab), "fleetrpc": lab.tracker.port}
+    theirs, ours = (rpc.connect_tracker("127.0.0.1", port) for port in ports.values())
+    times = compare(
+        "Lease cycle",
+        "ms",
+        {
+            "TVM": lambda: 1e3 * seconds(lambda: theirs.request("board").get_function("rpc.test.addone")(1), 5),
+            "fleetrpc": lambda: 1e3 * seconds(lambda: cycle(lab.client, "base"), 100),
+            "fleetrpc, worker with TVM": lambda: 1e3 * seconds(lambda: cycle(lab.client, "board"), 100),
+            "stock client on fleetrpc": lambda: (
+                1e3 * seconds(lambda: ours.request("board").get_function("scale")(1), 100)
+            ),
+        },
+    )
+    target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=20)
+    target("that of a stock client", times["TVM"] / times["stock client on fleetrpc"], least=15)
+    for suffix, least in (".so", 6), (".tar", 2.5):
+        stock.add_one().export_library(path := lab.folder / f"tvm_tmp_mod{suffix}")
+        times = compare(
+            f"Stock RPCRunner trial, {suffix}", "ms", {name: trial(lab, port, path) for name, port in ports.items()}
+        )
+        target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=least)
+
+
+def trial(lab, port, path):
+    runner = RPCRunner(RPCConfig("127.0.0.1", port, "board"), EvaluatorConfig(number=1, repeat=1, min_repeat_ms=0))
+    lab.closing.callback(runner.pool.shutdown)
+    inputs = [RunnerInput(str(path), "cpu", [TensorInfo("float32", (1024,))] * 2)]
+
+    def once():
+        result = runner.run(inputs)[0].result()
+        assert result.error_msg is None, result.error_msg
+
+    return lambda: 1e3 * seconds(once, 8)

@@ -1,0 +1,119 @@
+"""Through the relay, with TLS, and over a link with delay."""
+
+import contextlib
+import functools
+import os
+import queue
+import shutil
+import socket
+import threading
+import time
+
+import trustme
+
+from tests.lab import Forwarder, Lab
+
+from .leases import cycle
+from .report import compare, seconds
+
+ROUND_TRIP = 0.02
+
+
+class SlowLink(Forwarder):
+    """Delays each piece without holding up the next, and takes a round trip to connect."""
+
+    def __init__(self, target, round_trip):
+        self.round_trip = round_trip
+        super().__init__(target)
+
+    def _join(self, near, far):
+        time.sleep(self.round_trip)
+        super()._join(near, far)
+
+    def _pump(self, source, sink):
+        def deliver():
+            with contextlib.suppress(OSError):
+                for due, data in iter(on_the_way.get, None):
+                    time.sleep(max(0, due - time.monotonic()))
+                    sink.sendall(data) if data else sink.shutdown(socket.SHUT_WR)
+
+        on_the_way, data = queue.SimpleQueue(), True
+        (delivering := threading.Thread(target=deliver)).start()
+        with contextlib.suppress(OSError):
+            while data:
+                data = source.recv(1 << 18)
+                on_the_way.put((time.monotonic() + self.round_trip / 2, data))
+        on_the_way.put(None)
+        delivering.join()
+
+
+def far_away(lab, round_trip):
+    """A client that is `round_trip` from the tracker and from a new worker, whose key is `far`."""
+    tracker, door = (
+        lab.closing.enter_context(contextlib.closing(SlowLink(lab.tracker.port, round_trip))) for _ in "ab"
+    )
+    door.target = lab.start_worker("far", "--custom-addr", door.address, key="far").port
+    return lab.connect(tracker.address)
+
+
+def run(lab):
+    (lab.folder / "secure").mkdir()
+    secure, authority = lab.closing.enter_context(contextlib.closing(Lab(lab.folder / "secure"))), trustme.CA()
+    authority.cert_pem.write_to_path(lab.folder / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(secure.folder / "tracker.pem")
+    ways = {}
+    for each, name, flags in (lab, "plain", []), (secure, "TLS", ["--tls-cert", "tracker.pem"]):
+        os.environ["FLEETRPC_TLS_CA"] = str(lab.folder / "ca.pem") if flags else ""
+        each.start_tracker(*flags, heartbeat=5)
+        for key in "direct", "relayed":
+            each.start_worker(key, *["--relay"] * (key == "relayed"), key=key, hidden=["tvm", "tvm_ffi", "numpy"])
+            ways[f"{key}, {name}"] = each.client, key
+    del os.environ["FLEETRPC_TLS_CA"]
+    (source := lab.folder / "source").write_bytes(os.urandom(1 << 20) * 256)
+
+    def call(tracker, key):
+        with tracker.request(key) as session:
+            return 1e6 * seconds(functools.partial(session.get_function("scale"), 1), 2000)
+
+    def upload(tracker, key):
+        with tracker.request(key) as session:
+            return 256 / seconds(lambda: session.upload(source))
+
+    def lease(tracker, key):
+        return 1e3 * seconds(lambda: cycle(tracker, key), 30)
+
+    for title, unit, measure in (
+        ("Lease cycle", "ms", lease),
+        ("One small call", "us", call),
+        ("256 MiB up", "MiB/s", upload),
+    ):
+        compare(f"{title}, by path", unit, {name: functools.partial(measure, *way) for name, way in ways.items()}, 5)
+    over_a_slow_link(lab)
+
+
+def over_a_slow_link(lab):
+    client = far_away(lab, ROUND_TRIP)
+    compare("Lease cycle, 20 ms away", "ms", {"fleetrpc": lambda: 1e3 * seconds(lambda: cycle(client, "far"))})
+    for count in 1, 1000:
+        (folder := lab.folder / str(count)).mkdir()
+        for number in range(count):
+            (folder / str(number)).write_bytes(os.urandom(1000))
+    near, far = lab.request("direct"), lab.closing.enter_context(client.request("far"))
+
+    def there_and_back(session, name, **options):
+        took = seconds(
+            lambda: (session.upload(lab.folder / name, **options), session.download(name, lab.folder / "back"))
+        )
+        session.remove(name)
+        shutil.rmtree(lab.folder / "back")
+        return 1e3 * took
+
+    cases = {
+        f"{name} files, {where}": functools.partial(there_and_back, session, name)
+        for name in ("1", "1000")
+        for where, session in (("20 ms away", far), ("no delay", near))
+    }
+    times = compare("A folder of small files, up and down", "ms", cases)
+    for name in "1", "1000":
+        trips = (times[f"{name} files, 20 ms away"] - times[f"{name} files, no delay"]) / 1e3 / ROUND_TRIP
+        print(f"  {name} files take {trips:.1f} round trips longer with the delay")
