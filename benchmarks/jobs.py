@@ -26,6 +26,11 @@ def run(lab):
         f"A pool of 50 ms items on {WORKERS} workers", "% of the time in the item's call", {"fleetrpc": busy_share}, 3
     )
     target("that share", shares["fleetrpc"], least=90)
+    leases = lab.client.leases(limit=ITEMS)
+    span = max(each["started"] + each["age"] for each in leases) - min(each["started"] for each in leases)
+    print(
+        f"  by the tracker's history, they were leased {100 * sum(each['age'] for each in leases) / WORKERS / span:.1f}% of the time"
+    )
 
     (runs := lab.folder / "runs").touch()
     start, script = time.perf_counter(), f'echo "$0" >> {runs}'

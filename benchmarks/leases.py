@@ -1,5 +1,6 @@
 """Request, connect, make one call, close: with tokens, and a fresh process for each lease."""
 
+import psutil
 from tvm import rpc
 from tvm.s_tir.meta_schedule.arg_info import TensorInfo
 from tvm.s_tir.meta_schedule.runner import EvaluatorConfig, RPCConfig, RPCRunner, RunnerInput
@@ -17,8 +18,8 @@ def cycle(tracker, key):
 
 def run(lab):
     lab.start_tracker(*stock.OPEN, heartbeat=5)
-    lab.start_worker("with-tvm", hidden=())
-    lab.start_worker("base", key="base", hidden=["tvm", "tvm_ffi", "numpy"])
+    with_tvm = lab.start_worker("with-tvm", hidden=())
+    base = lab.start_worker("base", key="base", hidden=["tvm", "tvm_ffi", "numpy"])
     ports = {"TVM": peers.start_tvm(lab), "fleetrpc": lab.tracker.port}
     theirs, ours = (rpc.connect_tracker("127.0.0.1", port) for port in ports.values())
     times = compare(
@@ -35,12 +36,28 @@ def run(lab):
     )
     target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=20)
     target("that of a stock client", times["TVM"] / times["stock client on fleetrpc"], least=15)
+    profile("fleetrpc", lab, base, lambda: cycle(lab.client, "base"))
+    profile("a stock client", lab, with_tvm, lambda: ours.request("board").get_function("scale")(1))
     for suffix, least in (".so", 6), (".tar", 2.5):
         stock.add_one().export_library(path := lab.folder / f"tvm_tmp_mod{suffix}")
         times = compare(
             f"Stock RPCRunner trial, {suffix}", "ms", {name: trial(lab, port, path) for name, port in ports.items()}
         )
         target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=least)
+
+
+def profile(name, lab, worker, work, times=500):
+    supervisor = psutil.Process(worker.pid)
+    (template,) = supervisor.children()
+    parts = {"client": psutil.Process(), "tracker": psutil.Process(lab.tracker.pid), "supervisor": supervisor}
+
+    def spent():
+        own = {part: sum(process.cpu_times()[:2]) for part, process in (parts | {"fork": template}).items()}
+        return own | {"session's start, call and exit": sum(template.cpu_times()[2:4])}
+
+    before, _, after = spent(), seconds(work, times), spent()
+    shares = (f"{part} {1e3 * (after[part] - before[part]) / times:.1f}" for part in before)
+    print(f"  ms of CPU in a cycle of {name}: {', '.join(shares)}")
 
 
 def trial(lab, port, path):

@@ -4,6 +4,7 @@ A simulated worker offers itself again as soon as it is granted, with one messag
 """
 
 import asyncio
+import contextlib
 import itertools
 import json
 import struct
@@ -16,20 +17,25 @@ numbers = itertools.count()
 
 
 class Peer(asyncio.Protocol):
-    def __init__(self):
-        self.ready, self.buffer = asyncio.get_running_loop().create_future(), b""
-
     async def connect(self, port):
-        self.transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, "127.0.0.1", port)
-        self.open()
-        await self.ready
-        return self
+        """Tries again when it is dropped, as a real one does."""
+        loop = asyncio.get_running_loop()
+        while True:
+            self.ready, self.buffer, self.is_upgraded = loop.create_future(), b"", False
+            with contextlib.suppress(ConnectionError):
+                self.transport, _ = await loop.create_connection(lambda: self, "127.0.0.1", port)
+                self.open()
+                await self.ready
+                return self
+            await asyncio.sleep(0.05)
+
+    def connection_lost(self, _):
+        if not self.ready.done():
+            self.ready.set_exception(ConnectionError())
 
 
 class Native(Peer):
     """A WebSocket whose mask is all zeros."""
-
-    is_upgraded = False
 
     def open(self):
         headers = "Upgrade: websocket\r\nConnection: Upgrade\r\nSec-WebSocket-Version: 13\r\n"
@@ -62,7 +68,6 @@ class Worker(Native):
 
     def __init__(self, key="sim", labels=None, held=None):
         """With `held`, a granted worker adds itself to it, and stays busy until `release`."""
-        super().__init__()
         self.profile = {
             "name": f"sim-{next(numbers)}",
             "key": key,
@@ -90,7 +95,6 @@ class Client(Native):
     route = "/ws/client"
 
     def __init__(self, user, on_grant):
-        super().__init__()
         self.user, self.on_grant = user, on_grant
 
     def hello(self):
@@ -126,7 +130,6 @@ class Stock(Peer):
 
 class StockServer(Stock):
     def __init__(self, by_port):
-        super().__init__()
         self.port = len(by_port) + 1
         by_port[self.port] = self
 
@@ -145,7 +148,6 @@ class StockServer(Stock):
 
 class StockClient(Stock):
     def __init__(self, by_port, on_grant):
-        super().__init__()
         self.by_port, self.on_grant = by_port, on_grant
 
     def ask(self):

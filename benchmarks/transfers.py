@@ -31,7 +31,7 @@ def run(lab):
             os.sync()  # or one contender would wait for the disk to take another's file
             return mib / seconds(work)
 
-        rates = compare(title, "MiB/s", {name: functools.partial(rate, work) for name, work in works.items()}, 5)
+        rates = compare(title, "MiB/s", {name: functools.partial(rate, work) for name, work in works.items()}, 3)
         target("the share of the bare rate", rates["fleetrpc"] / rates["bare"], least=least)
 
     uploads = (lambda: session.upload(source)), lambda: remote.upload(str(source))

@@ -10,8 +10,8 @@ import platformdirs
 from click.core import ParameterSource
 
 from ..common.backports import tomllib
-from ..common.credentials import read_text
 from ..common.errors import ConfigError
+from ..common.files.text import read_text
 from ..common.hints import suggest
 from ..common.net.addresses import tracker_from_environment
 

@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Generator
 from ..common import limits
 from ..common.backports import timeout
 from ..common.contact import Contact
-from ..common.credentials import proof
+from ..common.credentials import inner_proof, proof
 from ..common.errors import FleetError, UnreachableError
 from ..common.net import tls
 from ..common.net.addresses import Address, parse_address
@@ -124,7 +124,7 @@ async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: 
 async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLink:
     await read_message(sock, wire.Proceed)
     link = await SocketLink.to_pinned(sock, pin)
-    link.send(wire.Answer(wire.inner_proof(ticket, wire.LEASE_CHANNEL)))
+    link.send(wire.Answer(inner_proof(ticket, wire.LEASE_CHANNEL)))
     return link
 
 
@@ -137,7 +137,7 @@ async def _shake_hands(sock: ssl.SSLSocket, ticket: str, pin: str) -> None:
             except ssl.SSLWantReadError:
                 await readable(sock)
     tls.check_pin(sock, pin)
-    sock.sendall(wire.inner_proof(ticket, wire.DATA_CHANNEL))
+    sock.sendall(inner_proof(ticket, wire.DATA_CHANNEL))
 
 
 async def _relayed(contact: Contact, lease: str) -> socket.socket:

@@ -7,8 +7,9 @@ from pathlib import Path
 
 import platformdirs
 
-from .credentials import find_token, read_text
+from .credentials import find_token
 from .errors import ConfigError, ProtocolError
+from .files.text import read_text
 from .files.transfer import whole_file
 from .net.addresses import LOOPBACK, parse_tracker, tracker_from_environment
 from .wire.schema import from_plain, to_plain

@@ -1,6 +1,5 @@
 """Where tokens are kept, and how a secret is proved without showing it."""
 
-import codecs
 import contextlib
 import hmac
 import logging
@@ -13,6 +12,7 @@ from pathlib import Path
 import platformdirs
 
 from .errors import AuthError
+from .files.text import read_text
 
 ROLES = ("admin", "user", "worker", "viewer")
 SECRET_VARIABLES = ("FLEETRPC_TOKEN", "FLEETRPC_TOKEN_FILE", "FLEETRPC_LEASE", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET")
@@ -24,6 +24,11 @@ def new_secret() -> str:
 
 def proof(secret: str, purpose: str) -> bytes:
     return hmac.digest(secret.encode(), purpose.encode(), "sha256")
+
+
+def inner_proof(ticket: str, channel: str) -> bytes:
+    """Shown inside TLS, since anyone on the path could have copied the preamble's."""
+    return proof(ticket, f"tls {channel}")
 
 
 def token_file() -> Path:
@@ -63,13 +68,6 @@ def find_or_make_token() -> str:
         except OSError as error:
             raise AuthError(f"cannot create the token file {path} ({error.strerror}); set FLEETRPC_TOKEN") from None
     return find_token()
-
-
-def read_text(path: Path) -> str:
-    """A text file as any editor or shell may have saved it."""
-    raw = path.read_bytes()
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
 def _checked(text: str, source: str) -> str:

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .credentials import read_text
 from .errors import PathError, ProtocolError, WeightsError
 from .files.confinement import check_inside, check_relative
+from .files.text import read_text
 from .wire.schema import from_plain
 
 _MANIFESTS = ("tensor-cache.json", "ndarray-cache.json", "*.safetensors.index.json")

@@ -13,6 +13,11 @@ settings.register_profile("repeatable", deadline=None, derandomize=True, databas
 settings.load_profile("repeatable")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest file goes first, so that the others run beside it."""
+    items.sort(key=lambda item: item.path.name != "test_launch.py")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     """Nothing of the developer's own set-up is read or written."""

@@ -11,22 +11,32 @@ _MOST_KEYS_NAMED = 50
 
 class Census:
     def __init__(self) -> None:
-        self._counts: dict[str, Counter[tuple[Labels, str]]] = {}
+        self._counts: dict[str, dict[tuple[Labels, str], int]] = {}
         self._counted: dict[str, tuple[Device, str]] = {}
 
     def count(self, device: Device, state: str) -> bool:
         """Says whether that is news."""
-        if self._counted.get(device.name) == (device, state):
+        before = self._counted.get(device.name)
+        if before == (device, state):
             return False
-        self.remove(device.name)
         self._counted[device.name] = device, state
-        self._counts.setdefault(device.key, Counter())[device.labels, state] += 1
+        counts = self._counts.setdefault(device.key, {})
+        counts[device.labels, state] = counts.get((device.labels, state), 0) + 1
+        if before:
+            self._uncount(*before)
         return True
 
     def remove(self, name: str) -> None:
-        if name not in self._counted:
-            return
-        device, state = self._counted.pop(name)
+        if before := self._counted.pop(name, None):
+            self._uncount(*before)
+
+    def has_any(self, selector: Selector) -> bool:
+        """Whether a worker fits, in any state."""
+        if selector.name or selector.avoid:
+            return bool(self.states(selector))
+        return any(selector.labels <= labels for labels, _ in self._counts.get(selector.key or "", ()))
+
+    def _uncount(self, device: Device, state: str) -> None:
         counts = self._counts[device.key]
         counts[device.labels, state] -= 1
         if not counts[device.labels, state]:
@@ -46,13 +56,12 @@ class Census:
 
     def states(self, selector: Selector) -> Counter[str]:
         """How many of the workers that a selector fits are in each state."""
-        states = Counter[str]()
+        states: Counter[str] = Counter()
         if not selector.name:
-            for (labels, state), count in self._counts.get(selector.key or "", Counter[tuple[Labels, str]]()).items():
+            for (labels, state), count in self._counts.get(selector.key or "", {}).items():
                 if selector.labels <= labels:
                     states[state] += count
-            states.subtract(self._states_of(selector.avoid, selector))
-            return +states
+            return states - self._states_of(selector.avoid, selector) if selector.avoid else states
         return self._states_of(frozenset([selector.name]) - selector.avoid, selector)
 
     def _states_of(self, names: frozenset[str], selector: Selector) -> Counter[str]:
@@ -76,7 +85,7 @@ class Census:
         states = self.states(selector)
         tally = ", ".join(f"{states[state]} {state}" for state in STATES if states[state])
         which = f"named {selector.name!r}" if selector.name else f"with key {selector.key!r}"
-        if self.in_service(selector):
+        if states["free"] or states["busy"]:
             return "all_busy", f"all busy (workers {which}: {tally})"
         if states:
             return "none_online", f"none online and in service (workers {which}: {tally})"

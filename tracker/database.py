@@ -64,11 +64,11 @@ class Database:
     async def query(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         return await self.run(lambda connection: connection.execute(statement, values).fetchall())
 
-    def write_soon(self, statement: str, *rows: Sequence[Any]) -> None:
+    def write_soon(self, statement: str, values: Sequence[Any]) -> None:
         """For what nobody waits on. Such writes are gathered into one transaction."""
         if not self._gathered:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._flush)
-        self._gathered.append((statement, rows))
+        self._gathered.append((statement, values))
 
     def close(self) -> None:
         self._flush()
@@ -83,7 +83,7 @@ class Database:
 
     def _write_all(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
         try:
-            self._transaction(lambda connection: [connection.executemany(*write) for write in writes])
+            self._transaction(lambda connection: [connection.execute(*write) for write in writes])
         except (sqlite3.Error, LimitError) as error:
             log.error("could not store %d changes: %s", len(writes), error)
 

@@ -1,6 +1,8 @@
 """Past and present leases in the database. They are written in batches, after their grants have left."""
 
 import asyncio
+import json
+import operator
 import sqlite3
 import time
 from typing import Any
@@ -11,8 +13,10 @@ from .records import Lease
 
 _GATHER_SECONDS = 0.5
 _COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail")
+# A batch is one JSON list, since `executemany` would take the interpreter's lock for every row.
 _SAVE = f"""
-    INSERT INTO leases VALUES ({", ".join("?" * len(_COLUMNS))}) ON CONFLICT (id, worker)
+    INSERT INTO leases SELECT {", ".join(f"json_extract(value, '$[{index}]')" for index in range(len(_COLUMNS)))}
+    FROM json_each(?) WHERE true ON CONFLICT (id, worker)
     DO UPDATE SET ended = excluded.ended, outcome = excluded.outcome, detail = excluded.detail
 """
 
@@ -46,7 +50,7 @@ class History:
     def flush(self) -> None:
         leases, self._unsaved = self._unsaved, {}
         if leases:
-            self.database.write_soon(_SAVE, *([getattr(lease, column) for column in _COLUMNS] for lease in leases))
+            self.database.write_soon(_SAVE, [json.dumps(list(map(operator.attrgetter(*_COLUMNS), leases)))])
 
     async def expire(self) -> None:
         await self.database.query(

@@ -1,6 +1,7 @@
 """Waiting requests: their stamps, time limits and places, around the scheduler that orders them."""
 
 import asyncio
+import functools
 import sys
 import time
 from collections import Counter
@@ -29,7 +30,7 @@ class Waiter:
     granted: Callable[[list[Worker]], None]
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
-    timers: list[asyncio.TimerHandle] = field(default_factory=list[asyncio.TimerHandle], init=False)
+    timers: list[asyncio.TimerHandle] = field(default_factory=list, init=False)
     told: Waiting | None = field(default=None, init=False)
 
     @property
@@ -38,8 +39,12 @@ class Waiter:
 
 
 def selector_of(labels: dict[str, str]) -> Selector:
-    check_labels(labels)
-    rest = dict(labels)
+    return _selector_of(tuple(labels.items()))
+
+
+@functools.lru_cache(4096)  # requests repeat, and can then also share their selectors' memory
+def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
+    check_labels(rest := dict(labels))
     key, name = rest.pop("key", None), rest.pop("name", None)
     if not (key or name):
         raise ConfigError("a request needs a key, or a worker's name")
@@ -85,7 +90,8 @@ class Queue:
             self.cancel(former)
         self.check(request.selectors)
         self._waiters[request.id] = waiter
-        self._pending.update(request.selectors)
+        for selector in request.selectors:
+            self._pending[selector] += 1
         if timeout is not None:
             waiter.timers.append(loop.call_later(timeout, self._expire, waiter))
         if waiter.moved:
@@ -163,8 +169,8 @@ class Queue:
     def _check_protocol(self, selector: Selector) -> None:
         """Waiting for a worker that can never answer would hide the cause."""
         spoken = frozenset(label for label in selector.labels if label[0] == "protocol")
-        anyone = Selector(selector.key, selector.name)
-        if self._census.in_service(anyone) and not self._census.states(anyone._replace(labels=spoken)):
+        key, name = selector.key, selector.name
+        if not self._census.has_any(Selector(key, name, spoken)) and self._census.in_service(Selector(key, name)):
             protocol = dict(spoken)["protocol"]
             raise RefusedError(
                 f"{selector.name or selector.key!r} has workers, but none speaks the protocol {protocol!r}"
@@ -172,12 +178,10 @@ class Queue:
 
     def _place(self, waiter: Waiter, position: int) -> Waiting:
         request = waiter.request
-        reason, detail = self._census.explain(min(request.selectors, key=self._census.in_service))
-        if (
-            reason == "all_busy"
-            and request.id in self._scheduler.groups
-            and not self._reservations.is_feasible(request)
-        ):
+        is_group = request.id in self._scheduler.groups
+        scarcest = min(request.selectors, key=self._census.in_service) if is_group else request.selectors[0]
+        reason, detail = self._census.explain(scarcest)
+        if reason == "all_busy" and is_group and not self._reservations.is_feasible(request):
             reason, detail = "too_few", f"fewer workers are in service than the {len(request.selectors)} asked for"
         elif reason == "all_busy" and self._scheduler.reserved and self._census.states(request.selectors[0])["free"]:
             detail += "; free ones are being gathered for a request for several"
@@ -202,6 +206,6 @@ class Queue:
         for selector in waiter.request.selectors:
             self._pending[selector] -= 1
             if not self._pending[selector]:
-                del self._pending[selector]
+                self._pending.pop(selector)
         for timer in waiter.timers:
             timer.cancel()

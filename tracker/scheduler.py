@@ -47,7 +47,7 @@ class Selector(NamedTuple):
         return ("name", self.name) if self.name else ("key", self.key or "")
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(order=True, slots=True)
 class Request:
     rank: int  # the priority negated, so that the best request sorts first
     stamp: int
@@ -70,7 +70,7 @@ class Scheduler:
         self.reserver: Request | None = None
         self.reserved: set[str] = set()
         self._paused = paused
-        self._queues: dict[tuple[str, str], dict[tuple[Selector, str], list[Request]]] = {}
+        self._queues: dict[tuple[str, str], dict[Selector, dict[str, list[Request]]]] = {}  # then by user
         self._pools: dict[str, dict[Labels, OrderedDict[str, int]]] = {}
         self._last_served: dict[str, int] = {}
         self._turns = itertools.count(1)
@@ -81,8 +81,9 @@ class Scheduler:
         if others:
             self.groups[request.id] = request
         else:
-            bisect.insort(self._queues.setdefault(selector.shelf, {}).setdefault((selector, request.user), []), request)
-        match = None if self._paused else self._possible(request)
+            by_user = self._queues.setdefault(selector.shelf, {}).setdefault(selector, {})
+            bisect.insort(by_user.setdefault(request.user, []), request)
+        match = self._possible(request) if self.free and not self._paused else None
         return [self._make(match), *self._settle([])] if match else []
 
     def cancel(self, request_id: str) -> list[Match]:
@@ -116,7 +117,7 @@ class Scheduler:
     def release(self, user: str) -> None:
         self.held[user] -= 1
         if not self.held[user]:
-            del self.held[user]
+            self.held.pop(user)
 
     def resume(self) -> list[Match]:
         """Start matching, after a pause in which the fleet had time to come back."""
@@ -125,12 +126,14 @@ class Scheduler:
 
     def order(self, request: Request) -> tuple[int, int, int, int, str]:
         served = self._last_served.get(request.user, 0)
-        return request.rank, self.held[request.user], served, request.stamp, request.id
+        return request.rank, self.held.get(request.user, 0), served, request.stamp, request.id
 
     def first(self, count: int) -> list[Request]:
         """The waiting requests in order. Each queue is in order already, so none is read further than `count`."""
-        queues = [queue[:count] for shelf in self._queues.values() for queue in shelf.values()]
-        return heapq.nsmallest(count, [*self.groups.values(), *itertools.chain(*queues)], key=self.order)
+        queues = [queue for shelf in self._queues.values() for by_user in shelf.values() for queue in by_user.values()]
+        leading = heapq.nsmallest(count, queues, key=lambda queue: self.order(queue[0]))
+        requests = itertools.chain(self.groups.values(), *(queue[:count] for queue in leading))
+        return heapq.nsmallest(count, list(requests), key=self.order)
 
     def _settle(self, fresh: list[str]) -> list[Match]:
         """Serve what can be served, now that the `fresh` devices, and any no longer reserved, can be had."""
@@ -150,12 +153,16 @@ class Scheduler:
         return matches
 
     def _best_for(self, device: Device) -> Match | None:
-        matches = [
-            Match(queue[0], [device.name])
+        heads = [
+            queue[0]
             for shelf in (("key", device.key), ("name", device.name))
-            for (selector, _), queue in self._queues.get(shelf, {}).items()
-            if selector.fits(device) and device.name not in self._kept_from(queue[0])
+            for selector, by_user in self._queues.get(shelf, {}).items()
+            if selector.fits(device)
+            for queue in by_user.values()
         ]
+        if device.name in self.reserved:
+            heads = [request for request in heads if not self._kept_from(request)]
+        matches = [Match(min(heads, key=self.order), [device.name])] if heads else []
         for request in self.groups.values():
             if any(selector.fits(device) for selector in request.selectors) and (match := self._possible(request)):
                 matches.append(match)
@@ -200,10 +207,13 @@ class Scheduler:
         if self.groups.pop(request.id, None):
             return
         selector = request.selectors[0]
-        queues = self._queues[selector.shelf]
-        queue = queues[selector, request.user]
-        del queue[bisect.bisect_left(queue, request)]
+        shelf = self._queues[selector.shelf]
+        by_user = shelf[selector]
+        queue = by_user[request.user]
+        del queue[0 if queue[0] is request else bisect.bisect_left(queue, request)]
         if not queue:
-            del queues[selector, request.user]
-        if not queues:
+            del by_user[request.user]
+        if not by_user:
+            del shelf[selector]
+        if not shelf:
             del self._queues[selector.shelf]

@@ -10,7 +10,6 @@ import fcntl
 import hashlib
 import os
 import re
-import secrets
 import time
 from collections.abc import Generator, Iterable
 from pathlib import Path
@@ -58,7 +57,7 @@ class Cache:
                 for digest, size in sizes.items():
                     if size <= room:
                         room -= size
-                        drafts[digest] = self._path(digest).with_name(f"{digest}-{secrets.token_hex(4)}")
+                        drafts[digest] = self._path(digest).with_name(f"{digest}-{os.urandom(4).hex()}")
                 self._shrink_to(room)
                 for digest, draft in drafts.items():
                     with draft.open("xb") as file:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ..common.wire.schema import Message, framed
 
-SPAWN, SWEEP = b"s", b"k"
+SPAWN, SWEEP = b"s", b"k"  # a template that forks also spawns with each sweep
 HOME_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 
 # Two shared counters. The supervisor writes the number of the call to interrupt. The session counts
@@ -77,6 +77,7 @@ class Exited(Message):
 @dataclass
 class Swept(Message):
     survivors: list[int]
+    spare: int | None = None
 
 
 def map_counters(descriptor: int) -> memoryview:

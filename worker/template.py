@@ -27,7 +27,8 @@ class Template:
         with open(os.devnull) as nothing:  # user code must not read the commands
             os.dup2(nothing.fileno(), 0)
         self._session: int | None = None
-        self._serve: Callable[[], NoReturn] | None = None
+        self._serve: Callable[[bool], NoReturn] | None = None
+        self._wakers: tuple[socket.socket, ...] = ()
         self._keep: set[int] = set()
 
     def load(self) -> None:
@@ -38,10 +39,11 @@ class Template:
         self._keep = processes.children()  # helpers that a preload started
 
     def run(self) -> None:
-        child_died, wake = socket.socketpair()
+        child_died, wake = self._wakers = socket.socketpair()
         wake.setblocking(False)
         signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # for sessions, until they have a call to interrupt
         while True:
             if child_died in select.select([self._commands, child_died], [], [])[0]:
                 child_died.recv(4096)
@@ -49,11 +51,11 @@ class Template:
             elif not (command := os.read(self._commands, 1)):
                 return
             elif command == ipc.SWEEP:
-                ipc.report(self._supervisor, ipc.Swept(self._sweep()))
+                self._sweep()
             elif command == ipc.SPAWN:
-                self._spawn([child_died, wake])
+                self._spawn(announce=True)
 
-    def _spawn(self, private: list[socket.socket]) -> None:
+    def _spawn(self, *, announce: bool) -> None:
         self._session = os.fork()
         if self._session:
             return
@@ -63,10 +65,10 @@ class Template:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             os.close(self._commands)
-            for sock in private:
+            for sock in self._wakers:
                 sock.close()
             if self._serve:
-                self._serve()
+                self._serve(announce)
             os.execv(sys.executable, [sys.executable, "-u", "-m", session.__name__, sys.argv[1]])
         except ConnectionError:
             pass  # the supervisor is stopping
@@ -82,15 +84,18 @@ class Template:
                 if dead[0] == self._session:
                     ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
 
-    def _sweep(self) -> list[int]:
+    def _sweep(self) -> None:
         if self._session:
             processes.kill_group(self._session)
+            processes.kill(self._session)
             self._session = None
-        survivors = processes.sweep(self._keep)
         # A session that died early leaves its data socket here, and the next must not find it.
         while select.select([self._supervisor], [], [], 0)[0] and self._supervisor.recv(4096):
             pass
-        return survivors
+        if self._serve:  # it only waits, so it can be born while the last one dies
+            self._spawn(announce=False)
+        survivors = processes.sweep({*self._keep, self._session or 0})
+        ipc.report(self._supervisor, ipc.Swept(survivors, self._session))
 
 
 def _has_threads() -> bool:

@@ -7,8 +7,6 @@ import contextlib
 import io
 import os
 import posixpath
-import secrets
-import shutil
 import stat
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -135,7 +133,7 @@ def whole_file(path: Path, mode: int = 0o666) -> Generator[BinaryIO]:
     if path.is_dir():
         raise PathError(f"cannot write the file {path}: a folder has that name")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".fleetrpc-{secrets.token_hex(6)}")
+    draft = path.with_name(f".fleetrpc-{os.urandom(6).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
@@ -149,6 +147,8 @@ def delete(path: Path) -> None:
     """Delete a file, a link or a whole folder, also one whose parts were made read-only."""
     if path.is_symlink() or not path.is_dir():
         return path.unlink()
+    import shutil
+
     try:
         return shutil.rmtree(path)
     except PermissionError:

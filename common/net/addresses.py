@@ -1,5 +1,6 @@
 """Addresses as users write them."""
 
+import functools
 import ipaddress
 import os
 from typing import NamedTuple
@@ -20,6 +21,7 @@ class Address(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
+@functools.lru_cache(1024)
 def parse_address(text: str, default_port: int) -> Address:
     """Read `host`, `host:port`, `[::1]:port` or a bare IPv6 address."""
     text = text.strip()
@@ -34,6 +36,7 @@ def parse_address(text: str, default_port: int) -> Address:
     raise ConfigError(f"{text!r} is not an address: write host:port, with a port up to 65535")
 
 
+@functools.lru_cache(1024)
 def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(host)

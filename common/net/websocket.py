@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import struct
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from aiohttp.web import WebSocketResponse
 
 _GOODBYE_SECONDS = 1.0
+_BINARY_FRAME = 0x82  # RFC 6455, section 5.2
 
 
 class WebSocketLink(Link):
@@ -69,3 +71,28 @@ class WebSocketLink(Link):
                     await self._websocket.close()
         finally:
             self._abort()
+
+
+class AcceptedLink(WebSocketLink):
+    """A server's frames need no mask, so they go straight to the transport, which saves a task for each."""
+
+    def __init__(self, websocket: "WebSocketResponse", transport: asyncio.Transport) -> None:
+        super().__init__(websocket)
+        self._transport = transport
+
+    @property
+    def unsent(self) -> int:
+        return 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()
+
+    def _write(self, body: bytes) -> None:
+        size = len(body)
+        if size < 126:
+            header = bytes((_BINARY_FRAME, size))
+        else:
+            header = (
+                struct.pack(">BBH", _BINARY_FRAME, 126, size)
+                if size < 2**16
+                else struct.pack(">BBQ", _BINARY_FRAME, 127, size)
+            )
+        if not self._transport.is_closing():
+            self._transport.write(header + body)

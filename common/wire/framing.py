@@ -8,6 +8,7 @@ import msgpack
 from ..errors import LimitError, ProtocolError
 from ..units import format_size
 
+_PACKING: dict[str, Any] = {"unicode_errors": "backslashreplace", "buf_size": 400}  # the default buffer is 256 KiB
 HEADER = struct.Struct("<BI")
 
 # Plain integers, since an enum's look-ups would show in the time of a small call.
@@ -34,7 +35,7 @@ def message_size(header: bytes, limit: int) -> int:
 
 def pack(plain: Any) -> bytes:
     """Encode what msgpack knows by itself. Odd file names in error texts must not fail here."""
-    return msgpack.packb(plain, unicode_errors="backslashreplace")
+    return msgpack.packb(plain, **_PACKING)
 
 
 def unpack(body: bytes) -> Any:

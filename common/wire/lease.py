@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 from .. import errors
-from ..credentials import proof
 from .control import VERSION, Profile
 from .schema import Message, framed
 
@@ -36,11 +35,6 @@ class Preamble(Message):
 
 def preamble(channel: str, proof: bytes = b"", *features: str) -> bytes:
     return MAGIC + framed(Preamble(VERSION, channel, proof, list(features)))
-
-
-def inner_proof(ticket: str, channel: str) -> bytes:
-    """Shown inside TLS, since anyone on the path could have copied the preamble's."""
-    return proof(ticket, f"tls {channel}")
 
 
 @dataclass

@@ -14,6 +14,8 @@ from .framing import MESSAGE, frame, pack, unpack
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
 
+_LEAVES = frozenset({str, int, bool})  # need no conversion either way
+
 
 class Message:
     """A dataclass that travels alone. Its `op` field is its class's name in lower case."""
@@ -35,16 +37,17 @@ def framed(message: Message) -> bytes:
 def decode(body: bytes) -> Message:
     """A message of an unknown kind reads as a bare `Message`, which every receiver passes over."""
     plain: Any = unpack(body)
-    match plain:
-        case {"op": str(op)}:
-            return from_plain(Message.by_op[op], plain) if op in Message.by_op else Message()
-        case _:
-            raise ProtocolError("a message must be a map with an `op`")
+    try:
+        kind = Message.by_op.get(plain["op"])
+    except (TypeError, KeyError):
+        raise ProtocolError("a message must be a map with an `op`") from None
+    return from_plain(kind, plain) if kind else Message()
 
 
 def to_plain(value: Any) -> Any:
     if hasattr(value, "__dataclass_fields__"):
-        return {name: to_plain(item) for name, item in value.__dict__.items() if item is not None}
+        fields = value.__dict__.items()
+        return {name: item if type(item) in _LEAVES else to_plain(item) for name, item in fields if item is not None}
     if type(value) is list:
         return [to_plain(item) for item in typing.cast("list[Any]", value)]
     return value
@@ -81,11 +84,14 @@ def _reader(kind: Any) -> Reader:
 def _dataclass_reader(kind: Any) -> Reader:
     hints = typing.get_type_hints(kind)
     readers = {field.name: _reader(hints[field.name]) for field in dataclasses.fields(kind)}
+    leaves = {name: hints[name] for name in readers if hints[name] in _LEAVES}
 
     def read(value: Any) -> Any:
         fields: dict[str, Any] = {}
         for name, item in _exactly(dict, value).items():
-            if name in readers:
+            if type(item) is leaves.get(name):
+                fields[name] = item
+            elif name in readers:
                 try:
                     fields[name] = readers[name](item)
                 except (TypeError, RecursionError) as error:

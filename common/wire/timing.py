@@ -1,6 +1,6 @@
 """How a function is to be timed, and what came of it."""
 
-import statistics
+import math
 from dataclasses import dataclass
 
 from ..errors import ConfigError
@@ -40,11 +40,12 @@ class Timing:
 
     @property
     def mean(self) -> float:
-        return statistics.fmean(self.results)
+        return math.fsum(self.results) / len(self.results)
 
     @property
     def median(self) -> float:
-        return statistics.median(self.results)
+        ordered, middle = sorted(self.results), len(self.results) // 2
+        return (ordered[middle] + ordered[~middle]) / 2
 
     @property
     def min(self) -> float:
@@ -56,7 +57,7 @@ class Timing:
 
     @property
     def std(self) -> float:
-        return statistics.pstdev(self.results)
+        return math.dist(self.results, [self.mean] * len(self.results)) / math.sqrt(len(self.results))
 
     def __str__(self) -> str:
         calls = f"{len(self.results)} x {self.number} calls"

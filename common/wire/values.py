@@ -19,6 +19,7 @@ from .framing import pack
 
 _TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM = range(1, 7)
 _TUPLE_MARK = ExtType(_TUPLE, b"")
+_PACKED_TUPLE_MARK = pack(_TUPLE_MARK)
 _INLINE_BYTES = 64 * limits.KIB
 _FIXED_SIZE = frozenset({type(None), bool, int, float})
 _SCALARS = _FIXED_SIZE | {str}
@@ -133,12 +134,13 @@ def _big_int(value: int) -> ExtType:
     return ExtType(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, "little", signed=True))
 
 
-def decoder(handles: Handles, source: Source) -> Callable[[Buffer], Any]:
+def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], Any]:
     """A function that decodes one message, and reads its attachments from `source`."""
 
-    def decode(body: Buffer) -> Any:
+    def decode(body: bytes | bytearray) -> Any:
+        lists = _sequence if _PACKED_TUPLE_MARK in body else None  # a hook for every list is slow
         return msgpack.unpackb(
-            body, ext_hook=extension, list_hook=_sequence, strict_map_key=False, unicode_errors="surrogatepass"
+            body, ext_hook=extension, list_hook=lists, strict_map_key=False, unicode_errors="surrogatepass"
         )
 
     def extension(code: int, data: bytes) -> Any:

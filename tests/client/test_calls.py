@@ -81,8 +81,9 @@ def test_dropped_handles_are_freed(session):
 
 def test_handles_are_limited(session):
     evaluate = session.get_function("evaluate")
-    with pytest.raises(LimitError, match="1000000 handles"):
-        evaluate("[object()] * 1_000_001")
+    evaluate("setattr(sys.modules['fleetrpc.common.limits'], 'HANDLES', 1000)")
+    with pytest.raises(LimitError, match="1000 handles"):
+        evaluate("[object()] * 1001")
     assert evaluate("Counter(1)").add() == 2
 
 

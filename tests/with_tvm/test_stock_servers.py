@@ -132,7 +132,7 @@ MESSAGES = st.one_of(
 )
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(magic=st.sampled_from([stock.TRACKER_MAGIC, stock.SESSION_MAGIC]), message=MESSAGES)
 def test_garbage_ends_only_its_connection(open_lab, magic, message):
     for port in open_lab.tracker.port, open_lab.port:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import logging
-import secrets
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +15,7 @@ from ...common.net.dialling import dial
 from ...common.net.sockets import read_exactly
 from ...common.net.tasks import Tasks
 from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
-from ...common.net.tvm import Network, is_allowed, read_counted
+from ...common.net.tvm import Network, counted_messages, is_allowed, read_counted
 from ...common.wire import tvm
 from ..fleet import Fleet
 from ..queue import Waiter
@@ -31,6 +30,7 @@ log = logging.getLogger("fleetrpc")
 
 _PING, _STOP, _PUT, _REQUEST, _UPDATE_INFO, _SUMMARY, _PENDING_KEYS = range(1, 8)
 _SUCCESS, _FAILURE = 0, -1
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class TvmDoor:
@@ -97,11 +97,9 @@ class _Conversation:
         loop = asyncio.get_running_loop()
         await loop.sock_sendall(self._socket, tvm.TRACKER_MAGIC)
         try:
-            while True:
-                answer = self._answer(await read_counted(self._socket, limits.CONTROL_MESSAGE_BYTES))
-                if answer is not None:
+            async for text in counted_messages(self._socket, limits.CONTROL_MESSAGE_BYTES):
+                if (answer := self._answer(text)) is not None:
                     await loop.sock_sendall(self._socket, _encode(answer))
-                await asyncio.sleep(0)  # a peer that never pauses must not have the loop to itself
         finally:
             for waiter in list(self._waiters.values()):
                 self._fleet.queue.cancel(waiter)
@@ -130,7 +128,7 @@ class _Conversation:
         return _SUCCESS
 
     def _request(self, key: str, priority: float) -> list[Any] | None:
-        request_id = secrets.token_hex(8)
+        request_id = str(self._fleet.queue.new_stamp())
 
         def granted(workers: list[Worker]) -> None:
             del self._waiters[request_id]
@@ -160,7 +158,7 @@ class _Conversation:
 
 def _encode(answer: Any) -> bytes:
     # The C++ and Java servers search the raw text for their key, so nothing may be escaped needlessly.
-    return tvm.counted(json.dumps(answer, ensure_ascii=False))
+    return tvm.counted(_to_json(answer))
 
 
 def _summary(fleet: Fleet) -> dict[str, Any]:

@@ -1,13 +1,12 @@
 """A stock client's request, and where its grant sends it."""
 
 import math
-import secrets
 
 from ...common.errors import ProtocolError
 from ...common.net.addresses import Address, is_loopback, parse_address
 from ...common.wire import tvm
 from ..fleet import Fleet
-from ..queue import selector_of
+from ..queue import rank_of, selector_of
 from ..records import Worker
 from ..scheduler import Request
 
@@ -18,7 +17,8 @@ def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> Reque
     if isinstance(priority, float) and not math.isfinite(priority):
         raise ProtocolError("a priority must be a finite number")
     selector = selector_of({"key": key, **dict(SPEAKS_TVM)})
-    return Request(-round(priority), fleet.queue.new_stamp(), secrets.token_hex(8), f"tvm@{host}", (selector,))
+    stamp = fleet.queue.new_stamp()
+    return Request(rank_of(round(priority)), stamp, f"tvm {stamp}", f"tvm@{host}", (selector,))
 
 
 def address_for(worker: Worker, client_host: str) -> Address | None:

@@ -1,12 +1,14 @@
 """The fleet in numbers, for Prometheus. The only labels are keys, states and reasons."""
 
 import asyncio
-from collections.abc import Iterator
-from typing import NoReturn
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
 from ...common.wire.control import STATES
@@ -36,6 +38,7 @@ class Metrics(Collector):
         )
         ProcessCollector(registry=registry)
         registry.register(self)
+        self._series: Callable[..., Any] = functools.cache(MetricWrapperBase.labels)  # finding one takes a lock
         fleet.on_lease.append(self._note)
 
     async def expose(self, _: web.Request) -> web.Response:
@@ -60,7 +63,7 @@ class Metrics(Collector):
 
     def _note(self, lease: Lease) -> None:
         if lease.ended:
-            self._ended.labels(lease.key, lease.outcome).inc()
-            self._hold.labels(lease.key).observe(max(0, lease.ended - lease.started))
+            self._series(self._ended, lease.key, lease.outcome).inc()
+            self._series(self._hold, lease.key).observe(max(0, lease.ended - lease.started))
         elif lease.waited is not None:
-            self._wait.labels(lease.key).observe(lease.waited)
+            self._series(self._wait, lease.key).observe(lease.waited)

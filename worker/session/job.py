@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 from ...common.errors import FleetError, LimitError
-from ...common.files.archive import read_archive, write_archive
 from ...common.files.transfer import whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
@@ -33,6 +32,8 @@ class JobSession:
 
     def _attempt(self, order: RunJob) -> JobResult:
         if order.inputs:
+            from ...common.files.archive import read_archive
+
             with self._outbox.inputs.open("rb") as inputs:
                 files.upload(Stream(read_archive(inputs)))
             self._outbox.inputs.unlink()
@@ -48,6 +49,8 @@ class JobSession:
         for note in notes:
             print(f"fleetrpc: {note}", file=sys.stderr)
         if listing:
+            from ...common.files.archive import write_archive
+
             with whole_file(self._outbox.outputs) as outputs:
                 write_archive(listing, outputs)
                 if outputs.tell() > order.most_output_bytes:

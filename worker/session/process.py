@@ -1,17 +1,17 @@
-"""The life of a session process: load code, wait for a data socket, serve it."""
+"""The life of a session process: load code, wait for a data socket, serve it.
+
+Whatever is imported ahead makes every fork slower, so what few sessions need is imported when they need it.
+"""
 
 import contextlib
 import faulthandler
 import gc
-import hmac
 import importlib
 import json
 import os
-import platform
 import signal
 import socket
 import sys
-import tempfile
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -30,13 +30,13 @@ from .threads import limit_threads
 from .tvm_loop import StockSession
 
 
-def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoReturn]:
+def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], NoReturn]:
     """Do all that sessions can share. Each session process then calls the result."""
     context.settings = recipe.settings
     counters = ipc.map_counters(recipe.counters_fd)
     os.close(recipe.counters_fd)
     supervisor.set_inheritable(False)
-    versions = {"python": platform.python_version()}
+    versions = {"python": sys.version.split()[0]}
     with contextlib.suppress(ImportError):
         versions["numpy"] = importlib.import_module(".dlpack", __package__).np.__version__
     versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
@@ -54,11 +54,12 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[], NoRet
     }
     gc.freeze()  # or a session's first collection would copy every page
 
-    def serve() -> NoReturn:
+    def serve(announce: bool) -> NoReturn:
         _become_expendable()
         if "numpy.random" in sys.modules and recipe.fork:
             sys.modules["numpy.random"].seed()  # or every session would draw the same numbers
-        ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, list(loops), versions))
+        if announce:
+            ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, list(loops), versions))
         data = _await_lease(supervisor)
         if secured := _secured(data, context.lease):
             ipc.report(supervisor, loops[context.lease.protocol](secured, counters).serve())
@@ -77,8 +78,7 @@ def _become_expendable() -> None:
 
 
 def _await_lease(supervisor: socket.socket) -> socket.socket:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    message, descriptors, _, _ = socket.recv_fds(supervisor, limits.CONTROL_MESSAGE_BYTES, 1)
+    message, descriptors, _, _ = socket.recv_fds(supervisor, 4 * limits.GREETING_BYTES, 1)
     if not descriptors:
         os._exit(0)
     begin = decode(message[HEADER.size :])
@@ -87,7 +87,9 @@ def _await_lease(supervisor: socket.socket) -> socket.socket:
     signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
     os.chdir(begin.folder)
     os.environ["PWD"] = begin.folder
-    os.environ["TMPDIR"] = tempfile.tempdir = begin.temporary
+    os.environ["TMPDIR"] = begin.temporary
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["tempdir"] = begin.temporary  # it may have made up its mind already
     if begin.threads:
         limit_threads(begin.threads)
     data = socket.socket(fileno=descriptors[0])
@@ -100,7 +102,9 @@ def _await_lease(supervisor: socket.socket) -> socket.socket:
 def _secured(data: socket.socket, lease: ipc.Begin) -> socket.socket | None:
     if not lease.certificate:
         return data
-    from ...common.net import tls  # plain sessions never pay for it
+    import hmac
+
+    from ...common.net import tls
 
     with contextlib.suppress(OSError):
         secured = tls.accept(data, lease.certificate)
@@ -111,4 +115,4 @@ def _secured(data: socket.socket, lease: ipc.Begin) -> socket.socket | None:
 
 if __name__ == "__main__":
     _recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
-    prepare(_recipe, socket.socket(fileno=_recipe.socket_fd))()
+    prepare(_recipe, socket.socket(fileno=_recipe.socket_fd))(True)

@@ -10,9 +10,10 @@ import signal
 import time
 from collections.abc import Callable
 
+from ...common.credentials import inner_proof
 from ...common.errors import RefusedError
 from ...common.wire.control import Outcome, Profile, State
-from ...common.wire.lease import DATA_CHANNEL, inner_proof
+from ...common.wire.lease import DATA_CHANNEL
 from .. import ipc
 from ..temperature import read_temperature
 from .health import run_hook
@@ -83,7 +84,8 @@ class Device:
         """Load the preloads for the first time, when a failure is the operator's to see."""
         await self._sweep()
         await self._home.delete_folders()
-        return await self.sessions.prepare()
+        await self.sessions.prepare()
+        return self.sessions.abilities
 
     async def run(self) -> None:
         while not self._stopping:

@@ -6,6 +6,7 @@ import socket
 from pathlib import Path
 
 from ...common import limits
+from ...common.credentials import inner_proof
 from ...common.errors import AuthError, FleetError, LimitError
 from ...common.net import tls
 from ...common.net.link import SocketLink
@@ -23,7 +24,6 @@ from ...common.wire.lease import (
     Release,
     Start,
     Started,
-    inner_proof,
 )
 from .lease import Lease
 

@@ -35,7 +35,8 @@ class Sessions:
 
     def __init__(self, home: Home, settings: WorkerSettings, on_end: Callable[[ipc.Exited | ipc.HungUp], None]) -> None:
         self.output = Output()
-        self.spare: ipc.Ready | None = None
+        self.spare = False  # a fresh session process is waiting
+        self.abilities = ipc.Ready(0, forked=False)
         self._home, self._settings, self._on_end = home, settings, on_end
         self._fork = not settings.no_fork
         self._counters_file = tempfile.TemporaryFile(dir=home.path)  # noqa: SIM115 - closed by `close`
@@ -48,7 +49,7 @@ class Sessions:
     def activity(self) -> int:
         return self._counters[ipc.ACTIVITY]
 
-    async def prepare(self) -> ipc.Ready:
+    async def prepare(self) -> None:
         """Have a fresh session process wait for a lease."""
         while not self.spare:
             template = self._template or await self._start_template()
@@ -58,16 +59,16 @@ class Sessions:
                 await self.sweep()
                 raise UnfitError(f"cannot start a session: {last_line or 'its process died'}")
             if reply.forked == self._fork:
-                self.spare, self._pid = reply, reply.pid
+                self.abilities = reply
+                self._adopt(template, reply.pid)
             else:
                 log.warning("a preload started threads, so each session loads it afresh, as with --no-fork")
                 self._fork = False
                 await self._stop_template()
-        self.output.take_tail()
-        return self.spare
+            self.output.take_tail()
 
     def begin(self, begin: ipc.Begin, data: socket.socket) -> None:
-        self.spare = None
+        self.spare = False
         self._counters[ipc.INTERRUPT] = self._counters[ipc.ACTIVITY] = 0
         if self._template:
             self._template.pass_socket(begin, data)
@@ -96,11 +97,12 @@ class Sessions:
 
     async def sweep(self) -> list[int]:
         """Kill the session and all it started, and give the processes that will not die."""
-        self.spare = self._pid = None
+        self.spare, self._pid = False, None
         if self._template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.PATIENCE_SECONDS + 1):
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
+                        self._adopt(self._template, reply.spare)
                         return reply.survivors
         return await self._stop_template()
 
@@ -109,6 +111,10 @@ class Sessions:
         self.output.take_tail()
         self.output.close()
         self._counters_file.close()
+
+    def _adopt(self, template: "_Template", pid: int | None) -> None:
+        if pid and not template.has_lost_session:
+            self.spare, self._pid = True, pid
 
     async def _start_template(self) -> "_Template":
         ours, theirs = socket.socketpair()
@@ -137,7 +143,7 @@ class Sessions:
 
     def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if self._pid:
-            self.spare = None
+            self.spare = False
             self._on_end(exited)
 
 
@@ -153,6 +159,7 @@ class _Template:
         self._socket, self._link, self._on_end = sock, link, on_end
         self._reply: asyncio.Future[ipc.Ready | ipc.Swept | None] = asyncio.Future()
         self._command = b""
+        self.has_lost_session = False  # since its last answer
         self._tasks = Tasks()
         self._tasks.start(self._listen())
         self._death = self._tasks.start(self._await_death())
@@ -183,12 +190,15 @@ class _Template:
                     case ipc.HungUp() as hung_up:
                         self._on_end(hung_up)
                     case ipc.Exited() as exited:
+                        self.has_lost_session = True
                         self._on_end(exited)
                         if self._command == ipc.SPAWN:
                             settle(self._reply, None)
                     case ipc.Ready() as ready if self._command == ipc.SPAWN:
+                        self.has_lost_session = False
                         settle(self._reply, ready)
                     case ipc.Swept() as swept:
+                        self.has_lost_session = False
                         settle(self._reply, swept)
                     case _:
                         pass
@@ -197,5 +207,6 @@ class _Template:
 
     async def _await_death(self) -> None:
         await self.process.wait()
+        self.has_lost_session = True
         self._on_end(ipc.Exited(-signal.SIGKILL, template=True))
         settle(self._reply, None)

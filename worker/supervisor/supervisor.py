@@ -164,7 +164,9 @@ class _Supervisor:
         return self._uplink.heartbeat if self._uplink else DEFAULT_HEARTBEAT
 
     def _report(self) -> None:
-        if self._uplink:
+        if self._uplink and self.device.state().state in ("busy", "preparing"):
+            self._uplink.report_soon()
+        elif self._uplink:
             self._uplink.report()
 
     def _obey(self, message: Message) -> None:

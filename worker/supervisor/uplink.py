@@ -23,6 +23,7 @@ log = logging.getLogger("fleetrpc")
 
 DEFAULT_HEARTBEAT = 5.0
 _LONGEST_PAUSE_SECONDS = 2.0
+_PASSING_SECONDS = 0.1
 
 
 class Uplink:
@@ -39,11 +40,19 @@ class Uplink:
         self.heartbeat = DEFAULT_HEARTBEAT
         self._profile, self._state, self._obey = profile, state, obey
         self._link: WebSocketLink | None = None
+        self._delayed: asyncio.TimerHandle | None = None
         self._telemetry: dict[str, Any] | None = None
 
     def report(self) -> None:
+        if self._delayed:
+            self._delayed.cancel()
+            self._delayed = None
         if self._link:
             self._link.send(self._state())
+
+    def report_soon(self) -> None:
+        """For states that often pass within milliseconds, and then need no report."""
+        self._delayed = self._delayed or asyncio.get_running_loop().call_later(_PASSING_SECONDS, self.report)
 
     async def keep_measuring(self, measure: Callable[[], dict[str, Any]]) -> NoReturn:
         """On a thread, so that a sensor or a driver that hangs delays no heartbeat."""

@@ -1,0 +1,11 @@
+"""Text files as people save them."""
+
+import codecs
+from pathlib import Path
+
+
+def read_text(path: Path) -> str:
+    """A text file as any editor or shell may have saved it."""
+    raw = path.read_bytes()
+    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
