@@ -33,7 +33,12 @@ def run(lab):
 
 def timing(lab):
     library = kernels.build(lab.folder / "spin.so", kernels.SOURCE + SPIN, "-O2")
-    local = load_module(str(library)).time_evaluator("spin", cpu(), repeat=3, min_repeat_ms=50)
+    module = load_module(str(library))
+
+    def local(steps):
+        """A new one each time, since TVM's evaluator keeps the number of calls that it last arrived at."""
+        return module.time_evaluator("spin", cpu(), repeat=3, min_repeat_ms=50)(steps)
+
     steps_per_second = 1e6 / local(10**6).median
     with (
         lab.client.request("board") as near,

@@ -28,9 +28,8 @@ def run(lab):
     target("that share", shares["fleetrpc"], least=90)
     leases = lab.client.leases(limit=ITEMS)
     span = max(each["started"] + each["age"] for each in leases) - min(each["started"] for each in leases)
-    print(
-        f"  by the tracker's history, they were leased {100 * sum(each['age'] for each in leases) / WORKERS / span:.1f}% of the time"
-    )
+    leased = 100 * sum(each["age"] for each in leases) / WORKERS / span
+    print(f"  by the tracker's history, they were leased {leased:.1f}% of the time")
 
     (runs := lab.folder / "runs").touch()
     start, script = time.perf_counter(), f'echo "$0" >> {runs}'

@@ -5,6 +5,7 @@ import socket
 import struct
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import ClassVar
 
 import grpc
 import msgpack
@@ -191,6 +192,8 @@ class Rpyc:
         self.close, self.root = self.connection.close, self.connection.root
         self.echo, self._write, self._read = self.root.echo, self.root.write, self.root.read
 
+        self._put, self._get = self.root.put, self.root.get
+
     def call(self):
         return self.echo(1)
 
@@ -202,10 +205,12 @@ class Rpyc:
         Grpc.save(path, map(self._read, range(0, size, MIB)))
 
     def put(self, array):
-        self.root.put(array.tobytes())
+        """In pieces, since the time that it takes for one message grows with the square of its size."""
+        for start in range(0, len(array), MIB):
+            self._put(array[start : start + MIB].tobytes(), start)
 
-    def get(self, _size):
-        return np.frombuffer(self.root.get(), np.uint8)
+    def get(self, size):
+        return np.frombuffer(b"".join(map(self._get, range(0, size, MIB))), np.uint8)
 
     @staticmethod
     def serve(port):
@@ -213,11 +218,13 @@ class Rpyc:
             def echo(self, value):
                 return value
 
-            def put(self, data):
-                self.array = data
+            pieces: ClassVar = {}
 
-            def get(self):
-                return self.array
+            def put(self, data, start):
+                self.pieces[start] = data
+
+            def get(self, start):
+                return self.pieces[start]
 
             def write(self, chunk, number):
                 with open("rpyc.bin", "ab" if number else "wb") as file:

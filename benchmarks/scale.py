@@ -60,7 +60,7 @@ def grant_rates(lab, wait):
             granted.append(None)
             client.ask()
 
-        workers = [simulated.Worker() if native else simulated.StockServer(by_port) for _ in range(100)]
+        workers = [simulated.Worker() if native else simulated.StockServer(by_port) for _ in range(CLIENTS)]
         clients = [
             simulated.Client(f"u{n % 10}", again) if native else simulated.StockClient(by_port, again)
             for n in range(CLIENTS)
@@ -77,7 +77,7 @@ def grant_rates(lab, wait):
 
     theirs, ours = peers.start_tvm(lab, with_server=False), fresh_tracker(lab).port
     doors = {"TVM": (theirs, False), "fleetrpc": (ours, True), "fleetrpc, TVM door": (ours, False)}
-    title = f"Grants to {CLIENTS} clients of 100 workers"
+    title = f"Grants to {CLIENTS} clients of as many workers"
     rates = compare(title, "per second", {name: lambda door=door: wait(rate(*door)) for name, door in doors.items()}, 5)
     for name in list(doors)[1:]:
         target(f"{name} against TVM", rates[name] / rates["TVM"], least=1)
@@ -133,7 +133,7 @@ async def crowd(lab, size):
 
 async def summaries_with_a_dashboard_open(lab):
     def sample():
-        return [time.sleep(0.04) or 1e3 * seconds(lambda: lab.api("summary")) for _ in range(400)]
+        return [time.sleep(0.04) or 1e3 * seconds(lambda: lab.api("summary")) for _ in range(300)]
 
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))

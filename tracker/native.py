@@ -150,7 +150,8 @@ class _Client:
 
         def granted(workers: list[Worker]) -> None:
             del self._waiters[message.id]
-            self._leases.update((worker.lease.id, worker.lease) for worker in workers if worker.lease)
+            for lease in filter(None, (worker.lease for worker in workers)):
+                self._leases[lease.id] = lease
             offers = [
                 Offer(
                     each.name,

@@ -177,9 +177,10 @@ class Scheduler:
 
     def _assignment(self, request: Request) -> Sequence[str | None]:
         selectors, barred = request.selectors, self._kept_from(request)
+        if len(selectors) == 1:
+            return [next(self._free_for(selectors[0], barred), None)]
         found = {each: list(itertools.islice(self._free_for(each, barred), len(selectors))) for each in set(selectors)}
-        choices = [found[selector] for selector in selectors]
-        return assign(choices) if len(choices) > 1 else choices[0]
+        return assign([found[selector] for selector in selectors])
 
     def _free_for(self, selector: Selector, barred: Collection[str]) -> Iterator[str]:
         """Those that have been free for longest come first."""
