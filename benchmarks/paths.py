@@ -73,14 +73,14 @@ def run(lab):
 
     def call(tracker, key):
         with tracker.request(key) as session:
-            return 1e6 * seconds(functools.partial(session.get_function("scale"), 1), 2000)
+            return 1e6 * seconds(functools.partial(session.get_function("scale"), 1), 1000)
 
     def upload(tracker, key):
         with tracker.request(key) as session:
             return 256 / seconds(lambda: session.upload(source))
 
     def lease(tracker, key):
-        return 1e3 * seconds(lambda: cycle(tracker, key), 30)
+        return 1e3 * seconds(lambda: cycle(tracker, key), 10)
 
     for title, unit, measure in (
         ("Lease cycle", "ms", lease),

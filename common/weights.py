@@ -68,6 +68,8 @@ def _read_file(path: Path) -> list[Shard]:
             _check(shard)
     except OSError as error:
         raise WeightsError(f"{path} is refused: cannot read {error.filename} ({error.strerror})") from None
+    except json.JSONDecodeError as error:
+        raise WeightsError(f"{path} is refused: it is not valid JSON ({error})") from None
     except (ValueError, PathError, ProtocolError) as error:
         raise WeightsError(f"{path} is refused: {error}") from None
     return shards

@@ -57,7 +57,7 @@ def from_plain(kind: type[T], plain: Any) -> T:
     try:
         return _reader(kind)(plain)
     except TypeError as error:
-        raise ProtocolError(f"malformed {kind.__name__.lower()}: {error}") from None
+        raise ProtocolError(f"malformed {kind.__name__.strip('_').lower()}: {error}") from None
 
 
 @functools.cache
@@ -84,6 +84,8 @@ def _reader(kind: Any) -> Reader:
 def _dataclass_reader(kind: Any) -> Reader:
     hints = typing.get_type_hints(kind)
     readers = {field.name: _reader(hints[field.name]) for field in dataclasses.fields(kind)}
+    missing = dataclasses.MISSING
+    required = {each.name for each in dataclasses.fields(kind) if each.default is each.default_factory is missing}
     leaves = {name: hints[name] for name in readers if hints[name] in _LEAVES}
 
     def read(value: Any) -> Any:
@@ -96,6 +98,8 @@ def _dataclass_reader(kind: Any) -> Reader:
                     fields[name] = readers[name](item)
                 except (TypeError, RecursionError) as error:
                     raise TypeError(f"{name}: {error}") from None
+        if not required <= fields.keys():
+            raise TypeError(f"{min(required - fields.keys())} is missing")
         return kind(**fields)
 
     return read

@@ -44,6 +44,7 @@ class Sessions:
         self._counters = ipc.map_counters(self._counters_file.fileno())
         self._template: _Template | None = None
         self._pid: int | None = None
+        self._spare_died = False
 
     @property
     def activity(self) -> int:
@@ -98,7 +99,7 @@ class Sessions:
     async def sweep(self) -> list[int]:
         """Kill the session and all it started, and give the processes that will not die."""
         self.spare, self._pid = False, None
-        if self._template:
+        if self._template and not self._spare_died:  # or its forks may be failing, which only a new start would show
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.PATIENCE_SECONDS + 1):
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
@@ -136,6 +137,7 @@ class Sessions:
 
     async def _stop_template(self) -> list[int]:
         """With the template gone, its orphans are this process's to kill."""
+        self._spare_died = False
         if template := self._template:
             self._template = None
             await template.close()
@@ -143,7 +145,7 @@ class Sessions:
 
     def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if self._pid:
-            self.spare = False
+            self._spare_died, self.spare = self.spare, False
             self._on_end(exited)
 
 

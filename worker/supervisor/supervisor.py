@@ -15,6 +15,7 @@ from typing import Any
 from ...common.contact import find_contact
 from ...common.credentials import find_or_make_token
 from ...common.errors import ConfigError, RefusedError
+from ...common.net import tls
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
 from ...common.net.tasks import Tasks
@@ -89,10 +90,13 @@ class _Supervisor:
     ) -> None:
         self._settings, self._profile, self._announce = settings, profile, announce
         self._contact = find_contact(settings.tracker) if settings.tracker else None
+        if self._contact and self._contact.url.startswith("https"):  # or each session would import them itself
+            settings = dataclasses.replace(settings, preload=["hmac", tls.__name__, *settings.preload])
         self._tasks = Tasks()
         self._home = home
         self._uplink: Uplink | None = None
         self._jobs: Jobs | None = None
+        self._is_granted = False  # so the tracker counts the device as busy, and is in no hurry to hear more
         self.device = Device(settings, home, profile, self._heartbeat, self._report)
         self._door = Door(profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow)
 
@@ -164,10 +168,9 @@ class _Supervisor:
         return self._uplink.heartbeat if self._uplink else DEFAULT_HEARTBEAT
 
     def _report(self) -> None:
-        if self._uplink and self.device.state().state in ("busy", "preparing"):
-            self._uplink.report_soon()
-        elif self._uplink:
-            self._uplink.report()
+        self._is_granted &= self.device.state().state in ("busy", "preparing")
+        if self._uplink:
+            self._uplink.report_soon() if self._is_granted else self._uplink.report()
 
     def _obey(self, message: Message) -> None:
         lease = self.device.lease
@@ -180,6 +183,7 @@ class _Supervisor:
                 self.device.drained = drained
             case Granted() if lease and lease.id == message.lease:
                 lease.take(message.user)
+                self._is_granted = True
             case Decline() if lease and lease.id == message.lease and not lease.claimed:
                 lease.end("unclaimed", "the client did not take it")
             case RunJob() if lease and lease.id == message.lease and self._jobs:
