@@ -113,7 +113,8 @@ def over_a_slow_link(lab):
         for name in ("1", "1000")
         for where, session in (("20 ms away", far), ("no delay", near))
     }
-    times = compare("A folder of small files, up and down", "ms", cases)
+    compare("A folder of small files, up and down", "ms", cases)
     for name in "1", "1000":
-        trips = (times[f"{name} files, 20 ms away"] - times[f"{name} files, no delay"]) / 1e3 / ROUND_TRIP
-        print(f"  {name} files take {trips:.1f} round trips longer with the delay")
+        before = far._calls._channel.sent
+        there_and_back(far, name)
+        print(f"  {name} files take {far._calls._channel.sent - before - 1} round trips, not counting their removal")

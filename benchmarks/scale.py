@@ -125,6 +125,7 @@ async def crowd(lab, size):
     online, waiting = sum(each["total"] - each["offline"] for each in counts), sum(each["pending"] for each in counts)
     print(f"  {online:,} online, {waiting:,} waiting")
     print(f"  at about 500 grants a second, a summary takes a median {statistics.median(times):.1f} ms")
+    print(f"  the slowest took {', '.join(f'{each:.0f}' for each in sorted(times)[-6:])} ms")
     target("its 99th percentile in ms", statistics.quantiles(times, n=100)[-1], most=100)
     target("the tracker's memory in MB", process.memory_info().rss / 1e6, most=350)
     await disconnect([*clients, *workers])

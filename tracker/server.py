@@ -137,8 +137,9 @@ def _make_room_for_many_connections() -> None:
     with contextlib.suppress(ValueError, OSError):  # macOS reports a limit that it will not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     # A full collection visits every connection's objects and stalls the loop, so make them rare.
+    # The middle generation is collected often, which keeps it small.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 100)
+    gc.set_threshold(20_000, 1, 2000)
 
 
 def _quiet_http_log() -> logging.Logger:

@@ -17,7 +17,7 @@ from ..fleet import Fleet
 from ..history import History
 from ..records import Drain, Lease, Worker
 from ..scheduler import Selector
-from .queries import number, page, read_body, stored_page
+from .queries import bounds, number, page, read_body, stored_page
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -73,10 +73,13 @@ class FleetApi:
 
     async def requests(self, request: web.Request) -> web.Response:
         queue, key, user = self._fleet.queue, request.query.get("key"), request.query.get("user")
+        if key is None and user is None:  # the dashboard asks every second, so sort no more than it shows
+            first = page(request, list(queue.in_order(sum(bounds(request)))), lambda place: queue.describe(*place))
+            return web.json_response(first | {"total": len(queue)})
         found = [
             (waiter, position)
             for waiter, position in queue.in_order()
-            if user in (None, waiter.request.user) and (key is None or queue.key_of(waiter.request) == key)
+            if user in (None, waiter.request.user) and key in (None, queue.key_of(waiter.request))
         ]
         return web.json_response(page(request, found, lambda place: queue.describe(*place)))
 

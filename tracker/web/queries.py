@@ -40,7 +40,7 @@ def number(request: web.Request, name: str, default: float) -> float:
     return value
 
 
-def _bounds(request: web.Request) -> tuple[int, int]:
+def bounds(request: web.Request) -> tuple[int, int]:
     offset, rows = int(number(request, "offset", 0)), int(number(request, "limit", _DEFAULT_ROWS))
     if rows > limits.PAGE_ROWS:
         raise LimitError(f"limit must be at most {limits.PAGE_ROWS}; use offset for the rest")
@@ -48,7 +48,7 @@ def _bounds(request: web.Request) -> tuple[int, int]:
 
 
 def page(request: web.Request, found: Sequence[T], describe: Callable[[T], Any]) -> Page:
-    offset, rows = _bounds(request)
+    offset, rows = bounds(request)
     return {
         "items": list(map(describe, itertools.islice(found, offset, offset + rows))),
         "total": len(found),
@@ -71,7 +71,7 @@ async def stored_page(
         if wanted := request.query.getall(name, None):
             clauses.append(f"{name} IN ({', '.join('?' * len(wanted))})")
             values += wanted
-    source, (offset, rows) = f"FROM {table} WHERE {' AND '.join(clauses) or 1}", _bounds(request)
+    source, (offset, rows) = f"FROM {table} WHERE {' AND '.join(clauses) or 1}", bounds(request)
 
     def read(connection: sqlite3.Connection) -> Page:
         (total,) = connection.execute(f"SELECT count(*) {source}", values).fetchone()
