@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import dataclasses
 import logging
+import random
 import weakref
 from collections.abc import Awaitable, Callable
 
@@ -68,7 +69,7 @@ class NativeDoor:
 
     def _welcome(self, link: WebSocketLink, identity: control.Identity | None = None) -> None:
         link.send(Welcome(control.VERSION, self._heartbeat, identity=identity))
-        link.keep_alive(self._heartbeat)
+        link.keep_alive(self._heartbeat, phase=random.random())  # or a fleet that joined at once would beat at once
 
     async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: Caller) -> None:
         if not (hello.profile and hello.state):

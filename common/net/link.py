@@ -60,6 +60,7 @@ class Link(ABC):
         beats: int = limits.MISSED_BEATS,
         beat: Callable[[], Message] = Beat,
         on_silence: Callable[[str], None] | None = None,
+        phase: float = 1,
     ) -> None:
         """Send a beat every `interval`. Once the peer has missed `beats` of its own, the default is to cut the link."""
 
@@ -72,7 +73,7 @@ class Link(ABC):
                 self.send(beat())
 
         self.stop_beating()
-        self._timer = asyncio.get_running_loop().call_later(interval, tick)
+        self._timer = asyncio.get_running_loop().call_later(phase * interval, tick)
 
     def stop_beating(self) -> None:
         if self._timer:
