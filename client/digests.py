@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from ..common import limits
+from ..common.files.identity import digest_of, stamp_of
 from ..common.files.transfer import read_chunks, whole_file
 
 _WORTH_REMEMBERING_BYTES = limits.MIB
@@ -25,7 +26,7 @@ class Digests:
         self._has_news = False
         if self._status.st_size >= _WORTH_REMEMBERING_BYTES:
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                self._known = dict(json.loads(self._memo().read_bytes())[_stamp(self._status)])
+                self._known = dict(json.loads(self._memo().read_bytes())[stamp_of(self._status)])
 
     def __enter__(self) -> "Digests":
         return self
@@ -33,27 +34,20 @@ class Digests:
     def __exit__(self, *_: object) -> None:
         if self._has_news and self._is_settled and self._status.st_size >= _WORTH_REMEMBERING_BYTES:
             with contextlib.suppress(OSError), whole_file(self._memo()) as memo:
-                memo.write(json.dumps({_stamp(self._status): self._known}).encode())
+                memo.write(json.dumps({stamp_of(self._status): self._known}).encode())
 
     def of(self, algorithm: str, offset: int = 0, size: int | None = None) -> str:
         size = self._status.st_size if size is None else size
         key = f"{algorithm} {offset} {size}"
         if key not in self._known:
-            digest = hashlib.new(algorithm, usedforsecurity=False)
             with self._path.open("rb") as file:
                 file.seek(offset)
-                for chunk in read_chunks(file, size):
-                    digest.update(chunk)
-            self._known[key], self._has_news = digest.hexdigest(), True
+                self._known[key], self._has_news = digest_of(read_chunks(file, size), algorithm), True
         return self._known[key]
 
     def _memo(self) -> Path:
         name = hashlib.sha256(os.fsencode(self._path.resolve())).hexdigest()
         return platformdirs.user_cache_path("fleetrpc") / "digests" / name
-
-
-def _stamp(status: os.stat_result) -> str:
-    return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
 def _is_settled(status: os.stat_result) -> bool:

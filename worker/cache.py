@@ -7,6 +7,7 @@ does a reboot, which may have cost unwritten data. An entry whose stamp does not
 import contextlib
 import errno
 import fcntl
+import functools
 import hashlib
 import os
 import re
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ..common.errors import LimitError, ProtocolError
+from ..common.files.identity import digest_of, stamp_of
 from ..common.files.transfer import read_chunks
 from ..common.wire.values import Buffer
 
@@ -38,7 +40,7 @@ class Cache:
             if path.with_suffix(_STAMP).read_text() == stamp:
                 os.utime(path.with_suffix(_STAMP), ns=(0, time.time_ns()))  # its time is the entry's last use
                 return file
-        if _digest_of(read_chunks(file)) == digest:
+        if digest_of(read_chunks(file)) == digest:
             file.seek(0)
             with contextlib.suppress(OSError):
                 path.with_suffix(_STAMP).write_text(stamp)
@@ -124,18 +126,11 @@ class Addition:
                 entry.with_suffix(_STAMP).write_text(_stamp_of(file))
 
 
-def _digest_of(chunks: Iterable[Buffer]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
 def _stamp_of(file: BinaryIO) -> str:
-    status = os.fstat(file.fileno())
-    return f"{status.st_size} {status.st_ino} {status.st_mtime_ns} {status.st_ctime_ns} {_boot()}"
+    return f"{stamp_of(os.fstat(file.fileno()))} {_boot()}"
 
 
+@functools.cache
 def _boot() -> str:
     try:
         return Path("/proc/sys/kernel/random/boot_id").read_text()

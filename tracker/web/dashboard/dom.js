@@ -2,8 +2,7 @@
 
 export function h(description, attributes = {}, ...children) {
   const [tag, ...classes] = description.split(".");
-  const isSvg = ["svg", "path"].includes(tag);
-  const element = isSvg ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
+  const element = document.createElement(tag);
   element.classList.add(...classes.filter(Boolean));
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element[name] = value;
