@@ -9,7 +9,7 @@ from lab import REPOSITORY
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("demo", "local-2: 4459 primes"),
+        ("demo", ": 4459 primes from 50000 to 100000"),
         ("c_kernel", "agrees with numpy: median"),
         ("tvm_model", "agrees with numpy: median"),
         ("onnx_model", "agrees with numpy: median"),
