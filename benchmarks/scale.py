@@ -17,10 +17,20 @@ import stock
 from tests.lab import TOKEN, program
 
 from . import peers, simulated
-from .report import compare, seconds, target
+from .report import compare, target
 
 CLIENTS = 200
 LABEL_SETS = [{"ram": ram, "os": system} for ram in ("2g", "4g", "8g") for system in ("debian", "android")]
+SAMPLER = """
+import sys, time, urllib.request
+request = urllib.request.Request(sys.argv[1], headers={"Authorization": f"Bearer {sys.argv[2]}"})
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+for _ in range(500):
+    time.sleep(0.04)
+    start = time.perf_counter()
+    opener.open(request).read()
+    print(1e3 * (time.perf_counter() - start))
+"""
 
 
 def run(lab):
@@ -118,23 +128,26 @@ async def crowd(lab, size):
     await churn(1000, 0.005)
     cost = (sum(process.cpu_times()[:2]) - spent) / (len(granted) - before)
     print(f"  a grant costs the tracker {cost * 1e6:.0f} us of CPU, heartbeats included")
-    churning = asyncio.create_task(churn(10**9, 0.04))
-    times = await summaries_with_a_dashboard_open(lab)
-    churning.cancel()
+    for rate in 100, 500:
+        churning = asyncio.create_task(churn(10**9, 20 / rate))
+        times = await summaries_with_a_dashboard_open(lab)
+        churning.cancel()
+        print(f"  at up to {rate} grants a second, a summary takes a median {statistics.median(times):.1f} ms")
+        target("its 99th percentile in ms", statistics.quantiles(times, n=100)[-1], most=100)
     counts = (await asyncio.to_thread(lab.client.summary))["keys"].values()
     online, waiting = sum(each["total"] - each["offline"] for each in counts), sum(each["pending"] for each in counts)
     print(f"  {online:,} online, {waiting:,} waiting")
-    print(f"  at about 500 grants a second, a summary takes a median {statistics.median(times):.1f} ms")
-    print(f"  the slowest took {', '.join(f'{each:.0f}' for each in sorted(times)[-6:])} ms")
-    target("its 99th percentile in ms", statistics.quantiles(times, n=100)[-1], most=100)
     target("the tracker's memory in MB", process.memory_info().rss / 1e6, most=350)
     await disconnect([*clients, *workers])
     return cost
 
 
 async def summaries_with_a_dashboard_open(lab):
-    def sample():
-        return [time.sleep(0.04) or 1e3 * seconds(lambda: lab.api("summary")) for _ in range(300)]
+    async def sample():
+        """From a process of its own, since here it would wait for the simulator."""
+        asking = lab.python(SAMPLER, f"http://{lab.address}/api/v1/summary", TOKEN)
+        await asyncio.to_thread(asking.wait)
+        return list(map(float, asking.out.split()))
 
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
@@ -143,6 +156,9 @@ async def summaries_with_a_dashboard_open(lab):
         await page.fill("input", TOKEN)
         await page.keyboard.press("Enter")
         await page.wait_for_selector(".tiles")
-        times = await asyncio.to_thread(sample)
+        busy = psutil.Process(lab.tracker.pid)
+        busy.cpu_percent()
+        times = await sample()
+        print(f"  the tracker used {busy.cpu_percent():.0f}% of a core")
         await browser.close()
     return times

@@ -63,9 +63,14 @@ class Link(ABC):
         phase: float = 1,
     ) -> None:
         """Send a beat every `interval`. Once the peer has missed `beats` of its own, the default is to cut the link."""
+        loop = asyncio.get_running_loop()
+        due = loop.time() + phase * interval
 
         def tick() -> None:
-            self._timer = asyncio.get_running_loop().call_later(interval, tick)
+            nonlocal due
+            # In its old phase, or one stall would leave a whole fleet's beats in a heap for good.
+            due += interval * (1 + round((loop.time() - due) / interval))
+            self._timer = loop.call_at(due, tick)
             self._missed += 1
             if self._missed > beats:
                 (on_silence or self.cut)(f"it was silent for {beats} heartbeats of {interval:g} s")
@@ -73,7 +78,7 @@ class Link(ABC):
                 self.send(beat())
 
         self.stop_beating()
-        self._timer = asyncio.get_running_loop().call_later(phase * interval, tick)
+        self._timer = loop.call_at(due, tick)
 
     def stop_beating(self) -> None:
         if self._timer:
