@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import resource
 import socket
@@ -26,6 +25,7 @@ from ..common.net.tvm import Network
 from ..common.wire import tvm
 from .access import Access
 from .certificates import tracker_context
+from .collector import collect_garbage
 from .database import Database
 from .fleet import Fleet
 from .history import History
@@ -117,6 +117,7 @@ async def _assemble(
         stack.push_async_callback(part)
     stack.callback(native.close)
     stack.callback(events.close)
+    chores.start(collect_garbage())
     chores.start(metrics.watch_lag())
     chores.start(_expire(settings.retention, history.expire, store.expire))
     return runner, stock
@@ -136,10 +137,6 @@ def _make_room_for_many_connections() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # macOS reports a limit that it will not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    # A full collection visits every connection's objects and stalls the loop, so make them rare.
-    # The middle generation is collected often, which keeps it small.
-    gc.freeze()
-    gc.set_threshold(20_000, 1, 2000)
 
 
 def _quiet_http_log() -> logging.Logger:
