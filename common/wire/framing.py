@@ -1,6 +1,7 @@
 """A frame is one byte of kind, four of length (little-endian), and that many of body."""
 
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
@@ -8,7 +9,8 @@ import msgpack
 from ..errors import LimitError, ProtocolError
 from ..units import format_size
 
-_PACKING: dict[str, Any] = {"unicode_errors": "backslashreplace", "buf_size": 400}  # the default buffer is 256 KiB
+_Packer: Any = msgpack.Packer  # its stub lacks `buf_size`
+_FIRST_BUFFER_BYTES = 400  # the default is 256 KiB
 HEADER = struct.Struct("<BI")
 
 # Plain integers, since an enum's look-ups would show in the time of a small call.
@@ -33,9 +35,9 @@ def message_size(header: bytes, limit: int) -> int:
     return size
 
 
-def pack(plain: Any) -> bytes:
-    """Encode what msgpack knows by itself. Odd file names in error texts must not fail here."""
-    return msgpack.packb(plain, **_PACKING)
+def pack(plain: Any, default: Callable[[Any], Any] | None = None) -> bytes:
+    """`default` lowers what msgpack does not know. Odd file names in error texts must not fail here."""
+    return _Packer(default=default, unicode_errors="backslashreplace", buf_size=_FIRST_BUFFER_BYTES).pack(plain)
 
 
 def unpack(body: bytes) -> Any:

@@ -14,7 +14,7 @@ from .framing import MESSAGE, frame, pack, unpack
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
 
-_LEAVES = frozenset({str, int, bool})  # need no conversion either way
+_LEAVES = frozenset({str, int, bool})  # need no check but that of their type
 
 
 class Message:
@@ -27,7 +27,11 @@ class Message:
 
 
 def encode(message: Message) -> bytes:
-    return pack({"op": type(message).__name__.lower(), **to_plain(message)})
+    return pack({"op": type(message).__name__.lower(), **_fields(message)}, _fields)
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {name: item for name, item in value.__dict__.items() if item is not None}
 
 
 def framed(message: Message) -> bytes:
@@ -46,8 +50,7 @@ def decode(body: bytes) -> Message:
 
 def to_plain(value: Any) -> Any:
     if hasattr(value, "__dataclass_fields__"):
-        fields = value.__dict__.items()
-        return {name: item if type(item) in _LEAVES else to_plain(item) for name, item in fields if item is not None}
+        return {name: to_plain(item) for name, item in _fields(value).items()}
     if type(value) is list:
         return [to_plain(item) for item in typing.cast("list[Any]", value)]
     return value

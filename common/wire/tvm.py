@@ -50,6 +50,13 @@ def counted(text: str) -> bytes:
     return INTEGER.pack(len(data)) + data
 
 
+def count_in(header: bytes | bytearray, limit: int) -> int:
+    (size,) = INTEGER.unpack_from(header)
+    if not 0 < size <= limit:
+        raise ProtocolError(f"a TVM message claims {size} bytes, and must have 1 to {limit}")
+    return size
+
+
 def packet(body: bytes) -> bytes:
     return struct.pack("<Q", len(body)) + body
 

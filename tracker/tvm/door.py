@@ -1,27 +1,27 @@
-"""TVM's tracker protocol: counted JSON, one answer to each question, and nothing unasked."""
+"""TVM's tracker protocol: one answer to each question, and nothing unasked."""
 
 import asyncio
 import contextlib
-import json
 import logging
 import socket
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...common import limits
-from ...common.errors import FleetError, LimitError, ProtocolError
+from ...common.errors import FleetError, LimitError
 from ...common.net.addresses import Address, parse_address
 from ...common.net.dialling import dial
 from ...common.net.sockets import read_exactly
 from ...common.net.tasks import Tasks
 from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
-from ...common.net.tvm import Network, counted_messages, is_allowed, read_counted
+from ...common.net.tvm import Network, is_allowed, read_counted
 from ...common.wire import tvm
 from ..fleet import Fleet
 from ..queue import Waiter
 from ..records import Worker
 from ..relay import Relay
 from ..scheduler import Selector
+from .connection import Connection
 from .proxy import Proxy
 from .requests import SPEAKS_TVM, address_for, request_for
 from .servers import StockServer
@@ -30,7 +30,6 @@ log = logging.getLogger("fleetrpc")
 
 _PING, _STOP, _PUT, _REQUEST, _UPDATE_INFO, _SUMMARY, _PENDING_KEYS = range(1, 8)
 _SUCCESS, _FAILURE = 0, -1
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class TvmDoor:
@@ -92,24 +91,17 @@ class _Conversation:
         self._fleet, self._socket, self._peer = fleet, sock, peer
         self._server = StockServer(fleet, peer.host, lambda: hang_up(sock))
         self._waiters: dict[str, Waiter] = {}
+        self._connection = Connection(sock, self._answer)
 
     async def run(self) -> None:
-        loop = asyncio.get_running_loop()
-        await loop.sock_sendall(self._socket, tvm.TRACKER_MAGIC)
         try:
-            async for text in counted_messages(self._socket, limits.CONTROL_MESSAGE_BYTES):
-                if (answer := self._answer(text)) is not None:
-                    await loop.sock_sendall(self._socket, _encode(answer))
+            await self._connection.run()
         finally:
             for waiter in list(self._waiters.values()):
                 self._fleet.queue.cancel(waiter)
             self._server.leave()
 
-    def _answer(self, text: str) -> Any:
-        try:
-            code, *arguments = json.loads(text)
-        except (ValueError, TypeError, RecursionError):
-            raise ProtocolError("its message is not a JSON list") from None
+    def _answer(self, code: Any, arguments: list[Any]) -> Any:
         match arguments:
             case [str(key), [int(port), str(ticket)], *rest] if code == _PUT:
                 self._server.put(key, port, ticket, rest[0] if rest and isinstance(rest[0], str) else None)
@@ -133,7 +125,8 @@ class _Conversation:
         def granted(workers: list[Worker]) -> None:
             del self._waiters[request_id]
             address = address_for(workers[0], self._peer.host) or Address(*self._socket.getsockname()[:2])
-            self._send_now([_SUCCESS, [address.host.removeprefix("::ffff:"), address.port, workers[0].report.ticket]])
+            host, ticket = address.host.removeprefix("::ffff:"), workers[0].report.ticket
+            self._connection.send([_SUCCESS, [host, address.port, ticket]])
 
         try:
             if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
@@ -144,21 +137,6 @@ class _Conversation:
             self._waiters.pop(request_id, None)
             return [_FAILURE, error.message]
         return None
-
-    def _send_now(self, answer: Any) -> None:
-        """A client that waits for its answer has room for it. Any other is cut off."""
-        data = _encode(answer)
-        try:
-            sent = self._socket.send(data)
-        except OSError:
-            sent = 0
-        if sent < len(data):
-            hang_up(self._socket)
-
-
-def _encode(answer: Any) -> bytes:
-    # The C++ and Java servers search the raw text for their key, so nothing may be escaped needlessly.
-    return tvm.counted(_to_json(answer))
 
 
 def _summary(fleet: Fleet) -> dict[str, Any]:
