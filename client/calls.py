@@ -9,6 +9,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from threading import get_ident
 from typing import Any, Protocol
 
 from ..common.errors import FleetError, SessionClosedError, UnsendableError
@@ -20,6 +21,7 @@ from . import background
 from .lease import Lease
 
 _signals: Any = _signal
+_get_handler, _set_handler, SIGINT = _signals.getsignal, _signals.signal, _signals.SIGINT
 _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
@@ -64,6 +66,7 @@ class Calls:
         self.operation = Operation()
         self._closed = self._busy = False
         self._lock = threading.RLock()
+        self._main_thread = threading.main_thread().ident
         self._on_sigint: Any = None
         weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
         self._channel = Channel(lease.data, _Handles(self, kinds), lambda: weak.operation.stop is not None)
@@ -83,10 +86,9 @@ class Calls:
         with self._lock:
             if self._closed or self._busy or self.lease.ended or self.operation.stop:
                 raise self._why_not()
-            on_main_thread = threading.get_ident() == threading.main_thread().ident
-            guarded = on_main_thread and callable(_signals.getsignal(_signals.SIGINT))
+            guarded = get_ident() == self._main_thread and callable(_get_handler(SIGINT))
             if guarded:
-                self._on_sigint = _signals.signal(_signals.SIGINT, self._hold_back)
+                self._on_sigint = _set_handler(SIGINT, self._hold_back)
             try:
                 self._busy = True
                 return self._exchange(target, args, kwargs, consume)
@@ -98,7 +100,7 @@ class Calls:
                 self._busy = False
                 stop = self.operation.stop
                 if guarded:
-                    _signals.signal(_signals.SIGINT, self._on_sigint)
+                    _set_handler(SIGINT, self._on_sigint)
                     stop, self.operation.stop = self.operation.stop, None
                 if stop:
                     raise stop from None
@@ -128,7 +130,8 @@ class Calls:
 
     def _exchange(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None, consume: Any) -> Any:
         channel = self._channel
-        if count := len(self.dropped):
+        if self.dropped:
+            count = len(self.dropped)
             channel.send_later(FREE, self.dropped[:count])
             del self.dropped[:count]
         kind = self._request(target, args, kwargs)

@@ -14,6 +14,7 @@ from ..wire.framing import ABORT, CALL, CHUNK, END, HEADER, ITEM, check_size, fr
 from ..wire.values import Buffer, Encoder, Handles, Part, decoder
 
 CHUNK_BYTES = limits.MIB
+_HEADER_BYTES = HEADER.size
 _SMALL = 64 * limits.KIB  # writes below this are gathered, and reads go this far ahead
 
 
@@ -30,8 +31,8 @@ class Channel:
         self._encoder = Encoder(handles)
         self._decode = decoder(handles, self)
         self._unsent = bytearray()
-        self._received = b""
-        self._offset = 0
+        self._received = memoryview(b"")  # read ahead
+        self._whole: bytes | None = None  # the current message's body, if it came alone
         self._unread = 0  # of the current frame's body
 
     def send_call(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
@@ -104,12 +105,21 @@ class Channel:
     def next_message(self) -> int:
         """Wait for a message and give its kind. `value` then reads it."""
         self.streaming = False
+        if not (self._received or self._unread):
+            data = self._receive()
+            if len(data) > _HEADER_BYTES:
+                kind, size = HEADER.unpack_from(data)
+                if size + _HEADER_BYTES == len(data) and kind < CHUNK:  # as a rule, one read is one message
+                    self._whole = data[_HEADER_BYTES:]
+                    return kind
+            self._received = memoryview(data)
+        self._whole = None
         while (kind := self._next_frame()) >= CHUNK:
             pass
         return kind
 
     def value(self) -> Any:
-        return self._decode(self._body())
+        return self._decode(self._whole or self._body())
 
     def fill(self, buffer: memoryview) -> None:
         filled = 0
@@ -144,34 +154,30 @@ class Channel:
     def _next_frame(self) -> int:
         while self._unread:
             self._read_into(memoryview(bytearray(min(self._unread, _SMALL))))
-        while len(self._received) - self._offset < HEADER.size:
-            try:
-                more = self._socket.recv(_SMALL)
-            except OSError as error:
-                raise ChannelBrokenError(error) from None
-            if not more:
-                raise ChannelBrokenError("the connection was closed")
-            self._received, self._offset = self._received[self._offset :] + more, 0
-        kind, self._unread = HEADER.unpack_from(self._received, self._offset)
-        self._offset += HEADER.size
+        while len(self._received) < _HEADER_BYTES:
+            self._received = memoryview(bytes(self._received) + self._receive())
+        kind, self._unread = HEADER.unpack_from(self._received)
+        self._received = self._received[_HEADER_BYTES:]
         return kind
 
     def _body(self) -> Any:
-        start, end = self._offset, self._offset + self._unread
-        if end <= len(self._received):
-            self._offset, self._unread = end, 0
-            return self._received[start:end]
         check_size(self._unread, limits.CALL_BYTES)
         body = bytearray(self._unread)
         self._read_into(memoryview(body))
         return body
 
+    def _receive(self) -> bytes:
+        try:
+            if data := self._socket.recv(_SMALL):
+                return data
+        except OSError as error:
+            raise ChannelBrokenError(error) from None
+        raise ChannelBrokenError("the connection was closed")
+
     def _read_into(self, buffer: memoryview) -> None:
-        ahead = self._received[self._offset : self._offset + len(buffer)]
-        buffer[: len(ahead)] = ahead
-        self._offset += len(ahead)
+        filled = min(len(buffer), len(self._received))
+        buffer[:filled], self._received = self._received[:filled], self._received[filled:]
         self._unread -= len(buffer)
-        filled = len(ahead)
         while filled < len(buffer):
             try:
                 count = self._socket.recv_into(buffer[filled:])

@@ -138,7 +138,7 @@ def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], A
     """A function that decodes one message, and reads its attachments from `source`."""
 
     def decode(body: bytes | bytearray) -> Any:
-        lists = _sequence if _PACKED_TUPLE_MARK in body else None  # a hook for every list is slow
+        lists = _sequence if body.find(_PACKED_TUPLE_MARK) >= 0 else None  # a hook for every list is slow
         return msgpack.unpackb(
             body, ext_hook=extension, list_hook=lists, strict_map_key=False, unicode_errors="surrogatepass"
         )
