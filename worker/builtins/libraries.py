@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import secrets
 import shlex
 import shutil
 import subprocess
@@ -34,8 +33,6 @@ _COMPILERS = ("c++", "g++", "clang++", "cc", "gcc", "clang")
 
 def linked(path: Path) -> Path:
     """A shared library: `path` itself or, for `.o` and `.tar`, `path.so` made from it."""
-    if not path.stat().st_size:
-        raise ModuleError(f"{path.name} is empty")
     if path.suffix not in _LINKED_SUFFIXES:
         return path
     output = path.with_name(f"{path.name}.so")
@@ -57,7 +54,7 @@ def open_library(path: Path) -> Any:
     if not tvm_runtime.has_runtime() and b"__TVMBackend" in path.read_bytes():  # it would load, and crash when called
         raise ModuleError(f"{path.name} needs TVM's runtime, which the worker lacks: install apache-tvm there")
     # The loader knows a library by its name for ever. Beside the original, it finds the same dependencies.
-    fresh = path.with_name(f".{secrets.token_hex(6)}.so")
+    fresh = path.with_name(f".{os.urandom(6).hex()}.so")
     try:
         shutil.copyfile(path, fresh)
         ctypes.CDLL(str(fresh), os.RTLD_NOW)  # finds a missing symbol now, and not by a crash later

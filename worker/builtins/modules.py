@@ -20,22 +20,19 @@ _loaded_names: set[str] = set()
 @register_global_func("fleetrpc.load_module")
 @register_global_func("tvm.rpc.server.load_module")
 def load_module(name: str) -> Any:
-    from . import libraries  # most sessions link nothing
+    path = _module_file(name)
+    if path.suffix == ".py":
+        return _run_python(path)
+    from . import libraries  # a worker that can load them has imported this ahead
 
-    path = locate(name)
-    if not path.is_file():
-        raise ModuleError(f"the session's folder has no file {name!r}; upload it first")
-    if path.suffix in (".c", ".cc", ".cpp", ".cu"):
-        raise ModuleError(f"{name} is source code; compile it to a .so or .o first")
-    path = libraries.linked(path)
-    return _run_python(path) if path.suffix == ".py" else libraries.open_library(path)
+    return libraries.open_library(libraries.linked(path))
 
 
 @register_global_func("tvm.rpc.server.download_linked_module")
 def download_linked_module(name: str) -> bytes:
     from . import libraries
 
-    return libraries.linked(locate(name)).read_bytes()
+    return libraries.linked(_module_file(name)).read_bytes()
 
 
 @register_global_func("fleetrpc.module.get_function")
@@ -49,6 +46,17 @@ def get_function(module: Any, name: str) -> Any:
     else:
         known = []
     raise FunctionNotFoundError(f"the module has no function named {name!r}{suggest(name, known)}")
+
+
+def _module_file(name: str) -> Path:
+    path = locate(name)
+    if not path.is_file():
+        raise ModuleError(f"the session's folder has no file {name!r}; upload it first")
+    if path.suffix in (".c", ".cc", ".cpp", ".cu"):
+        raise ModuleError(f"{name} is source code; compile it to a .so or .o first")
+    if not path.stat().st_size:
+        raise ModuleError(f"{path.name} is empty")
+    return path
 
 
 def _run_python(path: Path) -> ModuleType:

@@ -26,8 +26,11 @@ from . import context, tvm_runtime
 from .dispatch import Dispatcher
 from .job import JobSession
 from .preload import load_library, preload
+from .rehearsal import rehearse
 from .threads import limit_threads
 from .tvm_loop import StockSession
+
+_NEEDED_FOR_KERNELS = "..builtins.libraries", "..cache", "psutil"  # to load, feed and time them
 
 
 def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], NoReturn]:
@@ -41,8 +44,13 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
         versions["numpy"] = importlib.import_module(".dlpack", __package__).np.__version__
     versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
     register_what_tvm_lacks()
+    if tvm_runtime.ffi:
+        for name in _NEEDED_FOR_KERNELS:
+            importlib.import_module(name, __package__)
     signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
     faulthandler.enable()
+    if recipe.fork:
+        rehearse()  # before user code, which may replace what it calls
     for path in recipe.settings.libraries:
         load_library(path)
     for name in recipe.settings.preload:

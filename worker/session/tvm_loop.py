@@ -15,7 +15,7 @@ from .. import ipc
 from . import tvm_runtime
 
 _INIT, _RETURN, _GET_GLOBAL = 2, 4, 9
-_PLAIN_INIT = tvm.packet(struct.pack("<iQ5si", _INIT, 5, b"0.8.0", 0))
+PLAIN_INIT = tvm.packet(struct.pack("<iQ5si", _INIT, 5, b"0.8.0", 0))
 _NO_VALUES = tvm.packet(struct.pack("<ii", _RETURN, 0))
 _RUNTIMES_ANSWER_BYTES = 20
 _LENGTH_BYTES = 8
@@ -40,8 +40,8 @@ class StockSession:
         return ipc.HungUp("released", "the session was closed")
 
     def _is_too_old(self) -> bool:
-        opening = self._socket.recv(len(_PLAIN_INIT), socket.MSG_WAITALL)
-        if opening == _PLAIN_INIT:
+        opening = self._socket.recv(len(PLAIN_INIT), socket.MSG_WAITALL)
+        if opening == PLAIN_INIT:
             self._socket.sendall(_NO_VALUES)
             self._to_swallow = _RUNTIMES_ANSWER_BYTES
             opening += self._socket.recv(_LENGTH_BYTES + tvm.INTEGER.size, socket.MSG_WAITALL)

@@ -1,0 +1,34 @@
+"""A short session that the template serves to itself.
+
+Python does much on a function's first calls. Done here, that is done once, and not in a copied page of every fork.
+"""
+
+import socket
+
+from ...common.wire.framing import CALL, frame, pack
+from ...common.wire.schema import decode, encode
+from .. import ipc
+from . import tvm_runtime
+from .dispatch import Dispatcher
+from .tvm_loop import PLAIN_INIT, StockSession
+
+_TIMES = 20  # Python specialises a function after a few calls
+_ECHO = "fleetrpc.echo"
+_CALLS = b"".join(frame(CALL, pack(call)) for call in (["fleetrpc.get_global_func", [_ECHO], None], [1, [0], None]))
+
+
+def rehearse() -> None:
+    for _ in range(_TIMES):
+        decode(encode(ipc.Begin("", "", "", threads=1)))
+        _play(Dispatcher, _CALLS)
+        if tvm_runtime.has_runtime():
+            _play(StockSession, PLAIN_INIT)
+            tvm_runtime.ffi.get_global_func(_ECHO)(b"")
+
+
+def _play(session: type[Dispatcher | StockSession], requests: bytes) -> None:
+    client, server = socket.socketpair()
+    with client, server:
+        client.sendall(requests)
+        client.shutdown(socket.SHUT_WR)
+        session(server, memoryview(bytearray(ipc.COUNTER_BYTES)).cast("q")).serve()
