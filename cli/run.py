@@ -31,6 +31,7 @@ _SIGPIPE = 13
 def run(
     command: tuple[str, ...],
     uploads: tuple[files.Upload, ...],
+    exclude: tuple[str, ...],
     downloads: tuple[str, ...],
     env: dict[str, str],
     timeout: float | None,
@@ -45,7 +46,8 @@ def run(
     commands.command_for(command, env, timeout)  # mistakes show before the wait
     for pattern in downloads:
         check_relative(pattern)
-    task = _Task(command, {"env": env, "timeout": timeout}, files.list_uploads(uploads), list(downloads), cache)
+    listing = files.list_uploads(uploads, exclude)
+    task = _Task(command, {"env": env, "timeout": timeout}, listing, list(downloads), cache)
     with contextlib.closing(task):
         code = task.run_everywhere(request) if everywhere else task.run_once(request)
     sys.exit(code)

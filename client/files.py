@@ -20,29 +20,45 @@ from .progress import ProgressOption, counted, reporting
 T = TypeVar("T")
 HostPath = str | os.PathLike[str]
 Upload = HostPath | tuple[HostPath | Buffer, str]
+Patterns = str | Iterable[str]
 
 
-def list_upload(source: HostPath | Buffer, target: str | None) -> transfer.Listing:
+def list_upload(source: HostPath | Buffer, target: str | None, exclude: Patterns = ()) -> transfer.Listing:
     if not isinstance(source, bytes | bytearray | memoryview):
         name = os.path.basename(os.path.abspath(source))
         if target is not None and (target.endswith("/") or target in ("", ".")) and not os.path.isdir(source):
             target = posixpath.join(target, name)
-        return transfer.list_tree(Path(source), name if target is None else target)
+        return _list_tree(Path(source), name if target is None else target, as_list(exclude))
     if not target:
         raise ConfigError("bytes need a target name: upload(data, 'name')")
     return transfer.list_bytes(source, target)
 
 
-def list_uploads(uploads: Iterable[Upload]) -> transfer.Listing:
+def _list_tree(path: Path, name: str, exclude: list[str]) -> transfer.Listing:
+    if not all(PurePosixPath(pattern).parts for pattern in exclude):
+        raise ConfigError("a pattern to exclude cannot be empty")
+    try:
+        return transfer.list_tree(path, name, exclude=exclude)
+    except PathError as error:
+        error.message += "; --exclude, or exclude=, leaves it out" if path.is_dir() else ""
+        raise
+
+
+def as_list(patterns: Patterns) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+def list_uploads(uploads: Iterable[Upload], exclude: Patterns = ()) -> transfer.Listing:
     """Each is a source and its target, or a path. One below the current folder keeps its place; others their name."""
     listing: transfer.Listing = []
+    exclude = as_list(exclude)
     for each in uploads:
         if isinstance(each, tuple):
             check_relative(each[1])
-            listing += list_upload(*each)
+            listing += list_upload(*each, exclude)
         else:
             path = Path(os.path.normpath(each))
-            listing += list_upload(each, None if path.anchor or ".." in path.parts else path.as_posix())
+            listing += list_upload(each, None if path.anchor or ".." in path.parts else path.as_posix(), exclude)
     return listing
 
 

@@ -22,7 +22,7 @@ from ..common.wire.schema import to_plain
 from . import background
 from .api import Api, path_of
 from .commands import Arguments, command_for
-from .files import HostPath, Upload, list_uploads, write_into
+from .files import HostPath, Patterns, Upload, as_list, list_uploads, write_into
 from .wishes import checked_seconds, selector
 
 LogEntry = tuple[str, str]
@@ -35,7 +35,8 @@ class SubmitOptions(TypedDict, total=False):
     """docs/jobs.md describes each."""
 
     upload: Iterable[Upload]
-    download: Iterable[str]
+    exclude: Patterns
+    download: Patterns
     env: Mapping[str, str] | None
     timeout: float | None
     retries: int
@@ -55,7 +56,8 @@ def submit(
     args: Arguments,
     *,
     upload: Iterable[Upload] = (),
-    download: Iterable[str] = (),
+    exclude: Patterns = (),
+    download: Patterns = (),
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
     retries: int = 2,
@@ -68,12 +70,12 @@ def submit(
     wait_timeout: float | None = None,
     id: str | None = None,
 ) -> str:
-    wanted, patterns = selector(key, name, labels, device), [download] if isinstance(download, str) else list(download)
+    wanted, patterns = selector(key, name, labels, device), as_list(download)
     patience = checked_seconds("wait_timeout", wait_timeout)
     spec = JobSpec(command_for(args, env, timeout), wanted, patterns, priority, retries, threads, patience, cache)
     spec.check()
     submission = {"id": id or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
-    listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload)
+    listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload, exclude)
     return background.wait(api.start(_send, api, submission, listing))
 
 

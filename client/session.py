@@ -19,7 +19,7 @@ from . import background, commands, files
 from .calls import Calls, Handle
 from .claiming import ask_for_ticket, claim
 from .commands import Arguments, RunOptions
-from .files import HostPath
+from .files import HostPath, Patterns
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .lease import Lease
 from .output import OutputOption, output_sink
@@ -93,11 +93,12 @@ class Session(SessionFacts):
         data: HostPath | Buffer,
         target: str | None = None,
         *,
+        exclude: Patterns = (),
         cache: bool = False,
         progress: ProgressOption = False,
     ) -> None:
         """Send a file, a folder or bytes. `target` is by default the last part of the path."""
-        files.upload(self._calls, files.list_upload(data, target), cache, progress)
+        files.upload(self._calls, files.list_upload(data, target, exclude), cache, progress)
 
     @overload
     def download(self, path: str, to: None = None, *, progress: ProgressOption = False) -> bytes: ...

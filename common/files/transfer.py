@@ -9,7 +9,7 @@ import os
 import posixpath
 import stat
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, BinaryIO
@@ -38,10 +38,13 @@ class Entry:
 Listing = list[tuple[Entry, Path | memoryview]]
 
 
-def list_tree(path: Path, name: str, root: Path | None = None, skipped: list[str] | None = None) -> Listing:
+def list_tree(
+    path: Path, name: str, root: Path | None = None, skipped: list[str] | None = None, exclude: Sequence[str] = ()
+) -> Listing:
     """Everything at `path`, named from `name` on. Links are followed while they stay in `root`.
 
     What cannot be sent is an error or, given `skipped`, is left out, with the reason put there.
+    So is, silently, whatever inside `path` ends in one of the patterns to `exclude`.
     """
     listing: Listing = []
 
@@ -63,7 +66,8 @@ def list_tree(path: Path, name: str, root: Path | None = None, skipped: list[str
             raise PathError(f"{here} cannot be sent: it is a link to a folder that holds it")
         listing.append((Entry(name, folder=True), here))
         for child in sorted(here.iterdir()):
-            visit(child, posixpath.join(name, child.name), (*above, real))
+            if not any(map(child.match, exclude)):
+                visit(child, posixpath.join(name, child.name), (*above, real))
         return None
 
     def visit(here: Path, name: str, above: tuple[str, ...]) -> None:

@@ -150,3 +150,21 @@ def test_run_on_all_inside_a_lease_shares_that_device(shared_lab):
     assert (
         shared_lab.run("lease", "--key", "board", *FLEETRPC, "run", "--key", "board", "--all", "echo").out == "[w1] \n"
     )
+
+
+def test_what_is_excluded_stays_behind(shared_lab, tmp_path):
+    for name in "src/main.c", "src/main.o", "src/tmp/x", "tmp/y":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".venv").mkdir()
+    (tmp_path / ".venv" / "python").symlink_to(sys.executable)
+    listing = "--upload", ".", "--", "sh", "-c", "find . -type f | sort"
+    refused = run(shared_lab, *listing, cwd=tmp_path)
+    assert (refused.returncode, ".venv/python" in refused.err, "--exclude" in refused.err) == (2, True, True)
+    flags = "--exclude", ".venv/", "--exclude", "*.o", "--exclude", "src/tmp"
+    assert run(shared_lab, *flags, *listing, cwd=tmp_path).out == "./src/main.c\n./tmp/y\n"
+    job = shared_lab.run("submit", "--key", "board", *flags, *listing, cwd=tmp_path).out.strip()
+    assert shared_lab.run("job", "logs", "--follow", job).out == "./src/main.c\n./tmp/y\n"
+    with shared_lab.client.request("board") as session:
+        session.upload(tmp_path / "src", exclude="main.*")
+        assert session.listdir("src") == ["tmp"]
