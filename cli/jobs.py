@@ -28,6 +28,7 @@ from .options import (
 )
 from .tables import ago, coloured, show, table
 
+_COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "command", "detail"]
 _one_job = together(tracker_option, json_option, click.argument("job_id", metavar="ID"))
 
 
@@ -80,7 +81,7 @@ def list_jobs(tracker: str | None, as_json: bool, **filters: Any) -> None:
     if as_json:
         click.echo(json.dumps(records, indent=2))
     else:
-        show(table(["id", "state", "user", "key", "submitted", "attempts", "command", "result"], map(_row, records)))
+        show(table(_COLUMNS, map(_row, records)))
 
 
 @job.command("show")
@@ -146,13 +147,13 @@ def _job(tracker: str | None, job_id: str) -> Generator[Job]:
 def _row(record: dict[str, Any]) -> list[object]:
     when, command = ago(record["submitted"]), shlex.join(record["spec"]["command"]["args"])
     facts = [record["id"], coloured(record["state"]), record["user"], record["key"], when, len(record["attempts"])]
-    return [*facts, command, record["result"] and record["result"]["detail"]]
+    return [*facts, command, record["result"]["detail"] if record["result"] else record["waiting"]]
 
 
 def _describe(record: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return click.echo(json.dumps(record, indent=2))
-    show(table(["id", "state", "user", "key", "submitted", "attempts", "command", "result"], [_row(record)]))
+    show(table(_COLUMNS, [_row(record)]))
     rows: list[list[object]] = []
     for number, attempt in enumerate(record["attempts"], 1):
         result = attempt["result"] or {"outcome": "running", "detail": ""}

@@ -1,5 +1,6 @@
 """Every error that fleetrpc raises on purpose. All of them survive pickling."""
 
+import errno
 from collections.abc import Sequence
 from typing import Any
 
@@ -125,3 +126,7 @@ def error_named(name: str) -> type[FleetError]:
     """The class for an error's name on the wire. A newer peer's errors read as the base class."""
     found = globals().get(name)
     return found if isinstance(found, type) and issubclass(found, FleetError) else FleetError
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

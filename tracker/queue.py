@@ -152,6 +152,9 @@ class Queue:
             "detail": place.detail,
         }
 
+    def why_it_waits(self, waiter: Waiter) -> str:
+        return self._place(waiter, 0).detail
+
     def _announce(self, waiter: Waiter, *, waiting: bool) -> None:
         for listener in self.on_waiter:
             listener(waiter, waiting)

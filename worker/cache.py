@@ -5,7 +5,6 @@ does a reboot, which may have cost unwritten data. An entry whose stamp does not
 """
 
 import contextlib
-import errno
 import fcntl
 import functools
 import hashlib
@@ -16,7 +15,7 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from ..common.errors import LimitError, ProtocolError
+from ..common.errors import LimitError, ProtocolError, is_full_disk
 from ..common.files.identity import digest_of, stamp_of
 from ..common.files.transfer import read_chunks
 from ..common.wire.values import Buffer
@@ -66,7 +65,7 @@ class Cache:
                         file.truncate(sizes[digest])  # so that other workers count it
             yield Addition(drafts)
         except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_full_disk(error):
                 raise LimitError(f"the disk of {self._folder} is full; free some or lower --cache-size") from None
             raise
         finally:

@@ -1,17 +1,16 @@
 """An exception as the body of an ERROR or ABORT frame."""
 
-import errno
 import os
 import traceback
 from pathlib import Path
 
-from ..errors import FleetError, LimitError, RemoteError, error_named
+from ..errors import FleetError, LimitError, RemoteError, error_named, is_full_disk
 
 _OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for package in ("worker", "common"))
 
 
 def describe(error: BaseException) -> dict[str, str]:
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    if isinstance(error, OSError) and is_full_disk(error):
         error = LimitError(f"the disk is full ({error.strerror})")
     if isinstance(error, FleetError) and error.worker is None:
         return {"error": type(error).__name__, "message": error.message}

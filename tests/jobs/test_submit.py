@@ -82,6 +82,7 @@ def test_jobs_wait_in_the_one_queue_and_can_be_cancelled(shared_lab):
     running, queued = gated(lab), lab.client.submit("board", ["true"])
     assert next(running.logs(follow=True)) == ("stdout", "started\n")
     assert [request["id"] for request in lab.client.summary()["requests"]] == [f"job {queued.id}"]
+    assert ("all busy" in lab.run("job", "show", queued.id).out, running.info()["waiting"]) == (True, None)
     with pytest.raises(WaitTimeoutError):
         queued.wait(0.1)
     assert lab.client.submit("board", ["true"], wait_timeout=0.2).wait()["result"]["outcome"] == "expired"
@@ -198,3 +199,24 @@ def test_a_retry_goes_back_to_the_same_worker_if_no_other_comes_free(lab):
     lab.start_worker(state=None)
     (lab.folder / "gate").touch()
     assert [attempt["worker"] for attempt in job.wait(PATIENCE)["attempts"]] == ["w1", "w1"]
+
+
+def test_one_job_for_each_worker(lab):
+    lab.start_workers(2)
+    ids = lab.run("submit", "--key", "board", "--all", "printenv", "FLEETRPC_WORKER_NAME").out.split()
+    assert [list(lab.client.job(each).logs(follow=True)) for each in ids] == [[("stdout", f"w{n}\n")] for n in (1, 2)]
+
+
+def test_cached_inputs_reach_a_worker_once_and_count_against_the_trackers_storage(lab):
+    lab.start_tracker("--max-job-storage", "5M")
+    _, uplink, _ = lab.start_forwarded_worker()
+    inputs, carried = [(os.urandom(2 << 20), "data")], []
+    for _ in range(2):
+        before = uplink.carried
+        assert (
+            lab.client.submit("board", ["test", "-s", "data"], upload=inputs, cache=True).wait()["state"] == "succeeded"
+        )
+        carried.append((uplink.carried - before) >> 20)
+    assert carried == [2, 0]
+    with pytest.raises(LimitError, match="--max-job-storage"):
+        lab.client.submit("board", ["true"], upload=inputs)

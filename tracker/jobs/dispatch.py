@@ -10,6 +10,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Any
 
 from ...common import limits
 from ...common.errors import FleetError, LimitError, NotFoundError
@@ -64,6 +65,10 @@ class Dispatch:
         if job := self._unfinished.get(job_id) or await self._store.find(job_id):
             return job
         raise NotFoundError(f"there is no job {job_id!r}; `fleetrpc job list` lists them")
+
+    def describe(self, job: Job) -> dict[str, Any]:
+        waiter = self._waiters.get(job.id) if job.state == "queued" else None
+        return {**job.describe(), "waiting": waiter and self._fleet.queue.why_it_waits(waiter)}
 
     def unfinished_of(self, user: str) -> list[Job]:
         return [job for job in self._unfinished.values() if job.user == user]

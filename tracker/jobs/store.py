@@ -5,7 +5,6 @@ Files are synced before the row that speaks of them is committed. A folder witho
 
 import asyncio
 import contextlib
-import errno
 import hashlib
 import json
 import os
@@ -17,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common import limits
-from ...common.errors import LimitError, RefusedError
+from ...common.errors import LimitError, RefusedError, is_full_disk
 from ...common.files.durable import sync
 from ...common.files.transfer import whole_file
 from ...common.units import format_size
@@ -144,6 +143,6 @@ def _explaining_a_full_disk() -> Generator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if is_full_disk(error):
             raise LimitError(f"the tracker cannot write to its --state-dir: {error.strerror}") from None
         raise

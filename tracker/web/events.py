@@ -45,7 +45,7 @@ class Events:
         fleet.on_state.append(self._worker_changed)
         fleet.queue.on_waiter.append(self._request_changed)
         fleet.on_lease.append(lambda lease: self._publish("lease", lease.key, lease.describe))
-        dispatch.on_job.append(lambda job: self._publish("job", job.key, job.describe))
+        dispatch.on_job.append(lambda job: self._publish("job", job.key, lambda: dispatch.describe(job)))
 
     def close(self) -> None:
         self._closed = True

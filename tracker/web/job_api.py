@@ -51,12 +51,12 @@ class JobApi:
                 job = await self._accept(job_id, user, submission.spec, inputs)
         if (job.user, job.spec) != (user, submission.spec):
             raise RefusedError(f"another job already has the id {job_id!r}")
-        return web.json_response(job.describe(), status=201)
+        return web.json_response(self._dispatch.describe(job), status=201)
 
     async def page(self, request: web.Request) -> web.Response:
         filters = "user", "key", "state"
         page = await stored_page(
-            request, self._store.database, "jobs", "stamp", filters, lambda row: job_of(row).describe()
+            request, self._store.database, "jobs", "stamp", filters, lambda row: self._dispatch.describe(job_of(row))
         )
         return web.json_response(page)
 
@@ -66,7 +66,7 @@ class JobApi:
             async with timeout(min(number(request, "wait", 0), _LONGEST_WAIT_SECONDS)):
                 while (news := self._news_of(job_id)) and not (await self._dispatch.get(job_id)).result:
                     await news.wait()
-        return web.json_response((await self._dispatch.get(job_id)).describe())
+        return web.json_response(self._dispatch.describe(await self._dispatch.get(job_id)))
 
     async def logs(self, request: web.Request) -> web.Response:
         """The job is read before its log, so that an attempt said to be over has nothing more to come."""
@@ -89,7 +89,7 @@ class JobApi:
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
         result = JobResult("cancelled", f"{request[CALLER].name} cancelled the job")
-        return web.json_response((await self._dispatch.end(job.id, result)).describe())
+        return web.json_response(self._dispatch.describe(await self._dispatch.end(job.id, result)))
 
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
         if not (path := self._store.inputs(self._attempted(request).id)).exists():

@@ -107,6 +107,7 @@ class Job:
     spec: dict[str, Any]
     inputs: Inputs | None
     attempts: list[Attempt]
+    waiting: str | None
     ended: float | None
     result: JobResult | None
 

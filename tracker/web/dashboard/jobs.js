@@ -36,7 +36,7 @@ export async function jobs(query) {
     Command: (each) => h("code.clipped", {}, command(each.spec.command.args)),
     Submitted: (each) => ago(each.submitted),
     Ran: (each) => took(each.attempts.at(-1)),
-    Result: (each) => each.state === "failed" && each.result.detail,
+    Detail: (each) => (each.state === "failed" ? each.result.detail : each.waiting),
   };
   const none =
     key || user || state
@@ -97,7 +97,7 @@ export async function job(query, id) {
       mayFetch &&
       h("a", { href: pathOf("jobs", id, "outputs"), download: `${id}.tar` }, found.spec.download.join(", ")),
     Result: found.result?.detail,
-    Place: found.state === "queued" && link("queue", { user: found.user }, "in the queue"),
+    Waiting: found.waiting && link("queue", { user: found.user }, found.waiting),
   });
   return () => [
     heading([`Job ${id} `, badge(found.state)], cancel(found)),
