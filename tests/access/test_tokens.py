@@ -1,6 +1,9 @@
+import dataclasses
 import json
 import re
 import stat
+import types
+import typing
 from unittest.mock import Mock
 
 import psutil
@@ -8,6 +11,7 @@ import pytest
 
 import raw
 from fleetrpc.client import AuthError, LeaseRevokedError
+from fleetrpc.common.wire.schema import Message
 from fleetrpc.tracker.web.routes import routes_of
 from lab import TOKEN, free_port, until
 
@@ -44,22 +48,22 @@ def test_every_route_with_every_role(shared_lab, tokens):
             assert (status in (401, 403), status < 500) == (role not in allowed, True), (route.method, path, role)
 
 
+def example(kind, text):
+    """A valid value of a message's type, with `text` for every string."""
+    if dataclasses.is_dataclass(kind):
+        return {name: example(hint, text) for name, hint in typing.get_type_hints(kind).items() if name != "by_op"}
+    origin = typing.get_origin(kind)
+    if origin is types.UnionType:
+        return None
+    return {str: text, int: 1, float: 1.0, bool: True, bytes: b"x", list: [], dict: {}}[origin or kind]
+
+
 async def test_every_message_on_each_socket_gives_no_other_power(shared_lab, tokens):
     with shared_lab.client.request("board") as session:
         lease, profile = session.lease_id, {"name": "intruder", "key": "other"}
-        messages = {
-            "beat": {},
-            "cancel": {"request": "1"},
-            "decline": {"lease": lease},
-            "dialback": {"id": "1"},
-            "drained": {"drained": True},
-            "granted": {"lease": lease, "user": "x"},
-            "hello": {"version": 1, "user": "admin"},
-            "probe": {},
-            "release": {},
-            "revoke": {"lease": lease, "reason": "x"},
-            "state": {"state": "busy", "lease": lease, "holder": "x"},
-        }
+        messages = {op: example(kind, lease) for op, kind in Message.by_op.items() if op != "request"}
+        assert {"revoke", "runjob", "release", "state"} < messages.keys()
+        messages["state"]["state"] = "busy"
         for door, role in ("client", "user"), ("worker", "worker"):
             hello = {"user": "boss", "profile": profile, "state": {"state": "preparing"}}
             async with raw.control(shared_lab, door, tokens[role], **hello) as link:
