@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from ..common.errors import NotFoundError, RefusedError
+from ..common.errors import LimitError, NotFoundError, RefusedError
 from ..common.wire.control import Decline, Drained, Granted, Profile, Revoke, State
 from .census import Census
 from .queue import Queue, Waiter
@@ -103,7 +103,10 @@ class Fleet:
         worker.drain = drain
         self._tell_drain(worker)
         self._refresh(worker)
-        await self._roster.commit(worker)
+        try:
+            await self._roster.commit(worker)
+        except LimitError as error:
+            raise LimitError(f"it is done, but a restart of the tracker may undo it: {error.message}") from None
         return worker
 
     def revoke(self, lease: Lease, reason: str) -> None:

@@ -162,6 +162,9 @@ def test_limits_retention_and_a_full_disk(lab):
     for upload in [(bytes(50_000), "file")], []:
         with pytest.raises(LimitError, match="--state-dir"):
             lab.client.submit("board", ["true"], upload=upload)
+    with pytest.raises(LimitError, match="done, but a restart"):
+        lab.client.drain("w1")
+    assert lab.worker()["state"] == "drained"
     tracker.rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
     until(lambda: [job["id"] for job in lab.client.jobs()] == [waiting.id])
     with pytest.raises(NotFoundError):
@@ -220,3 +223,9 @@ def test_cached_inputs_reach_a_worker_once_and_count_against_the_trackers_storag
     assert carried == [2, 0]
     with pytest.raises(LimitError, match="--max-job-storage"):
         lab.client.submit("board", ["true"], upload=inputs)
+
+
+def test_a_log_that_the_workers_disk_cut_short_is_said_to_be(lab):
+    psutil.Process(lab.start_worker().pid).rlimit(resource.RLIMIT_FSIZE, (10_000, resource.RLIM_INFINITY))
+    record = lab.client.submit("board", ["seq", "100000"]).wait(PATIENCE)
+    assert (record["state"], "could not write all of its log" in record["result"]["detail"]) == ("succeeded", True)

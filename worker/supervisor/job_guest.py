@@ -26,6 +26,7 @@ class JobGuest:
         self.result = asyncio.Future[JobResult]()
         self._outbox = outbox
         self._logged = 0
+        self._log_note = ""
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {stream: decoder("surrogateescape") for stream in ("stdout", "stderr")}
 
@@ -39,7 +40,7 @@ class JobGuest:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
         outcome = jobs.LOST if ended.outcome in _WORKERS_FAULTS else ended.outcome
-        settle(self.result, JobResult(outcome, ended.detail, ended.returncode))
+        settle(self.result, JobResult(outcome, ended.detail + self._log_note, ended.returncode))
 
     def _log(self, stream: str, text: str) -> None:
         if not text or self._logged > limits.JOB_LOG_BYTES:
@@ -51,8 +52,9 @@ class JobGuest:
         try:
             with self._outbox.log.open("a") as log:
                 log.write(line)
-        except OSError:  # a full disk may have cut the line, so nothing can follow it
+        except OSError as error:  # a full disk may have cut the line, so nothing can follow it
             self._logged = limits.JOB_LOG_BYTES + 1
+            self._log_note = f"; the worker could not write all of its log: {error.strerror}"
 
 
 def _line(stream: str, text: str) -> str:
