@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..common.devices import parse_device
 from ..common.errors import WeightsError
+from ..common.files.identity import stamp_of
 from ..common.files.transfer import read_chunks
 from ..common.hints import suggest
 from ..common.weights import Shard, Weight, read_shards
@@ -31,6 +32,17 @@ class _Source:
     progress: ProgressOption
     unsent: set[str]
 
+    def __post_init__(self) -> None:
+        self._stamps = {shard.path: stamp_of(shard.path.stat()) for shard in self.shards}
+
+    def pieces(self, names: set[str]) -> list[_Piece]:
+        """Offsets that were read from an older file would give wrong numbers, and no error."""
+        pieces = [piece for shard in self.shards for piece in _pieces(shard, names)]
+        for path in {piece.path for piece in pieces}:
+            if stamp_of(path.stat()) != self._stamps[path]:
+                raise WeightsError(f"{path} has changed since it was loaded; load it again")
+        return pieces
+
 
 class ParamsBase:
     def __init__(self, calls: Calls) -> None:
@@ -51,7 +63,7 @@ class ParamsBase:
     def _send(self, names: set[str]) -> None:
         for source in self._sources:
             if wanted := source.unsent & names:
-                self._send_pieces([piece for shard in source.shards for piece in _pieces(shard, wanted)], source)
+                self._send_pieces(source.pieces(wanted), source)
                 source.unsent -= wanted
 
     def _send_pieces(self, pieces: list[_Piece], source: _Source) -> None:

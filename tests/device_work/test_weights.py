@@ -129,3 +129,14 @@ def test_a_manifest_that_lies_is_refused(session, tmp_path, level, change, messa
     path.write_text(json.dumps(manifest))
     with pytest.raises(WeightsError, match=message):
         session.params.load(path.parent, lazy=False)
+
+
+def test_a_file_that_changed_since_it_was_loaded_is_refused(session, tmp_path):
+    path = tmp_path / "model.safetensors"
+    safetensors.numpy.save_file({"w": np.ones(4, "float32")}, path)
+    session.params.load(path)
+    safetensors.numpy.save_file({"w": np.full(4, 2, "float32")}, path, {"a longer": "header"})
+    with pytest.raises(WeightsError, match="changed since it was loaded"):
+        session.params.by_name(["w"])
+    session.params.load(path)
+    assert session.params.by_name(["w"])[0].numpy().tolist() == [2] * 4
