@@ -68,3 +68,9 @@ def test_results_carry_their_conditions(lab, tmp_path):
             assert compiled.threads == min(threads, os.cpu_count())
             pools = session.get_function("evaluate")("__import__('threadpoolctl').threadpool_info()")
             assert {pool["num_threads"] for pool in pools} == {threads}
+
+
+@pytest.mark.parametrize("warmup", [0, 1])
+def test_a_decorated_async_function_is_timed_to_its_end(session, warmup):
+    module = session.load_module(source="import asyncio\ndef wrapper(): return asyncio.sleep(0.02)")
+    assert module.time_evaluator("wrapper", number=1, warmup=warmup)().min > 0.015

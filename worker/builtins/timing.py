@@ -1,7 +1,6 @@
 """Timing on the device. A compiled function runs in TVM's own C++ loop where that runtime is loaded."""
 
 import collections
-import inspect
 import itertools
 import math
 import struct
@@ -37,10 +36,9 @@ def time_function(module: Any, target: Any, options: dict[str, Any], /, *args: A
     in_tvm = compiled and len(devices) == 1 and accelerators.tvm_has(*devices[0])
     if compiled:
         args = tuple(map(_converted_once, args))
-    call = _plain(function, kwargs)
+    is_plain = _warm_up(function, args, kwargs, plan.warmup - in_tvm) or compiled  # TVM's loop makes one call itself
+    call: Function = function if is_plain else lambda *args: finish(function(*args, **kwargs))
     run = _tvm_runner(function, args, plan, devices[0]) if in_tvm else _python_runner(call, args, plan, devices)
-    for _ in range(plan.warmup - in_tvm):  # TVM's loop makes one such call itself
-        call(*args)
     number = _calls_needed(run, plan)
     results = run(number, plan.repeat)
     timing = Timing(results, number, below_resolution=not min(results), loop="tvm" if in_tvm else "python")
@@ -67,10 +65,13 @@ def _converted_once(value: Any) -> Any:
     return tvm_runtime.ffi.from_dlpack(value) if is_array else value
 
 
-def _plain(function: Function, kwargs: dict[str, Any]) -> Function:
-    if kwargs or inspect.iscoroutinefunction(function):
-        return lambda *args: finish(function(*args, **kwargs))
-    return function
+def _warm_up(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], times: int) -> bool:
+    """Says whether it can be timed with nothing around it. Only a result shows a decorated `async def`."""
+    is_plain = False
+    for _ in range(times):
+        result = function(*args, **kwargs)
+        is_plain = finish(result) is result and not kwargs
+    return is_plain
 
 
 def _calls_needed(run: Runner, plan: TimingPlan) -> int:
