@@ -25,7 +25,7 @@ async def on_session_thread(calls: Calls, work: Callable[[], T]) -> T:
         return work()
 
     if calls.lease.ended:  # it fails at once, and needs no thread
-        return work()
+        return run()
     if calls not in _threads:
         _threads[calls] = ThreadPoolExecutor(1, "fleetrpc-session")
     try:
@@ -35,8 +35,9 @@ async def on_session_thread(calls: Calls, work: Callable[[], T]) -> T:
         raise
 
 
-def stop_session_thread(calls: Calls) -> None:
+async def stop_session_thread(calls: Calls) -> None:
     if thread := _threads.pop(calls, None):
+        await asyncio.wrap_future(thread.submit(lambda: None))  # a cancelled operation may still be reading a file
         thread.shutdown()
     calls.operation = Operation()
 

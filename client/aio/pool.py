@@ -30,7 +30,15 @@ class Pool(Closing):
     def submit(
         self, function: Callable[Concatenate[Session, P], Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        return asyncio.wrap_future(self._dealer.submit(lambda session: function(session, *args, **kwargs)))
+        """Cancelling the future cancels the item, also once it runs."""
+
+        def work(session: Session) -> Awaitable[T]:
+            task = asyncio.ensure_future(function(session, *args, **kwargs))
+            result.add_done_callback(lambda _: task.cancel())
+            return task
+
+        result: asyncio.Future[T] = asyncio.wrap_future(self._dealer.submit(work))
+        return result
 
     def map(
         self, function: Callable[..., Awaitable[T]], *iterables: Iterable[Any], return_exceptions: bool = False

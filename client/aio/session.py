@@ -44,7 +44,7 @@ class Session(session.SessionFacts, Closing):
     async def close(self) -> None:
         self._calls.release()
         await asyncio.shield(asyncio.wrap_future(self._calls.lease.finished))
-        stop_session_thread(self._calls)
+        await stop_session_thread(self._calls)
         self._calls.close()
 
     async def get_function(self, name: str) -> RemoteFunction:

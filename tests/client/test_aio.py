@@ -1,10 +1,11 @@
 import asyncio
+import threading
 
 import pytest
 
 import fleetrpc.client
 from fleetrpc.client import aio
-from lab import TOKEN, until
+from lab import PATIENCE, TOKEN, until
 
 
 def test_it_has_the_blocking_clients_names():
@@ -59,3 +60,45 @@ async def test_a_request_cancelled_at_any_moment_strands_nothing(shared_lab):
                 await task.result().close()
         async with tracker.request("board", wait_timeout=10) as session:
             assert session.worker == "w1"
+
+
+async def test_a_cancelled_call_does_not_hide_a_later_fault(shared_lab):
+    async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker, tracker.request("board") as session:
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for((await session.get_function("sleep"))(600), 0.1)
+        await tracker.revoke(session.lease_id)
+        async with tracker.request("board"):
+            with pytest.raises(aio.LeaseRevokedError):
+                await session.listdir()
+
+
+async def test_the_loop_runs_while_closing_waits_for_a_cancelled_operation(shared_lab):
+    began, go_on = threading.Event(), threading.Event()
+
+    def progress(*_):
+        began.set()
+        go_on.wait(PATIENCE)
+
+    async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker:
+        session = await tracker.request("board")
+        upload = asyncio.create_task(session.upload(b"x", "x", progress=progress))
+        await asyncio.to_thread(began.wait)
+        upload.cancel()
+        closing = asyncio.create_task(session.close())
+        async with tracker.request("board"):
+            assert not closing.done()
+        go_on.set()
+        await closing
+
+
+async def test_cancelling_a_pools_future_stops_its_running_item(shared_lab):
+    async def endless(_):
+        began.set()
+        await asyncio.Future()
+
+    began = asyncio.Event()
+    async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker, tracker.pool("board") as pool:
+        future = pool.submit(endless)
+        await began.wait()
+        future.cancel()
+        assert await pool.submit(lambda session: session.listdir()) == []
