@@ -14,11 +14,15 @@ from ..common.errors import ConfigError, RefusedError
 from ..common.wire.control import Waiting
 from . import sharing
 
+_IN_SERVICE = "free", "busy", "cooling"
+
 
 @contextlib.contextmanager
 def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Caller]:
     """Inside `fleetrpc lease`, that lease's device, unless it is not the kind asked for."""
-    shared = sharing.find(tracker, selector(key, options["name"], options["labels"], options["device"]))
+    around = sharing.enclosing()
+    name = options["name"] or (around.worker if around and not key else None)  # or TVM_TRACKER_KEY would have a say
+    shared = sharing.find(tracker, selector(key, name, options["labels"], options["device"]))
     if shared and options["threads"] not in (None, shared.threads):
         raise ConfigError("--threads is set for a whole lease; give it to `fleetrpc lease`")
     with (
@@ -46,9 +50,9 @@ def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
     wanted = selector(request["key"], request["name"], request["labels"], request["device"])
     workers = tracker.workers(labels=wanted)
     for worker in workers:
-        if worker["state"] not in ("free", "busy", "cooling"):
+        if worker["state"] not in _IN_SERVICE:
             click.echo(f"fleetrpc: leaving out {worker['name']}, which is {worker['state']}", err=True)
-    if names := [worker["name"] for worker in workers if worker["state"] in ("free", "busy", "cooling")]:
+    if names := [worker["name"] for worker in workers if worker["state"] in _IN_SERVICE]:
         return names
     keys = ", ".join(tracker.summary()["keys"]) or "none"
     raise RefusedError(f"no worker in service matches; the keys that exist: {keys}")
@@ -60,4 +64,6 @@ def to_stderr(_stream: str, text: str) -> None:
 
 def _show_place(place: Waiting) -> None:
     keys = f"; the keys that exist: {', '.join(place.keys) or 'none'}" if place.reason == "no_such_key" else ""
-    click.echo(f"fleetrpc: waiting, {place}{keys}", err=True)
+    around = sharing.enclosing()
+    held = f"; this does not share {around.worker}, which the `fleetrpc lease` around it holds" if around else ""
+    click.echo(f"fleetrpc: waiting, {place}{keys}{held}", err=True)

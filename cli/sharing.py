@@ -18,7 +18,7 @@ from ..client.calls import Caller, Calls, Handle, Operation
 from ..common import limits
 from ..common.credentials import new_secret
 from ..common.errors import FleetError, SessionClosedError, error_named
-from ..common.net.addresses import LOOPBACK, parse_tracker
+from ..common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
 from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ..common.wire.framing import ERROR, RESULT
 from ..common.wire.lease import Ended
@@ -60,12 +60,20 @@ def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str
         yield {VARIABLE: json.dumps(vars(shared)), "FLEETRPC_TRACKER": tracker, "FLEETRPC_WORKER_NAME": profile.name}
 
 
+def enclosing() -> Shared | None:
+    return from_plain(Shared, json.loads(os.environ[VARIABLE])) if os.environ.get(VARIABLE) else None
+
+
 def find(tracker: str | None, selector: dict[str, str]) -> Shared | None:
-    if not os.environ.get(VARIABLE):
+    if not (shared := enclosing()):
         return None
-    shared = from_plain(Shared, json.loads(os.environ[VARIABLE]))
-    is_same_fleet = not tracker or parse_tracker(tracker)[0] == parse_tracker(shared.tracker)[0]
+    is_same_fleet = not tracker or _place_of(tracker) == _place_of(shared.tracker)
     return shared if is_same_fleet and all([*label] in shared.labels for label in selector.items()) else None
+
+
+def _place_of(tracker: str) -> Address:
+    host, port = parse_tracker(tracker)[0]
+    return Address(LOOPBACK if is_loopback(host) else host, port)
 
 
 @contextlib.contextmanager
@@ -90,6 +98,8 @@ class HeldAbove:
 
 
 class _PassedOn:
+    is_shared = True
+
     def __init__(self, sock: socket.socket, worker: str, timeout: float | None) -> None:
         self.worker = worker
         self._channel = Channel(sock, self, lambda: False)

@@ -16,6 +16,7 @@ def standard_input() -> io.FileIO | bytes:
     """Unbuffered, so that its reader holds no lock at exit. A background job that read its terminal would stop."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32" or not os.isatty(0) or os.tcgetpgrp(0) == os.getpgrp():
+            os.read(0, 0)  # fails under nohup, which leaves it open only for writing
             return io.FileIO(0, closefd=False)
     return b""
 

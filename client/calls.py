@@ -50,6 +50,8 @@ class Operation:
 class Caller(Protocol):
     """What transfers and commands need of a session."""
 
+    is_shared: bool
+
     @property
     def worker(self) -> str: ...
     def call(self, target: str, *args: Any) -> Any: ...
@@ -59,6 +61,8 @@ class Caller(Protocol):
 
 class Calls:
     """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes."""
+
+    is_shared = False
 
     def __init__(self, lease: Lease, kinds: Mapping[str, type[Handle]]) -> None:
         self.lease, self.worker = lease, lease.worker

@@ -6,6 +6,7 @@ import os
 import queue
 import subprocess
 import threading
+import time
 from collections.abc import Iterable, Mapping
 from typing import IO, Any, TypedDict
 
@@ -13,14 +14,17 @@ from ..common import limits
 from ..common.errors import CommandTimeoutError, ConfigError
 from ..common.wire.jobs import Command
 from ..common.wire.schema import to_plain
+from ..common.wire.values import Buffer
 from .calls import Caller
 from .files import HostPath
 from .wishes import checked_seconds
 
-Arguments = Iterable[HostPath]
+Arguments = Iterable[HostPath | bytes]
+Input = Buffer | str | IO[bytes] | IO[str] | None
 
 _PIECE_BYTES = 64 * limits.KIB  # what a pipe holds
 _GRACE_SECONDS = 2.0
+_LONGEST_PAUSE_SECONDS = 0.05
 
 
 class RunOptions(TypedDict, total=False):
@@ -29,7 +33,7 @@ class RunOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     cwd: str
     timeout: float | None
-    input: bytes | str | IO[bytes]
+    input: Input
     stdout: IO[bytes] | None
     stderr: IO[bytes] | None
     text: bool
@@ -40,7 +44,8 @@ def command_for(args: Arguments, env: Mapping[str, str] | None, timeout: float |
         raise ConfigError(
             f"a command is a list of arguments, and no shell reads it; for one, use ['sh', '-c', {args!r}]"
         )
-    command = Command([*map(str, args)], {name: str(value) for name, value in (env or {}).items()}, None, cwd)
+    words = [os.fsdecode(each) if isinstance(each, bytes | os.PathLike) else str(each) for each in args]
+    command = Command(words, {name: str(value) for name, value in (env or {}).items()}, None, cwd)
     command.timeout = checked_seconds("timeout", timeout)
     command.check()
     return command
@@ -54,7 +59,7 @@ def run(
     env: Mapping[str, str] | None = None,
     cwd: str = "",
     timeout: float | None = None,
-    input: bytes | str | IO[bytes] = b"",
+    input: Input = None,
     stdout: IO[bytes] | None = None,
     stderr: IO[bytes] | None = None,
     text: bool = False,
@@ -62,13 +67,13 @@ def run(
     """Numbers put into `signals` while it runs are sent to the command. A sink that `is_full` holds it back."""
     command = command_for(args, env, timeout, cwd)
     sinks = {"stdout": _sink(stdout), "stderr": _sink(stderr)}
-    process = calls.call("fleetrpc.run", to_plain(command))
-    try:
-        with contextlib.closing(_Input(input)) as source:
+    with contextlib.closing(_Input(input)) as source:
+        process = calls.call("fleetrpc.run", to_plain(command))
+        try:
             last = _attend(calls, process, source, sinks, signals)
-    except BaseException:
-        calls.clean_up("fleetrpc.call_method", process, "stop", _GRACE_SECONDS)
-        raise
+        except BaseException:
+            calls.clean_up("fleetrpc.call_method", process, "stop", _GRACE_SECONDS)
+            raise
     captured = {"stdout": None if stdout else sinks["stdout"], "stderr": None if stderr else sinks["stderr"]}
     output = {name: _contents(sink, text) for name, sink in captured.items()}
     if last["timed_out"]:
@@ -78,12 +83,14 @@ def run(
 
 
 def _attend(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
-    unsent = b""
+    """In a shared session the waiting is done here, since a call that waited would keep the others out."""
+    unsent, pause = b"", 0.0
     while True:
         unsent, sending = unsent or source.take(), signals[:]
         del signals[: len(sending)]
         wants_output = not any(getattr(sink, "is_full", False) for sink in sinks.values())
-        news = calls.call("fleetrpc.call_method", process, "exchange", unsent, source.ended, sending, wants_output)
+        order = unsent, source.ended, sending, wants_output, not calls.is_shared
+        news = calls.call("fleetrpc.call_method", process, "exchange", *order)
         unsent = unsent[news["accepted"] :]
         for name, sink in sinks.items():
             if news[name]:
@@ -91,6 +98,9 @@ def _attend(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any]
                 sink.flush()
         if news["returncode"] is not None:
             return news
+        if calls.is_shared:
+            is_quiet = not (news["stdout"] or news["stderr"] or news["accepted"])
+            time.sleep(pause := min(2 * pause + 0.001, _LONGEST_PAUSE_SECONDS) if is_quiet else 0)
 
 
 def _sink(given: Any) -> Any:
@@ -106,14 +116,18 @@ def _contents(sink: Any, text: bool) -> Any:
 class _Input:
     """A pipe or a terminal may have nothing to give for hours, so files are read on a thread."""
 
-    def __init__(self, source: bytes | str | IO[bytes]) -> None:
+    def __init__(self, source: Input) -> None:
         self.ended = self._closed = self._flowing = False
-        self._pieces = queue.Queue[bytes](2)
+        self._pieces = queue.Queue[bytes | Exception](2)
         self._memory = None
-        if isinstance(source, bytes | str):
-            self._memory = io.BytesIO(source.encode() if isinstance(source, str) else source)
-        else:
+        if isinstance(source, str):
+            self._memory = io.BytesIO(source.encode())
+        elif isinstance(source, Buffer | None):
+            self._memory = io.BytesIO(source or b"")
+        elif hasattr(source, "read"):
             threading.Thread(target=self._read, args=(source,), name="fleetrpc-input", daemon=True).start()
+        else:
+            raise ConfigError(f"input takes bytes, text or a file, not {type(source).__name__}")
 
     def take(self) -> bytes:
         """The next piece, or nothing if there is none yet."""
@@ -124,6 +138,8 @@ class _Input:
         except queue.Empty:
             self._flowing = False
             return b""
+        if isinstance(piece, Exception):
+            raise piece
         self.ended, self._flowing = not piece, True
         return piece
 
@@ -135,7 +151,9 @@ class _Input:
 
     def _read(self, file: Any) -> None:
         read = getattr(file, "read1", file.read)
-        with contextlib.suppress(OSError, ValueError):
+        try:
             while not self._closed and (piece := read(_PIECE_BYTES)):
-                self._pieces.put(piece)
-        self._pieces.put(b"")
+                self._pieces.put(piece.encode() if isinstance(piece, str) else piece)
+            self._pieces.put(b"")
+        except Exception as error:
+            self._pieces.put(error)

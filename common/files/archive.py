@@ -11,8 +11,8 @@ from ..wire.values import Part
 from .transfer import Entry, Listing, read_chunks
 
 
-def write_archive(listing: Listing, file: IO[bytes]) -> None:
-    """Equal files give an equal archive, so that a worker's cache knows it again."""
+def write_archive(listing: Listing, file: IO[bytes], skipped: list[str] | None = None) -> None:
+    """Equal files give an equal archive, so that a worker's cache knows it again. `skipped` is as for `list_tree`."""
     with tarfile.open(fileobj=file, mode="w") as archive:
         for entry, source in listing:
             member = tarfile.TarInfo(entry.name or ".")
@@ -20,9 +20,16 @@ def write_archive(listing: Listing, file: IO[bytes]) -> None:
             if entry.folder:
                 member.type = tarfile.DIRTYPE
                 archive.addfile(member)
-            else:
-                with io.BytesIO(source) if isinstance(source, memoryview) else source.open("rb") as content:
-                    archive.addfile(member, content)
+                continue
+            try:
+                content = io.BytesIO(source) if isinstance(source, memoryview) else source.open("rb")
+            except OSError as error:
+                if skipped is None:
+                    raise
+                skipped.append(f"{entry.name!r} cannot be sent: {error.strerror}")
+                continue
+            with content:
+                archive.addfile(member, content)
 
 
 def read_archive(file: IO[bytes]) -> Iterator[Part]:

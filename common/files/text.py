@@ -9,3 +9,8 @@ def read_text(path: Path) -> str:
     raw = path.read_bytes()
     is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def is_utf8(text: str) -> bool:
+    """Names and arguments that were not come with surrogates in them."""
+    return text.encode(errors="replace").decode() == text

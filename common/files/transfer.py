@@ -19,6 +19,7 @@ from ..net.channel import CHUNK_BYTES
 from ..wire.schema import from_plain, to_plain
 from ..wire.values import Buffer, Part
 from .confinement import check_inside
+from .text import is_utf8
 
 
 @dataclass
@@ -56,7 +57,7 @@ def list_tree(
         except OSError as error:
             why = "it is a link to nothing" if here.is_symlink() else error.strerror
             raise MissingFileError(f"{name or here.name!r} cannot be sent: {why}") from None
-        if not _is_text(name):
+        if not is_utf8(name):
             raise PathError(f"{name!r} cannot be sent: its name is not UTF-8")
         if stat.S_ISREG(status.st_mode):
             return listing.append((Entry(name, status.st_size, bool(status.st_mode & stat.S_IXUSR)), here))
@@ -80,10 +81,6 @@ def list_tree(
 
     visit(path, name, ())
     return listing
-
-
-def _is_text(name: str) -> bool:
-    return name.encode(errors="replace").decode() == name
 
 
 def read_chunks(file: io.RawIOBase | IO[bytes], size: int = sys.maxsize) -> Iterator[memoryview]:

@@ -11,7 +11,7 @@ _OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for pa
 
 def describe(error: BaseException) -> dict[str, str]:
     if isinstance(error, OSError) and is_full_disk(error):
-        error = LimitError(f"the disk is full ({error.strerror})")
+        error = LimitError(f"the disk has no room ({error.strerror})")
     if isinstance(error, FleetError) and error.worker is None:
         return {"error": type(error).__name__, "message": error.message}
     frames = error.__traceback__

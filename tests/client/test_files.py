@@ -1,9 +1,12 @@
 import hashlib
+import io
 import os
 
 import pytest
 
 from fleetrpc.client import ConfigError, LimitError, MissingFileError, PathError, RemoteError
+from fleetrpc.common.files.archive import read_archive, write_archive
+from fleetrpc.common.files.transfer import list_tree
 
 
 def test_bytes_files_and_removal(session, tmp_path):
@@ -99,7 +102,7 @@ def test_overriding_workpath_moves_every_function(session, tmp_path):
 def test_a_failed_upload_leaves_the_old_file(session):
     session.upload(b"old", "file")
     session.get_function("execute")("import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))")
-    with pytest.raises(RemoteError, match="File too large"):
+    with pytest.raises(LimitError, match="File too large"):
         session.upload(bytes(8 << 20), "file")
     assert (session.listdir(), session.download("file")) == (["file"], b"old")
 
@@ -120,3 +123,14 @@ def test_a_missing_host_file_is_an_ordinary_error(session):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         session.upload("nowhere")
     assert session.listdir() == []
+
+
+def test_a_file_that_vanishes_costs_an_archive_only_itself(tmp_path):
+    for name in "gone", "kept":
+        (tmp_path / name).write_text(name)
+    listing, notes, archive = list_tree(tmp_path, "out"), [], io.BytesIO()
+    (tmp_path / "gone").unlink()
+    write_archive(listing, archive, notes)
+    archive.seek(0)
+    assert [part["name"] for part in read_archive(archive) if isinstance(part, dict)] == ["out", "out/kept"]
+    assert notes == ["'out/gone' cannot be sent: No such file or directory"]

@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 import signal
@@ -7,7 +8,7 @@ import sys
 import pytest
 
 from fleetrpc.client import CommandTimeoutError, ConfigError
-from lab import FLEETRPC, is_alive, until
+from lab import FLEETRPC, PATIENCE, is_alive, until
 
 
 def run(lab, *arguments, **options):
@@ -27,6 +28,23 @@ def test_from_python(session):
     assert (missing.returncode, "cannot run no-such-program" in missing.stderr) == (127, True)
     with pytest.raises(ConfigError, match="list of arguments"):
         session.run("ls -l")
+
+
+def test_any_kind_of_input_arrives_or_says_why_not(session):
+    for given, expected in (None, b""), (bytearray(b"a"), b"a"), ("é", "é".encode()), (io.StringIO("b"), b"b"):
+        assert session.run(["cat"], input=given).stdout == expected
+    with pytest.raises(EOFError), gzip.open(io.BytesIO(gzip.compress(b"text")[:-9])) as cut_off:
+        session.run(["cat"], input=cut_off)
+    with pytest.raises(ConfigError, match="not int"):
+        session.run(["cat"], input=3)
+    assert session.run(["echo", b"caf\xe9", 1]).stdout == b"caf\xe9 1\n"
+
+
+def test_a_time_limit_holds_while_the_session_does_other_work(session):
+    command = session.get_function("fleetrpc.run")({"args": ["sh", "-c", "echo $$; exec sleep 600"], "timeout": 1})
+    pid = int(until(lambda: command.exchange(b"", True, [])["stdout"]))
+    until(lambda: not is_alive(pid))
+    assert command.exchange(b"", True, [])["timed_out"]
 
 
 def test_a_timeout_kills_the_command_and_keeps_the_session(session):
@@ -138,12 +156,30 @@ def test_commands_inside_a_lease_share_its_device(shared_lab, tmp_path):
     assert (done.returncode, "Counter on w1" in done.out, (tmp_path / "flashed").stat().st_size) == (5, True, 3_000_000)
 
 
-@pytest.mark.parametrize(("ending", "code"), [("revoked", 206), ("terminated", 143)])
+@pytest.mark.parametrize(
+    ("ending", "code"), [("revoked", 206), (signal.SIGTERM, 143), (signal.SIGHUP, 143), (signal.SIGKILL, -9)]
+)
 def test_a_script_does_not_outlive_its_lease(shared_lab, ending, code):
-    holder = shared_lab.fleetrpc("lease", "--key", "board", "--", "sh", "-c", "sleep 600 & echo pid $!; wait")
-    holder.says("pid")
-    shared_lab.client.revoke(shared_lab.worker()["lease"]["id"]) if ending == "revoked" else holder.terminate()
-    assert (holder.wait(), is_alive(int(holder.out.split()[1]))) == (code, False)
+    script = "(sleep 600 & echo $!); sleep 600 & echo $! $$ started; wait"
+    holder = shared_lab.fleetrpc("lease", "--key", "board", "--", "sh", "-c", script)
+    holder.says("started")
+    if ending == "revoked":
+        shared_lab.client.revoke(shared_lab.worker()["lease"]["id"])
+    else:
+        holder.send_signal(ending)
+    assert holder.wait() == code
+    patience = PATIENCE if ending == signal.SIGKILL else 0
+    until(lambda: not any(is_alive(int(pid)) for pid in holder.out.split()[:3]), seconds=patience)
+
+
+def test_a_command_finds_its_lease_whatever_the_defaults_and_spelling(shared_lab):
+    inside = *FLEETRPC, "run", "--tracker", f"localhost:{shared_lab.tracker.port}", "--wait-timeout", 1, "true"
+    assert shared_lab.run("lease", "--key", "board", *inside, env={"TVM_TRACKER_KEY": "other"}).returncode == 0
+    nested = shared_lab.run(
+        "lease", "--key", "board", *FLEETRPC, "lease", "--key", "board", "--wait-timeout", 2, "true"
+    )
+    assert (nested.returncode, "does not share w1" in nested.err) == (203, True)
+    assert shared_lab.run("lease", "--key", "board", "no-such-script").returncode == 127
 
 
 def test_run_on_all_inside_a_lease_shares_that_device(shared_lab):

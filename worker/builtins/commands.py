@@ -2,12 +2,11 @@
 
 import contextlib
 import errno
-import math
 import os
 import select
 import signal
 import subprocess
-import time
+import threading
 from typing import IO, Any
 
 from ...common import limits
@@ -25,8 +24,8 @@ _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as in a shell
 class Running:
     def __init__(self, command: Command) -> None:
         self.returncode: int | None = None
-        self.timed_out = False
-        self._deadline = time.monotonic() + (command.timeout or math.inf)
+        self._expired = threading.Event()
+        self._timer: threading.Timer | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes: dict[str, IO[bytes]] = {}
         self._complaint = b""
@@ -39,7 +38,9 @@ class Running:
     def __del__(self) -> None:
         self.stop()
 
-    def exchange(self, data: bytes, is_last: bool, signals: list[int], wants_output: bool = True) -> dict[str, Any]:
+    def exchange(
+        self, data: bytes, is_last: bool, signals: list[int], wants_output: bool = True, waits: bool = True
+    ) -> dict[str, Any]:
         """Give input and signals, and wait briefly for output. `returncode` comes once the output is complete."""
         news: dict[str, Any] = {"stdout": b"", "stderr": self._complaint, "accepted": len(data)}
         if self._process and self.returncode is None:
@@ -47,19 +48,19 @@ class Running:
                 processes.kill_group(self._process.pid, number)
             if is_last and not data:
                 self._close("stdin")
-            self._await_news(self._process, {"stdin": bool(data), "stdout": wants_output, "stderr": wants_output})
-            if time.monotonic() > self._deadline and self._process.poll() is None:
-                self.timed_out = True
-                self.stop()
+            if waits:
+                self._await_news(self._process, {"stdin": bool(data), "stdout": wants_output, "stderr": wants_output})
             returncode = self._process.poll()  # before the reads, which then hold all that it wrote
             if wants_output or returncode is not None:
                 news |= {"stdout": self._read("stdout"), "stderr": self._read("stderr")}
             news["accepted"] = self._write(data)
             self.returncode = returncode
-        return {**news, "returncode": self.returncode, "timed_out": self.timed_out}
+        return {**news, "returncode": self.returncode, "timed_out": self._expired.is_set()}
 
     def stop(self, grace: float = 0) -> None:
         """Kill it and its group. With `grace`, it first gets that long to obey SIGINT."""
+        if self._timer:
+            self._timer.cancel()
         if self._process and self._process.poll() is None:
             if grace:
                 processes.kill_group(self._process.pid, signal.SIGINT)
@@ -77,6 +78,11 @@ class Running:
         self._pipes = {name: getattr(process, name) for name in ("stdin", "stdout", "stderr")}
         for each in self._pipes.values():
             os.set_blocking(each.fileno(), False)
+        if command.timeout:  # on a thread, since the session may be inside another call by then
+            self._timer = threading.Timer(
+                min(command.timeout, threading.TIMEOUT_MAX), _expire, [process, self._expired]
+            )
+            self._timer.start()
 
     def _await_news(self, process: "subprocess.Popen[bytes]", wanted: dict[str, bool]) -> None:
         watched = [name for name in self._pipes if wanted[name]]
@@ -107,6 +113,12 @@ class Running:
     def _close(self, name: str) -> None:
         if pipe := self._pipes.pop(name, None):
             pipe.close()
+
+
+def _expire(process: "subprocess.Popen[bytes]", expired: threading.Event) -> None:
+    if process.poll() is None:
+        expired.set()
+        processes.kill_group(process.pid)
 
 
 @register_global_func("fleetrpc.run")

@@ -46,16 +46,16 @@ class JobSession:
 
     def _pack_outputs(self, order: RunJob) -> None:
         listing, notes = files.list_matching(order.spec.download)
-        for note in notes:
-            print(f"fleetrpc: {note}", file=sys.stderr)
         if listing:
             from ...common.files.archive import write_archive
 
             with whole_file(self._outbox.outputs) as outputs:
-                write_archive(listing, outputs)
+                write_archive(listing, outputs, notes)
                 if outputs.tell() > order.most_output_bytes:
                     size, limit = format_size(outputs.tell()), format_size(order.most_output_bytes)
                     raise LimitError(f"{size} is over the limit of {limit} (--max-job-size)")
+        for note in notes:
+            print(f"fleetrpc: {note}", file=sys.stderr)
 
 
 def _failure(error: Exception, context: str = "") -> JobResult:
@@ -71,6 +71,6 @@ def _run(command: Command) -> JobResult:
             stream.flush()
         if running.returncode is None:
             continue
-        if running.timed_out:
+        if news["timed_out"]:
             return JobResult("timeout", f"the command passed its limit of {command.timeout:g} s (--timeout)")
         return JobResult("exited", f"the command exited with code {running.returncode}", running.returncode)
