@@ -138,6 +138,15 @@ def cancel(tracker: str | None, as_json: bool, job_id: str) -> None:
     click.echo(json.dumps(record, indent=2) if as_json else f"job {job_id} {outcome}")
 
 
+@job.command()
+@_one_job
+def delete(tracker: str | None, as_json: bool, job_id: str) -> None:
+    """Remove a finished job and its files from the tracker."""
+    with _job(tracker, job_id) as found:
+        found.delete()
+    click.echo(json.dumps({"id": job_id}) if as_json else f"job {job_id} is deleted")
+
+
 @contextlib.contextmanager
 def _job(tracker: str | None, job_id: str) -> Generator[Job]:
     with connect_tracker(tracker) as connection:

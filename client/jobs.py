@@ -171,3 +171,7 @@ class Job(JobBase):
 
     def cancel(self) -> dict[str, Any]:
         return self._api.call("POST", "jobs", self.id, "cancel")
+
+    def delete(self) -> None:
+        """Remove a finished job and its files from the tracker."""
+        self._api.call("DELETE", "jobs", self.id)

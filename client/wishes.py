@@ -9,7 +9,8 @@ from typing import TypedDict
 
 from ..common.devices import NAMES, parse_device
 from ..common.errors import ConfigError
-from ..common.wire.control import NATIVE, check_labels
+from ..common.hints import suggest
+from ..common.wire.control import NATIVE, check_labels, check_priority
 from ..common.wire.lease import Start, check_threads
 from .lease import OutputSink
 from .output import OutputOption, output_sink
@@ -73,7 +74,12 @@ def wish_for(
     wait_timeout: float | None = None,
     session_timeout: float | None = None,
     output: OutputOption = False,
+    **unknown: object,
 ) -> Wish:
+    if unknown:  # or Python would name this function, which the caller has never heard of
+        hint = suggest(min(unknown), RequestOptions.__annotations__)
+        raise TypeError(f"a request has no option {min(unknown)!r}{hint}")
+    check_priority(int(priority))
     start, waiting = start_for(session_timeout, output, threads), checked_seconds("wait_timeout", wait_timeout)
     return Wish([selector(key, name, labels, device)], int(priority), waiting, start, output_sink(output))
 

@@ -46,10 +46,12 @@ class Database:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             self.is_new = not (folder / "tracker.db").exists()
+            (folder / "tracker.db").touch()
+            (folder / "tracker.db").chmod(0o600)  # jobs hold secrets, and the folder may be open to all
             self._connection = _open(folder / "tracker.db")
         except BlockingIOError:
             raise ConfigError(f"another tracker is using {folder}; stop it or choose another --state-dir") from None
-        except sqlite3.Error as error:
+        except (OSError, sqlite3.Error) as error:
             raise ConfigError(
                 f"cannot open {folder / 'tracker.db'} ({error}); restore it or choose another --state-dir"
             ) from None

@@ -12,6 +12,7 @@ class Job(jobs.JobBase):
     info = pooled(jobs.Job.info)
     fetch = pooled(jobs.Job.fetch)
     cancel = pooled(jobs.Job.cancel)
+    delete = pooled(jobs.Job.delete)
 
     async def wait(self, timeout: float | None = None) -> dict[str, Any]:
         return await asyncio.wrap_future(self._api.start(self._await_result, timeout))

@@ -13,7 +13,7 @@ from yarl import URL
 from .. import limits
 from ..backports import timeout
 from ..contact import Contact
-from ..errors import AuthError, FleetError, UnreachableError
+from ..errors import AuthError, FleetError, LimitError, UnreachableError
 from ..wire.control import REFUSAL_HEADER, Failure, Hello, Welcome, check_version
 from ..wire.schema import from_plain
 from .addresses import is_loopback, parse_tracker
@@ -113,6 +113,8 @@ class Endpoint:
                 f"the tracker at {self.address} does not accept this token; "
                 "run `fleetrpc login`, or set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to one of its tokens"
             )
+        if status == 413:
+            return LimitError(f"a proxy at {self._url} refuses so large a request; raise its limit on bodies")
         if status == 400 and isinstance(error, aiohttp.WSServerHandshakeError):
             return UnreachableError(f"{self._url} refuses a WebSocket; a proxy must pass Upgrade and Connection on")
         return UnreachableError(

@@ -17,6 +17,7 @@ CLIENT_ROUTE = "/ws/client"
 RELAY_ROUTE = "/ws/relay"
 DIAL_BACK_ROUTE = "/ws/dial-back"
 REFUSAL_HEADER = "Fleetrpc-Refusal"
+_MOST_PRIORITY = 2**63 - 1  # what msgpack can carry
 
 
 def check_version(theirs: int) -> None:
@@ -27,6 +28,11 @@ def check_version(theirs: int) -> None:
 def check_name(what: str, text: str) -> None:
     if not (0 < len(text) <= limits.NAME_LENGTH and text.isprintable()):
         raise ConfigError(f"{what} must be 1 to {limits.NAME_LENGTH} printable characters, not {text[:80]!r}")
+
+
+def check_priority(priority: int) -> None:
+    if abs(priority) > _MOST_PRIORITY:
+        raise ConfigError(f"a priority must be from -{_MOST_PRIORITY} to {_MOST_PRIORITY}")
 
 
 def check_labels(labels: dict[str, str]) -> None:

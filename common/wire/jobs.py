@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from .. import limits
 from ..errors import ConfigError
 from ..files.confinement import check_relative
+from ..files.text import is_utf8
+from .control import check_priority
 from .lease import check_threads
 from .schema import Message
 
@@ -38,7 +40,7 @@ class JobSpec:
     selector: dict[str, str]
     download: list[str] = field(default_factory=list[str])
     priority: int = 1
-    retries: int = 0
+    retries: int = 2
     threads: int | None = None
     wait_timeout: float | None = None
     cache: bool = False
@@ -48,6 +50,10 @@ class JobSpec:
         for pattern in self.download:
             check_relative(pattern)
         check_threads(self.threads)
+        check_priority(self.priority)
+        for text in *self.command.args, *self.command.env, *self.command.env.values(), self.command.cwd, *self.download:
+            if not is_utf8(text):
+                raise ConfigError(f"{text[:80]!r} cannot be part of a job: it is not UTF-8")
         if not 0 <= self.retries <= limits.JOB_RETRIES:
             raise ConfigError(f"retries must be from 0 to {limits.JOB_RETRIES}")
 

@@ -115,7 +115,7 @@ def _exactly(kind: type, value: Any) -> Any:
 
 
 def _finite_number(value: Any) -> float:
-    if type(value) not in (int, float) or not math.isfinite(value):
+    if not (math.isfinite(value) if type(value) is float else type(value) is int and -(2**63) <= value < 2**64):
         raise TypeError("expected a finite number")
     return value
 

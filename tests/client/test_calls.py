@@ -177,3 +177,8 @@ def test_a_session_sees_no_token_and_no_tracker_code(session):
     evaluate = session.get_function("evaluate")
     assert TOKEN not in evaluate("open('/proc/self/environ').read()")
     assert not evaluate("'aiohttp' in sys.modules")
+
+
+def test_a_mistyped_option_is_named(shared_lab):
+    with pytest.raises(TypeError, match=r"no option 'label'.*labels"):
+        shared_lab.client.request("board", label={})

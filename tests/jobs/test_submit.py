@@ -64,6 +64,12 @@ def test_over_http_with_nothing_but_tar_and_json(shared_lab):
         assert tar.getmember("copy").size == os.path.getsize(__file__)
     with pytest.raises(RefusedError, match="another job"):
         shared_lab.client.submit("board", ["true"], id="mine")
+    for version in b"1", b"1":
+        shared_lab.client.submit("board", ["true"], upload=[(version, "file")], id="with-files").wait()
+    with pytest.raises(RefusedError, match="another job"):
+        shared_lab.client.submit("board", ["true"], upload=[(b"2", "file")], id="with-files")
+    for odd in {"priority": 10**20}, {"wait_timeout": 10**400}, {"download": ["caf\udce9"]}:
+        assert shared_lab.http("POST", "/api/v1/jobs", {"spec": spec | odd}).status == 400
     with pytest.raises(ConfigError, match="not an id"):
         shared_lab.client.submit("board", ["true"], id="../x")
 
@@ -216,16 +222,26 @@ def test_cached_inputs_reach_a_worker_once_and_count_against_the_trackers_storag
     inputs, carried = [(os.urandom(2 << 20), "data")], []
     for _ in range(2):
         before = uplink.carried
-        assert (
-            lab.client.submit("board", ["test", "-s", "data"], upload=inputs, cache=True).wait()["state"] == "succeeded"
-        )
+        job = lab.client.submit("board", ["test", "-s", "data"], upload=inputs, cache=True)
+        assert job.wait()["state"] == "succeeded"
         carried.append((uplink.carried - before) >> 20)
     assert carried == [2, 0]
     with pytest.raises(LimitError, match="--max-job-storage"):
         lab.client.submit("board", ["true"], upload=inputs)
+    assert lab.run("job", "delete", job.id).returncode == 0
+    assert not (lab.folder / "state" / "jobs" / job.id).exists()
+    with pytest.raises(RefusedError, match="cancel it first"):
+        lab.client.submit("later", ["true"], upload=inputs).delete()
 
 
 def test_a_log_that_the_workers_disk_cut_short_is_said_to_be(lab):
     psutil.Process(lab.start_worker().pid).rlimit(resource.RLIMIT_FSIZE, (10_000, resource.RLIM_INFINITY))
     record = lab.client.submit("board", ["seq", "100000"]).wait(PATIENCE)
     assert (record["state"], "could not write all of its log" in record["result"]["detail"]) == ("succeeded", True)
+
+
+def test_jobs_are_private_in_a_state_folder_that_is_not(lab):
+    (state := lab.folder / "state").mkdir(0o755)
+    lab.start_tracker()
+    lab.client.submit("board", ["true"], env={"KEY": "secret"}, upload=[(b"secret", "file")])
+    assert {path.name for path in state.iterdir() if path.stat().st_mode & 0o077} <= {"lock"}

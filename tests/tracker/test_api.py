@@ -62,7 +62,7 @@ def test_the_description_is_true_of_the_routes(lab):
         "tokens",
     ]:
         check("GET", path)
-    for method, path in ("GET", ""), ("GET", "/logs"), ("GET", "/outputs"), ("POST", "/cancel"):
+    for method, path in ("GET", ""), ("GET", "/logs"), ("GET", "/outputs"), ("POST", "/cancel"), ("DELETE", ""):
         check(method, "jobs/{id}" + path, id=job)
     check("GET", "workers/{name}", name="w1")
     check("POST", "workers/{name}/resume", name="w1")

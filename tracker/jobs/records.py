@@ -47,7 +47,7 @@ class Job:
     def describe(self) -> dict[str, Any]:
         """The environment's values are left out, since people keep secrets there."""
         plain = asdict(self)
-        plain["spec"]["command"]["env"] = sorted(self.spec.command.env)
+        plain["spec"]["command"]["env"] = dict.fromkeys(self.spec.command.env)
         for attempt in plain["attempts"]:
             del attempt["run"]
         return {"state": self.state, "submitted": plain.pop("stamp") / 1e6, **plain}

@@ -43,6 +43,7 @@ class JobStore:
 
     async def load_unfinished(self) -> list[Job]:
         self._folder.mkdir(exist_ok=True)
+        self._folder.chmod(0o700)
         known = {row["id"] for row in await self.database.query("SELECT id FROM jobs")}
         await asyncio.to_thread(self.delete_files, set(os.listdir(self._folder)) - known)
         return list(map(job_of, await self.database.query("SELECT record FROM jobs WHERE ended IS NULL")))
@@ -67,6 +68,10 @@ class JobStore:
         await self.database.query("DELETE FROM jobs WHERE ended < ?", before)
         await asyncio.to_thread(self.delete_files, {row["id"] for row in rows})
 
+    async def delete(self, job_id: str) -> None:
+        await self.database.query("DELETE FROM jobs WHERE id = ?", [job_id])
+        await asyncio.to_thread(self.delete_files, {job_id})
+
     def delete_files(self, job_ids: set[str]) -> None:
         for job_id in job_ids:
             shutil.rmtree(self._folder / job_id, ignore_errors=True)
@@ -85,8 +90,8 @@ class JobStore:
         ((used,),) = await self.database.query("SELECT total(size) FROM jobs")
         if used >= self.bounds.storage:
             raise LimitError(
-                f"the tracker's jobs take {format_size(used)}, its limit (--max-job-storage); "
-                "old ones go after --retention"
+                f"the tracker's jobs take {format_size(used)}, and its limit is {format_size(self.bounds.storage)} "
+                "(--max-job-storage); make room with `fleetrpc job delete`"
             )
         self._check_disk()
         return min(self.bounds.size, self.bounds.storage - int(used))

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import secrets
 import weakref
@@ -24,7 +25,7 @@ from ..jobs.store import JobStore, job_of, read_log
 from .queries import number, read_body, stored_page
 
 _LONGEST_WAIT_SECONDS = 20
-_TAR = {"Content-Type": "application/x-tar"}
+TAR = "application/x-tar"
 
 
 @dataclass
@@ -49,8 +50,8 @@ class JobApi:
         async with self._submitting.setdefault(job_id, asyncio.Lock()):
             if not (job := await self._store.find(job_id)):
                 job = await self._accept(job_id, user, submission.spec, inputs)
-        if (job.user, job.spec) != (user, submission.spec):
-            raise RefusedError(f"another job already has the id {job_id!r}")
+            elif (job.user, job.spec) != (user, submission.spec) or not await _has_inputs(job, inputs):
+                raise RefusedError(f"another job already has the id {job_id!r}")
         return web.json_response(self._dispatch.describe(job), status=201)
 
     async def page(self, request: web.Request) -> web.Response:
@@ -84,17 +85,25 @@ class JobApi:
         if not job.result:
             raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it")
         path = self._store.outputs(job.id, len(job.attempts))
-        return web.FileResponse(path, headers=_TAR) if path.exists() else web.Response(status=204)
+        return web.FileResponse(path, headers={"Content-Type": TAR}) if path.exists() else web.Response(status=204)
 
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
         result = JobResult("cancelled", f"{request[CALLER].name} cancelled the job")
         return web.json_response(self._dispatch.describe(await self._dispatch.end(job.id, result)))
 
+    async def delete(self, request: web.Request) -> web.Response:
+        async with self._submitting.setdefault(request.match_info["id"], asyncio.Lock()):
+            job = await self._own(request)
+            if not job.result:
+                raise RefusedError(f"job {job.id} is still {job.state}; cancel it first")
+            await self._store.delete(job.id)
+        return web.json_response({})
+
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
         if not (path := self._store.inputs(self._attempted(request).id)).exists():
             raise NotFoundError("its inputs are missing from the tracker's --state-dir")
-        return web.FileResponse(path, headers=_TAR)
+        return web.FileResponse(path, headers={"Content-Type": TAR})
 
     async def take_log(self, request: web.Request) -> web.Response:
         job, piece = self._attempted(request), await request.read()
@@ -152,6 +161,15 @@ class JobApi:
     def _announce(self, job_id: str) -> None:
         if news := self._news.pop(job_id, None):
             news.set()
+
+
+async def _has_inputs(job: Job, archive: AsyncIterator[bytes] | None) -> bool:
+    if not (job.inputs and archive):
+        return not (job.inputs or archive)
+    digest = hashlib.sha256()
+    async for chunk in archive:
+        digest.update(chunk)
+    return digest.hexdigest() == job.inputs.digest
 
 
 async def _read_submission(request: web.Request) -> tuple[Submission, AsyncIterator[bytes] | None]:

@@ -13,7 +13,7 @@ from ..relay import Relay
 from . import shapes
 from .events import Events
 from .fleet_api import FleetApi, Order
-from .job_api import JobApi, Submission
+from .job_api import TAR, JobApi, Submission
 from .metrics import Metrics
 from .openapi import API, Route, describe
 from .token_api import NewToken, TokenApi
@@ -21,7 +21,6 @@ from .token_api import NewToken, TokenApi
 _ADMIN, _WORKER = ("admin",), ("admin", "worker")
 _USER = (*_ADMIN, "user")
 _VIEWER = (*_USER, "viewer")
-_TAR = "application/x-tar"
 _DASHBOARD = Path(__file__).with_name("dashboard")
 
 
@@ -76,14 +75,16 @@ def routes_of(
         Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.Job, "wait"),
         Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
               "What an attempt printed", shapes.LogPage, "attempt offset wait"),
-        Route("GET", API + "/jobs/{id}/outputs", _USER, jobs.outputs, "A job's outputs; users get their own", _TAR),
+        Route("GET", API + "/jobs/{id}/outputs", _USER, jobs.outputs, "A job's outputs; users get their own", TAR),
         Route("POST", API + "/jobs/{id}/cancel", _USER, jobs.cancel, "Cancel a job; users their own", shapes.Job),
+        Route("DELETE", API + "/jobs/{id}", _USER, jobs.delete,
+              "Delete a finished job and its files; users their own", shapes.Nothing),
 
-        Route("GET", API + "/attempts/{lease}/inputs", _WORKER, jobs.send_inputs, "Fetch a job's inputs", _TAR),
+        Route("GET", API + "/attempts/{lease}/inputs", _WORKER, jobs.send_inputs, "Fetch a job's inputs", TAR),
         Route("PUT", API + "/attempts/{lease}/log", _WORKER, jobs.take_log,
               "Add to an attempt's log", shapes.LogSize, "offset", "application/jsonl"),
         Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, jobs.take_outputs,
-              "Deliver an attempt's outputs", shapes.Nothing, body=_TAR),
+              "Deliver an attempt's outputs", shapes.Nothing, body=TAR),
         Route("POST", API + "/attempts/{lease}/result", _WORKER, jobs.take_result,
               "End an attempt", shapes.Nothing, body=JobResult),
 

@@ -60,11 +60,8 @@ class TokenApi:
     async def revoke(self, request: web.Request) -> web.Response:
         """Sessions do not pass through the tracker, so they are ended by their leases."""
         caller = await self._access.revoke(request.match_info["name"], sparing=request.transport)
-        why = f"{request[CALLER].name} revoked the token {caller.name}"
-        for job in self._dispatch.unfinished_of(caller.name):
-            await self._dispatch.end(job.id, JobResult("cancelled", why))
-        for lease in [lease for lease in self._fleet.leases.values() if lease.user == caller.name]:
-            self._fleet.revoke(lease, why)
+        if caller.role in ("admin", "user"):  # under any other's name, the work is a namesake's
+            await self._end_work_of(caller.name, f"{request[CALLER].name} revoked the token {caller.name}")
         return web.json_response(asdict(caller))
 
     async def sign_in(self, request: web.Request) -> web.Response:
@@ -72,6 +69,12 @@ class TokenApi:
 
     async def sign_out(self, request: web.Request) -> web.Response:
         return _setting_cookie(request, "", 0)
+
+    async def _end_work_of(self, user: str, why: str) -> None:
+        for job in self._dispatch.unfinished_of(user):
+            await self._dispatch.end(job.id, JobResult("cancelled", why))
+        for lease in [lease for lease in self._fleet.leases.values() if lease.user == user]:
+            self._fleet.revoke(lease, why)
 
 
 def _setting_cookie(request: web.Request, token: str, seconds: int) -> web.Response:

@@ -117,8 +117,10 @@ class Jobs:
                     await self._endpoint.json("PUT", f"attempts/{attempt}/outputs", data=outputs)
             await self._endpoint.json("POST", f"attempts/{attempt}/result", json=to_plain(result))
 
-        with contextlib.suppress(FleetError):  # a refusal: the tracker has a result already
+        try:
             await retrying(send, (UnreachableError, LimitError, AuthError))
+        except FleetError as error:  # as a rule, the job was cancelled
+            log.info("the tracker does not want the result of %s: %s", attempt, error)
         await asyncio.to_thread(shutil.rmtree, outbox.folder, ignore_errors=True)
         self._logs_sent.pop(attempt, None)
         del self._attempts[attempt]
