@@ -59,7 +59,7 @@ def run_crew(jobs: Sequence[Callable[[], None]], names: Sequence[str]) -> int:
         for index in [each for each, moment in due.items() if moment <= time.monotonic()]:
             del due[index]
             start(index)
-    return max(0, *codes.values())
+    return max([0, *codes.values()])
 
 
 def _member(job: Callable[[], None]) -> None:

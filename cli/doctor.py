@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from ..client import FleetError, Session, connect_tracker
+from ..client import FleetError, LimitError, Session, connect_tracker
 from ..common import limits
 from ..common.contact import Contact, find_contact
 from ..common.errors import UnreachableError
@@ -137,8 +137,13 @@ def _check_session(session: Session) -> None:
     with _step("throughput") as say:
         size, up = 64 * limits.KIB, 0
         while up < _SAMPLE_SECONDS / 4 and size < 64 * limits.MIB:
+            try:
+                up = min(_times(functools.partial(session.upload, bytes(4 * size), "doctor"), 1))
+            except LimitError:
+                if up:  # the last size will do
+                    break
+                raise
             size *= 4
-            up = min(_times(functools.partial(session.upload, bytes(size), "doctor"), 1))
         down = min(_times(lambda: session.download("doctor"), 1))
         say(f"{format_size(size / up)}/s up and {format_size(size / down)}/s down")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import ConfigError
-from ..common.net.addresses import WORKER_PORT, tracker_from_environment
+from ..common.net.addresses import WORKER_PORT, parse_address, tracker_from_environment
 from ..worker.supervisor.hardware import list_gpus
 from ..worker.supervisor.supervisor import default_name
 
@@ -55,6 +55,9 @@ def separate_ports(members: list[Settings]) -> None:
         while member["port"] and not member["port_end"] and (member["host"], member["port"]) in taken:
             member["port"] += 1
         taken.add((member["host"], member["port"]))
+    custom = [parse_address(member["custom_addr"], 0) for member in members if member["custom_addr"]]
+    if shared := next((each for each in custom if each.port and custom.count(each) > 1), None):
+        raise ConfigError(f"several workers cannot all be at --custom-addr {shared}; leave its port out")
 
 
 def pin(cpus: list[int]) -> None:

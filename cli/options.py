@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.shell_completion import CompletionItem
 
 from ..common.errors import ConfigError
 from ..common.units import parse_duration, parse_size
@@ -24,6 +25,11 @@ class Parsed(click.ParamType[Any]):
             return self._parse(str(value))
         except ConfigError as error:
             self.fail(error.message, param, ctx)
+
+
+def complete_file(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[CompletionItem]:
+    """For flags that take a file or something else, and so are no `click.Path`."""
+    return [CompletionItem(begun, type="file")]
 
 
 def _parse_pair(text: str) -> tuple[str, str]:
@@ -134,6 +140,7 @@ job_options = together(
         "--upload",
         "uploads",
         type=Parsed("path[:dest]", _parse_upload),
+        shell_complete=complete_file,
         multiple=True,
         help="A file or folder to send first. It keeps its relative path. Repeatable.",
     ),

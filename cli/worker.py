@@ -17,7 +17,7 @@ from ..worker.supervisor.supervisor import Worker
 from .config import entries_of
 from .crew import run_crew
 from .members import members_of, parse_gpus, parse_numbers, pin, separate_ports
-from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, flattened, pairs_option, tracker_option
+from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, complete_file, flattened, pairs_option, tracker_option
 from .serving import notify_ready, port_range, serve, server_options
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -41,9 +41,16 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @click.option("--cpus", type=Parsed("0-3,8", parse_numbers), help="Use only these CPUs.")
 @pairs_option("--env", help="A variable for sessions and hooks. Repeatable.")
-@click.option("--preload", multiple=True, metavar="FILE_OR_MODULE", help="Python that registers functions. Repeatable.")
+@click.option(
+    "--preload",
+    multiple=True,
+    metavar="FILE_OR_MODULE",
+    shell_complete=complete_file,
+    help="Python that registers functions. Repeatable.",
+)
 @click.option(
     "--load-library",
+    shell_complete=complete_file,
     type=Parsed("file[:file]", lambda text: text.split(":")),
     multiple=True,
     callback=flattened,

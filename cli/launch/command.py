@@ -50,7 +50,6 @@ def launch(
     if unknown := chosen.difference(names):
         raise ConfigError(f"{inventory} has no host {min(unknown)!r}{suggest(min(unknown), names)}")
     lab.hosts = [each for each in lab.hosts if each[0].name in chosen or not chosen]
-    os.chdir(inventory.parent)  # for paths in ssh_options
     with contextlib.ExitStack() as stack:
         if stop:
             tasks = {host.name: functools.partial(_stop, host, dry_run) for host, _, _ in lab.hosts}
@@ -64,6 +63,7 @@ def launch(
             tasks = {
                 plan.host.name: functools.partial(roll_out, plan) for plan in lab.plans(contact.url, contact.tls_ca)
             }
+        os.chdir(inventory.parent)  # for paths in ssh_options; all others have been read
         threads = ThreadPoolExecutor(batch)
         stack.callback(threads.shutdown, cancel_futures=True)
         outcomes = dict(zip(tasks, threads.map(_attempt, tasks, tasks.values()), strict=True))

@@ -80,11 +80,11 @@ class Rollout:
         except UnreachableError:
             raise
         except FleetError as error:
-            if former in (None, release):  # nothing to go back to
-                if not (former or self._registry.online(release)):
-                    run_step(self._host, "stop")
-                raise
-            return self._go_back(former, error)
+            if device["running"] and former not in (None, release):
+                return self._go_back(former, error)
+            if not (device["running"] or self._registry.online(release)):
+                run_step(self._host, "stop")  # as it was
+            raise
         run_step(self._host, "prune", releases=[each for each in (release, former) if each])
         return _outcome("updated" if device["running"] else "started", workers, device)
 

@@ -29,7 +29,7 @@ POLICY = [
     (r"GET /api/v1/whoami", set(ROLES)),
     (r".* /(ws/worker|ws/dial-back/.*|api/v1/attempts/.*)", {"admin", "worker"}),
     (r".* /api/v1/tokens.*|(POST|DELETE) /api/v1/workers/.*", {"admin"}),
-    (r"GET /ws/.*|POST /api/v1/(jobs|leases).*|GET /api/v1/jobs/.*/outputs", {"admin", "user"}),
+    (r"GET /ws/.*|POST /api/v1/(jobs|leases).*|GET /api/v1/jobs/.*/outputs|DELETE /api/v1/jobs/.*", {"admin", "user"}),
     (r"GET .*|POST /sign-(in|out)", {"admin", "user", "viewer"}),
 ]
 
@@ -88,7 +88,8 @@ def test_users_end_only_their_own_and_viewers_only_look(lab):
     one, other = (lab.connect(token=lab.token(name), user="boss") for name in ("one", "other"))
     session, job = one.request("board"), one.submit("board", ["true"])
     assert (lab.worker()["lease"]["user"], job.info()["user"]) == ("one", "one")
-    for forbidden in lambda: other.revoke(session.lease_id), other.job(job.id).cancel, other.job(job.id).fetch:
+    theirs = other.job(job.id)
+    for forbidden in lambda: other.revoke(session.lease_id), theirs.cancel, theirs.fetch, theirs.delete:
         with pytest.raises(AuthError, match="is one's"):
             forbidden()
     assert lab.http("GET", f"/ws/relay/{session.lease_id}", token=lab.token("third"), headers=UPGRADE).status == 403
@@ -98,7 +99,9 @@ def test_users_end_only_their_own_and_viewers_only_look(lab):
         viewer.request("board")
     with pytest.raises(AuthError, match="role worker"):
         lab.connect(token=lab.token("device", "worker"))
-    assert job.cancel()["state"] == "cancelled"
+    namesakes = lab.connect(user="screen").submit("board", ["true"])
+    lab.http("DELETE", "/api/v1/tokens/screen")
+    assert (namesakes.info()["state"], job.cancel()["state"]) == ("queued", "cancelled")
     one.revoke(session.lease_id)
     session.close()
 
@@ -169,3 +172,8 @@ def test_the_doctor_goes_step_by_step(shared_lab):
     ]:
         ill = shared_lab.run("doctor", *flags, env=env)
         assert (ill.returncode > 200, bool(re.match(last_line, ill.out.splitlines()[-1]))) == (True, True), ill.out
+
+
+def test_the_doctor_keeps_within_a_workers_disk_limit(lab):
+    lab.start_worker("w1", "--max-session-disk", "600K")
+    assert lab.run("doctor", "--key", "board").returncode == 0

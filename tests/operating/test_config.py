@@ -137,3 +137,8 @@ def test_gpus_gives_each_its_own_worker(lab):
     lab.await_state("host-gpu0", "free")
     assert len(lab.client.workers()) == 2
     assert "lists 3 GPUs" in lab.run("worker", "--gpus", 3, env=cuda).err
+
+
+def test_several_workers_cannot_share_one_custom_port(lab):
+    refused = lab.run("worker", "--key", "board", "--count", 2, "--custom-addr", "127.0.0.1:9000")
+    assert (refused.returncode, "leave its port out" in refused.err) == (2, True)

@@ -104,6 +104,7 @@ def test_the_life_of_a_lab(lab, sshd):
 
     assert results(launch("--stop", "--only", "good")) == {"good": "stopped"}
     lab.await_state("good", "offline")
+    assert (results(launch("--only", "good")), lab.worker("good")["state"]) == ({"good": "failed"}, "offline")
 
 
 def test_wheels_are_chosen_for_the_device_and_not_for_this_host(monkeypatch, tmp_path):
