@@ -40,7 +40,8 @@ def test_upload_load_run_and_time(request_board, tmp_path, name):
     a, b = (tvm.runtime.tensor(np.arange(1024, dtype="float32"), remote.cpu()) for _ in range(2))
     assert module.time_evaluator("main", remote.cpu())(a, b).mean > 0
     assert np.array_equal(b.numpy(), np.arange(1, 1025))
-    assert f"/{name}," in remote.listdir("")
+    (listed,) = (each for each in remote.listdir("").split(",") if each.endswith(f"/{name}"))
+    assert remote.download(listed) == remote.download(name)
     assert remote.download_linked_module(name)[:4] == b"\x7fELF"
     assert remote.download(name) == (tmp_path / name).read_bytes()
     for gone in name, name, "":

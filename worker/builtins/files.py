@@ -124,17 +124,23 @@ def upload_bytes(name: str, data: bytes) -> None:
 
 @register_global_func("tvm.rpc.server.download")
 def download_bytes(name: str) -> bytes:
-    return locate(name).read_bytes()
+    return locate(_as_given(name)).read_bytes()
 
 
 @register_global_func("tvm.rpc.server.remove")
 def remove_if_present(name: str) -> None:
     """TVM's tuner removes files that may not exist, and then the name ""."""
+    name = _as_given(name)
     if check_relative(name).parts and os.path.lexists(locate(name)):
         remove(name)
 
 
 @register_global_func("tvm.rpc.server.listdir")
 def listdir_as_text(name: str = "") -> str:
-    folder = locate(name)
+    folder = locate(name := _as_given(name))
     return "".join(f"{folder / each}," for each in listdir(name)) if folder.is_dir() else ""
+
+
+def _as_given(name: str) -> str:
+    """TVM's listings hold full paths, which its clients pass back."""
+    return name.removeprefix(f"{locate('')}{os.sep}") if os.path.isabs(name) else name

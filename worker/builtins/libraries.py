@@ -99,7 +99,7 @@ def _compiler(name: str) -> list[str]:
 
 
 def _check_architecture(path: Path, name: str) -> None:
-    built_for, running = _architecture(path), _architecture(Path(sys.executable))
+    built_for, running = _architecture(path), sys.platform == "linux" and _architecture(Path("/proc/self/exe"))
     if built_for and running and built_for != running:
         raise ModuleError(
             f"{name} was built for the wrong architecture: {built_for}, and the worker is {running}; "
