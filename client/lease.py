@@ -30,6 +30,7 @@ class Lease:
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Future[Started | Ended]()
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()
+        self._timers: list[asyncio.TimerHandle] = []
         self.finished = background.submit(self._listen())
 
     async def started(self) -> None:
@@ -54,7 +55,12 @@ class Lease:
 
     def give_up(self, seconds: float, ended: Ended, provided: Callable[[], bool] = lambda: True) -> None:
         """End the lease from this side, unless the worker has ended it by then."""
-        background.call_soon(self._loop, self._loop.call_later, seconds, lambda: provided() and self._end(ended))
+
+        def arm() -> None:
+            if not self.ended:
+                self._timers.append(self._loop.call_later(seconds, lambda: provided() and self._end(ended)))
+
+        background.call_soon(self._loop, arm)
 
     async def extend(self, seconds: float | None) -> float | None:
         if not (answer := self.ended):
@@ -88,5 +94,7 @@ class Lease:
             hang_up(self.data)
             self._link.cut(ended.detail)
             settle(self._started, ended)
+            while self._timers:  # which would keep this lease in memory
+                self._timers.pop().cancel()
             while self._extensions:
                 settle(self._extensions.popleft(), ended)
