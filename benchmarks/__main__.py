@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.lab import REPOSITORY, Lab
 
-SECTIONS = ["leases", "calls", "transfers", "memory", "paths", "scale", "device_work", "jobs"]
+SECTIONS = ["leases", "recovery", "calls", "transfers", "memory", "paths", "scale", "device_work", "jobs"]
 
 
 def main():

@@ -9,6 +9,15 @@ from tests.lab import until
 from .report import compare, seconds, target
 
 WORKERS, ITEMS, ITEM_SECONDS, JOBS = 8, 800, 0.05, 1000
+MANY_ITEMS = """
+import sys, threading, psutil
+from fleetrpc.client import connect_tracker
+with connect_tracker() as tracker, tracker.pool("board") as pool:
+    threads = memory = 0
+    for _ in pool.map(lambda session, _: session.listdir(), range(int(sys.argv[1]))):
+        threads, memory = max(threads, threading.active_count()), max(memory, psutil.Process().memory_info().rss)
+print(threads, memory >> 20)
+"""
 
 
 def run(lab):
@@ -30,6 +39,10 @@ def run(lab):
     span = max(each["started"] + each["age"] for each in leases) - min(each["started"] for each in leases)
     leased = 100 * sum(each["age"] for each in leases) / WORKERS / span
     print(f"  by the tracker's history, they were leased {leased:.1f}% of the time")
+    for count in 100, 10_000:
+        (mapping := lab.python(MANY_ITEMS, count)).wait()
+        threads, mib = mapping.out.split()
+        print(f"  a pool's process, over {count:,} items, has at most {threads} threads and {mib} MiB")
 
     (runs := lab.folder / "runs").touch()
     start, script = time.perf_counter(), f'echo "$0" >> {runs}'

@@ -5,7 +5,9 @@ import functools
 import os
 import queue
 import shutil
+import signal
 import socket
+import statistics
 import threading
 import time
 
@@ -17,6 +19,14 @@ from .leases import cycle
 from .report import compare, seconds
 
 ROUND_TRIP = 0.02
+SENDER = """
+from fleetrpc.client import connect_tracker
+session = connect_tracker().request("relayed", session_timeout=120)
+echo, data = session.get_function("fleetrpc.echo"), bytes(256 << 20)
+print("begun")
+while True:
+    echo(data)
+"""
 
 
 class SlowLink(Forwarder):
@@ -88,7 +98,20 @@ def run(lab):
         ("256 MiB up", "MiB/s", upload),
     ):
         compare(f"{title}, by path", unit, {name: functools.partial(measure, *way) for name, way in ways.items()}, 5)
+    beside_a_relayed_transfer(lab)
     over_a_slow_link(lab)
+
+
+def beside_a_relayed_transfer(lab):
+    def cycles():
+        times = [1e3 * seconds(lambda: cycle(lab.client, "direct")) for _ in range(200)]
+        return f"a median {statistics.median(times):.0f} ms, and at most {max(times):.0f}"
+
+    print(f"\nA lease cycle takes {cycles()}")
+    sender = lab.python(SENDER)
+    sender.says("begun")
+    print(f"  beside 256 MiB going back and forth through the relay, {cycles()}")
+    assert sender.stop() == -signal.SIGKILL, sender.err
 
 
 def over_a_slow_link(lab):
