@@ -107,7 +107,8 @@ class Lab:
 
     def environment(self, **more):
         named = {"FLEETRPC_TRACKER": self.address} if self.address else {}
-        return {**os.environ, "FLEETRPC_TOKEN": TOKEN, **named, **more}
+        # Reading the system's authorities takes a quarter of a process's start.
+        return {**os.environ, "SSL_CERT_FILE": os.devnull, "FLEETRPC_TOKEN": TOKEN, **named, **more}
 
     def spawn(self, *command, env=None, **options):
         options.setdefault("cwd", self.folder)

@@ -3,6 +3,7 @@
 import getpass
 import os
 import re
+import ssl
 import subprocess
 import sys
 from pathlib import Path
@@ -72,8 +73,9 @@ def test_the_life_of_a_lab(lab, sshd):
         return dict(re.findall(r"^ (good|dead) +(\S+(?: \w+)?)", process.out, re.M)) or process.err
 
     def launch(*flags):
-        return lab.fleetrpc("launch", "lab.toml", *flags)
+        return lab.fleetrpc("launch", "lab.toml", *flags, env=for_pip)
 
+    for_pip = {"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or ""}
     lab.start_tracker()
     write("a")
     device, functions = lab.folder / "it's on the device", lab.folder / "functions.py"

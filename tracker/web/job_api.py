@@ -14,15 +14,14 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedError
+from ...common.errors import NotFoundError, ProtocolError, RefusedError
 from ...common.wire.jobs import JobResult, JobSpec, check_id
-from ...common.wire.schema import from_plain
 from ..access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch, selector_for
 from ..jobs.records import Job
 from ..jobs.store import JobStore, job_of, read_log
-from .queries import number, read_body, stored_page
+from .queries import number, read_body, read_json, stored_page
 
 _LONGEST_WAIT_SECONDS = 20
 TAR = "application/x-tar"
@@ -177,12 +176,10 @@ async def _read_submission(request: web.Request) -> tuple[Submission, AsyncItera
     if request.content_type != "multipart/form-data":
         return await read_body(request, Submission, limits.JOB_SPEC_BYTES), None
     try:
-        form, text = await request.multipart(), b""
-        async for chunk in _chunks(await form.next(), "job"):
-            if len(text := text + chunk) > limits.JOB_SPEC_BYTES:
-                raise LimitError(f"a job's description is over its limit of {limits.JOB_SPEC_BYTES} bytes")
-        submission, inputs = from_plain(Submission, json.loads(text)), await form.next()
-    except (ValueError, RecursionError) as error:
+        form = await request.multipart()
+        submission = await read_json(_chunks(await form.next(), "job"), Submission, limits.JOB_SPEC_BYTES)
+        inputs = await form.next()
+    except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
     return submission, inputs and _chunks(inputs, "inputs")
 

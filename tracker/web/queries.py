@@ -3,7 +3,7 @@
 import itertools
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -20,8 +20,12 @@ _DEFAULT_ROWS = 100
 
 
 async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
+    return await read_json(request.content.iter_any(), kind, most)
+
+
+async def read_json(chunks: AsyncIterable[bytes], kind: type[T], most: int) -> T:
     body = b""
-    async for chunk in request.content.iter_any():
+    async for chunk in chunks:
         if len(body := body + chunk) > most:
             raise LimitError(f"the body is over its limit of {most} bytes")
     try:

@@ -42,6 +42,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     versions = {"python": sys.version.split()[0]}
     with contextlib.suppress(ImportError):
         versions["numpy"] = importlib.import_module(".dlpack", __package__).np.__version__
+        importlib.import_module("ml_dtypes")  # which can take over a second
     versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
     register_what_tvm_lacks()
     if tvm_runtime.ffi:
