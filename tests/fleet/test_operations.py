@@ -122,3 +122,18 @@ def test_state_from_a_newer_release_is_refused(lab):
     database.execute("PRAGMA user_version = 999")
     database.close()
     assert "schema version 999, newer" in lab.run("tracker", "--port", 0, "--state-dir", "state").err
+
+
+def test_a_reset_is_neither_forgotten_nor_cut_short(lab):
+    hook = "--after-lease", "echo begun >> log; until [ -e gate ]; do sleep 0.05; done; echo done >> log"
+    worker, log = lab.start_worker("w1", *hook), lab.folder / "log"
+    lab.request()
+    worker.stop()
+    worker = lab.start_worker("w1", *hook, state=None)
+    until(log.exists)
+    worker.terminate()
+    worker.says("stopping when")
+    (lab.folder / "gate").touch()
+    assert worker.wait() == 0
+    lab.start_worker("w1", *hook)
+    assert log.read_text().split() == ["begun", "done"]

@@ -47,8 +47,11 @@ class Device:
         self._last: Outcome | None = None
         self._stopping = False
         self._dirty = True  # processes or files may be left
-        self._needs_reset = False  # --after-lease is owed
         self._news = asyncio.Event()
+
+    @property
+    def needs_reset(self) -> bool:
+        return bool(self._settings.after_lease) and self._home.owes_reset
 
     def state(self) -> State:
         state, lease = dataclasses.replace(self._state, last=self._last), self.lease
@@ -79,6 +82,8 @@ class Device:
             self.lease.end("stopped", "the worker was stopped")
         elif self.lease:
             log.info("stopping when %s's lease ends; a second signal stops at once", self.lease.holder)
+        else:
+            log.info("stopping when --after-lease has run; a second signal stops at once")
 
     async def start(self) -> ipc.Ready:
         """Load the preloads for the first time, when a failure is the operator's to see."""
@@ -97,8 +102,7 @@ class Device:
                     log.warning("quarantined: %s", error)
                 self._set("quarantined", str(error))
                 await self._pause(min(self._settings.probe_interval, 1 if self._dirty else 60))
-        if self._needs_reset:
-            await self._hook("--after-lease", self._settings.after_lease)
+        await self._reset()
 
     async def close(self) -> None:
         await self.sessions.close()
@@ -109,9 +113,7 @@ class Device:
         if self._dirty and (trouble := await self._sweep()):
             raise UnfitError(trouble)
         await self._home.delete_folders()
-        if self._needs_reset:
-            await self._hook("--after-lease", self._settings.after_lease)
-            self._needs_reset = False
+        await self._reset()
         await self._hook("--health-probe", self._settings.health_probe)
         if limit := self._settings.max_temperature:
             degrees = await asyncio.to_thread(read_temperature, self._settings.temperature_file)
@@ -123,6 +125,11 @@ class Device:
                 return False
         await self.sessions.prepare()
         return True
+
+    async def _reset(self) -> None:
+        if self.needs_reset:
+            await self._hook("--after-lease", self._settings.after_lease)
+            self._home.owes_reset = False
 
     async def _offer(self) -> None:
         lease = self.lease = Lease(self._settings, self.sessions, self._heartbeat)
@@ -154,7 +161,8 @@ class Device:
         assert lease.data
         assert lease.guest
         self._changed()
-        self._needs_reset = True
+        if self._settings.after_lease:
+            self._home.owes_reset = True
         await self._hook("--before-lease", self._settings.before_lease)
         folder, temporary = self._home.make_folders(lease.id)
         if not self.sessions.spare:

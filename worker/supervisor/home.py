@@ -16,7 +16,7 @@ from ...common.files.transfer import delete, whole_file
 from .. import processes
 from ..ipc import HOME_VARIABLE
 
-_SESSION, _TEMPORARY = "session-", "tmp"
+_SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
 
 
 class Home:
@@ -47,6 +47,15 @@ class Home:
         with whole_file(self.path / "certificate.pem", 0o600) as file:
             file.write(pem.encode())
         return self.path / "certificate.pem"
+
+    @property
+    def owes_reset(self) -> bool:
+        """Whether --after-lease has yet to pass. It is a file, so that it outlasts a worker that is killed."""
+        return (self.path / _OWES_RESET).exists()
+
+    @owes_reset.setter
+    def owes_reset(self, owes: bool) -> None:
+        (self.path / _OWES_RESET).touch() if owes else (self.path / _OWES_RESET).unlink(missing_ok=True)
 
     def make_folders(self, lease: str) -> tuple[Path, Path]:
         """A session's working folder, and the one for its temporary files."""

@@ -68,9 +68,9 @@ class Worker:
         raise RefusedError(f"every name from {stem} on is taken; choose one with --name")
 
     def stop(self, *, at_once: bool) -> bool:
-        """Says whether a lease is being wound up. If not, `run` can simply be cancelled."""
+        """Says whether a lease, or the reset after it, is being wound up. If not, `run` can simply be cancelled."""
         device = self._supervisor and self._supervisor.device
-        if not (device and device.lease):
+        if not (device and (device.lease or (device.needs_reset and not at_once))):
             return False
         device.stop(at_once=at_once)
         return True
