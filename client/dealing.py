@@ -10,7 +10,7 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ..common.errors import ConfigError, SessionClosedError, WorkerLostError
+from ..common.errors import ConfigError, SessionClosedError, WaitTimeoutError, WorkerLostError
 from .wishes import Wish
 
 S = TypeVar("S")
@@ -25,6 +25,7 @@ class Item(Generic[S]):
     work: Callable[[S], Any]
     future: Future[Any] = field(default_factory=Future[Any])
     lost_on: list[str] = field(default_factory=list[str])
+    finished_before: int = 0  # items, when its request was made
 
 
 @dataclass(eq=False)
@@ -36,7 +37,11 @@ class Feed:
 
     def take(self, return_exceptions: bool) -> Any:
         future = self.window.popleft()
-        return (return_exceptions and future.exception()) or future.result()
+        if (error := future.exception()) and return_exceptions:
+            return error
+        if isinstance(error, StopIteration | StopAsyncIteration):  # it would pass for the end of the results
+            raise RuntimeError(f"an item raised {type(error).__name__}") from error
+        return future.result()
 
 
 class Dealer(Generic[S]):
@@ -59,6 +64,7 @@ class Dealer(Generic[S]):
         self._asking: dict[Item[S], Future[S]] = {}
         self._running: dict[Item[S], S] = {}
         self._closed = self._aborted = self._dealing = False
+        self._finished = 0
         self._lock = threading.RLock()
 
     def submit(self, work: Callable[[S], Any]) -> Future[Any]:
@@ -74,6 +80,8 @@ class Dealer(Generic[S]):
     def top_up(self, feed: Feed) -> bool:
         """Take just enough of a `map`'s items to keep every device busy, and say whether any result is to come."""
         self.unread.discard(feed)
+        if self._closed and feed.window:
+            return True
         while not feed.window or len(self._backlog) < max(_LEAST_LOOKAHEAD, len(self._running)):
             if len(feed.window) >= _MOST_HELD_BACK + 2 * len(self._running) or not (work := next(feed.works, None)):
                 break
@@ -90,6 +98,7 @@ class Dealer(Generic[S]):
     def finish(self, item: Item[S], result: Any, error: BaseException | None) -> None:
         with self._lock:
             del self._running[item]
+            self._finished += 1
             if isinstance(error, WorkerLostError) and len(item.lost_on) < self._retries and not self._aborted:
                 item.lost_on.append(getattr(error, "worker", None) or "")
                 self._backlog.appendleft(item)
@@ -146,11 +155,17 @@ class Dealer(Generic[S]):
                 if (item := self._backlog.popleft()).future.cancelled():
                     item.future.set_running_or_notify_cancel()
                 else:
+                    item.finished_before = self._finished
                     return item
             self._dealing = False
             if self._closed and not (self._backlog or asking or running or self.idle.done()):
                 self.idle.set_result(None)
             return None
+
+    def _waited_for_its_own(self, item: Item[S]) -> bool:
+        """`wait_timeout` is for a pool that can get no device, and not for time behind its other items."""
+        has_held = self._running or self._finished > item.finished_before
+        return bool(has_held and self._wish.wait_timeout) and not self._aborted
 
     def _withdraw(self, item: Item[S]) -> None:
         if request := self._asking.get(item):
@@ -160,7 +175,9 @@ class Dealer(Generic[S]):
         error = CancelledError() if request.cancelled() else request.exception()
         with self._lock:
             del self._asking[item]
-            if error or self._aborted:
+            if isinstance(error, WaitTimeoutError) and self._waited_for_its_own(item):
+                self._backlog.appendleft(item)
+            elif error or self._aborted:
                 _fail(item, error or CancelledError())
             if starts := not (error or self._aborted) and _begin(item.future):
                 self._running[item] = request.result()

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import kernels
-from fleetrpc.client import ConfigError
+from fleetrpc.client import ConfigError, RemoteError
 
 FAKE_CLOCK = """
 import time
@@ -74,3 +74,9 @@ def test_results_carry_their_conditions(lab, tmp_path):
 def test_a_decorated_async_function_is_timed_to_its_end(session, warmup):
     module = session.load_module(source="import asyncio\ndef wrapper(): return asyncio.sleep(0.02)")
     assert module.time_evaluator("wrapper", number=1, warmup=warmup)().min > 0.015
+
+
+def test_stop_iteration_is_an_error_and_not_a_short_time(session):
+    module = session.load_module(source="batches = iter(range(3))\ndef step(): next(batches)")
+    with pytest.raises(RemoteError, match="StopIteration"):
+        module.time_evaluator("step", number=3)()

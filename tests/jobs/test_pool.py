@@ -169,3 +169,17 @@ def test_a_reservation_ends_so_that_a_holder_can_get_its_second_device(three, th
             three.client.request("board", wait_timeout=0.1)
         three.client.request("board", wait_timeout=PATIENCE).close()
     pair.result().close()
+
+
+def test_no_result_of_a_map_is_lost_in_silence(three):
+    with three.client.pool("board") as pool:
+        results = pool.map(lambda _, x: next(iter([x] * (x != 1))), range(4))
+        assert next(results) == 0
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        next(results)
+    assert list(results) == [2, 3]
+
+
+def test_time_behind_the_pools_own_items_is_not_waiting(three):
+    with three.client.pool("phone", wait_timeout=2) as pool:
+        assert list(pool.map(lambda session, _: session.get_function("sleep")(1.1), range(3))) == [None] * 3

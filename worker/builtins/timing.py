@@ -108,14 +108,18 @@ def _python_runner(call: Function, args: tuple[Any, ...], plan: TimingPlan, devi
             get_global_func(plan.f_preproc)(*args)
         flush()
         busy = named + accelerators.used_by_torch()
-        calls = itertools.starmap(call, itertools.repeat(args, number))
+        unfinished = [True]  # cleared after the last call: a StopIteration would end the loop in silence
+        calls = itertools.starmap(call, itertools.chain(itertools.repeat(args, number), iter(unfinished.clear, None)))
         for device in busy:
             device.synchronise()
         start = time.perf_counter()
         collections.deque(calls, maxlen=0)  # loops in C
         for device in busy or accelerators.used_by_torch():
             device.synchronise()
-        return (time.perf_counter() - start) / number
+        seconds = time.perf_counter() - start
+        if unfinished:
+            raise RuntimeError("the timed function raised StopIteration")
+        return seconds / number
 
     def run(number: int, repeat: int) -> list[float]:
         results: list[float] = []
