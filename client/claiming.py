@@ -24,7 +24,8 @@ from ..common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
 from ..common.wire.lease import Start
 from . import background
 from .api import path_of
-from .lease import Lease, OutputSink
+from .lease import Lease
+from .output import OutputSink
 
 Opener = Callable[[], Awaitable[socket.socket]]
 

@@ -14,8 +14,7 @@ from ..common.wire import lease as wire
 from ..common.wire.control import Failure, Offer, Profile
 from ..common.wire.lease import Ended, Extended, Output, Started
 from . import background
-
-OutputSink = Callable[[str, bytes], None]
+from .output import Outflow, OutputSink
 
 _GOODBYE_SECONDS = 10.0  # over the time that a worker gives a session to die
 
@@ -26,7 +25,7 @@ class Lease:
         self.profile = Profile(offer.worker, "")
         self.relayed = False
         self.ended: Ended | None = None
-        self._link, self._on_output = link, on_output
+        self._link, self._outflow = link, on_output and Outflow(on_output)
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Future[Started | Ended]()
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()
@@ -77,8 +76,8 @@ class Lease:
                 match await self._link.receive():
                     case Started() as started:
                         settle(self._started, started)
-                    case Output(stream=stream, data=data) if self._on_output:
-                        self._loop.call_soon(self._on_output, stream, data)  # so that its errors end nothing
+                    case Output(stream=stream, data=data) if self._outflow:
+                        self._outflow.put(stream, data)
                     case Extended() | Failure() as answer if self._extensions:
                         settle(self._extensions.popleft(), answer)
                     case Ended() as ended:
@@ -87,6 +86,8 @@ class Lease:
                         pass
         except (ConnectionError, FleetError) as error:
             self._end(Ended("lost", f"the worker{' or the relay' if self.relayed else ''} was lost: {error}"))
+        if self._outflow:
+            await self._outflow.close()
 
     def _end(self, ended: Ended) -> None:
         if not self.ended:

@@ -12,8 +12,7 @@ from ..common.errors import ConfigError
 from ..common.hints import suggest
 from ..common.wire.control import NATIVE, check_labels, check_priority
 from ..common.wire.lease import Start, check_threads
-from .lease import OutputSink
-from .output import OutputOption, output_sink
+from .output import OutputOption, OutputSink, output_sink
 
 Wanted = str | Iterable[str | Mapping[str, object]]
 

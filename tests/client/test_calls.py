@@ -1,12 +1,13 @@
 import gc
 import itertools
 import pickle
+import threading
 
 import numpy as np
 import pytest
 
 from fleetrpc.client import FunctionNotFoundError, LimitError, RemoteError, SessionClosedError, UnsendableError
-from lab import TOKEN, until
+from lab import PATIENCE, TOKEN, until
 
 
 def test_arguments_and_keywords(session):
@@ -182,3 +183,20 @@ def test_a_session_sees_no_token_and_no_tracker_code(session):
 def test_a_mistyped_option_is_named(shared_lab):
     with pytest.raises(TypeError, match=r"no option 'label'.*labels"):
         shared_lab.client.request("board", label={})
+
+
+def test_output_that_nobody_reads_stops_nothing_else(shared_lab):
+    stuck, go_on, seen = threading.Event(), threading.Event(), []
+
+    def slow(_, text):
+        stuck.set()
+        go_on.wait(PATIENCE)
+        seen.append(text)
+
+    with shared_lab.client.request("board", output=slow) as session:
+        session.get_function("print")("first")
+        stuck.wait(PATIENCE)
+        assert (session.extend(), seen) == (None, [])
+        session.get_function("print")("x" * (20 << 20))
+        go_on.set()
+    assert ("".join(seen).startswith("first\nxxx"), "bytes of output dropped" in "".join(seen)) == (True, True)

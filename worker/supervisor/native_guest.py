@@ -24,6 +24,7 @@ from ...common.wire.lease import (
     Release,
     Start,
     Started,
+    gap_note,
 )
 from .lease import Lease
 
@@ -97,7 +98,7 @@ class NativeGuest:
             self._dropped_output += len(data)
             return
         if self._dropped_output:
-            self._link.send(Output("stderr", b"\n[fleetrpc: %d bytes of output dropped]\n" % self._dropped_output))
+            self._link.send(Output("stderr", gap_note(self._dropped_output)))
             self._dropped_output = 0
         piece = limits.CONTROL_MESSAGE_BYTES // 2
         for start in range(0, len(data), piece):
