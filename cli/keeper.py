@@ -1,6 +1,6 @@
 """The process between `fleetrpc lease` and its script, which must not go on using a device that was given back.
 
-It stops all that the script started when it is terminated, and also when the holder dies, even by SIGKILL.
+It stops all that the script started: when the script ends, when it is terminated, and when the holder dies.
 """
 
 import contextlib
@@ -13,15 +13,18 @@ from collections.abc import Callable, Sequence
 
 import psutil
 
+from ..common.interpreter import module_command
 from .exit_codes import shell_code
 
 STOPPERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _GRACE_SECONDS = 5.0
+_FLUSH_SECONDS = 0.5  # for the end of a pipeline, such as tee
+_KILLS = 3
 _WATCH_SECONDS = 0.05
 
 
 def start(command: Sequence[str], environment: dict[str, str]) -> "subprocess.Popen[bytes]":
-    return subprocess.Popen([sys.executable, "-m", __name__, str(os.getpid()), *command], env=environment)
+    return subprocess.Popen([*module_command(__name__), str(os.getpid()), *command], env=environment, close_fds=False)
 
 
 def stop(keeper: "subprocess.Popen[bytes]") -> None:
@@ -43,14 +46,14 @@ def _keep(holder: int, command: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the holder's only way to speak
     on_signals(STOPPERS, lambda: stops.append(None))
     reap_orphans = _adopt_orphans()
-    script = subprocess.Popen(command)
-    while not stops and (sys.platform == "win32" or os.getppid() == holder):
-        if script.poll() is not None and not stops:
-            return script.returncode
+    script = subprocess.Popen(command, close_fds=False)
+    while script.poll() is None and not stops and (sys.platform == "win32" or os.getppid() == holder):
         reap_orphans(script.pid)
         time.sleep(_WATCH_SECONDS)
+    if (returncode := script.returncode) is not None:
+        psutil.wait_procs(_descendants(os.getpid()), _FLUSH_SECONDS)
     _stop_descendants(os.getpid())
-    return -signal.SIGTERM
+    return -signal.SIGTERM if returncode is None else returncode
 
 
 def _adopt_orphans() -> Callable[[int], object]:
@@ -64,14 +67,21 @@ def _adopt_orphans() -> Callable[[int], object]:
 
 
 def _stop_descendants(pid: int) -> None:
-    """Daemons with a session of their own, such as adb's server, serve others too, and stay."""
+    """They are listed afresh each time, since a shell's traps start more."""
+    for end in psutil.Process.terminate, *[psutil.Process.kill] * _KILLS:
+        if not (family := _descendants(pid)):
+            return
+        for process in family:
+            with contextlib.suppress(psutil.Error):
+                end(process)
+        psutil.wait_procs(family, _GRACE_SECONDS)
+
+
+def _descendants(pid: int) -> list[psutil.Process]:
+    """Daemons with a session of their own, such as adb's server, serve others too, and are left out."""
     with contextlib.suppress(psutil.Error):
-        family = list(filter(_is_in_our_session, psutil.Process(pid).children(recursive=True)))
-        for end in psutil.Process.terminate, psutil.Process.kill:
-            for process in family:
-                with contextlib.suppress(psutil.Error):
-                    end(process)
-            _, family = psutil.wait_procs(family, _GRACE_SECONDS)
+        return list(filter(_is_in_our_session, psutil.Process(pid).children(recursive=True)))
+    return []
 
 
 def _is_in_our_session(process: psutil.Process) -> bool:

@@ -68,6 +68,8 @@ class _Task:
     def close(self) -> None:
         for outlet in self._stdout, self._stderr:
             outlet.close(1 if self._interrupts else None)
+        if failure := self._stdout.failure or self._stderr.failure:
+            raise FleetError(f"cannot write the command's output: {failure.strerror}")
 
     def run_once(self, request: dict[str, Any]) -> int:
         with leased(**request) as calls:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import queue
+import select
 import sys
 import threading
 from collections.abc import Callable
@@ -25,6 +26,7 @@ class Outlet:
     """Writes on a thread, so that a reader that stalls delays no signal or time-out, and keeps no device."""
 
     def __init__(self, descriptor: int, on_broken: Callable[[], None]) -> None:
+        self.failure: OSError | None = None
         self._pieces = queue.SimpleQueue[bytes | None]()
         self._progress = threading.Condition()
         self._writer = threading.Thread(target=self._write_all, args=(descriptor, on_broken), daemon=True)
@@ -49,12 +51,20 @@ class Outlet:
     def _write_all(self, descriptor: int, on_broken: Callable[[], None]) -> None:
         for piece in iter(self._pieces.get, None):
             try:
-                while piece:
-                    piece = piece[os.write(descriptor, piece) :]
-            except OSError:
+                _write(descriptor, piece)
+            except OSError as error:
+                self.failure = None if isinstance(error, BrokenPipeError) else error
                 on_broken()
             with self._progress:
                 self._progress.notify_all()
+
+
+def _write(descriptor: int, data: bytes) -> None:
+    while data:
+        try:
+            data = data[os.write(descriptor, data) :]
+        except BlockingIOError:
+            select.select([], [descriptor], [])
 
 
 class Labelled:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import queue
+import select
 import subprocess
 import threading
 import time
@@ -68,7 +69,11 @@ def run(
     command = command_for(args, env, timeout, cwd)
     sinks = {"stdout": _sink(stdout), "stderr": _sink(stderr)}
     with contextlib.closing(_Input(input)) as source:
-        process = calls.call("fleetrpc.run", to_plain(command))
+        try:
+            process = calls.call("fleetrpc.run", to_plain(command))
+        except (KeyboardInterrupt, InterruptedError):
+            calls.clean_up("fleetrpc.echo")  # carries the news that its handle was dropped, which stops it
+            raise
         try:
             last = _attend(calls, process, source, sinks, signals)
         except BaseException:
@@ -104,8 +109,8 @@ def _attend(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any]
 
 
 def _sink(given: Any) -> Any:
-    if given is not None and not hasattr(given, "write"):
-        raise ConfigError("stdout and stderr take a file; without one, the output is captured")
+    if isinstance(given, io.StringIO) or not (given is None or hasattr(given, "write")):
+        raise ConfigError("stdout and stderr take a binary file; without one, the output is captured")
     return getattr(given, "buffer", given) or io.BytesIO()
 
 
@@ -152,8 +157,11 @@ class _Input:
     def _read(self, file: Any) -> None:
         read = getattr(file, "read1", file.read)
         try:
-            while not self._closed and (piece := read(_PIECE_BYTES)):
-                self._pieces.put(piece.encode() if isinstance(piece, str) else piece)
+            while not self._closed and (piece := read(_PIECE_BYTES)) not in (b"", ""):
+                if piece is None:  # a non-blocking file has nothing yet
+                    select.select([file], [], [], _LONGEST_PAUSE_SECONDS)
+                else:
+                    self._pieces.put(piece.encode() if isinstance(piece, str) else piece)
             self._pieces.put(b"")
         except Exception as error:
             self._pieces.put(error)

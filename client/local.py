@@ -4,7 +4,6 @@ import contextlib
 import os
 import shutil
 import subprocess
-import sys
 import tempfile
 import time
 import weakref
@@ -14,6 +13,7 @@ from pathlib import Path
 from ..common.backports import Self
 from ..common.credentials import new_secret
 from ..common.errors import ConfigError, FleetError
+from ..common.interpreter import module_command
 from .files import HostPath
 from .tracker import Tracker, connect_tracker
 
@@ -59,7 +59,7 @@ class LocalFleetBase:
     def _start(self, command: str, *flags: str) -> "subprocess.Popen[str]":
         folder = self._folder / str(len(self._children))
         child = subprocess.Popen(
-            [sys.executable, "-m", "fleetrpc.cli", command, "--port=0", "--silent", f"--scratch={folder}", *flags],
+            [*module_command("fleetrpc.cli"), command, "--port=0", "--silent", f"--scratch={folder}", *flags],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

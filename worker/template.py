@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from ..common.interpreter import module_command
 from ..common.wire.schema import from_plain
 from . import ipc, processes
 from .session import process as session
@@ -69,7 +70,7 @@ class Template:
                 sock.close()
             if self._serve:
                 self._serve(announce)
-            os.execv(sys.executable, [sys.executable, "-u", "-m", session.__name__, sys.argv[1]])
+            os.execv(sys.executable, [*module_command(session.__name__, "-u"), sys.argv[1]])
         except ConnectionError:
             pass  # the supervisor is stopping
         except BaseException as error:

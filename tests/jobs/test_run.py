@@ -1,9 +1,11 @@
 import gzip
 import io
 import json
+import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -204,3 +206,34 @@ def test_what_is_excluded_stays_behind(shared_lab, tmp_path):
     with shared_lab.client.request("board") as session:
         session.upload(tmp_path / "src", exclude="main.*")
         assert session.listdir("src") == ["tmp"]
+
+
+def test_a_script_that_ends_leaves_nothing_on_its_device(shared_lab, tmp_path):
+    name = "signal.py" if sys.version_info >= (3, 11) else "file"
+    (tmp_path / name).write_text("raise SystemExit('not the standard one')")
+    script = "sleep 600 & echo $!; cat <&3; exit 4"
+    fleetrpc = "sh", "-c", f'"$@" 3< {name}', "sh", Path(sys.executable).with_name("fleetrpc")
+    holder = shared_lab.spawn(*fleetrpc, "lease", "--key", "board", "sh", "-c", script, cwd=tmp_path)
+    assert (holder.wait(), is_alive(int(holder.out.split()[0])), "standard one" in holder.out) == (4, False, True)
+
+
+def test_the_end_of_a_pipeline_is_read(session):
+    assert session.run(["bash", "-c", "exec > >(while kill -0 $$ 2>&-; do :; done; cat); echo abc"]).stdout == b"abc\n"
+
+
+def test_streams_that_do_not_block_or_are_full_lose_nothing_in_silence(shared_lab):
+    command, environment = [*FLEETRPC, "run", "--key", "board", "cat"], shared_lab.environment()
+    (stdin, feed), (drain, stdout) = os.pipe(), os.pipe()
+    for end in stdin, stdout:
+        os.set_blocking(end, False)
+    with subprocess.Popen(command, stdin=stdin, stdout=stdout, env=environment) as cat, open(drain, "rb") as reader:
+        for end in stdin, stdout:
+            os.close(end)
+        with open(feed, "wb", buffering=0) as writer:
+            writer.write(b"one\n")
+            assert reader.readline() == b"one\n"
+            writer.write(bytes(300_000))
+        assert (len(reader.read()), cat.wait()) == (300_000, 0)
+    with open("/dev/full", "wb") as full:
+        failed = subprocess.run(command, input=b"x", stdout=full, stderr=subprocess.PIPE, env=environment)
+    assert (failed.returncode, b"No space left" in failed.stderr) == (200, True)

@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import threading
+import time
 from typing import IO, Any
 
 from ...common import limits
@@ -18,6 +19,7 @@ from ..registry import register_global_func
 from .files import locate
 
 _WAIT_SECONDS = 0.1
+_LINGER_SECONDS = 1.0
 _NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as in a shell
 
 
@@ -29,6 +31,7 @@ class Running:
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes: dict[str, IO[bytes]] = {}
         self._complaint = b""
+        self._last_read = 0.0
         try:
             self._start(command)
         except OSError as error:
@@ -50,11 +53,12 @@ class Running:
                 self._close("stdin")
             if waits:
                 self._await_news(self._process, {"stdin": bool(data), "stdout": wants_output, "stderr": wants_output})
-            returncode = self._process.poll()  # before the reads, which then hold all that it wrote
-            if wants_output or returncode is not None:
+            has_exited = self._process.poll() is not None  # before the reads, which then hold all that it wrote
+            if wants_output or has_exited:
                 news |= {"stdout": self._read("stdout"), "stderr": self._read("stderr")}
             news["accepted"] = self._write(data)
-            self.returncode = returncode
+            if has_exited and self._is_output_complete():
+                self.returncode = self._process.returncode
         return {**news, "returncode": self.returncode, "timed_out": self._expired.is_set()}
 
     def stop(self, grace: float = 0) -> None:
@@ -83,6 +87,11 @@ class Running:
                 min(command.timeout, threading.TIMEOUT_MAX), _expire, [process, self._expired]
             )
             self._timer.start()
+
+    def _is_output_complete(self) -> bool:
+        """The rest of a pipeline may still be writing, and a daemon may keep the pipes open for good."""
+        self._last_read = self._last_read or time.monotonic() + _LINGER_SECONDS
+        return not self._pipes.keys() - {"stdin"} or time.monotonic() > self._last_read
 
     def _await_news(self, process: "subprocess.Popen[bytes]", wanted: dict[str, bool]) -> None:
         watched = [name for name in self._pipes if wanted[name]]
@@ -127,4 +136,8 @@ def start(description: dict[str, Any]) -> Running:
     command.check()
     if not locate(command.cwd).is_dir():
         raise MissingFileError(f"the session has no folder {command.cwd!r} to run in")
-    return Running(command)
+    interrupt = signal.signal(signal.SIGINT, lambda _number, _frame: None)  # or a program could start with no owner
+    try:
+        return Running(command)
+    finally:
+        signal.signal(signal.SIGINT, interrupt)

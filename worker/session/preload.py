@@ -15,6 +15,7 @@ def preload(name: str) -> None:
         if name.endswith(".py") or os.sep in name:
             _preload_file(Path(name).resolve(strict=True))
         else:
+            sys.path.append(os.getcwd())
             importlib.import_module(name)
     except BaseException as error:
         traceback.print_exc()

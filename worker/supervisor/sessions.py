@@ -14,6 +14,7 @@ import psutil
 
 from ...common.backports import timeout
 from ...common.errors import FleetError
+from ...common.interpreter import module_command
 from ...common.net.link import SocketLink
 from ...common.net.tasks import Tasks, settle
 from ...common.wire.schema import framed, to_plain
@@ -124,7 +125,8 @@ class Sessions:
                 theirs.fileno(), self._counters_file.fileno(), self._fork, self._settings.for_sessions()
             )
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-u", "-m", "fleetrpc.worker.template", json.dumps(to_plain(recipe))),
+                *module_command("fleetrpc.worker.template", "-u"),
+                json.dumps(to_plain(recipe)),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=self.output.pipes["stdout"][1],
                 stderr=self.output.pipes["stderr"][1],

@@ -34,7 +34,8 @@ class Watchdog:
         if self._allowed <= self._most:
             self._end(
                 "timeout",
-                f"the session passed its limit of {self._allowed:g} s; raise session_timeout or call extend()",
+                f"the session passed its limit of {self._allowed:g} s; "
+                "raise session_timeout (--timeout) or call extend()",
             )
         else:
             self._end("timeout", f"the session passed the worker's limit of {self._most:g} s (--max-session-time)")
