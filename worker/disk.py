@@ -6,9 +6,14 @@ from pathlib import Path
 
 
 def disk_used(folder: Path) -> int:
-    total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(OSError):  # the session may be deleting as we count
-                total += os.lstat(os.path.join(parent, name)).st_size
+    """Without `os.walk`, whose recursion a deep folder exhausts. The session may be deleting as we count."""
+    total, folders = 0, [os.fspath(folder)]
+    while folders:
+        with contextlib.suppress(OSError), os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                with contextlib.suppress(OSError):
+                    if entry.is_dir(follow_symlinks=False):
+                        folders.append(entry.path)
+                    else:
+                        total += entry.stat(follow_symlinks=False).st_size
     return total

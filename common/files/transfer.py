@@ -145,15 +145,18 @@ def whole_file(path: Path, mode: int = 0o666) -> Generator[BinaryIO]:
 
 
 def delete(path: Path) -> None:
-    """Delete a file, a link or a whole folder, also one whose parts were made read-only."""
+    """Delete a file, a link or a whole folder, also one that is read-only in parts, or too deep for any path."""
     if path.is_symlink() or not path.is_dir():
         return path.unlink()
-    import shutil
-
-    try:
-        return shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(stat.S_IRWXU)
-        for child in path.iterdir():
-            delete(child)
-        return path.rmdir()
+    path.chmod(stat.S_IRWXU)
+    folders = [path]
+    while folders:
+        for entry in list(os.scandir(folder := folders.pop())):
+            if entry.is_dir(follow_symlinks=False):
+                os.chmod(entry, stat.S_IRWXU)
+                folders.append(Path(entry).rename(path / os.urandom(8).hex()))
+            else:
+                os.unlink(entry)
+        if folder != path:
+            folder.rmdir()
+    return path.rmdir()

@@ -185,3 +185,12 @@ def test_memory_and_disk_limits(lab):
     with pytest.raises(LimitError, match="--max-session-memory"):
         lab.request().get_function("evaluate")("b'x' * int(3e8), time.sleep(600)")
     assert_clean(lab)
+
+
+def test_a_folder_deeper_than_any_path_is_cleaned_up(lab):
+    lab.start_worker("w1", "--max-session-disk", "1M")
+    with lab.request() as session:
+        session.get_function("execute")("for _ in range(2500): os.mkdir('d'); os.chdir('d')")
+        with pytest.raises(LimitError, match="--max-session-disk"):
+            session.run(["sh", "-c", "truncate -s 2M large; sleep 600"])
+    assert_clean(lab)

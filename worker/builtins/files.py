@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ...common.errors import LimitError, PathError
+from ...common.errors import LimitError, MissingFileError, PathError
 from ...common.files import transfer
 from ...common.files.confinement import check_inside, check_relative
 from ...common.files.transfer import Entry
@@ -106,7 +106,9 @@ def download_matching(patterns: list[str]) -> tuple[Stream, list[str]]:
 def remove(name: str) -> None:
     if not check_relative(name).parts:
         raise PathError("the session's own folder cannot be removed; name what is in it")
-    transfer.delete(locate(name))
+    if not os.path.lexists(path := locate(name)):
+        raise MissingFileError(f"the session's folder has no {name!r} to remove")
+    transfer.delete(path)
 
 
 @register_global_func("fleetrpc.listdir")
