@@ -4,6 +4,7 @@ The asyncio client runs these same methods on a thread, so they use `_calls` and
 """
 
 import functools
+import math
 import os
 import subprocess
 import textwrap
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
 from ..common.credentials import find_token
+from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, Address, parse_address
 from ..common.wire.lease import Start
 from ..common.wire.values import Buffer
@@ -74,6 +76,8 @@ class Session(SessionFacts):
 
     def extend(self, seconds: float | None = None) -> float | None:
         """Add to the session's time, or by default start `session_timeout` again. Gives the seconds that remain."""
+        if seconds == math.inf:
+            raise ConfigError("extend takes a finite time; for no limit, request a session without session_timeout")
         return background.wait(background.submit(self._calls.lease.extend(checked_seconds("seconds", seconds))))
 
     def get_function(self, name: str) -> RemoteFunction:

@@ -26,7 +26,8 @@ class TimingOptions(TypedDict, total=False):
 def evaluator(
     calls: Calls, module: Handle | None, function: str | Handle, device: str | None, options: TimingOptions
 ) -> Evaluator:
-    plan = TimingPlan(device, **options)
+    given: Any = options  # numpy's scalars pass too
+    plan = TimingPlan(device, **{name: each.item() if hasattr(each, "item") else each for name, each in given.items()})
     plan.check()
 
     def evaluate(*args: Any, **kwargs: Any) -> Timing:

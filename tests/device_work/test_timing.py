@@ -1,11 +1,14 @@
 """The clock is a fake one, or only its lower bounds are checked."""
 
+import asyncio
 import os
 
+import numpy as np
 import pytest
 
 import kernels
-from fleetrpc.client import ConfigError, RemoteError
+from fleetrpc.client import ConfigError, RemoteError, aio
+from lab import TOKEN
 
 FAKE_CLOCK = """
 import time
@@ -80,3 +83,17 @@ def test_stop_iteration_is_an_error_and_not_a_short_time(session):
     module = session.load_module(source="batches = iter(range(3))\ndef step(): next(batches)")
     with pytest.raises(RemoteError, match="StopIteration"):
         module.time_evaluator("step", number=3)()
+
+
+def test_timing_compiled_code_leaves_the_sessions_cpus_alone(session, tmp_path):
+    evaluate = kernels.load(session, kernels.build(tmp_path / "k.so")).time_evaluator("count", number=np.int64(2))
+    assert evaluate().affinity == evaluate().affinity == sorted(os.sched_getaffinity(0))
+
+
+async def test_cancelling_a_compiled_timing_keeps_the_session(shared_lab, tmp_path):
+    async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker, tracker.request("board") as session:
+        await session.upload(kernels.build(tmp_path / "k.so"))
+        module = await session.load_module("k.so")
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(module.time_evaluator("count", number=100_000, repeat=1_000_000)(), 1)
+        assert await session.listdir() == ["k.so"]

@@ -23,7 +23,7 @@ _MOST_CALLS = 2**30
 _MOST_UNSEEN_CALLS = 1000  # a clock that has not moved by then never will
 _MOST_GROWTH = 100
 _MARGIN = 1.2
-_TIMED = "fleetrpc.timed"
+_TIMED, _BETWEEN = "fleetrpc.timed", "fleetrpc.between_repeats"
 
 
 @register_global_func("fleetrpc.time")
@@ -90,13 +90,19 @@ def _tvm_runner(function: Function, args: tuple[Any, ...], plan: TimingPlan, dev
     def run(number: int, repeat: int) -> list[float]:
         cooling = math.ceil(plan.cooldown_interval_ms), plan.repeats_to_cooldown
         ffi.register_global_func(_TIMED, function, override=True)
+        ffi.register_global_func(_BETWEEN, _between_repeats, override=True)
         evaluator = ffi.get_global_func("runtime.RPCTimeEvaluator")(
-            None, _TIMED, *device, number, repeat, 0, 1, *cooling, plan.cache_flush_bytes, plan.f_preproc
+            None, _TIMED, *device, number, repeat, 0, 1, *cooling, plan.cache_flush_bytes, plan.f_preproc or _BETWEEN
         )
-        ffi.remove_global_func(_TIMED)
+        for name in _TIMED, _BETWEEN:
+            ffi.remove_global_func(name)
         return list(struct.unpack(f"{repeat}d", evaluator(*args)))
 
     return run
+
+
+def _between_repeats(*_: object) -> None:
+    """Off the clock, a moment of Python, in which Ctrl-C can land."""
 
 
 def _python_runner(call: Function, args: tuple[Any, ...], plan: TimingPlan, devices: list[tuple[int, int]]) -> Runner:

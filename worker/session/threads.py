@@ -26,8 +26,16 @@ def affinity() -> list[int] | None:
 
 def thread_count(*, compiled: bool) -> int | None:
     if compiled and tvm_runtime.has_runtime():
-        return tvm_runtime.ffi.get_global_func("runtime.NumThreads")()
+        return _size_of_tvms_pool()
     if torch := sys.modules.get("torch"):
         return torch.get_num_threads()
     named = os.environ.get("OMP_NUM_THREADS", "")
     return context.lease.threads or (int(named) if named.isdecimal() else len(affinity() or ()) or os.cpu_count())
+
+
+def _size_of_tvms_pool() -> int:
+    """Asking starts the pool, which pins this thread, and so all that the session runs later."""
+    allowed, count = affinity(), tvm_runtime.ffi.get_global_func("runtime.NumThreads")()
+    if sys.platform == "linux" and allowed:
+        os.sched_setaffinity(0, allowed)
+    return count
