@@ -144,6 +144,8 @@ def _checked(given: Any) -> Target:
             target[name] = _checked(_parse_spec(value) if isinstance(value, str) else value)
         elif type(value) is not kind or (kind is list and not all(type(each) is str for each in value)):
             raise ConfigError(f"{name} must be {_TYPE_NAMES[kind]}, not {value!r}")
+        elif kind is int and abs(value) >= 2**63:
+            raise ConfigError(f"{name} is too large")
     return target
 
 

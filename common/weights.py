@@ -58,7 +58,15 @@ def read_shards(path: Path) -> list[Shard]:
             raise WeightsError(f"{path} holds no tensor-cache.json, ndarray-cache.json or *.safetensors")
     else:
         files = [path]
-    return [shard for file in files for shard in _read_file(file)]
+    shards = [shard for file in files for shard in _read_file(file)]
+    places: dict[str, Path] = {}
+    for shard in shards:
+        for _, weight in shard.weights:
+            if other := places.get(weight.name):
+                where = f"in {other.name}, and again in {shard.path.name}"
+                raise WeightsError(f"{path} is refused: {weight.name!r} is {where}")
+            places[weight.name] = shard.path
+    return shards
 
 
 def _read_file(path: Path) -> list[Shard]:
@@ -118,6 +126,7 @@ def _read_manifest(path: Path) -> Iterator[Shard]:
         present = {weight.name for _, weight in shard.weights}
         if absent := [name for name, place in places.items() if place == file and name not in present]:
             raise ValueError(f"{file} does not hold {absent[0]!r}")
+        shard.weights = [each for each in shard.weights if places.get(each[1].name, file) == file]
         yield shard
 
 

@@ -64,3 +64,9 @@ def test_a_missing_runtime_is_named(lab, tmp_path):
     timing = kernels.load(ffi_only, tmp_path / "plain.so").time_evaluator("increment")(ffi_only.tensor([0.0]))
     assert (timing.loop, timing.mean > 0) == ("python", True)
     assert bare.time_evaluator("scale", cache_flush_bytes=1000)(1).mean > 0
+
+
+def test_a_cut_off_library_is_refused(session, tmp_path):
+    session.upload(kernels.build(tmp_path / "k.so").read_bytes()[:5000], "cut.so")
+    with pytest.raises(ModuleError, match="cut off: it has 5000 of"):
+        session.load_module("cut.so")

@@ -140,3 +140,22 @@ def test_a_file_that_changed_since_it_was_loaded_is_refused(session, tmp_path):
         session.params.by_name(["w"])
     session.params.load(path)
     assert session.params.by_name(["w"])[0].numpy().tolist() == [2] * 4
+
+
+def test_a_name_in_two_files_needs_an_index(session, tmp_path):
+    safetensors.numpy.save_file({"a": np.ones(2)}, tmp_path / "1.safetensors")
+    safetensors.numpy.save_file({"a": np.zeros(2), "b": np.zeros(2)}, tmp_path / "2.safetensors")
+    with pytest.raises(WeightsError, match=r"'a' is in 1\.safetensors, and again in 2"):
+        session.params.load(tmp_path)
+    index = {"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    session.params.load(tmp_path)
+    assert_same(session.params.by_name(["a"]), [np.ones(2)])
+
+
+def test_the_builtin_load_refuses_a_manifest_that_lies(session, tmp_path):
+    manifest = dump(tmp_path, {"odd": WEIGHTS["odd"]}) / "tensor-cache.json"
+    manifest.write_text(manifest.read_text().replace('"byteOffset": 0', '"byteOffset": 1000000'))
+    session.upload(tmp_path, "weights")
+    with pytest.raises(WeightsError, match="does not lie within"):
+        session.get_function("vm.builtin.tensor_cache.load")("weights", 1, 0)

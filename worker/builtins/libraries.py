@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import struct
 import subprocess
 import sys
 import tarfile
@@ -49,6 +50,7 @@ def linked(path: Path) -> Path:
 
 def open_library(path: Path) -> Any:
     _check_architecture(path, path.name)
+    _check_whole(path)
     if not tvm_runtime.ffi:
         raise ModuleError(f"{path.name} needs a runtime that the worker lacks: install apache-tvm-ffi there")
     if not tvm_runtime.has_runtime() and b"__TVMBackend" in path.read_bytes():  # it would load, and crash when called
@@ -114,3 +116,14 @@ def _architecture(path: Path) -> str | None:
         return None
     machine = int.from_bytes(header[18:], "little" if header[5] == 1 else "big")
     return _ELF_MACHINES.get(machine, f"ELF machine {machine}")
+
+
+def _check_whole(path: Path) -> None:
+    """The loader maps what the header promises, and dies where the file has ended. The section table comes last."""
+    with path.open("rb") as file:
+        header = file.read(64)
+    if header.startswith(_ELF) and len(header) == 64:
+        layout = ("<" if header[5] == 1 else ">") + ("40xQ10xHH" if header[4] == 2 else "32xI10xHH")
+        start, entry_size, entries = struct.unpack_from(layout, header)
+        if (size := path.stat().st_size) < (promised := start + entry_size * entries):
+            raise ModuleError(f"{path.name} is cut off: it has {size} of its {promised} bytes")

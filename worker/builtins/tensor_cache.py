@@ -1,10 +1,12 @@
 """TVM's `vm.builtin.*` pool and parameter functions, for workers without its runtime, and their old names."""
 
 import itertools
+from pathlib import Path
 from typing import Any
 
 from ...common.errors import WeightsError
 from ...common.hints import suggest
+from ...common.weights import read_shards
 from ..registry import Function, get_global_func, register_global_func
 from ..session.handles import keep
 from .params import load_folder
@@ -64,6 +66,18 @@ _FUNCTIONS: dict[str, Function] = {
 def register_what_tvm_lacks() -> None:
     for name, ours in _FUNCTIONS.items():
         function = get_global_func(f"vm.builtin.{name}", allow_missing=True) or ours
+        if ours is load_folder and function is not ours:
+            function = _checking_first(function)
         for spelling in name, name.replace("tensor_cache", "ndarray_cache"):
             register_global_func(f"vm.builtin.{spelling}", function, override=True)
     register_global_func("vm.builtin.ndarray_cache.load", load_folder, override=True)  # TVM's misses the old manifest
+
+
+def _checking_first(load: Function) -> Function:
+    """TVM's own believes any manifest, and crashes on some."""
+
+    def checked(folder: str, *device: int) -> None:
+        read_shards(Path(folder))
+        load(folder, *device)
+
+    return checked

@@ -26,6 +26,8 @@ def place(array: "Array", device: str = "cpu") -> Any:
 
 @register_global_func("fleetrpc.tensor.empty")
 def empty(shape: list[int], dtype: str, device: str = "cpu") -> Any:
+    if min(shape, default=0) < 0:
+        raise ConfigError(f"a tensor cannot have the shape {shape}")
     kind, index = parse_device(device)
     if kind != CPU:
         return accelerator(kind, index).empty(shape, dtype)
