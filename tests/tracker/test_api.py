@@ -158,3 +158,12 @@ def test_events_and_metrics(lab):
     assert [samples[(f"fleetrpc_{name}", ODD, *rest)] for name, *rest in ones] == [1] * 4
     assert (samples["fleetrpc_queue_length", ODD], samples["fleetrpc_event_loop_lag_seconds_count",] > 0) == (0, True)
     assert (job.id in text, "w1" in text) == (False, False)
+
+
+def test_repeated_and_mistaken_filters(shared_lab):
+    def total(query):
+        return shared_lab.api(f"workers?{query}")["total"]
+
+    assert [total("key=other&key=board"), total("label=name=w1"), total("label=key=x&label=key=board")] == [1, 1, 0]
+    assert shared_lab.http("GET", "/api/v1/jobs?state=done").status == 400
+    assert shared_lab.http("POST", "/api/v1/workers/w1/drain", {"deadline": -1}).status == 400

@@ -12,11 +12,11 @@ from aiohttp import web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import ConfigError
 from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch
 from ..queue import Waiter
 from ..records import Worker
+from .queries import choices
 
 KINDS = ("worker", "lease", "request", "job", "tick")
 _TICK_SECONDS = 1.0
@@ -26,7 +26,7 @@ _HEADERS = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}  # n
 @dataclass(eq=False)
 class _Reader:
     kinds: set[str]
-    key: str | None
+    keys: list[str]
     unsent: bytearray = field(default_factory=bytearray)
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -54,9 +54,7 @@ class Events:
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
         """A reader that falls too far behind is cut off, so that it knows that it has missed something."""
-        reader = _Reader(set(request.query.getall("type", KINDS)), request.query.get("key"))
-        if unknown := reader.kinds - set(KINDS):
-            raise ConfigError(f"{min(unknown)!r} is not a type of event; the types are {', '.join(KINDS)}")
+        reader = _Reader(set(choices(request, "type", KINDS) or KINDS), request.query.getall("key", []))
         response, next_tick = web.StreamResponse(headers=_HEADERS), 0
         self._readers.add(reader)
         try:
@@ -88,7 +86,7 @@ class Events:
         self._changes += 1
         event = None
         for reader in self._readers:
-            if kind in reader.kinds and reader.key in (None, key):
+            if kind in reader.kinds and (key in reader.keys or not reader.keys):
                 reader.add(event := event or _event(kind, describe()))
 
 

@@ -16,8 +16,7 @@ from ..access import CALLER
 from ..fleet import Fleet
 from ..history import History
 from ..records import Drain, Lease, Worker
-from ..scheduler import Selector
-from .queries import bounds, number, page, read_body, stored_page
+from .queries import bounds, choices, number, page, read_body, stored_page
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -38,6 +37,10 @@ def summarise(fleet: Fleet) -> dict[str, Any]:
     return keys
 
 
+def _has_labels(worker: Worker, pairs: set[tuple[str, str]]) -> bool:
+    return pairs - worker.device.labels <= {("key", worker.device.key), ("name", worker.device.name)}
+
+
 class FleetApi:
     def __init__(self, fleet: Fleet, history: History) -> None:
         self._fleet, self._history = fleet, history
@@ -52,18 +55,16 @@ class FleetApi:
         query = request.query
         if not all("=" in each for each in query.getall("label", ())):
             raise ConfigError("a label must be NAME=VALUE")
-        labels = {name: value for name, _, value in (each.partition("=") for each in query.getall("label", ()))}
-        key, name = labels.pop("key", query.get("key")), labels.pop("name", None)
-        selector, states = Selector(key, name, frozenset(labels.items())), query.getall("state", ())
-        if unknown := set(states) - set(STATES):
-            raise ConfigError(f"{min(unknown)!r} is not a state; the states are {', '.join(STATES)}")
+        pairs = {(name, value) for name, _, value in (each.partition("=") for each in query.getall("label", ()))}
         found = list(self._fleet.workers.values())
-        if any(selector):
-            found = [worker for worker in found if selector.fits(worker.device)]
-        if states:
+        if pairs:
+            found = [worker for worker in found if _has_labels(worker, pairs)]
+        if keys := query.getall("key", ()):
+            found = [worker for worker in found if worker.device.key in keys]
+        if states := choices(request, "state", STATES):
             found = [worker for worker in found if worker.state in states]
-        if user := query.get("user"):
-            found = [worker for worker in found if worker.lease and worker.lease.user == user]
+        if users := query.getall("user", ()):
+            found = [worker for worker in found if worker.lease and worker.lease.user in users]
         if text := query.get("search", "").casefold():
             found = [worker for worker in found if text in worker.name.casefold()]
         return web.json_response(page(request, sorted(found, key=lambda each: each.device.name), Worker.describe))
@@ -72,14 +73,14 @@ class FleetApi:
         return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
 
     async def requests(self, request: web.Request) -> web.Response:
-        queue, key, user = self._fleet.queue, request.query.get("key"), request.query.get("user")
-        if key is None and user is None:  # the dashboard asks every second, so sort no more than it shows
+        queue, keys, users = self._fleet.queue, request.query.getall("key", ()), request.query.getall("user", ())
+        if not (keys or users):  # the dashboard asks every second, so sort no more than it shows
             first = page(request, list(queue.in_order(sum(bounds(request)))), lambda place: queue.describe(*place))
             return web.json_response(first | {"total": len(queue)})
         found = [
             (waiter, position)
             for waiter, position in queue.in_order()
-            if user in (None, waiter.request.user) and key in (None, queue.key_of(waiter.request))
+            if (not users or waiter.request.user in users) and (not keys or queue.key_of(waiter.request) in keys)
         ]
         return web.json_response(page(request, found, lambda place: queue.describe(*place)))
 
@@ -114,6 +115,8 @@ class FleetApi:
 
     async def drain(self, request: web.Request) -> web.Response:
         order = await read_body(request, Order)
+        if (order.deadline or 0) < 0:
+            raise ConfigError("a deadline is seconds from now, and not below 0")
         deadline = None if order.deadline is None else time.time() + order.deadline
         drain = Drain(order.reason or "no reason given", request[CALLER].name, deadline)
         return web.json_response((await self._fleet.drain(request.match_info["name"], drain)).describe())

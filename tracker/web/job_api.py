@@ -15,13 +15,13 @@ from aiohttp import BodyPartReader, web
 from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import NotFoundError, ProtocolError, RefusedError
-from ...common.wire.jobs import JobResult, JobSpec, check_id
+from ...common.wire.jobs import JOB_STATES, JobResult, JobSpec, check_id
 from ..access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch, selector_for
 from ..jobs.records import Job
 from ..jobs.store import JobStore, job_of, read_log
-from .queries import number, read_body, read_json, stored_page
+from .queries import choices, number, read_body, read_json, stored_page
 
 _LONGEST_WAIT_SECONDS = 20
 TAR = "application/x-tar"
@@ -54,6 +54,7 @@ class JobApi:
         return web.json_response(self._dispatch.describe(job), status=201)
 
     async def page(self, request: web.Request) -> web.Response:
+        choices(request, "state", JOB_STATES)
         filters = "user", "key", "state"
         page = await stored_page(
             request, self._store.database, "jobs", "stamp", filters, lambda row: self._dispatch.describe(job_of(row))

@@ -44,6 +44,13 @@ def number(request: web.Request, name: str, default: float) -> float:
     return value
 
 
+def choices(request: web.Request, name: str, known: Sequence[str]) -> list[str]:
+    chosen: list[str] = request.query.getall(name, [])
+    if unknown := set(chosen) - set(known):
+        raise ConfigError(f"{min(unknown)!r} is not a {name}; the {name}s are {', '.join(known)}")
+    return chosen
+
+
 def bounds(request: web.Request) -> tuple[int, int]:
     offset, rows = int(number(request, "offset", 0)), int(number(request, "limit", _DEFAULT_ROWS))
     if rows > limits.PAGE_ROWS:
