@@ -30,7 +30,7 @@ from .rehearsal import rehearse
 from .threads import limit_threads
 from .tvm_loop import StockSession
 
-_NEEDED_FOR_KERNELS = "..builtins.libraries", "..cache", "psutil"  # to load, feed and time them
+_NEEDED_FOR_KERNELS = "..builtins.libraries", "gzip", "..cache", "psutil"  # to link, load, feed and time them
 
 
 def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], NoReturn]:
