@@ -64,9 +64,16 @@ def receive_file(sock, path, size, buffer=memoryview(bytearray(MIB))):  # noqa: 
 
 
 def receive_array(sock, size):
-    array = np.empty(size, np.uint8)
-    sock.recv_into(array, size, socket.MSG_WAITALL)
+    array, filled = np.empty(size, np.uint8), 0
+    while filled < size:
+        filled += sock.recv_into(array.data[filled:])
     return array
+
+
+def send_array(sock, array):
+    """In pieces, and received without MSG_WAITALL, which was the fastest of the plain ways."""
+    for start in range(0, len(array), MIB):
+        sock.sendall(array.data[start : start + MIB])
 
 
 def send_file(sock, path):
@@ -99,7 +106,7 @@ class Bare:
     def put(self, array):
         self.sock.sendall(ORDER.pack(b"p", array.nbytes))
         self.sock.recv(1)
-        self.sock.sendall(array)
+        send_array(self.sock, array)
         self.sock.recv(1)
 
     def get(self, size):
@@ -122,7 +129,7 @@ class Bare:
                 array = receive_file(sock, "bare.bin", size) if order == b"u" else receive_array(sock, size)
                 sock.sendall(b".")
             else:
-                send_file(sock, "bare.bin") if order == b"d" else sock.sendall(array)
+                send_file(sock, "bare.bin") if order == b"d" else send_array(sock, array)
 
 
 class Grpc:

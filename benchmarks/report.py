@@ -1,5 +1,6 @@
 """Taking turns at measuring, and printing what came of it."""
 
+import random
 import statistics
 import time
 
@@ -14,9 +15,11 @@ def seconds(work, times=1):
 def compare(title, unit, contenders, rounds=7):
     """Each contender gives one figure each round, after a round to warm up. Gives their medians."""
     samples = {name: [] for name in contenders}
+    order = list(contenders)
     for _ in range(rounds + 1):
-        for name, measure in contenders.items():
-            samples[name].append(measure())
+        for name in order:
+            samples[name].append(contenders[name]())
+        random.shuffle(order)  # since each inherits the state of memory that the last one left
     medians = {name: statistics.median(values[1:]) for name, values in samples.items()}
     first = next(iter(medians))
     print(f"\n{title} ({unit}): median, range of {rounds} rounds, ratio to {first}")

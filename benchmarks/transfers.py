@@ -26,12 +26,15 @@ def run(lab):
         works = {name: functools.partial(getattr(peer, method), *arguments) for name, peer in others.items()}
         works = {"bare": works.pop("bare"), "fleetrpc": ours, "TVM": tvms, **works}
 
-        def rate(work):
-            copy.unlink(missing_ok=True)
-            os.sync()  # or one contender would wait for the disk to take another's file
-            return mib / seconds(work)
+        def rate(name):
+            # Memory that another contender has just freed can be slow to touch. TVM is too slow to notice.
+            for _ in range(1 if name == "TVM" else 3):
+                copy.unlink(missing_ok=True)
+                os.sync()  # or one contender would wait for the disk to take another's file
+                took = seconds(works[name])
+            return mib / took
 
-        rates = compare(title, "MiB/s", {name: functools.partial(rate, work) for name, work in works.items()}, 3)
+        rates = compare(title, "MiB/s", {name: functools.partial(rate, name) for name in works}, 5)
         target("the share of the bare rate", rates["fleetrpc"] / rates["bare"], least=least)
 
     uploads = (lambda: session.upload(source)), lambda: remote.upload(str(source))
