@@ -12,5 +12,5 @@ def read_text(path: Path) -> str:
 
 
 def is_utf8(text: str) -> bool:
-    """Names and arguments that were not come with surrogates in them."""
+    """A file name or an argument in another encoding reaches Python with surrogates in it."""
     return text.encode(errors="replace").decode() == text

@@ -97,15 +97,19 @@ class NativeGuest:
         if self._link.unsent > limits.UNSENT_BYTES // 2:
             self._dropped_output += len(data)
             return
-        if self._dropped_output:
-            self._link.send(Output("stderr", gap_note(self._dropped_output)))
-            self._dropped_output = 0
+        self._admit_the_gap()
         piece = limits.CONTROL_MESSAGE_BYTES // 2
         for start in range(0, len(data), piece):
             self._link.send(Output(stream, data[start : start + piece]))
 
     def finish(self, ended: Ended) -> None:
+        self._admit_the_gap()
         self._link.send(ended)
+
+    def _admit_the_gap(self) -> None:
+        if self._dropped_output:
+            self._link.send(Output("stderr", gap_note(self._dropped_output)))
+            self._dropped_output = 0
 
     def _extend(self, seconds: float | None) -> None:
         try:
