@@ -43,18 +43,17 @@ class Database:
             self._lock = (folder / "lock").open("a")
         except OSError as error:
             raise ConfigError(f"cannot use {folder} ({error.strerror}); choose another --state-dir") from None
+        path = folder / "tracker.db"
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self.is_new = not (folder / "tracker.db").exists()
-            (folder / "tracker.db").touch()
-            (folder / "tracker.db").chmod(0o600)  # jobs hold secrets, and the folder may be open to all
-            self._connection = _open(folder / "tracker.db")
+            self.is_new = not path.exists()
+            path.touch()
+            path.chmod(0o600)  # jobs hold secrets, and the folder may be open to all
+            self._connection = _open(path)
         except BlockingIOError:
             raise ConfigError(f"another tracker is using {folder}; stop it or choose another --state-dir") from None
         except (OSError, sqlite3.Error) as error:
-            raise ConfigError(
-                f"cannot open {folder / 'tracker.db'} ({error}); restore it or choose another --state-dir"
-            ) from None
+            raise ConfigError(f"cannot open {path} ({error}); restore it or choose another --state-dir") from None
         self._thread = ThreadPoolExecutor(1, "database")
         self._gathered: list[tuple[str, Sequence[Any]]] = []
 

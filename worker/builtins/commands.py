@@ -31,7 +31,7 @@ class Running:
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes: dict[str, IO[bytes]] = {}
         self._complaint = b""
-        self._last_read = 0.0
+        self._linger_until = 0.0
         try:
             self._start(command)
         except OSError as error:
@@ -90,8 +90,8 @@ class Running:
 
     def _is_output_complete(self) -> bool:
         """The rest of a pipeline may still be writing, and a daemon may keep the pipes open for good."""
-        self._last_read = self._last_read or time.monotonic() + _LINGER_SECONDS
-        return not self._pipes.keys() - {"stdin"} or time.monotonic() > self._last_read
+        self._linger_until = self._linger_until or time.monotonic() + _LINGER_SECONDS
+        return not self._pipes.keys() - {"stdin"} or time.monotonic() > self._linger_until
 
     def _await_news(self, process: "subprocess.Popen[bytes]", wanted: dict[str, bool]) -> None:
         watched = [name for name in self._pipes if wanted[name]]

@@ -110,9 +110,7 @@ def _check_architecture(path: Path, name: str) -> None:
 
 
 def _architecture(path: Path) -> str | None:
-    with path.open("rb") as file:
-        header = file.read(20)
-    if not (header.startswith(_ELF) and len(header) == 20):
+    if not (header := _elf_header(path, 20)):
         return None
     machine = int.from_bytes(header[18:], "little" if header[5] == 1 else "big")
     return _ELF_MACHINES.get(machine, f"ELF machine {machine}")
@@ -120,10 +118,14 @@ def _architecture(path: Path) -> str | None:
 
 def _check_whole(path: Path) -> None:
     """The loader maps what the header promises, and dies where the file has ended. The section table comes last."""
-    with path.open("rb") as file:
-        header = file.read(64)
-    if header.startswith(_ELF) and len(header) == 64:
+    if header := _elf_header(path, 64):
         layout = ("<" if header[5] == 1 else ">") + ("40xQ10xHH" if header[4] == 2 else "32xI10xHH")
         start, entry_size, entries = struct.unpack_from(layout, header)
         if (size := path.stat().st_size) < (promised := start + entry_size * entries):
             raise ModuleError(f"{path.name} is cut off: it has {size} of its {promised} bytes")
+
+
+def _elf_header(path: Path, size: int) -> bytes | None:
+    with path.open("rb") as file:
+        header = file.read(size)
+    return header if header.startswith(_ELF) and len(header) == size else None
