@@ -14,8 +14,10 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import ClassVar
 
 import psutil
+import pytest
 
 from fleetrpc.client import connect_tracker
 
@@ -53,11 +55,23 @@ def is_listening(port):
         return sock.connect_ex(("127.0.0.1", port)) == 0
 
 
+def leave_out(why):
+    """Skip this test on a machine that cannot run it. In CI, every test must run."""
+    if os.environ.get("CI"):
+        pytest.fail(why)
+    pytest.skip(why)
+
+
 def program(*names):
+    """The path of the first of these programs that is installed."""
     path = os.environ["PATH"] + ":/usr/sbin:/sbin"
     found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
-    assert found, f"this test needs {names[0]}; the README lists the system packages"
-    return found
+    return found or leave_out(f"{names[0]} is not installed")
+
+
+def need_namespace(kind):
+    if subprocess.run([program("unshare"), f"--{kind}", "true"], capture_output=True).returncode:
+        leave_out(f"this user may not make {kind} namespaces")
 
 
 class Process(subprocess.Popen):
@@ -97,7 +111,10 @@ class Process(subprocess.Popen):
 
 
 class Lab:
+    open_labs: ClassVar = set()
+
     def __init__(self, folder, hidden=WITHOUT_TVM):
+        Lab.open_labs.add(self)
         self.folder, self.hidden = folder, hidden
         self.work_dir = folder / "work"
         self.tracker = self.address = self.client = None
@@ -117,8 +134,8 @@ class Lab:
         self.closing.callback(self._reap, process)
         return process
 
-    def fleetrpc(self, *arguments, **options):
-        return self.spawn(*FLEETRPC, *arguments, **options)
+    def fleetrpc(self, *arguments, python=sys.executable, **options):
+        return self.spawn(python, "-m", "fleetrpc.cli", *arguments, **options)
 
     def run(self, *arguments, **options):
         process = self.fleetrpc(*arguments, **options)
@@ -128,17 +145,17 @@ class Lab:
     def python(self, code, *arguments, **options):
         return self.spawn(sys.executable, "-u", "-c", code, *arguments, **options)
 
-    def start_tracker(self, *flags, heartbeat=1, port=0):
+    def start_tracker(self, *flags, heartbeat=1, port=0, **options):
         self._tracker_flags = ("--heartbeat", heartbeat, "--state-dir", self.folder / "state", *flags)
-        self.tracker = self.fleetrpc("tracker", "--port", port, *self._tracker_flags)
+        self.tracker = self.fleetrpc("tracker", "--port", port, *self._tracker_flags, **options)
         self.address = self.tracker.address
         self.client = self.connect()
         return self.tracker
 
-    def restart_tracker(self, meanwhile=lambda: None):
+    def restart_tracker(self, meanwhile=lambda: None, **options):
         self.tracker.stop()
         meanwhile()
-        self.tracker = self.fleetrpc("tracker", "--port", self.tracker.port, *self._tracker_flags)
+        self.tracker = self.fleetrpc("tracker", "--port", self.tracker.port, *self._tracker_flags, **options)
         assert self.tracker.address == self.address
 
     def start_worker(self, name="w1", *flags, key="board", state="free", hidden=None, env=None, **options):
@@ -231,7 +248,15 @@ class Lab:
         door.target = worker.port
         return worker, uplink, door
 
+    def idle_connections(self):
+        """How many HTTP connections the lab's client keeps for reuse. aiohttp closes them after 15 s, so in a lab
+        that tests share, one test may open again what expired during another. That is not a leak."""
+        connector = self.client and self.client._api.link.endpoint._http.connector
+        pooled = [each for group in list(connector._conns.values()) for each, _ in list(group)] if connector else []
+        return sum(each.is_connected() for each in pooled)
+
     def close(self):
+        Lab.open_labs.discard(self)
         self.closing.close()
 
     def _reap(self, process):

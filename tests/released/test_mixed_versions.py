@@ -1,0 +1,57 @@
+"""Released clients and workers under today's tracker."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from lab import PATIENCE, Lab
+
+PROGRAM = Path(__file__).with_name("program.py")
+SCENARIOS = ["calls", "files", "tensors", "run", "lease", "pools", "jobs", "repeated_submission", "with_asyncio"]
+
+
+@pytest.fixture(scope="module")
+def pythons(released):
+    return {"released": released, "today's": sys.executable}
+
+
+@pytest.fixture(scope="module")
+def fleets(tmp_path_factory, pythons):
+    """A lab for each version of the worker."""
+    labs = {version: Lab(tmp_path_factory.mktemp("lab"), ("tvm", "tvm_ffi", "ml_dtypes")) for version in pythons}
+    for version, lab in labs.items():
+        lab.start_tracker(heartbeat=5)
+        lab.start_worker(python=pythons[version])
+    yield labs
+    for lab in labs.values():
+        lab.close()
+
+
+def test_the_two_versions_differ(fleets):
+    assert fleets["released"].worker()["versions"]["fleetrpc"] == "0.1.0"
+    assert fleets["today's"].worker()["versions"]["fleetrpc"] != "0.1.0"
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@pytest.mark.parametrize(
+    ("client", "worker"), [("released", "today's"), ("released", "released"), ("today's", "released")]
+)
+def test_a_program_keeps_working(fleets, pythons, tmp_path, client, worker, scenario):
+    program = fleets[worker].spawn(pythons[client], PROGRAM, scenario, cwd=tmp_path)
+    assert program.wait(PATIENCE) == 0, program.err
+
+
+def test_a_released_client_fetches_the_links_of_a_newer_clients_job(fleets, released, tmp_path):
+    lab = fleets["today's"]
+    job = lab.client.submit("board", ["sh", "-c", "mkdir out; echo one > out/a; ln -s a out/b"], download="out")
+    job.wait(PATIENCE)
+    fetch = lab.run("job", "fetch", job.id, python=released, cwd=tmp_path)
+    assert fetch.returncode == 0, fetch.err
+    assert (tmp_path / "out/b").read_text() == "one\n"
+
+
+def test_the_released_status_command_reads_todays_tracker(fleets, released):
+    status = fleets["today's"].run("status", "--history", python=released)
+    assert status.returncode == 0, status.err
+    assert "w1" in status.out
