@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,9 +14,20 @@ settings.register_profile("repeatable", deadline=None, derandomize=True, databas
 settings.load_profile("repeatable")
 
 
-def pytest_collection_modifyitems(items):
-    """The slowest file goes first, so that the others run beside it."""
-    items.sort(key=lambda item: item.path.name != "test_launch.py")
+def pytest_configure():
+    """Under nohup, or as a background job, these signals are ignored, and every child would inherit that."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in signal.SIGHUP, signal.SIGQUIT:
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # a handler is not inherited, and the suite still survives
+
+
+def pytest_terminal_summary(terminalreporter):
+    if skipped := terminalreporter.stats.get("skipped"):
+        terminalreporter.section("left out on this machine", yellow=True)
+        for report in skipped:
+            terminalreporter.line(f"{report.nodeid}: {report.longrepr[2].removeprefix('Skipped: ')}")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -37,7 +49,7 @@ def _resources():
     threads = {thread for thread in threading.enumerate() if "pytest_timeout" not in thread.name}
     if any(thread.name == "fleetrpc" for thread in threads):  # its name look-ups' threads end with it
         threads = {thread for thread in threads if not thread.name.startswith("asyncio_")}
-    return children, threads, process.num_fds()
+    return children, threads, process.num_fds() - sum(lab.idle_connections() for lab in Lab.open_labs)
 
 
 @pytest.fixture(autouse=True)
