@@ -1,14 +1,16 @@
 PYTHON ?= python3
+PYTEST = .venv/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test slow-test lint bench chaos
+.PHONY: demo test slow-test lint bench chaos packages
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
-test: .venv/installed
-	.venv/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+test: packages .venv/installed
+	$(PYTEST) -m 'not slow'
 
-slow-test: .venv/installed
+slow-test: packages .venv/installed
+	$(PYTEST) -m slow
 	.venv/bin/python examples/tune.py
 
 lint: .venv/installed
@@ -25,7 +27,11 @@ bench: .venv/installed
 chaos: .venv/installed
 	.venv/bin/python -m benchmarks.chaos $(FLAGS)
 
+packages:
+	PYTHON='$(PYTHON)' .ci/install-packages test
+
 .venv-demo/installed: pyproject.toml
+	PYTHON='$(PYTHON)' .ci/install-packages demo
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
 	touch $@

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import tvm_ffi
 
+from lab import program
+
 INCLUDE = Path(tvm_ffi.__file__).with_name("include")
 
 SOURCE = """
@@ -29,7 +31,7 @@ EXPORT(increment) { ++*(float*)tensor(args)->data; return 0; }
 
 def build(path, source=SOURCE, *flags, version=1):
     kind = "-c" if path.suffix == ".o" else "-shared"
-    command = ["cc", kind, "-fPIC", f"-DVERSION={version}", f"-I{INCLUDE}", "-o", path, "-xc", "-", *flags]
+    command = [program("cc"), kind, "-fPIC", f"-DVERSION={version}", f"-I{INCLUDE}", "-o", path, "-xc", "-", *flags]
     subprocess.run(command, input=source, text=True, check=True)
     return path
 

@@ -8,12 +8,14 @@ import struct
 import psutil
 
 import raw
+from lab import program
 
 OPEN = "--tvm-allow", "127.0.0.0/8"
 TRACKER_MAGIC, SESSION_MAGIC = struct.pack("<i", 0x2F271), struct.pack("<i", 0xFF271)
 
 
 def add_one(size=1024, target="llvm", parallel=False):
+    program("g++")  # with which its callers link it
     import tvm
     from tvm import te
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from lab import REPOSITORY
+from lab import REPOSITORY, program
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,8 @@ from lab import REPOSITORY
     ],
 )
 def test_example(name, text):
+    if name in ("c_kernel", "tvm_model"):
+        program("g++")
     result = subprocess.run([sys.executable, REPOSITORY / "examples" / f"{name}.py"], capture_output=True, text=True)
     assert (result.returncode, text in result.stdout) == (0, True), result.stderr
     assert "Traceback" not in result.stderr

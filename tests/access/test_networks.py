@@ -5,18 +5,10 @@ office (tracker, clients) 10.201.1.1 -- 10.201.1.2 router 10.201.2.1 -- 10.201.2
 
 import json
 import os
-import subprocess
 import sys
 
-import pytest
-
 import stock
-from lab import FLEETRPC, PATIENCE, program, until
-
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode != 0,
-    reason="this user may not make network namespaces",
-)
+from lab import FLEETRPC, PATIENCE, need_namespace, program, until
 
 NAT = """
 table ip lab {
@@ -35,6 +27,7 @@ with connect_tracker() as tracker, tracker.request("board") as session:
 
 class Site:
     def __init__(self, lab):
+        need_namespace("net")
         self.lab = lab
         self.pids = {name: lab.spawn("unshare", "--net", "sleep", 600).pid for name in ("office", "router", "device")}
         own = os.readlink("/proc/self/ns/net")

@@ -8,7 +8,7 @@ import tvm
 
 import kernels
 from fleetrpc.client import ConfigError, RemoteError, RemoteTensor, aio
-from lab import TOKEN
+from lab import TOKEN, program
 
 # A device of TVM's whose work takes 20 ms, and is only done when the device is synchronised.
 LAZY_DEVICE = """
@@ -87,7 +87,7 @@ def test_a_device_that_no_runtime_has_is_an_error(session):
 def test_a_device_of_tvms_is_synchronised_when_timing(lab):
     root = Path(tvm.__file__).parent
     includes = [f"-I{each}" for each in (kernels.INCLUDE, root / "include")]
-    command = ["c++", "-std=c++17", "-shared", "-fPIC", *includes, "-o", lab.folder / "lazy.so", "-xc++", "-"]
+    command = [program("c++"), "-std=c++17", "-shared", "-fPIC", *includes, "-o", lab.folder / "lazy.so", "-xc++", "-"]
     subprocess.run(command, input=LAZY_DEVICE, text=True, check=True)
     lab.start_worker("w1", "--load-library", "lazy.so", "--target", "ext_dev")
     session = lab.request(device="ext_dev")

@@ -13,7 +13,7 @@ import yaml
 
 from fleetrpc.cli.launch import agent
 from fleetrpc.cli.main import fleetrpc
-from lab import PATIENCE, REPOSITORY, TOKEN
+from lab import PATIENCE, REPOSITORY, TOKEN, program
 
 DEPLOY = REPOSITORY / "deploy"
 
@@ -74,7 +74,7 @@ def test_launch_drives_systemd_with_a_valid_unit(tmp_path, monkeypatch):
     device = agent.Device(str(tmp_path), systemd=True)
     device.switch("release")
     (unit,) = tmp_path.glob("*.service")
-    verified = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    verified = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)
     assert unit.name not in verified.stdout + verified.stderr
     device.stop()
     calls = ["show-environment", "enable", "daemon-reload", "restart", "stop", "disable"]

@@ -37,7 +37,7 @@ ssh = "dead"
 def sshd(lab):
     folder, port = lab.folder, free_port()
     for name in "host_key", "user_key":
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+        subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     if os.getuid() == 0:
         Path("/run/sshd").mkdir(exist_ok=True)
     settings = (
@@ -61,6 +61,7 @@ def sshd(lab):
         agent.Detached(device.parent).stop()
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_the_life_of_a_lab(lab, sshd):
     def write(shelf):

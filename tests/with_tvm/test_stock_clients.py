@@ -16,7 +16,7 @@ import raw
 import stock
 from fleetrpc.client import RemoteError
 from fleetrpc.client.tvm import create_session
-from lab import TOKEN, is_alive, until
+from lab import TOKEN, is_alive, program, until
 
 
 @pytest.fixture
@@ -170,7 +170,7 @@ def test_a_stock_session_meets_the_idle_timeout(lab):
 
 def test_load_library(lab):
     (lab.folder / "extra.c").write_text("int answer(void) { return 42; }")
-    subprocess.run(["cc", "-shared", "-o", "extra.so", "extra.c"], cwd=lab.folder, check=True)
+    subprocess.run([program("cc"), "-shared", "-o", "extra.so", "extra.c"], cwd=lab.folder, check=True)
     lab.start_worker("w1", "--load-library", "extra.so:./extra.so", "--silent", "--port", 19090, "--port-end", 19990)
     assert lab.request().get_function("evaluate")("ctypes.CDLL(None).answer()") == 42
     assert 19090 <= int(lab.worker()["addresses"][0].split(":")[1]) < 19990
