@@ -29,7 +29,10 @@ class Handle:
     """An object that stays on the worker until this is dropped."""
 
     def __init__(self, calls: "Calls", number: int, details: dict[str, Any]) -> None:
-        self._calls, self._number, self._details = calls, number, details
+        self._calls = calls
+        self._number = number
+        self._details = details
+        self._made_by_call = calls.current_call
 
     def __del__(self) -> None:
         self._calls.dropped.append(self._number)
@@ -66,7 +69,9 @@ class Calls:
 
     def __init__(self, lease: Lease, kinds: Mapping[str, type[Handle]]) -> None:
         self.lease, self.worker = lease, lease.worker
+        self.features = lease.profile.features
         self.dropped: list[int] = []
+        self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
         self._closed = self._busy = False
         self._lock = threading.RLock()
@@ -75,6 +80,11 @@ class Calls:
         weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
         self._channel = Channel(lease.data, _Handles(self, kinds), lambda: weak.operation.stop is not None)
         self._finalizer = weakref.finalize(self, lease.abandon)
+
+    @property
+    def current_call(self) -> int | None:
+        """The number of the call that is on the wire, if there is one."""
+        return self._channel.sent if self._busy else None
 
     def call(self, target: int | str, *args: Any) -> Any:
         return self.invoke(target, args)
@@ -182,7 +192,7 @@ class Calls:
 
     def _interrupt(self, call: int) -> None:
         weak = weakref.ref(self)
-        self.lease.interrupt(call, lambda: bool((calls := weak()) and calls._busy and calls._channel.sent == call))
+        self.lease.interrupt(call, lambda: bool((calls := weak()) and calls.current_call == call))
 
     def _hold_back(self, *signal: Any) -> None:
         try:
@@ -226,4 +236,6 @@ class _Handles:
         number, details, *_ = description
         calls = self._calls()
         assert calls
+        if "methods" in details:
+            calls.methods[details["class"]] = frozenset(details.pop("methods"))
         return self._kinds.get(details.get("kind"), self._kinds["object"])(calls, number, details)

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..common import limits
@@ -10,19 +10,29 @@ from ..common.backports import Unpack
 from ..common.wire import exceptions
 from ..common.wire.values import approximate_size
 from .calls import Calls, Handle
+from .questions import ObjectHandle, TensorHandle, ask_worker, call_method, read_attribute
 from .timing import Evaluator, TimingOptions, evaluator
 
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 * limits.MIB
 
 
-class RemoteObject(Handle):
-    """Its public methods can be called, and it can be passed to functions of the same session."""
+class RemoteObject(ObjectHandle):
+    """An object that stays on the worker.
 
-    def __getattr__(self, name: str) -> Callable[..., Any]:
+    Its public fields can be read and set, its public methods can be called, and it can be passed to functions of the
+    same session. `bool`, `len` and `==` give the remote object's answers.
+    """
+
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
-            raise AttributeError(name)
-        return functools.partial(call_method, self._calls, self, name)
+            self._refuse_private(name)
+        if self._has_method(name):
+            return functools.partial(call_method, self._calls, self, name)
+        return read_attribute(self._calls, self, name)
+
+    def _ask(self, question: str, *arguments: Any) -> Any:
+        return ask_worker(self._calls, question, self, *arguments)
 
 
 class RemoteFunction(RemoteObject):
@@ -34,27 +44,16 @@ class RemoteFunction(RemoteObject):
         return itertools.chain.from_iterable(map_in_batches(self._calls, self, iterables))
 
 
-class TensorFacts(Handle):
-    def __init__(self, calls: Calls, number: int, details: dict[str, Any]) -> None:
-        super().__init__(calls, number, details)
-        self.shape: tuple[int, ...] = tuple(details["shape"])
-        self.dtype: str = details["dtype"]
-        self.device: str = details["device"]
-
-    def __repr__(self) -> str:
-        return f"<{self.dtype}{list(self.shape)} on {self.device} of {self._calls.lease.worker}>"
-
-
-class RemoteTensor(TensorFacts, RemoteObject):
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self.numpy()
-
+class RemoteTensor(TensorHandle, RemoteObject):
     def numpy(self) -> Any:
         """A copy on the host."""
         return self._calls.call("fleetrpc.tensor.numpy", self)
 
+    def _contents(self) -> Any:
+        return self.numpy()
 
-class ModuleBase(Handle):
+
+class ModuleBase(ObjectHandle):
     def __init__(self, calls: Calls, number: int, details: dict[str, Any]) -> None:
         super().__init__(calls, number, details)
         self._functions: dict[str, Any] = {}
@@ -65,7 +64,7 @@ class ModuleBase(Handle):
         return self._functions[name]
 
 
-class RemoteModule(ModuleBase):
+class RemoteModule(ModuleBase, RemoteObject):
     def __getitem__(self, name: str) -> RemoteFunction:
         return self._function(name)
 
@@ -75,10 +74,6 @@ class RemoteModule(ModuleBase):
     def time_evaluator(self, name: str, device: str | None = None, **options: Unpack[TimingOptions]) -> Evaluator:
         """A function that takes the arguments, and times the module's function on them."""
         return evaluator(self._calls, self, name, device, options)
-
-
-def call_method(calls: Calls, target: Handle, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return calls.invoke("fleetrpc.call_method", (target, name, *args), kwargs)
 
 
 def map_in_batches(calls: Calls, function: Handle, iterables: Iterable[Iterable[Any]]) -> Iterator[list[Any]]:

@@ -77,6 +77,10 @@ class RemoteError(FleetError):
         return f"{super().__str__()}\n\n{self.remote_traceback}".rstrip()
 
 
+class MissingAttributeError(RemoteError, AttributeError):
+    """A remote object has no attribute of this name. The session lives on."""
+
+
 class ModuleError(RemoteError):
     """A file cannot be loaded as a module. The session lives on."""
 

@@ -1,22 +1,59 @@
 """Objects that stay on the worker, for asyncio."""
 
 import functools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
+from typing import Any, NoReturn
 
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import handles
-from ..calls import Handle
+from ..calls import Calls, Handle
+from ..questions import ObjectHandle, TensorHandle, call_method, read_attribute
 from ..timing import TimingOptions, evaluator
 from .bridge import awaitable, on_session_thread, threaded
 
+_OPERATIONS = {"truth": "a test of truth", "len": "len()", "eq": "==", "ne": "!=", "setattr": "setting a field"}
 
-class RemoteObject(Handle):
-    def __getattr__(self, name: str) -> Callable[..., Awaitable[Any]]:
+
+class RemoteAttribute:
+    """An attribute of a remote object. Await it to read a field, or call it to call a method."""
+
+    def __init__(self, calls: Calls, target: Handle, name: str) -> None:
+        self._calls = calls
+        self._target = target
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"<attribute {self._name} of {self._target!r}, not yet awaited>"
+
+    def __await__(self) -> Generator[Any, None, Any]:
+        return awaitable(self._calls, read_attribute)(self._calls, self._target, self._name).__await__()
+
+    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return await awaitable(self._calls, call_method)(self._calls, self._target, self._name, *args, **kwargs)
+
+    def _refuse(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(f"the value of {self._name!r} is on the worker; read it with `await handle.{self._name}`")
+
+    __bool__ = __eq__ = __ne__ = __len__ = __array__ = _refuse
+    __hash__ = object.__hash__
+
+
+class RemoteObject(ObjectHandle):
+    """An object that stays on the worker. Await its fields, and the calls of its methods."""
+
+    def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
-            raise AttributeError(name)
-        return awaitable(self._calls, functools.partial(handles.call_method, self._calls, self, name))
+            self._refuse_private(name)
+        if self._has_method(name):
+            return awaitable(self._calls, functools.partial(call_method, self._calls, self, name))
+        return RemoteAttribute(self._calls, self, name)
+
+    def _ask(self, question: str, *arguments: Any) -> NoReturn:
+        raise TypeError(
+            f"{_OPERATIONS[question]} needs a call to the worker of {self!r}, which asyncio cannot await here; "
+            "pass the handle to a remote function that does it, and await that"
+        )
 
 
 class RemoteFunction(RemoteObject):
@@ -29,11 +66,14 @@ class RemoteFunction(RemoteObject):
                 yield result
 
 
-class RemoteTensor(handles.TensorFacts, RemoteObject):
+class RemoteTensor(TensorHandle, RemoteObject):
     numpy = threaded(handles.RemoteTensor.numpy)
 
+    def _contents(self) -> NoReturn:
+        raise TypeError(f"the contents of {self!r} are on the worker; fetch them with `await tensor.numpy()`")
 
-class RemoteModule(handles.ModuleBase):
+
+class RemoteModule(handles.ModuleBase, RemoteObject):
     def __getitem__(self, name: str) -> Callable[..., Awaitable[Any]]:
         """The function is looked up when it is first called."""
 

@@ -84,6 +84,7 @@ class Profile:
     addresses: list[str] = field(default_factory=list[str])
     versions: dict[str, str] = field(default_factory=dict[str, str])
     targets: dict[str, dict[str, Any]] = field(default_factory=dict[str, dict[str, Any]])
+    features: list[str] = field(default_factory=list[str])
 
     def matched_labels(self) -> frozenset[tuple[str, str]]:
         """All that a request can ask for, but for the key and the name."""

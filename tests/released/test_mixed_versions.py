@@ -55,3 +55,14 @@ def test_the_released_status_command_reads_todays_tracker(fleets, released):
     status = fleets["today's"].run("status", "--history", python=released)
     assert status.returncode == 0, status.err
     assert "w1" in status.out
+
+
+def test_handles_give_true_answers_on_a_released_worker(fleets):
+    with fleets["released"].client.request("board") as session:
+        evaluate = session.get_function("evaluate")
+        assert evaluate("Counter(0)").count == 0
+        assert not hasattr(evaluate("Counter()"), "absent")
+        assert not evaluate("set()")
+        assert len(evaluate("{1, 2}")) == 2
+        assert evaluate("{1}") == evaluate("{1}")
+        assert not session.tensor([False])

@@ -41,6 +41,7 @@ class Worker:
     addresses: list[str]
     versions: dict[str, str]
     targets: dict[str, dict[str, Any]]
+    features: list[str]
     state: str
     reason: str
     drain: Drain | None

@@ -1,8 +1,9 @@
 """Objects that the client holds by number."""
 
+import contextlib
 import itertools
 import weakref
-from types import ModuleType
+from types import FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, TypeVar
 
 from ...common import limits
@@ -10,6 +11,9 @@ from ...common.devices import device_name
 from ...common.errors import LimitError, ProtocolError
 
 T = TypeVar("T")
+
+_SPECIAL_METHODS = ("__bool__", "__len__", "__eq__", "__ne__")
+_METHOD_TYPES = (FunctionType, MethodDescriptorType)
 
 _kept = weakref.WeakValueDictionary[int, Any]()
 
@@ -25,6 +29,8 @@ class HandleTable:
         self.objects: dict[int, Any] = {}
         self.unsent: list[int] = []  # given out for a result that has not left yet
         self._numbers = itertools.count(1)
+        self._class_numbers = itertools.count(1)
+        self._classes = weakref.WeakKeyDictionary[type, tuple[int, frozenset[str]]]()
 
     def keeps(self, value: Any) -> bool:
         return id(value) in _kept
@@ -35,7 +41,10 @@ class HandleTable:
         number = next(self._numbers)
         self.objects[number] = value
         self.unsent.append(number)
-        return [number, {"type": type(value).__name__, **_details(value)}]
+        details = {"type": type(value).__name__, "identity": id(value), **_kind_of(value)}
+        if details["kind"] != "tensor":
+            details |= _special_methods_of(value) | self._methods_of(value)
+        return [number, details]
 
     def resolve(self, description: list[Any]) -> Any:
         try:
@@ -47,8 +56,33 @@ class HandleTable:
         for number in numbers:
             self.objects.pop(number, None)
 
+    def _methods_of(self, value: object) -> dict[str, Any]:
+        """Lets the client call a method without first asking what it is. A class's names are sent only once."""
+        kind, details = type(value), dict[str, Any]()
+        if kind not in self._classes:
+            members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+            public = (name for name in members if not name.startswith("_"))
+            details["methods"] = [name for name in public if type(members[name]) in _METHOD_TYPES]
+            self._classes[kind] = next(self._class_numbers), frozenset(details["methods"])
+        number, methods = self._classes[kind]
+        with contextlib.suppress(AttributeError):
+            if not methods.isdisjoint(object.__getattribute__(value, "__dict__")):  # a field hides a method
+                return {}
+        return {"class": number, **details}
 
-def _details(value: Any) -> dict[str, Any]:
+
+def _special_methods_of(value: object) -> dict[str, Any]:
+    """Lets the client answer by itself where the object has only Python's default answer."""
+    kind = type(value)
+    own = {name for base in kind.__mro__[:-1] for name in _SPECIAL_METHODS if name in vars(base)}
+    details: dict[str, Any] = {"special": sorted(own)}
+    if "__eq__" in own:
+        with contextlib.suppress(Exception):  # it need not be hashable
+            details["hash"] = hash(value)
+    return details
+
+
+def _kind_of(value: Any) -> dict[str, Any]:
     kind = value.__class__
     if hasattr(kind, "__dlpack_device__") and hasattr(kind, "shape"):
         dtype = str(value.dtype).removeprefix("torch.")

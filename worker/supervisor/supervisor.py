@@ -19,7 +19,7 @@ from ...common.net import tls
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
 from ...common.net.tasks import Tasks
-from ...common.wire import tvm
+from ...common.wire import features, tvm
 from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile, Revoke, State, Welcome
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
@@ -78,6 +78,7 @@ class Worker:
     async def _run_as(self, name: str) -> None:
         profile = Profile(name, self._settings.key, secrets.token_hex(8), self._settings.labels)
         profile.targets = self._targets
+        profile.features = list(features.OF_WORKERS)
         profile.check()
         with contextlib.closing(Home(self._settings.work_dir, name)) as home:
             self._supervisor = _Supervisor(self._settings, profile, home, self._announce)

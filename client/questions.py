@@ -1,0 +1,128 @@
+"""Truth, length and equality of a handle are those of its remote object.
+
+A handle answers by itself only where the worker has said that the object has Python's default answer. Otherwise
+the blocking client asks the worker, and the asyncio client, which cannot wait inside `bool()`, raises TypeError.
+"""
+
+from typing import Any, NoReturn
+
+from ..common.errors import MissingAttributeError, RemoteError
+from ..common.wire.features import OBJECT_QUESTIONS
+from . import compat
+from .calls import Calls, Handle
+
+
+def ask_worker(calls: Calls, question: str, *arguments: Any) -> Any:
+    if OBJECT_QUESTIONS in calls.features:
+        return calls.call(f"fleetrpc.object.{question}", *arguments)
+    function = compat.object_function(calls, question)
+    return calls.call(function._number, *arguments)
+
+
+def read_attribute(calls: Calls, target: Handle, name: str) -> Any:
+    try:
+        return ask_worker(calls, "getattr", target, name)
+    except RemoteError as error:
+        if error.remote_type == "AttributeError":
+            raise MissingAttributeError(**vars(error)) from None
+        raise
+
+
+def call_method(calls: Calls, target: Handle, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return calls.invoke("fleetrpc.call_method", (target, name, *args), kwargs)
+
+
+class ObjectHandle(Handle):
+    __iter__ = None  # or Python would iterate a module by indexing it
+
+    def _ask(self, question: str, *arguments: Any) -> Any:
+        raise NotImplementedError
+
+    def __bool__(self) -> bool:
+        return self._ask("truth") if self._defines("__bool__") or self._defines("__len__") else True
+
+    def __len__(self) -> int:
+        if not self._defines("__len__"):
+            raise TypeError(f"{self!r} has no len()")
+        return self._ask("len")
+
+    def __eq__(self, other: object) -> Any:
+        return self._compare("eq", other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compare("ne", other)
+
+    def __hash__(self) -> int:
+        return self._details.get("hash", self._details.get("identity", self._number))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            self._ask("setattr", name, value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise TypeError(f"{self!r} is not a tensor; make an array of it in a function on the worker")
+
+    def _defines(self, special_method: str) -> bool:
+        if "special" in self._details:
+            return special_method in self._details["special"]
+        return compat.may_define(self._details, special_method)
+
+    def _has_method(self, name: str) -> bool:
+        return name in self._calls.methods.get(self._details.get("class", 0), ())
+
+    def _refuse_private(self, name: str) -> NoReturn:
+        """Python and its tools probe for such names all the time."""
+        raise AttributeError(f"a handle does not look up names that begin with '_', such as {name!r}")
+
+    def _compare(self, question: str, other: object) -> Any:
+        if self._made_by_call == self._calls.current_call:  # two keys of a dict that is arriving, so they differ
+            return question == "ne"
+        if self._compares_by_identity() and not isinstance(other, ObjectHandle):
+            return NotImplemented
+        if self._compares_by_identity() and isinstance(other, ObjectHandle) and other._compares_by_identity():
+            is_same = self._calls is other._calls and self._details["identity"] == other._details["identity"]
+            return is_same == (question == "eq")
+        return self._ask(question, other)
+
+    def _compares_by_identity(self) -> bool:
+        return not (self._defines("__eq__") or self._defines("__ne__"))
+
+
+class TensorHandle(ObjectHandle):
+    """It answers as a numpy array would, whichever library's tensor it is on the worker."""
+
+    def _contents(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self._details["shape"])
+
+    @property
+    def dtype(self) -> str:
+        return self._details["dtype"]
+
+    @property
+    def device(self) -> str:
+        return self._details["device"]
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype}{list(self.shape)} on {self.device} of {self._calls.worker}>"
+
+    def __bool__(self) -> bool:
+        if any(size != 1 for size in self.shape):
+            raise TypeError(f"{self!r} is neither true nor false; fetch it with .numpy(), and use .all() or .any()")
+        return bool(self._contents())
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError(f"{self!r} has no len()")
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self._contents()
+
+    def _compare(self, question: str, other: object) -> Any:
+        return self._contents() == other if question == "eq" else self._contents() != other
