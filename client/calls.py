@@ -9,6 +9,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from os import getpid
 from threading import get_ident
 from typing import Any, Protocol
 
@@ -97,6 +98,8 @@ class Calls:
         consume: Callable[[Any], Any] | None = None,
     ) -> Any:
         """`consume` reads a result that is a stream."""
+        if getpid() != self.lease.owner_pid:  # before the lock, which a fork may have copied while it was held
+            self.lease.check_owned()
         with self._lock:
             if self._closed or self._busy or self.lease.ended or self.operation.stop:
                 raise self._why_not()
@@ -137,6 +140,8 @@ class Calls:
         self.lease.release()
 
     def close(self) -> None:
+        if self.lease.is_inherited:
+            return
         self.release()
         background.await_end(self.lease.finished)
         with self._lock:

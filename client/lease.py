@@ -1,12 +1,13 @@
 """The client's end of a lease channel. It lives on the background loop; its plain methods suit any thread."""
 
 import asyncio
+import os
 import socket
 from collections import deque
 from collections.abc import Callable
 
 from ..common import limits
-from ..common.errors import FleetError
+from ..common.errors import FleetError, SessionClosedError
 from ..common.net.link import SocketLink
 from ..common.net.tasks import settle
 from ..common.net.tcp import hang_up
@@ -24,6 +25,7 @@ class Lease:
         self.id, self.worker, self.data = offer.lease, offer.worker, data
         self.profile = Profile(offer.worker, "")
         self.relayed = False
+        self.owner_pid = os.getpid()
         self.ended: Ended | None = None
         self._link, self._outflow = link, on_output and Outflow(on_output)
         self._loop = asyncio.get_running_loop()
@@ -31,6 +33,16 @@ class Lease:
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()
         self._timers: list[asyncio.TimerHandle] = []
         self.finished = background.submit(self._listen())
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that holds the lease, and so must leave it alone."""
+        return os.getpid() != self.owner_pid
+
+    def check_owned(self) -> None:
+        if self.is_inherited:
+            why = "a session does not survive a fork; connect and request one again in the child"
+            raise SessionClosedError(why, worker=self.worker)
 
     async def started(self) -> None:
         answer = await self._started

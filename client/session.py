@@ -76,6 +76,7 @@ class Session(SessionFacts):
 
     def extend(self, seconds: float | None = None) -> float | None:
         """Add to the session's time, or by default start `session_timeout` again. Gives the seconds that remain."""
+        self._calls.lease.check_owned()
         if seconds == math.inf:
             raise ConfigError("extend takes a finite time; for no limit, request a session without session_timeout")
         return background.wait(background.submit(self._calls.lease.extend(checked_seconds("seconds", seconds))))

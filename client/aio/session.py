@@ -42,6 +42,8 @@ class Session(session.SessionFacts, Closing):
     remove = threaded(_Blocking.remove)
 
     async def close(self) -> None:
+        if self._calls.lease.is_inherited:
+            return
         self._calls.release()
         await asyncio.shield(asyncio.wrap_future(self._calls.lease.finished))
         await stop_session_thread(self._calls)

@@ -50,6 +50,8 @@ class Tracker(tracker.TrackerBase, Closing):
     async def close(self) -> None:
         link = self._api.link
         link.close()
+        if self._api.is_inherited:
+            return
         await asyncio.shield(asyncio.wrap_future(link.finished))
         background.await_end(link.finished)
 

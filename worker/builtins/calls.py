@@ -9,6 +9,7 @@ from ...common.wire.values import approximate_size
 from .. import registry
 from ..registry import Function, register_global_func
 from ..session.coroutines import finish
+from ..session.forks import exit_if_forked
 
 _BATCH_SECONDS = 0.05
 _BATCH_BYTES = 8 * limits.MIB
@@ -38,9 +39,11 @@ def map_batch(function: Function, *columns: list[Any]) -> tuple[list[Any], dict[
     try:
         for row in zip(*columns, strict=True):
             results.append(finish(function(*row)))
+            exit_if_forked()
             size += approximate_size(results[-1])
             if size > _BATCH_BYTES or time.monotonic() > deadline:
                 break
     except (Exception, SystemExit) as error:
+        exit_if_forked(error)
         return results, exceptions.describe(error)
     return results, None

@@ -6,14 +6,17 @@ import math
 import struct
 import time
 from collections.abc import Callable
+from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from ...common.devices import CPU, parse_device
+from ...common.errors import ConfigError
 from ...common.wire.schema import from_plain, to_plain
 from ...common.wire.timing import Timing, TimingPlan
 from ..registry import Function, get_global_func, register_global_func
 from ..session import accelerators, context, threads, tvm_runtime
 from ..session.coroutines import finish
+from ..session.forks import exit_if_forked
 from ..temperature import read_temperature
 from .modules import get_function
 
@@ -71,6 +74,9 @@ def _warm_up(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any], 
     for _ in range(times):
         result = function(*args, **kwargs)
         is_plain = finish(result) is result and not kwargs
+        exit_if_forked()
+        if isinstance(result, GeneratorType | AsyncGeneratorType):
+            raise ConfigError("a generator does no work until it is read; time a function that reads it to its end")
     return is_plain
 
 

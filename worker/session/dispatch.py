@@ -12,6 +12,7 @@ from ...common.wire.framing import CALL, ERROR, FREE, RESULT
 from ..ipc import ACTIVITY, INTERRUPT, HungUp
 from ..registry import get_global_func
 from .coroutines import finish
+from .forks import exit_if_forked
 from .handles import HandleTable
 
 
@@ -57,9 +58,15 @@ class Dispatcher:
             if self._counters[INTERRUPT] == self._call:
                 raise KeyboardInterrupt
             result = function(*args, **kwargs) if kwargs else function(*args)
-            return finish(result) if type(result) is CoroutineType else result
+            if type(result) is CoroutineType:
+                result = finish(result)
+        except BaseException as error:
+            exit_if_forked(error)
+            raise
         finally:
             self._in_function = False
+        exit_if_forked()
+        return result
 
     def _is_interrupted(self) -> bool:
         return self._counters[INTERRUPT] == self._call

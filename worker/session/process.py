@@ -24,6 +24,7 @@ from .. import ipc
 from ..builtins.tensor_cache import register_what_tvm_lacks
 from . import context, tvm_runtime
 from .dispatch import Dispatcher
+from .forks import exit_if_forked, mark_as_session
 from .job import JobSession
 from .preload import load_library, preload
 from .rehearsal import rehearse
@@ -56,6 +57,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
         load_library(path)
     for name in recipe.settings.preload:
         preload(name)
+        exit_if_forked()
     loops = {
         NATIVE: Dispatcher,
         jobs.PROTOCOL: JobSession,
@@ -64,6 +66,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     gc.freeze()  # or a session's first collection would copy every page
 
     def serve(announce: bool) -> NoReturn:
+        mark_as_session()
         _become_expendable()
         if "numpy.random" in sys.modules and recipe.fork:
             sys.modules["numpy.random"].seed()  # or every session would draw the same numbers

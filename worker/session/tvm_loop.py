@@ -13,6 +13,7 @@ from ...common.net.tcp import acknowledge_now
 from ...common.wire import tvm
 from .. import ipc
 from . import tvm_runtime
+from .forks import exit_if_forked
 
 _INIT, _RETURN, _GET_GLOBAL = 2, 4, 9
 PLAIN_INIT = tvm.packet(struct.pack("<iQ5si", _INIT, 5, b"0.8.0", 0))
@@ -51,6 +52,7 @@ class StockSession:
         return opening.endswith(_OLD_GET_GLOBAL)
 
     def _send(self, data: bytes) -> int:
+        exit_if_forked()
         if swallowed := min(self._to_swallow, len(data)):
             self._to_swallow -= swallowed
             return swallowed

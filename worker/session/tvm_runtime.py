@@ -15,6 +15,7 @@ from typing import Any
 from .. import registry
 from ..registry import Function
 from .coroutines import finish
+from .forks import exit_if_forked
 
 ffi: Any = None
 
@@ -98,7 +99,15 @@ def _for_tvm(function: Function) -> Function:
     """A function gets the same kinds of value from a stock client as from ours."""
     if isinstance(function, ffi.Function):
         return function
-    return lambda *args: _to_tvm(finish(function(*map(_from_tvm, args))))
+
+    def call(*args: Any) -> Any:
+        try:
+            return _to_tvm(finish(function(*map(_from_tvm, args))))
+        except SystemExit as error:
+            exit_if_forked(error)
+            raise
+
+    return call
 
 
 def _from_tvm(value: Any) -> Any:
