@@ -6,7 +6,14 @@ import threading
 import numpy as np
 import pytest
 
-from fleetrpc.client import FunctionNotFoundError, LimitError, RemoteError, SessionClosedError, UnsendableError
+from fleetrpc.client import (
+    ConfigError,
+    FunctionNotFoundError,
+    LimitError,
+    RemoteError,
+    SessionClosedError,
+    UnsendableError,
+)
 from lab import PATIENCE, TOKEN, until
 
 
@@ -200,3 +207,17 @@ def test_output_that_nobody_reads_stops_nothing_else(shared_lab):
         session.get_function("print")("x" * (20 << 20))
         go_on.set()
     assert ("".join(seen).startswith("first\nxxx"), "bytes of output dropped" in "".join(seen)) == (True, True)
+
+
+def test_a_traceback_quotes_the_text_that_was_loaded(session):
+    first = session.load_module(source="def f(): raise KeyError('first')")
+    session.load_module(source="def g(): return 'second'")
+    with pytest.raises(RemoteError) as caught:
+        first["f"]()
+    assert "def f(): raise" in caught.value.remote_traceback
+
+
+def test_a_generator_is_not_timed(session):
+    module = session.load_module(source="def tokens(): yield 1")
+    with pytest.raises(ConfigError, match="generator"):
+        module.time_evaluator("tokens")()

@@ -1,6 +1,7 @@
 """Modules: Python files, and compiled code in the tvm-ffi ABI."""
 
 import importlib
+import itertools
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,7 @@ from ..session.preload import run_file
 from .files import locate
 
 _loaded_names: set[str] = set()
+_load_numbers = itertools.count(1)
 
 
 @register_global_func("fleetrpc.load_module")
@@ -68,4 +70,12 @@ def _run_python(path: Path) -> ModuleType:
             del sys.modules[name]
     importlib.invalidate_caches()
     with registry.replacing(_loaded_names):
-        return run_file(path)
+        return run_file(path, _unchanging_copy(path))
+
+
+def _unchanging_copy(path: Path) -> Path:
+    """Tracebacks and `inspect` read source text when they need it, by which time the file may hold newer code."""
+    copy = Path(context.lease.temporary, f"loaded-{next(_load_numbers)}", path.name)
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.write_bytes(path.read_bytes())
+    return copy

@@ -36,8 +36,8 @@ def _preload_file(path: Path) -> None:
         run_file(path)
 
 
-def run_file(path: Path) -> ModuleType:
-    """Run a file as a new module, which can import the files beside it."""
+def run_file(path: Path, copy: Path | None = None) -> ModuleType:
+    """Run a file as a new module, which can import the files beside it. Tracebacks quote `copy`, if it is given."""
     name = path.stem
     while name in sys.modules:
         name += "_"
@@ -45,5 +45,5 @@ def run_file(path: Path) -> ModuleType:
     module.__file__ = str(path)
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    exec(compile((copy or path).read_bytes(), copy or path, "exec"), vars(module))
     return module
