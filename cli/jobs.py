@@ -29,6 +29,7 @@ from .options import (
 from .tables import ago, coloured, show, table
 
 _COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "command", "detail"]
+_TABLE_ROWS = 50
 _one_job = together(tracker_option, json_option, click.argument("job_id", metavar="ID"))
 
 
@@ -73,15 +74,19 @@ def job() -> None:
 @click.option("--key")
 @click.option("--user")
 @click.option("--state", type=click.Choice(JOB_STATES))
-@click.option("--limit", type=click.IntRange(1), default=50, show_default=True)
-def list_jobs(tracker: str | None, as_json: bool, **filters: Any) -> None:
+@click.option("--limit", type=click.IntRange(1), help=f"The most jobs. [default: {_TABLE_ROWS}; with --json, all]")
+def list_jobs(tracker: str | None, as_json: bool, limit: int | None, **filters: Any) -> None:
     """List jobs, newest first."""
+    limit = limit or (None if as_json else _TABLE_ROWS)
     with connect_tracker(tracker) as connection:
-        records = connection.jobs(**filters)
+        found = connection.jobs(limit=limit and limit + 1, **filters)
+    records = found[:limit]
     if as_json:
         click.echo(json.dumps(records, indent=2))
     else:
         show(table(_COLUMNS, map(_row, records)))
+    if len(found) > len(records):
+        click.echo(f"fleetrpc: these are only the newest {limit} jobs; --limit shows more", err=True)
 
 
 @job.command("show")

@@ -38,9 +38,12 @@ def status(tracker: str | None, as_json: bool, watch: bool, **filters: Any) -> N
     with connect_tracker(tracker) as connection:
         fetch = functools.partial(_fetch, api_of(connection), **filters)
         if watch:
-            _watch(fetch, connection.address, as_json)
+            _watch(fetch, connection.address, as_json, filters["limit"])
         elif as_json:
-            click.echo(json.dumps(fetch(), indent=2))
+            click.echo(json.dumps(summary := fetch(), indent=2))
+            for name in "workers", "requests", "leases":
+                if filters["limit"] and len(summary.get(name, ())) == filters["limit"]:
+                    click.echo(f"fleetrpc: these are the first {filters['limit']} {name}; --limit shows more", err=True)
         else:
             show(render(fetch(), connection.address, filters["limit"]))
 
@@ -63,7 +66,7 @@ def _fetch(
     return summary
 
 
-def _watch(fetch: Callable[[], dict[str, Any]], address: str, as_json: bool) -> None:
+def _watch(fetch: Callable[[], dict[str, Any]], address: str, as_json: bool, limit: int) -> None:
     console = screen()
     with Live(console=console, auto_refresh=False) as live:
         while True:
@@ -74,13 +77,13 @@ def _watch(fetch: Callable[[], dict[str, Any]], address: str, as_json: bool) -> 
             if as_json:
                 click.echo(json.dumps(summary))
             elif console.is_terminal:
-                live.update(view or render(summary, address), refresh=True)
+                live.update(view or render(summary, address, limit), refresh=True)
             else:
-                console.print(view or render(summary, address))
+                console.print(view or render(summary, address, limit))
             time.sleep(_WATCH_SECONDS)
 
 
-def render(summary: dict[str, Any], address: str, limit: int = 0) -> RenderableType:
+def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
     keys = summary["keys"]
     if not keys:
         return plain(f"No workers yet. On a device, run: fleetrpc worker --tracker {address} --key KEY")

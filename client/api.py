@@ -38,10 +38,13 @@ class Api:
 
     def listing(self, name: str, filters: dict[str, Any], most: int | None = None) -> list[dict[str, Any]]:
         """Every page, or the first `most` items."""
-        given, items = {key: value for key, value in filters.items() if value}, list[dict[str, Any]]()
+        given = {key: value for key, value in filters.items() if value}
+        items: dict[object, dict[str, Any]] = {}  # by identity, since new items push others onto the next page
+        offset = 0
         while rows := min(limits.PAGE_ROWS, limits.PAGE_ROWS if most is None else most - len(items)):
-            page = self.call("GET", name, params={**given, "offset": len(items), "limit": rows})
-            items += page["items"]
-            if len(page["items"]) < rows:
+            page = self.call("GET", name, params={**given, "offset": offset, "limit": rows})["items"]
+            items.update(((each.get("id"), each.get("name"), each.get("worker")), each) for each in page)
+            offset += len(page)
+            if len(page) < rows:
                 break
-        return items
+        return list(items.values())

@@ -123,9 +123,9 @@ class Tracker(TrackerBase):
         return Job(self._api, id, self)
 
     def jobs(
-        self, *, user: str | None = None, key: str | None = None, state: str | None = None, limit: int | None = 100
+        self, *, user: str | None = None, key: str | None = None, state: str | None = None, limit: int | None = None
     ) -> list[dict[str, Any]]:
-        """Newest first."""
+        """All that match, newest first, or only the first `limit`."""
         return self._api.listing("jobs", {"user": user, "key": key, "state": state}, limit)
 
     def workers(
@@ -142,9 +142,9 @@ class Tracker(TrackerBase):
         return self._api.call("GET", "summary")
 
     def leases(
-        self, *, key: str | None = None, worker: str | None = None, user: str | None = None, limit: int | None = 100
+        self, *, key: str | None = None, worker: str | None = None, user: str | None = None, limit: int | None = None
     ) -> list[dict[str, Any]]:
-        """Current and past ones, newest first."""
+        """All current and past ones that match, newest first, or only the first `limit`."""
         return self._api.listing("leases", {"key": key, "worker": worker, "user": user}, limit)
 
     def drain(self, worker: str, reason: str = "", deadline: float | None = None) -> None:

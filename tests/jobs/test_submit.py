@@ -245,3 +245,12 @@ def test_jobs_are_private_in_a_state_folder_that_is_not(lab):
     lab.start_tracker()
     lab.client.submit("board", ["true"], env={"KEY": "secret"}, upload=[(b"secret", "file")])
     assert {path.name for path in state.iterdir() if path.stat().st_mode & 0o077} <= {"lock"}
+
+
+def test_a_list_of_jobs_is_whole_or_says_that_it_is_not(lab):
+    lab.start_tracker()
+    for _ in range(120):
+        lab.client.submit("later", ["true"])
+    assert len(lab.client.jobs()) == 120
+    assert len(json.loads(lab.run("job", "list", "--json").out)) == 120
+    assert "only the newest 50" in lab.run("job", "list").err
