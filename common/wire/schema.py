@@ -8,7 +8,8 @@ import typing
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
-from ..errors import ProtocolError
+from ..errors import ConfigError, ProtocolError
+from ..hints import suggest
 from .framing import MESSAGE, frame, pack, unpack
 
 T = TypeVar("T")
@@ -61,6 +62,19 @@ def from_plain(kind: type[T], plain: Any) -> T:
         return _reader(kind)(plain)
     except TypeError as error:
         raise ProtocolError(f"malformed {kind.__name__.strip('_').lower()}: {error}") from None
+
+
+def refuse_unknown_fields(kind: Any, plain: Any, path: str = "") -> None:
+    """For what people write, in which a field that is not known is a mistake and not a newer peer's."""
+    kind = typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
+    if not (dataclasses.is_dataclass(kind) and type(plain) is dict):
+        return
+    known = typing.get_type_hints(kind)
+    for name, value in typing.cast("dict[str, Any]", plain).items():
+        if name not in known:
+            hint = suggest(name, known) or f"; the fields there are {', '.join(known)}"
+            raise ConfigError(f"{path + name[:80]!r} is not a field{hint}")
+        refuse_unknown_fields(known[name], value, f"{path}{name}.")
 
 
 @functools.cache

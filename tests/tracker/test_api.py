@@ -167,3 +167,28 @@ def test_repeated_and_mistaken_filters(shared_lab):
     assert [total("key=other&key=board"), total("label=name=w1"), total("label=key=x&label=key=board")] == [1, 1, 0]
     assert shared_lab.http("GET", "/api/v1/jobs?state=done").status == 400
     assert shared_lab.http("POST", "/api/v1/workers/w1/drain", {"deadline": -1}).status == 400
+
+
+SPEC = {"command": {"args": ["true"]}, "selector": {"key": "board"}}
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "hint"),
+    [
+        ("jobs", {"spec": {**SPEC, "downloads": ["out"]}}, "'spec.downloads' is not a field; did you mean 'download'"),
+        ("jobs", {"spec": {**SPEC, "command": {"args": ["true"], "timout": 1}}}, "did you mean 'timeout'"),
+        ("jobs", {"spec": SPEC, "priority": 5}, "the fields there are spec, id, user"),
+        ("workers/w1/drain", {"dealine": 5}, "did you mean 'deadline'"),
+        ("leases/any/revoke", {"deadline": 5}, "the fields there are reason"),
+        ("tokens", {"name": "ci", "rol": "viewer"}, "did you mean 'role'"),
+    ],
+)
+def test_an_unknown_field_is_refused(shared_lab, path, body, hint):
+    answer = shared_lab.http("POST", f"/api/v1/{path}", body)
+    assert answer.status == 400
+    assert hint in answer.json["message"]
+
+
+def test_a_workers_route_passes_over_an_unknown_field(shared_lab):
+    answer = shared_lab.http("POST", "/api/v1/attempts/any/result", {"outcome": "exited", "newer": 1})
+    assert "no job is running" in answer.json["message"]

@@ -28,6 +28,11 @@ class Order:
     deadline: float | None = None  # seconds from now
 
 
+@dataclass
+class Revocation:
+    reason: str = ""
+
+
 def summarise(fleet: Fleet) -> dict[str, Any]:
     states, pending = fleet.census.by_key(), fleet.queue.pending_by_key()
     keys: dict[str, dict[str, int]] = {}
@@ -129,7 +134,7 @@ class FleetApi:
         return web.json_response({})
 
     async def revoke(self, request: web.Request) -> web.Response:
-        order = await read_body(request, Order)
+        order = await read_body(request, Revocation)
         lease = self._fleet.lease(request.match_info["id"])
         request[CALLER].check_owns(lease.user, "lease")
         if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:

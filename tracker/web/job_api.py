@@ -16,12 +16,13 @@ from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import NotFoundError, ProtocolError, RefusedError
 from ...common.wire.jobs import JOB_STATES, JobResult, JobSpec, check_id
+from ...common.wire.schema import from_plain
 from ..access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch, selector_for
 from ..jobs.records import Job
 from ..jobs.store import JobStore, job_of, read_log
-from .queries import choices, number, read_body, read_json, stored_page
+from .queries import as_known, choices, number, read_body, read_json, stored_page
 
 _LONGEST_WAIT_SECONDS = 20
 TAR = "application/x-tar"
@@ -120,7 +121,8 @@ class JobApi:
         return web.json_response({})
 
     async def take_result(self, request: web.Request) -> web.Response:
-        await self._dispatch.report(request.match_info["lease"], await read_body(request, JobResult))
+        result = from_plain(JobResult, await read_json(request.content.iter_any()))  # a newer worker may say more
+        await self._dispatch.report(request.match_info["lease"], result)
         return web.json_response({})
 
     async def _accept(self, job_id: str, user: str, spec: JobSpec, archive: AsyncIterator[bytes] | None) -> Job:
@@ -178,11 +180,11 @@ async def _read_submission(request: web.Request) -> tuple[Submission, AsyncItera
         return await read_body(request, Submission, limits.JOB_SPEC_BYTES), None
     try:
         form = await request.multipart()
-        submission = await read_json(_chunks(await form.next(), "job"), Submission, limits.JOB_SPEC_BYTES)
+        submission = await read_json(_chunks(await form.next(), "job"), limits.JOB_SPEC_BYTES)
         inputs = await form.next()
     except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
-    return submission, inputs and _chunks(inputs, "inputs")
+    return as_known(Submission, submission), inputs and _chunks(inputs, "inputs")
 
 
 async def _chunks(part: object, name: str) -> AsyncIterator[bytes]:

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from ...common import limits
 from ...common.errors import ConfigError, LimitError, ProtocolError
-from ...common.wire.schema import from_plain
+from ...common.wire.schema import from_plain, refuse_unknown_fields
 from ..database import Database
 
 T = TypeVar("T")
@@ -20,16 +20,22 @@ _DEFAULT_ROWS = 100
 
 
 async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
-    return await read_json(request.content.iter_any(), kind, most)
+    """A body that a person or a program wrote. A field that is not known is refused."""
+    return as_known(kind, await read_json(request.content.iter_any(), most))
 
 
-async def read_json(chunks: AsyncIterable[bytes], kind: type[T], most: int) -> T:
+def as_known(kind: type[T], plain: Any) -> T:
+    refuse_unknown_fields(kind, plain)
+    return from_plain(kind, plain)
+
+
+async def read_json(chunks: AsyncIterable[bytes], most: int = limits.CONTROL_MESSAGE_BYTES) -> Any:
     body = b""
     async for chunk in chunks:
         if len(body := body + chunk) > most:
             raise LimitError(f"the body is over its limit of {most} bytes")
     try:
-        return from_plain(kind, json.loads(body or "{}"))
+        return json.loads(body or "{}")
     except (ValueError, RecursionError) as error:
         raise ProtocolError(f"the body is not JSON: {error}") from None
 

@@ -12,7 +12,7 @@ from ..native import NativeDoor
 from ..relay import Relay
 from . import shapes
 from .events import Events
-from .fleet_api import FleetApi, Order
+from .fleet_api import FleetApi, Order, Revocation
 from .job_api import TAR, JobApi, Submission
 from .metrics import Metrics
 from .openapi import API, Route, describe
@@ -66,7 +66,7 @@ def routes_of(
         Route("GET", API + "/leases", _VIEWER, fleet.leases,
               "Current and past leases, newest first", list[shapes.Lease], "state key worker user outcome since until"),
         Route("POST", API + "/leases/{id}/revoke", _USER, fleet.revoke,
-              "End a lease; users can end their own", shapes.Lease, body=Order),
+              "End a lease; users can end their own", shapes.Lease, body=Revocation),
 
         Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.Job], "key user state"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
