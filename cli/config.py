@@ -11,7 +11,7 @@ from click.core import ParameterSource
 
 from ..common.backports import tomllib
 from ..common.errors import ConfigError
-from ..common.files.text import read_text
+from ..common.files.text import is_utf8, read_text
 from ..common.hints import suggest
 from ..common.net.addresses import tracker_from_environment
 
@@ -28,12 +28,28 @@ _FOR_ALL_ENTRIES = ("token_file", "tls_ca")
 
 def read_toml(path: Path) -> Table:
     try:
-        return tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+        table = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{path} is not text; save it as UTF-8") from None
     except ValueError as error:
         hint = "; a key cannot be both a value and a table, nor be given twice" if "overwrite" in str(error) else ""
-        raise ConfigError(f"{path} is not valid TOML: {error}{hint}") from None
+        raise ConfigError(f"{path} is not valid TOML in UTF-8: {error}{hint}") from None
+    for text in _texts_in(table):
+        if not is_utf8(text):
+            raise ConfigError(f"{path}: {text.encode(errors='surrogateescape')!r} is not UTF-8; save the file as UTF-8")
+    return table
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict):
+        yield from _texts_in([*cast("Table", value), *cast("Table", value).values()])
+    elif isinstance(value, list):
+        for item in cast("list[Any]", value):
+            yield from _texts_in(item)
 
 
 def options_of(command: click.Command) -> dict[str, click.Option]:

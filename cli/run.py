@@ -13,6 +13,7 @@ import click
 from ..client import CommandTimeoutError, FleetError, commands, connect_tracker, files
 from ..client.calls import Caller, Calls
 from ..common.files.confinement import check_relative
+from ..common.files.text import SHOW_BYTES
 from ..common.files.transfer import Listing
 from . import sharing
 from .exit_codes import INTERRUPTED, exit_code, shell_code
@@ -145,4 +146,4 @@ class _Task:
             signals.append(number)
 
     def _say(self, text: str) -> None:
-        self._stderr.write(f"fleetrpc: {text}\n".encode(errors="replace"))
+        self._stderr.write(f"fleetrpc: {text}\n".encode(errors=SHOW_BYTES))

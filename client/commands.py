@@ -13,6 +13,7 @@ from typing import IO, Any, TypedDict
 
 from ..common import limits
 from ..common.errors import CommandTimeoutError, ConfigError
+from ..common.files.text import SHOW_BYTES
 from ..common.wire.jobs import Command
 from ..common.wire.schema import to_plain
 from ..common.wire.values import Buffer
@@ -115,7 +116,7 @@ def _sink(given: Any) -> Any:
 
 
 def _contents(sink: Any, text: bool) -> Any:
-    return sink and (sink.getvalue().decode(errors="replace") if text else sink.getvalue())
+    return sink and (sink.getvalue().decode(errors=SHOW_BYTES) if text else sink.getvalue())
 
 
 class _Input:

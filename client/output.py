@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from ..common import limits
+from ..common.files.text import SHOW_BYTES
 from ..common.net.tasks import in_daemon_thread
 from ..common.wire.lease import gap_note
 
@@ -20,7 +21,7 @@ def output_sink(option: OutputOption) -> OutputSink | None:
     if not option:
         return None
     deliver = option if callable(option) else _print
-    decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace") for stream in ("stdout", "stderr")}
+    decoders = {stream: codecs.getincrementaldecoder("utf-8")(SHOW_BYTES) for stream in ("stdout", "stderr")}
 
     def sink(stream: str, data: bytes) -> None:
         if stream in decoders and (text := decoders[stream].decode(data)):

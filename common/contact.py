@@ -9,7 +9,6 @@ import platformdirs
 
 from .credentials import find_token
 from .errors import ConfigError, ProtocolError
-from .files.text import read_text
 from .files.transfer import whole_file
 from .net.addresses import LOOPBACK, parse_tracker, tracker_from_environment
 from .wire.schema import from_plain, to_plain
@@ -59,7 +58,7 @@ def _place(tracker: str) -> str:
 
 def _saved_logins() -> list[Contact]:
     try:
-        return from_plain(_Saved, json.loads(read_text(login_file()))).logins
+        return from_plain(_Saved, json.loads(login_file().read_bytes())).logins
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
     except (ValueError, ProtocolError) as error:

@@ -47,6 +47,8 @@ def find_token(given: str | None = None, saved: str | None = None) -> str:
     path = token_file()
     try:
         return _checked(read_text(path), str(path))
+    except UnicodeError:
+        raise AuthError(f"{path} is not text; it must hold one token, in ASCII") from None
     except OSError as error:
         raise AuthError(
             f"no token: cannot read {path} ({error.strerror}); "

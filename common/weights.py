@@ -10,7 +10,7 @@ from typing import Any
 
 from .errors import PathError, ProtocolError, WeightsError
 from .files.confinement import check_inside, check_relative
-from .files.text import read_text
+from .files.text import is_utf8, read_text
 from .wire.schema import from_plain
 
 _MANIFESTS = ("tensor-cache.json", "ndarray-cache.json", "*.safetensors.index.json")
@@ -170,6 +170,8 @@ def _read_safetensors(path: Path) -> Shard:
 def _check(shard: Shard) -> None:
     size = shard.path.stat().st_size
     for offset, weight in shard.weights:
+        if not is_utf8(weight.name):
+            raise ValueError(f"the name {weight.name!r} is not UTF-8")
         if weight.dtype not in _DTYPES:
             raise ValueError(f"{weight.name!r} has the unknown dtype {weight.dtype!r}")
         bits = 16 if weight.halved else int(next(iter(re.findall(r"\d+", weight.dtype)), 8))

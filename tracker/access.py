@@ -100,4 +100,4 @@ class Access:
 
 def _digest(token: str) -> str:
     """Tokens are long and random, so a fast hash is enough."""
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()

@@ -18,7 +18,7 @@ def _describe(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
     cuda.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
     cuda.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
     return {
-        "model": model.value.decode(errors="replace"),
+        "model": model.value.decode(errors="backslashreplace"),
         "uuid": f"GPU-{uuid.UUID(bytes=identity.raw)}",
         "memory": memory.value,
         "arch": f"sm_{major.value}{minor.value}",

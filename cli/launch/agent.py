@@ -57,7 +57,7 @@ class StepError(Exception):
 
 def _run(*command: object, what: str) -> None:
     done = subprocess.run(
-        [*map(str, command)], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+        [*map(str, command)], stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="backslashreplace"
     )
     if done.returncode:
         raise StepError(f"{what}: {_last_words(done.stdout + done.stderr)}")
@@ -102,7 +102,7 @@ class Detached:
         (self._folder / "stopping").unlink(missing_ok=True)
 
     def log(self) -> str:
-        return (self._folder / "worker.log").read_text(errors="replace")
+        return (self._folder / "worker.log").read_text(errors="backslashreplace")
 
     def _pid(self) -> int | None:
         with contextlib.suppress(OSError, ValueError):
@@ -154,7 +154,7 @@ class Systemd:
 
     def log(self) -> str:
         command = ["journalctl", self._scope, f"--unit={self._unit}", "--identifier=sh", "--lines=5", "--output=cat"]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+        return subprocess.run(command, capture_output=True, text=True, errors="backslashreplace").stdout
 
 
 class Device:

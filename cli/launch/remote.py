@@ -9,6 +9,7 @@ from typing import Any
 
 from ...common.errors import FleetError, UnreachableError
 from ...common.files.archive import write_archive
+from ...common.files.text import SHOW_BYTES
 from ...common.files.transfer import Listing
 from .inventory import Host
 
@@ -30,7 +31,7 @@ def run_step(host: Host, step: str, files: Listing | None = None, **arguments: A
             message.write(json.dumps(line).encode() + b"\n")
         write_archive(files or [], message)
         message.seek(0)
-        ssh = subprocess.run(command, stdin=message, capture_output=True, text=True, errors="replace")
+        ssh = subprocess.run(command, stdin=message, capture_output=True, text=True, errors=SHOW_BYTES)
     if ssh.returncode:
         kind = UnreachableError if ssh.returncode == _SSH_FAILED else FleetError
         raise kind(ssh.stderr.strip().rpartition("\n")[2] or f"ssh exited with code {ssh.returncode}")

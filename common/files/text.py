@@ -1,16 +1,17 @@
-"""Text files as people save them."""
+"""Text files as people save them, and bytes that are shown as text."""
 
-import codecs
+import json
 from pathlib import Path
+
+SHOW_BYTES = "backslashreplace"  # for output: a byte that is not UTF-8 is shown as \xff, and so is not lost
 
 
 def read_text(path: Path) -> str:
-    """A text file as any editor or shell may have saved it."""
+    """UTF-8, or what a byte order mark names. A stray byte is kept, for `is_utf8` to find where it matters."""
     raw = path.read_bytes()
-    is_utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return raw.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+    return raw.decode(json.detect_encoding(raw), "surrogateescape")
 
 
 def is_utf8(text: str) -> bool:
-    """A file name or an argument in another encoding reaches Python with surrogates in it."""
-    return text.encode(errors="replace").decode() == text
+    """Bytes of another encoding, in a file, a file's name or an argument, reach Python as surrogates."""
+    return text.isascii() or text.encode(errors="ignore").decode() == text

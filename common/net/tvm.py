@@ -6,7 +6,7 @@ import logging
 import socket
 from collections.abc import Iterable
 
-from ..errors import ConfigError
+from ..errors import ConfigError, ProtocolError
 from ..wire.tvm import INTEGER, count_in
 from .addresses import ip_address
 from .sockets import read_exactly
@@ -40,4 +40,7 @@ def _log_refusal(host: str) -> None:
 async def read_counted(sock: socket.socket, limit: int) -> str:
     size = count_in(await read_exactly(sock, INTEGER.size), limit)
     acknowledge_now(sock)
-    return (await read_exactly(sock, size)).decode(errors="replace")
+    try:
+        return (await read_exactly(sock, size)).decode()
+    except UnicodeError:
+        raise ProtocolError("its key is not UTF-8") from None

@@ -5,6 +5,7 @@ import struct
 from typing import NamedTuple
 
 from ..errors import ProtocolError
+from ..files.text import SHOW_BYTES
 
 PROTOCOL = "tvm"
 FIRST_BYTE = b"\x71"
@@ -46,7 +47,7 @@ class Greeting(NamedTuple):
 
 
 def counted(text: str) -> bytes:
-    data = text.encode(errors="replace")
+    data = text.encode(errors=SHOW_BYTES)
     return INTEGER.pack(len(data)) + data
 
 
@@ -62,5 +63,5 @@ def packet(body: bytes) -> bytes:
 
 
 def exception_packet(text: str, string_code: int = STRING) -> bytes:
-    data = text.replace("\0", "").encode(errors="replace")
+    data = text.replace("\0", "").encode(errors=SHOW_BYTES)
     return packet(struct.pack("<iiiQ", _EXCEPTION, 1, string_code, len(data)) + data)

@@ -237,3 +237,7 @@ def test_streams_that_do_not_block_or_are_full_lose_nothing_in_silence(shared_la
     with open("/dev/full", "wb") as full:
         failed = subprocess.run(command, input=b"x", stdout=full, stderr=subprocess.PIPE, env=environment)
     assert (failed.returncode, b"No space left" in failed.stderr) == (200, True)
+
+
+def test_text_keeps_a_byte_that_is_not_utf8(session):
+    assert session.run(["printf", r"a\377"], text=True).stdout == r"a\xff"

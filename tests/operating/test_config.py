@@ -142,3 +142,10 @@ def test_gpus_gives_each_its_own_worker(lab):
 def test_several_workers_cannot_share_one_custom_port(lab):
     refused = lab.run("worker", "--key", "board", "--count", 2, "--custom-addr", "127.0.0.1:9000")
     assert (refused.returncode, "leave its port out" in refused.err) == (2, True)
+
+
+def test_a_setting_in_another_encoding_is_refused(lab):
+    (lab.folder / "old.toml").write_text('env = { OWNER = "Zoë" }', "cp1252")
+    refused = lab.run("run", "--config", "old.toml", "--key", "board", "true")
+    assert refused.returncode == 2
+    assert r"old.toml: b'Zo\xeb' is not UTF-8" in refused.err

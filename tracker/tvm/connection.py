@@ -69,10 +69,10 @@ class Connection(asyncio.BufferedProtocol):
         unread, start = self._unread, tvm.INTEGER.size
         if len(unread) < start or len(unread) < (end := start + tvm.count_in(unread, limits.CONTROL_MESSAGE_BYTES)):
             return acknowledge_now(self._socket)
-        text = unread[start:end].decode(errors="replace")
+        text = unread[start:end]
         del unread[:end]
         try:
-            code, *arguments = json.loads(text)
+            code, *arguments = json.loads(text.decode())
         except (ValueError, TypeError, RecursionError):
-            raise ProtocolError("its message is not a JSON list") from None
+            raise ProtocolError("its message is not a JSON list in UTF-8") from None
         return code, arguments

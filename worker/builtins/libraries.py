@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import ModuleError
+from ...common.files.text import SHOW_BYTES
 from ...common.files.transfer import whole_file
 from ..session import tvm_runtime
 
@@ -42,7 +43,7 @@ def linked(path: Path) -> Path:
         for each in inputs:
             _check_architecture(each, path.name)
         command = [*_compiler(path.name), "-shared", "-fPIC", "-o", output, *inputs]
-        linker = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        linker = subprocess.run(command, capture_output=True, text=True, errors=SHOW_BYTES)
     if linker.returncode:
         raise ModuleError(f"{path.name} could not be linked: {linker.stderr.strip()}")
     return output

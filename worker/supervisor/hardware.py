@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from ...common.files.text import SHOW_BYTES
 from ...common.targets import Target
 
 log = logging.getLogger("fleetrpc")
@@ -113,5 +114,5 @@ def _cores() -> int:
 
 def _read(path: str) -> str:
     with contextlib.suppress(OSError):
-        return Path(path).read_text(errors="replace")
+        return Path(path).read_text(errors=SHOW_BYTES)
     return ""

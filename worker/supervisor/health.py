@@ -4,6 +4,7 @@ import asyncio
 import tempfile
 
 from ...common.backports import timeout
+from ...common.files.text import SHOW_BYTES
 from .. import processes
 from .sessions import UnfitError
 
@@ -36,5 +37,5 @@ async def run_hook(flag: str, command: str | None, environment: dict[str, str], 
                 await process.wait()
         if failure:
             output.seek(max(0, output.seek(0, 2) - _LAST_WORDS_BYTES))
-            last_words = " ".join(output.read().decode(errors="replace").split())
+            last_words = " ".join(output.read().decode(errors=SHOW_BYTES).split())
             raise UnfitError(f"{flag} {failure}" + (f": {last_words}" if last_words else ""))

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 
 from ...common import limits
+from ...common.files.text import SHOW_BYTES
 
 _PIPE_BYTES = limits.MIB  # as much as a pipe can be made to hold
 
@@ -31,7 +32,7 @@ class Output:
         for stream in self.pipes:
             self._read(stream)
         tail, self._tail = self._tail, b""
-        return tail.decode(errors="replace")
+        return tail.decode(errors=SHOW_BYTES)
 
     def close(self) -> None:
         for reader, writer in self.pipes.values():
