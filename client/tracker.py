@@ -4,6 +4,7 @@ import functools
 import getpass
 import os
 import queue
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
@@ -182,7 +183,15 @@ def connect_tracker(
     tls_ca: HostPath | None = None,
 ) -> Tracker:
     """`url` is `host:port`, a URL or a host, and by default the environment's. `user` is the name for fair sharing."""
-    return background.wait(background.submit(open_tracker(Tracker, url, port, token, user, tls_ca)))
+    tracker = background.wait(background.submit(open_tracker(Tracker, url, port, token, user, tls_ca)))
+    warn_if_ignored(user, tracker)
+    return tracker
+
+
+def warn_if_ignored(user: str | None, tracker: TrackerBase) -> None:
+    known_as = tracker._api.link.known_as  # pyright: ignore[reportPrivateUsage]
+    if user and known_as not in (None, user):
+        warnings.warn(f"user={user!r} is ignored: the token is named, so its user is {known_as!r}", stacklevel=3)
 
 
 async def open_tracker(

@@ -56,6 +56,7 @@ class TrackerLink:
         self.endpoint = Endpoint(contact)
         self.closed = False
         self.user = user
+        self.known_as: str | None = None  # the name that the tracker uses
         self._loop = asyncio.get_running_loop()
         self._link: WebSocketLink | None = None
         self._outage = ""
@@ -159,6 +160,7 @@ class TrackerLink:
     async def _connect(self) -> None:
         self._link, welcome = await self.endpoint.open(CLIENT_ROUTE, lambda _: Hello(VERSION, user=self.user))
         self._link.keep_alive(welcome.heartbeat)
+        self.known_as = welcome.user
         self._outage = ""
         for ask in self._asks.values():
             self._present(ask)

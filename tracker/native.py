@@ -67,8 +67,8 @@ class NativeDoor:
             await link.close()
         return websocket
 
-    def _welcome(self, link: WebSocketLink, identity: control.Identity | None = None) -> None:
-        link.send(Welcome(control.VERSION, self._heartbeat, identity=identity))
+    def _welcome(self, link: WebSocketLink, identity: control.Identity | None = None, user: str | None = None) -> None:
+        link.send(Welcome(control.VERSION, self._heartbeat, identity=identity, user=user))
         link.keep_alive(self._heartbeat, phase=random.random())  # or a fleet that joined at once would beat at once
 
     async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: Caller) -> None:
@@ -106,8 +106,9 @@ class NativeDoor:
             raise RefusedError(f"a live worker is already named {profile.name!r} ({where}); choose another --name")
 
     async def _serve_client(self, link: WebSocketLink, hello: Hello, caller: Caller) -> None:
-        client = _Client(self._fleet, link, caller.user(hello.user))
-        self._welcome(link)
+        user = caller.user(hello.user)
+        client = _Client(self._fleet, link, user)
+        self._welcome(link, user=user)
         try:
             while True:
                 match await link.receive():

@@ -109,9 +109,13 @@ def connect_tracker(
     user: str | None = None,
     tls_ca: HostPath | None = None,
 ) -> Opening[Tracker]:
-    return Opening(
-        lambda: asyncio.wrap_future(background.submit(tracker.open_tracker(Tracker, url, port, token, user, tls_ca)))
-    )
+    async def connect() -> Tracker:
+        opening = background.submit(tracker.open_tracker(Tracker, url, port, token, user, tls_ca))
+        opened = await asyncio.wrap_future(opening)
+        tracker.warn_if_ignored(user, opened)
+        return opened
+
+    return Opening(connect)
 
 
 class LocalFleet(local.LocalFleetBase, Closing):

@@ -145,6 +145,7 @@ class Welcome(Message):
     heartbeat: float
     features: list[str] = field(default_factory=list[str])
     identity: Identity | None = None
+    user: str | None = None  # the name under which a client waits in the queue
 
 
 @dataclass

@@ -177,3 +177,9 @@ def test_the_doctor_goes_step_by_step(shared_lab):
 def test_the_doctor_keeps_within_a_workers_disk_limit(lab):
     lab.start_worker("w1", "--max-session-disk", "600K")
     assert lab.run("doctor", "--key", "board").returncode == 0
+
+
+def test_a_user_name_that_a_named_token_overrules_is_warned_of(lab):
+    lab.start_tracker()
+    with pytest.warns(UserWarning, match="user='someone' is ignored.*'ci'"):
+        lab.connect(token=lab.token("ci"), user="someone")
