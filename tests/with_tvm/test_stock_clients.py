@@ -193,3 +193,19 @@ def test_the_tuners_runner(open_lab, tmp_path, monkeypatch, with_token):
     assert result.error_msg is None
     assert [0 < float(seconds) < 1 for seconds in result.run_secs] == [True, True]
     assert (last_lease(open_lab)["user"] == "tvm@127.0.0.1") != with_token
+
+
+def test_a_key_stays_in_the_summary_after_its_last_worker_has_left(lab):
+    lab.start_tracker(*stock.OPEN)
+    lab.start_worker().stop()
+    lab.await_state("w1", "offline")
+    tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
+    assert tracker.summary()["queue_info"] == {"board": {"free": 0, "pending": 0}}
+    tracker.close()
+
+
+def test_a_forked_child_never_answers_a_stock_client(request_board):
+    remote = request_board()
+    code = "os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else sys.exit(3)"
+    assert remote.get_function("evaluate")(code) == 3
+    assert remote.get_function("scale")(21) == 42

@@ -39,6 +39,10 @@ class TvmDoor:
         self._fleet, self._networks, self._heartbeat, self._trust = fleet, networks, heartbeat, trust
         self._proxy = Proxy(fleet, relay)
         self._probes = Tasks()
+        self._keys: set[str] = set()  # of all workers that have spoken TVM's protocol, also those that have left
+        for worker in fleet.workers.values():
+            self._note_key(worker)
+        fleet.on_state.append(self._note_key)
         if networks:
             fleet.on_worker.append(self._probe_once)
 
@@ -56,7 +60,7 @@ class TvmDoor:
         magic = await read_exactly(sock, tvm.INTEGER.size)
         if magic == tvm.TRACKER_MAGIC and is_allowed(peer.host, self._networks):
             self._settle(sock)
-            await _Conversation(self._fleet, sock, peer).run()
+            await _Conversation(self._fleet, self._keys, sock, peer).run()
         elif magic == tvm.SESSION_MAGIC:
             acknowledge_now(sock)
             greeting = tvm.Greeting.parse(await read_counted(sock, limits.GREETING_BYTES))
@@ -70,6 +74,10 @@ class TvmDoor:
         """Stock peers may be silent for hours, so only the kernel's probes can find a dead one."""
         self._trust(sock.fileno())
         keep_alive(sock, self._heartbeat)
+
+    def _note_key(self, worker: Worker) -> None:
+        if tvm.PROTOCOL in worker.profile.protocols:
+            self._keys.add(worker.profile.key)
 
     def _probe_once(self, worker: Worker) -> None:
         """A stock client cannot fall back to the relay, so it is sent only to an address that is known to work."""
@@ -87,7 +95,8 @@ class TvmDoor:
 
 
 class _Conversation:
-    def __init__(self, fleet: Fleet, sock: socket.socket, peer: Address) -> None:
+    def __init__(self, fleet: Fleet, keys: set[str], sock: socket.socket, peer: Address) -> None:
+        self._keys = keys
         self._fleet, self._socket, self._peer = fleet, sock, peer
         self._server = StockServer(fleet, peer.host, lambda: hang_up(sock))
         self._waiters: dict[str, Waiter] = {}
@@ -110,7 +119,7 @@ class _Conversation:
             case [{"key": str(description)}] if code == _UPDATE_INFO:
                 self._server.describe(description)
             case _ if code == _SUMMARY:
-                return [_SUCCESS, _summary(self._fleet)]
+                return [_SUCCESS, _summary(self._fleet, self._keys)]
             case _ if code == _PENDING_KEYS:
                 return self._server.pending_tickets()
             case _ if code != _PING:  # stopping the tracker is among what is refused
@@ -139,13 +148,13 @@ class _Conversation:
         return None
 
 
-def _summary(fleet: Fleet) -> dict[str, Any]:
+def _summary(fleet: Fleet, keys: set[str]) -> dict[str, Any]:
     pending = fleet.queue.pending_by_key()
     servers = [each for each in fleet.workers.values() if each.connection and tvm.PROTOCOL in each.profile.protocols]
     return {
         "queue_info": {
             key: {"free": fleet.census.states(Selector(key, labels=SPEAKS_TVM))["free"], "pending": pending[key]}
-            for key in sorted({server.profile.key for server in servers} | pending.keys())
+            for key in sorted(keys | pending.keys())
         },
         "server_info": [
             {
