@@ -75,6 +75,19 @@ def read_settings(
     return settings
 
 
+def parse_settings(settings: Table, command: click.Command) -> Table:
+    """What `read_settings` gave, as the command would receive it, with its defaults for the rest."""
+    options = [each for each in command.params if each.expose_value]
+    words: list[str] = []
+    for option in options:
+        given = settings.get(option.name or "", [])
+        if isinstance(option, click.Option) and option.is_bool_flag:
+            words += [option.opts[0]] if given and option.type.convert(given, None, None) else []
+        else:
+            words += [f"{option.opts[0]}={word}" for word in ([given] if isinstance(given, str) else given)]
+    return click.Command(None, params=options).make_context(None, words).params
+
+
 def apply_config(context: click.Context, _parameter: click.Parameter, given: Path | None) -> None:
     """Keys at the top are for every command that has the flag. A table named after a command is for it alone."""
     path = given or platformdirs.user_config_path("fleetrpc") / "config.toml"

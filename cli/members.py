@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import ConfigError
-from ..common.net.addresses import WORKER_PORT, parse_address, tracker_from_environment
-from ..worker.supervisor.hardware import list_gpus
-from ..worker.supervisor.supervisor import default_name
+from ..common.net.addresses import WORKER_PORT, parse_address, parse_tracker, tracker_from_environment
+from ..common.targets import parse_targets
+from ..common.wire.control import Profile
+from ..worker.supervisor.settings import default_name
+from .serving import port_range
 
 log = logging.getLogger("fleetrpc")
 Settings = dict[str, Any]
@@ -30,11 +32,44 @@ def parse_gpus(text: str) -> list[int]:
     return [] if text.strip().lower() == "all" else parse_numbers(text)
 
 
+def check_settings(entries: list[Settings]) -> None:
+    """Raise every mistake in workers' settings that shows without their device. `launch` asks this too."""
+    for entry in entries:
+        if entry["count"] and entry["gpus"] is not None:
+            raise ConfigError("--count and --gpus each say how many workers there are; give one of them")
+        if entry["relay"] and not (entry["tracker"] or tracker_from_environment()):
+            raise ConfigError("--relay needs a --tracker")
+        Profile(entry["name"] or "default", entry["key"], labels=entry["labels"]).check()
+        parse_targets(entry["target"])
+        port_range(WORKER_PORT if entry["port"] is None else entry["port"], entry["port_end"])
+        if entry["tracker"]:
+            parse_tracker(entry["tracker"])
+    check_distinct([member for entry in entries for member in known_members(entry)])
+
+
+def known_members(entry: Settings) -> list[Settings]:
+    """The workers that an entry is sure to make. Only the device knows how many `--gpus all` adds to the first."""
+    if entry["gpus"] is not None:
+        suffixes = [f"gpu{index}" for index in entry["gpus"] or [0]]
+    elif (entry["count"] or 1) > 1:
+        suffixes = range(1, entry["count"] + 1)
+    else:
+        return [entry]
+    return [{**entry, "name": entry["name"] and f"{entry['name']}-{suffix}"} for suffix in suffixes]
+
+
+def check_distinct(members: list[Settings]) -> None:
+    names = [member["name"] for member in members if member["name"]]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"two workers are named {repeated[0]!r}")
+    custom = [parse_address(member["custom_addr"], 0) for member in members if member["custom_addr"]]
+    if shared := next((each for each in custom if each.port and custom.count(each) > 1), None):
+        raise ConfigError(f"several workers cannot all be at --custom-addr {shared}; leave its port out")
+
+
 def members_of(settings: Settings) -> list[Settings]:
     """The settings of each worker that `settings` asks for."""
     count, gpus = settings.pop("count"), settings.pop("gpus")
-    if count and gpus is not None:
-        raise ConfigError("--count and --gpus each say how many workers there are; give one of them")
     if gpus is not None:
         shares = _by_gpu(settings, gpus)
     elif count and count > 1:
@@ -55,9 +90,6 @@ def separate_ports(members: list[Settings]) -> None:
         while member["port"] and not member["port_end"] and (member["host"], member["port"]) in taken:
             member["port"] += 1
         taken.add((member["host"], member["port"]))
-    custom = [parse_address(member["custom_addr"], 0) for member in members if member["custom_addr"]]
-    if shared := next((each for each in custom if each.port and custom.count(each) > 1), None):
-        raise ConfigError(f"several workers cannot all be at --custom-addr {shared}; leave its port out")
 
 
 def pin(cpus: list[int]) -> None:
@@ -72,6 +104,8 @@ def pin(cpus: list[int]) -> None:
 
 
 def _by_gpu(settings: Settings, wanted: list[int]) -> dict[str, Settings]:
+    from ..worker.supervisor.hardware import list_gpus
+
     gpus = list_gpus()
     if not gpus or max(wanted, default=0) >= len(gpus):
         raise ConfigError(f"--gpus: the CUDA driver lists {len(gpus)} GPUs, numbered from 0; check nvidia-smi")

@@ -5,12 +5,13 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import click
 from packaging.requirements import InvalidRequirement, Requirement
 
 from ...common.errors import ConfigError
-from ...common.targets import parse_targets
-from ..config import Table, read_settings, read_toml, tables
-from ..members import parse_gpus
+from ...common.net.addresses import LOOPBACK
+from ..config import Table, parse_settings, read_settings, read_toml, tables
+from ..members import check_settings, known_members
 from ..worker import worker as worker_command
 
 _TYPE_NAMES = {str: "a string", list: "a list of strings", bool: "true or false"}
@@ -73,13 +74,13 @@ def read_inventory(path: Path) -> Inventory:
         ):
             raise ConfigError(f"{path}: {host.ssh} is listed twice; for several workers on it, use [[host.worker]]")
         both = {name: shared.get(name, []) + settings.get(name, []) for name in ("labels", "env")}
-        hosts.append(
-            (
-                host,
-                shared | settings | {name: pairs for name, pairs in both.items() if pairs},
-                entries or common_entries,
-            )
-        )
+        settings = shared | settings | {name: pairs for name, pairs in both.items() if pairs}
+        named = [{"name": f"{host.name}-{place}", **entry} for place, entry in enumerate(entries or common_entries, 1)]
+        try:
+            check_settings(_as_parsed(host, settings, named))
+        except (ConfigError, click.BadParameter) as error:
+            raise ConfigError(f"{path}: [[host]] {number}: {error.message}") from None
+        hosts.append((host, settings, named))
     return Inventory(shared.get("tracker"), shared.get("tls_ca"), hosts)
 
 
@@ -115,10 +116,6 @@ def _read_worker(table: Table, path: Path, place: str, others: list[str]) -> Tab
             settings[name] = value
     if "token_file" in settings:
         raise ConfigError(f"{path}: {place}token_file cannot be set: launch gives each host a token of its own")
-    try:
-        parse_targets(settings.get("target", ()))
-    except ConfigError as error:
-        raise ConfigError(f"{path}: {place}{error}") from None
     for name in settings.get("preload", ()):
         if os.path.isabs(name) and not os.path.isfile(name):
             raise ConfigError(f"{path}: {place}preload: there is no file {name}")
@@ -141,11 +138,12 @@ def _plan(host: Host, shared: Table, entries: list[Table]) -> Plan:
         settings = settings | {name: sent(os.path.abspath(settings[name])) for name in settings.keys() & {"tls_ca"}}
         return "".join(f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in settings.items())
 
-    named = [{"name": f"{host.name}-{number}", **entry} for number, entry in enumerate(entries, 1)]
     text = as_toml({"name": host.name, "token_file": "../../token", **shared})
-    files["worker.toml"] = (text + "".join(f"\n[[worker]]\n{as_toml(entry)}" for entry in named)).encode()
-    return Plan(host, files, sum(_least_workers(shared | entry) for entry in entries or [{}]))
+    files["worker.toml"] = (text + "".join(f"\n[[worker]]\n{as_toml(entry)}" for entry in entries)).encode()
+    return Plan(host, files, sum(len(known_members(entry)) for entry in _as_parsed(host, shared, entries)))
 
 
-def _least_workers(settings: Table) -> int:
-    return len(parse_gpus(settings.get("gpus", "all"))) or int(settings.get("count", 1))
+def _as_parsed(host: Host, shared: Table, entries: list[Table]) -> list[Table]:
+    """The settings of each of a host's entries, as its `fleetrpc worker` will have them. It always gets a tracker."""
+    defaults = {"name": host.name, "tracker": LOOPBACK}
+    return [parse_settings(defaults | shared | entry, worker_command) for entry in entries or [{}]]

@@ -93,7 +93,13 @@ def test_flags_beat_the_environment_which_beats_the_file(shared_lab, tmp_path):
         ("launch", "[[host]]\nssh = 'a'\n[[host]]\nssh = 'b@a'", "two hosts are named 'a'"),
         ("launch", "[[host]]\nssh = 'a'\npackages = ['--index-url=x']", "not a requirement"),
         ("launch", "[[host]]\nssh = 'a'\npreload = 'absent.py'", "absent.py"),
-        ("launch", "[[host]]\nssh = 'a'\n[[host.worker]]\ntarget = 'lvm'", "[[host.worker]] 1: --target 'lvm'"),
+        ("launch", "[[host]]\nssh = 'a'\n[[host.worker]]\ntarget = 'lvm'", "[[host]] 1: --target 'lvm'"),
+        ("launch", "[[host]]\nssh = 'a'\nkey = ''", "[[host]] 1: the value of key must be 1 to 200"),
+        ("launch", "count = 2\n[[host]]\nssh = 'a'\ngpus = 'all'", "--count and --gpus"),
+        ("launch", "[[host]]\nssh = 'a'\nlabels = { key = 'x' }", "'key' is set by fleetrpc itself"),
+        ("launch", "[[host]]\nssh = 'a'\nport = 9\nport_end = 8", "--port-end 8 must be above"),
+        ("launch", "[[host]]\nssh = 'a'\ncount = 2\ncustom_addr = 'nat:1'", "cannot all be at --custom-addr"),
+        ("launch", "[[host]]\nssh = 'a'\nworker = [{ name = 'b' }, { name = 'b' }]", "two workers are named 'b'"),
     ],
 )
 def test_a_mistake_names_the_file_and_the_key(tmp_path, command, text, message):
