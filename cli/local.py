@@ -8,6 +8,7 @@ import click
 
 from ..client import LocalFleet
 from .options import pairs_option
+from .serving import check_can_serve
 
 
 @click.command()
@@ -17,6 +18,7 @@ from .options import pairs_option
 @pairs_option("--label", "labels", help="Something that requests can ask for. Repeatable.")
 def local(workers: int, **rest: Any) -> None:
     """Run a private tracker and workers on this machine, until Ctrl-C."""
+    check_can_serve()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt), LocalFleet(workers, **rest) as fleet:
         click.echo(f"# {workers} workers with key {fleet.key!r} are ready. In another terminal:")

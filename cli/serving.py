@@ -34,6 +34,12 @@ server_options = together(
 )
 
 
+def check_can_serve() -> None:
+    """The servers' own modules are imported only after this, so that every host can read their flags."""
+    if sys.platform == "win32":
+        raise ConfigError("trackers and workers run on Linux and macOS; on Windows, use WSL")
+
+
 def port_range(port: int, end: int | None) -> range:
     if end is not None and end <= port:
         raise ConfigError(f"--port-end {end} must be above --port {port}")

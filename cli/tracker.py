@@ -8,9 +8,9 @@ import click
 import platformdirs
 
 from ..common.net.addresses import LOOPBACK, TRACKER_PORT
-from ..tracker.server import TrackerSettings, running_tracker
+from ..tracker.settings import TrackerSettings
 from .options import FILE, INTERVAL, PORT, SIZE, config_option
-from .serving import notify_ready, port_range, serve, server_options
+from .serving import check_can_serve, notify_ready, port_range, serve, server_options
 
 
 @click.command()
@@ -29,11 +29,14 @@ def tracker(
     port: int, port_end: int | None, state_dir: Path | None, silent: bool, scratch: Path | None, **rest: Any
 ) -> None:
     """Match requests to workers."""
+    check_can_serve()
     state_dir = scratch or state_dir or platformdirs.user_state_path("fleetrpc") / "tracker"
     serve(_run(TrackerSettings(ports=port_range(port, port_end), state_dir=state_dir, **rest)), silent, scratch)
 
 
 async def _run(settings: TrackerSettings) -> None:
+    from ..tracker.server import running_tracker
+
     async with running_tracker(settings) as address:
         click.echo(f"tracker listening on {address}")
         notify_ready()

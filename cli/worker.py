@@ -9,16 +9,13 @@ from typing import Any
 import click
 import platformdirs
 
-from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, Address, tracker_from_environment
 from ..common.targets import parse_targets
 from ..worker.supervisor.settings import WorkerSettings
-from ..worker.supervisor.supervisor import Worker
 from .config import entries_of
-from .crew import run_crew
-from .members import members_of, parse_gpus, parse_numbers, pin, separate_ports
+from .members import check_distinct, check_settings, members_of, parse_gpus, parse_numbers, pin, separate_ports
 from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, complete_file, flattened, pairs_option, tracker_option
-from .serving import notify_ready, port_range, serve, server_options
+from .serving import check_can_serve, notify_ready, port_range, serve, server_options
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -89,11 +86,14 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.pass_context
 def worker(context: click.Context, /, **given: Any) -> None:
     """Offer this device, to one client at a time. With no tracker named, clients use connect()."""
-    members = [member for entry in entries_of(context, given) for member in members_of(entry)]
+    check_can_serve()
+    from .crew import run_crew
+
+    entries = entries_of(context, given)
+    check_settings(entries)
+    members = [member for entry in entries for member in members_of(entry)]
+    check_distinct(members)
     separate_ports(members)
-    names = [member["name"] for member in members if member["name"]]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise ConfigError(f"two workers are named {repeated[0]!r}")
     jobs = [functools.partial(_run, *_prepare(**member)) for member in members]
     if len(jobs) == 1:
         jobs[0]()
@@ -115,8 +115,6 @@ def _prepare(
     **rest: Any,
 ) -> tuple[WorkerSettings, dict[str, str], list[int] | None, bool, Path | None]:
     tracker = tracker or tracker_from_environment()
-    if rest["relay"] and not tracker:
-        raise ConfigError("--relay needs a --tracker")
     folder = scratch or platformdirs.user_cache_path("fleetrpc")
     settings = WorkerSettings(
         tracker=tracker,
@@ -132,6 +130,8 @@ def _prepare(
 def _run(
     settings: WorkerSettings, env: dict[str, str], cpus: list[int] | None, silent: bool, scratch: Path | None
 ) -> None:
+    from ..worker.supervisor.supervisor import Worker
+
     os.environ.update(env)
     if cpus:
         pin(cpus)

@@ -6,8 +6,6 @@ import logging
 import resource
 import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn
 
 from aiohttp import web
@@ -21,7 +19,6 @@ from ..common.net.addresses import Address, is_loopback
 from ..common.net.listening import Listener
 from ..common.net.sockets import first_byte
 from ..common.net.tasks import Tasks
-from ..common.net.tvm import Network
 from ..common.wire import tvm
 from .access import Access
 from .certificates import tracker_context
@@ -34,6 +31,7 @@ from .jobs.store import JobLimits, JobStore
 from .native import NativeDoor
 from .relay import Relay
 from .roster import Roster
+from .settings import TrackerSettings
 from .tvm.door import TvmDoor
 from .web.application import application
 from .web.events import Events
@@ -46,20 +44,6 @@ from .web.token_api import TokenApi
 log = logging.getLogger("fleetrpc")
 
 _EXPIRY_SECONDS = 600
-
-
-@dataclass
-class TrackerSettings:
-    host: str
-    ports: range
-    state_dir: Path
-    heartbeat: float
-    tvm_allow: list[Network]
-    tls_cert: Path | None
-    tls_key: Path | None
-    retention: float
-    max_job_size: int
-    max_job_storage: int
 
 
 @contextlib.asynccontextmanager

@@ -24,7 +24,7 @@ _STAMP = ".stamp"
 
 
 class Cache:
-    def __init__(self, folder: str, limit: int) -> None:
+    def __init__(self, folder: Path | str, limit: int) -> None:
         self._folder, self._limit = Path(folder) / "sha256", limit
 
     def open(self, digest: str) -> BinaryIO | None:

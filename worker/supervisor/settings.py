@@ -1,12 +1,16 @@
 """Everything that a worker is started with. The command line documents each and has the defaults."""
 
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 
 from ...common.net.tvm import Network
 from ...common.targets import Target
-from ..cache import Cache
 from ..ipc import SessionSettings
+
+
+def default_name(key: str) -> str:
+    return f"{socket.gethostname().partition('.')[0]}-{key}"
 
 
 @dataclass
@@ -40,9 +44,6 @@ class WorkerSettings:
     hook_timeout: float
     max_temperature: float | None
     temperature_file: Path | None
-
-    def cache(self) -> Cache:
-        return Cache(str(self.cache_dir), self.cache_size)
 
     def for_sessions(self) -> SessionSettings:
         sensor = self.temperature_file and str(self.temperature_file.absolute())

@@ -24,22 +24,19 @@ from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile,
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from .. import processes
+from ..cache import Cache
 from .device import Device
 from .door import Door
 from .hardware import detect_targets
 from .home import Home
 from .jobs import Jobs
-from .settings import WorkerSettings
+from .settings import WorkerSettings, default_name
 from .telemetry import measure
 from .uplink import DEFAULT_HEARTBEAT, Uplink
 
 log = logging.getLogger("fleetrpc")
 
 _MOST_ON_ONE_HOST = 1024
-
-
-def default_name(key: str) -> str:
-    return f"{socket.gethostname().partition('.')[0]}-{key}"
 
 
 class Worker:
@@ -56,7 +53,7 @@ class Worker:
         """Without --name, the worker takes the first name that is free: host-key, host-key-2, and so on."""
         processes.adopt_orphans()
         try:
-            self._settings.cache().trim()
+            Cache(self._settings.cache_dir, self._settings.cache_size).trim()
         except OSError as error:
             raise ConfigError(f"cannot use {error.filename} ({error.strerror}); choose another --cache-dir") from None
         if self._settings.name:
@@ -134,7 +131,8 @@ class _Supervisor:
             )
         joining.push_async_callback(endpoint.close)
         joining.push_async_callback(self._tasks.close)
-        self._jobs = Jobs(self._home.path / "jobs", endpoint, self._settings.cache())
+        cache = Cache(self._settings.cache_dir, self._settings.cache_size)
+        self._jobs = Jobs(self._home.path / "jobs", endpoint, cache)
         stack.push_async_callback(self._jobs.close)
         self._uplink = Uplink(endpoint, self._introduce, self._state, self._obey)
         sensors = self._home.path, self._settings.temperature_file, os.environ.get("CUDA_VISIBLE_DEVICES")
