@@ -2,12 +2,14 @@
 
 import pytest
 
-UNIX_ONLY = ("fcntl", "resource", "fleetrpc.worker.processes")
+# psutil goes first, since only its Linux half needs them.
+HIDE_UNIX = "import sys, psutil; sys.modules.update(dict.fromkeys(['fcntl', 'resource', 'fleetrpc.worker.processes']))"
 
 
 @pytest.fixture
 def windows(lab):
-    return lab.without(UNIX_ONLY)
+    (lab.folder / "sitecustomize.py").write_text(HIDE_UNIX)
+    return {"PYTHONPATH": str(lab.folder)}
 
 
 def test_help_lists_every_command(lab, windows):
