@@ -49,6 +49,7 @@ class ParamsBase:
         self._calls = calls
         self._sources: list[_Source] = []
         self._pool_is_exposed = False
+        self._unusable: dict[str, str] = {}  # the dtype of each weight that cannot be made a tensor
 
     def names(self) -> list[str]:
         """Of all weights that were loaded, in their files' order."""
@@ -79,9 +80,12 @@ class Params(ParamsBase):
         """Add the weights of a TVM tensor cache or of safetensors, in place of earlier ones with their names."""
         parse_device(device)
         shards = read_shards(Path(path).absolute())
-        names = {weight.name for shard in shards for _, weight in shard.weights}
+        weights = {weight.name: weight for shard in shards for _, weight in shard.weights}
         for source in self._sources:
-            source.unsent -= names
+            source.unsent -= weights.keys()
+        names = {name for name, weight in weights.items() if weight.is_usable}
+        self._unusable = {name: dtype for name, dtype in self._unusable.items() if name not in names}
+        self._unusable |= {name: weights[name].dtype for name in weights.keys() - names}
         self._sources.append(_Source(shards, device, progress, set(names)))
         if self._pool_is_exposed or not lazy:
             self._send(names)
@@ -91,6 +95,8 @@ class Params(ParamsBase):
         if isinstance(names, str):
             raise WeightsError(f"by_name takes a list of names: by_name([{names!r}])")
         asked = list(names)
+        if unusable := next((name for name in asked if name in self._unusable), None):
+            raise WeightsError(f"{unusable!r} has the dtype {self._unusable[unusable]}, of which numpy has no arrays")
         self._send(set(asked))
         tensors = self._calls.call("fleetrpc.params.by_name", asked)
         for name, tensor in zip(asked, tensors, strict=True):

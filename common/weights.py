@@ -24,10 +24,20 @@ _SAFETENSORS_DTYPES = {
     "BF16": "bfloat16",
     "C64": "complex64",
     "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
     "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
     "F8_E8M0": "float8_e8m0fnu",
 }
-_DTYPES = {*_SAFETENSORS_DTYPES.values(), "float4_e2m1fn"}
+_DTYPES = {
+    *_SAFETENSORS_DTYPES.values(),
+    "complex128",
+    "float4_e2m1fn",
+    "float8_e3m4",
+    "float8_e4m3",
+    "float8_e4m3b11fnuz",
+}
+_TVM_DTYPE = re.compile(r"(u?int|b?float)\d\w*")
 
 
 @dataclass
@@ -40,6 +50,11 @@ class Weight:
     size: int
     halved: bool = False
     digest: str = ""
+
+    @property
+    def is_usable(self) -> bool:
+        """numpy has no type for numbers that are packed into parts of a byte, such as safetensors' F4."""
+        return self.dtype in _DTYPES
 
 
 @dataclass
@@ -131,16 +146,27 @@ def _read_manifest(path: Path) -> Iterator[Shard]:
 
 
 def _beside(manifest: Path, name: str) -> Path:
-    """Model hubs' caches link a manifest and its shards into one other folder, which is as good."""
+    """Model hubs' caches link a manifest and its shards into one other folder, and perhaps on from there."""
     path = manifest.parent / check_relative(name)
-    return path if path.resolve().parent == manifest.resolve().parent else check_inside(manifest.parent, path)
+    is_in_a_hubs_cache = manifest.is_symlink() and path.is_symlink() and _first_hop(path) == _first_hop(manifest)
+    if is_in_a_hubs_cache or path.resolve().parent == manifest.resolve().parent:
+        return path
+    return check_inside(manifest.parent, path)
+
+
+def _first_hop(link: Path) -> Path:
+    """The folder into which a link points."""
+    return (link.parent / link.readlink()).parent.resolve()
 
 
 def _weight_of(record: _TensorRecord) -> Weight:
     if record.format not in ("raw", "f32-to-bf16"):
         raise ValueError(f"{record.name!r} has the unknown format {record.format!r}")
+    dtype = _OLD_DTYPES.get(record.dtype, record.dtype)
+    if not (dtype in _DTYPES or _TVM_DTYPE.fullmatch(dtype)):
+        raise ValueError(f"{record.name!r} has the unknown dtype {dtype!r}")
     halved = record.format != "raw" and record.dtype == "float32"  # TVM labels tensors of every type so
-    return Weight(record.name, record.shape, _OLD_DTYPES.get(record.dtype, record.dtype), record.nbytes, halved)
+    return Weight(record.name, record.shape, dtype, record.nbytes, halved)
 
 
 @dataclass
@@ -154,7 +180,7 @@ def _read_safetensors(path: Path) -> Shard:
     with path.open("rb") as file:
         length = int.from_bytes(file.read(8), "little")
         text = file.read(length) if length <= _LONGEST_HEADER_BYTES else b""
-    if not (text.startswith(b"{") and len(text) == length):
+    if not (text.lstrip().startswith(b"{") and len(text) == length):
         raise ValueError(f"{path.name} is not a whole safetensors file")
     header: dict[str, Any] = json.loads(text)
     header.pop("__metadata__", None)
@@ -172,10 +198,9 @@ def _check(shard: Shard) -> None:
     for offset, weight in shard.weights:
         if not is_utf8(weight.name):
             raise ValueError(f"the name {weight.name!r} is not UTF-8")
-        if weight.dtype not in _DTYPES:
-            raise ValueError(f"{weight.name!r} has the unknown dtype {weight.dtype!r}")
         bits = 16 if weight.halved else int(next(iter(re.findall(r"\d+", weight.dtype)), 8))
-        if min(weight.shape, default=0) < 0 or math.prod(weight.shape) * math.ceil(bits / 8) != weight.size:
+        has_its_size = math.prod(weight.shape) * math.ceil(bits / 8) == weight.size or not weight.is_usable
+        if min(weight.shape, default=0) < 0 or weight.size < 0 or not has_its_size:
             raise ValueError(f"{weight.name!r} has {weight.size} bytes, which is not {weight.dtype}{weight.shape}")
         if not 0 <= offset <= size - weight.size:
             raise ValueError(f"{weight.name!r} does not lie within the {size} bytes of {shard.path.name}")

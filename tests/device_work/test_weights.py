@@ -8,6 +8,7 @@ import tvm
 from tvm.contrib import tvmjs
 
 from fleetrpc.client import FleetError, WeightsError
+from fleetrpc.common.weights import read_shards
 
 _random = np.random.default_rng(0)
 WEIGHTS = {
@@ -159,3 +160,41 @@ def test_the_builtin_load_refuses_a_manifest_that_lies(session, tmp_path):
     session.upload(tmp_path, "weights")
     with pytest.raises(WeightsError, match="does not lie within"):
         session.get_function("vm.builtin.tensor_cache.load")("weights", 1, 0)
+
+
+def write_safetensors(path, tensors, padding=b""):
+    """`tensors` has each one's dtype, shape and bytes."""
+    header, data = {}, b""
+    for name, (dtype, shape, content) in tensors.items():
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": [len(data), len(data) + len(content)]}
+        data += content
+    text = padding + json.dumps(header).encode()
+    path.write_bytes(len(text).to_bytes(8, "little") + text + data)
+    safetensors.deserialize(path.read_bytes())  # the format's own library takes it
+
+
+def test_a_dtype_that_numpy_lacks_fails_only_its_own_tensor(session, tmp_path):
+    tensors = {"fnuz": ("F8_E4M3FNUZ", [1], b"\x40"), "f4": ("F4", [2], b"\0"), "f6": ("F6_E2M3", [4], bytes(3))}
+    write_safetensors(tmp_path / "model.safetensors", tensors, padding=b" ")
+    session.params.load(tmp_path, lazy=False)
+    assert_same(session.params.by_name(["fnuz"]), [np.ones(1, ml_dtypes.float8_e4m3fnuz)])
+    with pytest.raises(WeightsError, match="'f4' has the dtype F4"):
+        session.params.by_name(["f4"])
+
+
+def test_a_tvm_cache_with_float8_e4m3(session, tmp_path):
+    array = np.arange(4).astype(ml_dtypes.float8_e4m3)
+    session.params.load(dump(tmp_path, {"narrow": array}))
+    assert_same(session.params.by_name(["narrow"]), [array])
+
+
+def test_a_hubs_snapshot_whose_blobs_are_links_again(tmp_path):
+    snapshot, blobs, store = (tmp_path / name for name in ("model/snapshots/abc", "model/blobs", "store/12"))
+    for folder in snapshot, blobs, store:
+        folder.mkdir(parents=True)
+    safetensors.numpy.save_file({"w": np.ones(2)}, store / "34")
+    (blobs / "shard").symlink_to("../../store/12/34")
+    (blobs / "index").write_text('{"weight_map": {"w": "model-1.safetensors"}}')
+    (snapshot / "model-1.safetensors").symlink_to("../../blobs/shard")
+    (snapshot / "model.safetensors.index.json").symlink_to("../../blobs/index")
+    assert [weight.name for shard in read_shards(snapshot) for _, weight in shard.weights] == ["w"]

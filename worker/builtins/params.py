@@ -58,6 +58,9 @@ def load_folder(folder: str, device_type: int, device_id: int) -> None:
     for shard in read_shards(Path(folder)):
         with shard.path.open("rb") as file:
             for offset, weight in shard.weights:
+                if not weight.is_usable:
+                    print(f"fleetrpc: {weight.name!r} is left out, for its dtype {weight.dtype}", file=sys.stderr)
+                    continue
                 stored = empty([weight.size], "uint8")
                 file.seek(offset)
                 file.readinto(stored.data)
