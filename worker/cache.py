@@ -2,12 +2,16 @@
 
 Beside each entry is a stamp: what `stat` gave when the entry was last hashed. Any write changes that, and so
 does a reboot, which may have cost unwritten data. An entry whose stamp does not match is hashed again.
+
+Counting the entries visits them all, so a running total of their size is kept in the file `used`. It is only ever
+added to, and they are counted again when it reaches the limit, and when a worker starts.
 """
 
 import contextlib
 import fcntl
 import functools
 import hashlib
+import math
 import os
 import re
 import time
@@ -21,11 +25,15 @@ from ..common.files.transfer import read_chunks
 from ..common.wire.values import Buffer
 
 _STAMP = ".stamp"
+_NAME_BYTES = 256  # what the names of an entry and its stamp take in the folder
+_FULL_SHARE = 0.9  # a full cache is shrunk to this, so that the next count is far off
 
 
 class Cache:
     def __init__(self, folder: Path | str, limit: int) -> None:
-        self._folder, self._limit = Path(folder) / "sha256", limit
+        self._folder = Path(folder) / "sha256"
+        self._total_file = Path(folder) / "used"
+        self._limit = limit
 
     def open(self, digest: str) -> BinaryIO | None:
         """The entry, if it is there and whole."""
@@ -54,12 +62,15 @@ class Cache:
         drafts: dict[str, Path] = {}
         try:
             with self._locked():
-                room = self._limit
+                needed = 0
                 for digest, size in sizes.items():
-                    if size <= room:
-                        room -= size
+                    if needed + self._disk_for(size) <= self._limit:
+                        needed += self._disk_for(size)
                         drafts[digest] = self._path(digest).with_name(f"{digest}-{os.urandom(4).hex()}")
-                self._shrink_to(room)
+                used = self._read_total()
+                if used + needed > self._limit:
+                    used = self._shrink_to(min(self._limit - needed, int(self._limit * _FULL_SHARE)))
+                self._write_total(used + needed)
                 for digest, draft in drafts.items():
                     with draft.open("xb") as file:
                         file.truncate(sizes[digest])  # so that other workers count it
@@ -74,7 +85,28 @@ class Cache:
 
     def trim(self) -> None:
         with self._locked():
-            self._shrink_to(self._limit)
+            used = self._shrink_to(self._limit)
+            with contextlib.suppress(OSError):  # a full disk must not keep the worker from starting
+                self._write_total(used)
+
+    def _read_total(self) -> int:
+        try:
+            return int(self._total_file.read_bytes())
+        except (OSError, ValueError):
+            return self._limit + 1
+
+    def _write_total(self, used: int) -> None:
+        """In place, since ext4 flushes a file that was truncated or replaced."""
+        with open(os.open(self._total_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+            file.write(b"%020d" % used)
+
+    def _disk_for(self, size: int) -> int:
+        """What an entry of this size takes on the disk, with its stamp."""
+        return (math.ceil(size / self._block_bytes) + 1) * self._block_bytes + _NAME_BYTES
+
+    @functools.cached_property
+    def _block_bytes(self) -> int:
+        return os.statvfs(self._folder).f_frsize
 
     def _path(self, digest: str) -> Path:
         if not re.fullmatch("[0-9a-f]{64}", digest):
@@ -91,19 +123,20 @@ class Cache:
         finally:
             os.close(descriptor)
 
-    def _shrink_to(self, limit: int) -> None:
-        """The entries unused for longest go first. The drafts of killed sessions go the same way."""
+    def _shrink_to(self, limit: int) -> int:
+        """Gives the size that is left. The entries unused for longest go first, and so do killed sessions' drafts."""
         found: dict[str, os.stat_result] = {}
         for each in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):
                 found[each.name] = each.stat()
         entries = [name for name in found if not name.endswith(_STAMP)]
-        excess = sum(found[name].st_size for name in entries) - limit
+        used = sum(self._disk_for(found[name].st_size) for name in entries)
         for name in sorted(entries, key=lambda name: found.get(name + _STAMP, found[name]).st_mtime_ns):
-            if excess <= 0:
+            if used <= limit:
                 break
             _delete(self._folder / name)
-            excess -= found[name].st_size
+            used -= self._disk_for(found[name].st_size)
+        return used
 
 
 class Addition:

@@ -1,9 +1,12 @@
+import hashlib
 import os
 import random
 
 import pytest
 
 from fleetrpc.client import LimitError
+from fleetrpc.worker.cache import Cache
+from fleetrpc.worker.disk import disk_used
 from lab import WITHOUT_TVM
 
 MIB = 1 << 20
@@ -56,7 +59,7 @@ def test_it_stays_within_its_size_and_keeps_what_is_used(lab):
         assert (sent(session, content(seed)), sent(session, content(1))) == (MIB, 0)
         assert sum(path.stat().st_size for path in entries(lab)) <= 10 * MIB
     assert [sent(session, content(0) * 11) for _ in range(2)] == [11 * MIB] * 2
-    assert len(entries(lab)) == 10
+    assert len(entries(lab)) == 9
 
 
 def test_a_changed_entry_is_never_served(lab):
@@ -98,3 +101,12 @@ def test_downloads_report_progress(session):
     reports = []
     session.download("file", progress=lambda *report: reports.append(report))
     assert reports == [(MIB * done, 3 * MIB) for done in (1, 2, 3)]
+
+
+def test_tiny_files_count_for_the_blocks_that_they_take(tmp_path):
+    cache = Cache(tmp_path, MIB)
+    for data in (b"%d" % number for number in range(1000)):
+        digest = hashlib.sha256(data).hexdigest()
+        with cache.adding({digest: len(data)}) as addition:
+            addition.store(digest, [data])
+    assert MIB // 2 < disk_used([tmp_path / "sha256"]) <= MIB
