@@ -145,6 +145,7 @@ job_options = together(
         help="A file or folder to send first. It keeps its relative path. Repeatable.",
     ),
     click.option("--exclude", metavar="GLOB", multiple=True, help="Leave this out of uploaded folders. Repeatable."),
+    click.option("--follow-links", is_flag=True, help="Send what links point to, also outside uploaded folders."),
     click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
     click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
     pairs_option("--env", help="A variable for the command. Repeatable."),

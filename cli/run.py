@@ -13,8 +13,8 @@ import click
 from ..client import CommandTimeoutError, FleetError, commands, connect_tracker, files
 from ..client.calls import Caller, Calls
 from ..common.files.confinement import check_relative
+from ..common.files.entries import Listing
 from ..common.files.text import SHOW_BYTES
-from ..common.files.transfer import Listing
 from . import sharing
 from .exit_codes import INTERRUPTED, exit_code, shell_code
 from .leasing import calls_of, leased, matching_workers
@@ -33,6 +33,7 @@ def run(
     command: tuple[str, ...],
     uploads: tuple[files.Upload, ...],
     exclude: tuple[str, ...],
+    follow_links: bool,
     downloads: tuple[str, ...],
     env: dict[str, str],
     timeout: float | None,
@@ -47,7 +48,7 @@ def run(
     commands.command_for(command, env, timeout)  # mistakes show before the wait
     for pattern in downloads:
         check_relative(pattern)
-    listing = files.list_uploads(uploads, exclude)
+    listing = files.list_uploads(uploads, exclude, follow_links)
     task = _Task(command, {"env": env, "timeout": timeout}, listing, list(downloads), cache)
     with contextlib.closing(task):
         code = task.run_everywhere(request) if everywhere else task.run_once(request)

@@ -11,7 +11,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..client.calls import Caller, Calls, Handle, Operation
@@ -39,6 +39,7 @@ class Shared:
     worker: str
     labels: list[list[str]]
     threads: int | None
+    features: list[str] = field(default_factory=list[str])
 
 
 @contextlib.contextmanager
@@ -56,7 +57,7 @@ def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str
     with socket.create_server((LOOPBACK, 0)) as server:
         threading.Thread(target=accept, daemon=True).start()
         labels = [*map(list, {*profile.matched_labels(), ("key", profile.key), ("name", profile.name)})]
-        shared = Shared(server.getsockname()[1], secret, tracker, profile.name, labels, threads)
+        shared = Shared(server.getsockname()[1], secret, tracker, profile.name, labels, threads, calls.features)
         yield {VARIABLE: json.dumps(vars(shared)), "FLEETRPC_TRACKER": tracker, "FLEETRPC_WORKER_NAME": profile.name}
 
 
@@ -82,7 +83,7 @@ def join(shared: Shared, timeout: float | None) -> Generator[Caller]:
         with socket.create_connection((LOOPBACK, shared.port)) as sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sock.sendall(shared.secret.encode())
-            yield _PassedOn(sock, shared.worker, timeout)
+            yield _PassedOn(sock, shared, timeout)
     except (ConnectionRefusedError, ChannelBrokenError):
         raise SessionClosedError("the `fleetrpc lease` around this command has ended", worker=shared.worker) from None
 
@@ -100,8 +101,9 @@ class HeldAbove:
 class _PassedOn:
     is_shared = True
 
-    def __init__(self, sock: socket.socket, worker: str, timeout: float | None) -> None:
-        self.worker = worker
+    def __init__(self, sock: socket.socket, shared: Shared, timeout: float | None) -> None:
+        self.worker = shared.worker
+        self.features = shared.features
         self._channel = Channel(sock, self, lambda: False)
         self._channel.send(RESULT, timeout)
 

@@ -55,6 +55,7 @@ class Caller(Protocol):
     """What transfers and commands need of a session."""
 
     is_shared: bool
+    features: list[str]
 
     @property
     def worker(self) -> str: ...

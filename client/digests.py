@@ -11,7 +11,8 @@ import platformdirs
 
 from ..common import limits
 from ..common.files.identity import digest_of, stamp_of
-from ..common.files.transfer import read_chunks, whole_file
+from ..common.files.local import whole_file
+from ..common.files.transfer import read_chunks
 
 _WORTH_REMEMBERING_BYTES = limits.MIB
 

@@ -2,71 +2,94 @@
 
 import hashlib
 import io
+import logging
 import os
 import posixpath
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from ..common.errors import ConfigError, PathError
+from ..common.errors import ConfigError, LinkLeadsOutError, MissingFileError, PathError
 from ..common.files import transfer
+from ..common.files.compat import links_as_copies
 from ..common.files.confinement import check_relative, confine
+from ..common.files.entries import Entry, Listing
+from ..common.files.listing import Lister
+from ..common.wire.features import FILE_DETAILS
 from ..common.wire.schema import to_plain
 from ..common.wire.values import Buffer, Part, Stream
 from .calls import Caller
 from .digests import Digests
 from .progress import ProgressOption, counted, reporting
 
+log = logging.getLogger("fleetrpc")
 T = TypeVar("T")
 HostPath = str | os.PathLike[str]
 Upload = HostPath | tuple[HostPath | Buffer, str]
 Patterns = str | Iterable[str]
 
 
-def list_upload(source: HostPath | Buffer, target: str | None, exclude: Patterns = ()) -> transfer.Listing:
-    if not isinstance(source, bytes | bytearray | memoryview):
-        name = os.path.basename(os.path.abspath(source))
-        if target is not None and (target.endswith("/") or target in ("", ".")) and not os.path.isdir(source):
-            target = posixpath.join(target, name)
-        return _list_tree(Path(source), name if target is None else target, as_list(exclude))
-    if not target:
-        raise ConfigError("bytes need a target name: upload(data, 'name')")
-    return transfer.list_bytes(source, target)
-
-
-def _list_tree(path: Path, name: str, exclude: list[str]) -> transfer.Listing:
-    if not all(PurePosixPath(pattern).parts for pattern in exclude):
-        raise ConfigError("a pattern to exclude cannot be empty")
-    try:
-        return transfer.list_tree(path, name, exclude=exclude)
-    except PathError as error:
-        error.message += "; --exclude, or exclude=, leaves it out" if path.is_dir() else ""
-        raise
-
-
 def as_list(patterns: Patterns) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
-def list_uploads(uploads: Iterable[Upload], exclude: Patterns = ()) -> transfer.Listing:
+def list_upload(
+    source: HostPath | Buffer, target: str | None, exclude: Patterns = (), follow_links: bool = False
+) -> Listing:
+    return _list([(source, target)], as_list(exclude), follow_links)
+
+
+def list_uploads(uploads: Iterable[Upload], exclude: Patterns = (), follow_links: bool = False) -> Listing:
     """Each is a source and its target, or a path. One below the current folder keeps its place; others their name."""
-    listing: transfer.Listing = []
-    exclude = as_list(exclude)
+    pairs: list[tuple[HostPath | Buffer, str | None]] = []
     for each in uploads:
         if isinstance(each, tuple):
             check_relative(each[1])
-            listing += list_upload(*each, exclude)
+            pairs.append(each)
         else:
             path = Path(os.path.normpath(each))
-            listing += list_upload(each, None if path.anchor or ".." in path.parts else path.as_posix(), exclude)
-    return listing
+            pairs.append((each, None if path.anchor or ".." in path.parts else path.as_posix()))
+    return _list(pairs, as_list(exclude), follow_links)
 
 
-def upload(calls: Caller, listing: transfer.Listing, cache: bool, progress: ProgressOption) -> None:
+def _list(pairs: list[tuple[HostPath | Buffer, str | None]], exclude: list[str], follow_links: bool) -> Listing:
+    if not all(PurePosixPath(pattern).parts for pattern in exclude):
+        raise ConfigError("a pattern to exclude cannot be empty")
+    lister = Lister(exclude=exclude, follow_links=follow_links)
+    try:
+        for source, target in pairs:
+            if not isinstance(source, bytes | bytearray | memoryview):
+                lister.add_tree(Path(source), _name_for(source, target))
+            elif target:
+                lister.add_bytes(source, target)
+            else:
+                raise ConfigError("bytes need a target name: upload(data, 'name')")
+        return lister.finish()
+    except PathError as error:
+        if isinstance(error, LinkLeadsOutError):
+            error.message += "; --follow-links, or follow_links=True, sends what it points to"
+        if not isinstance(error, MissingFileError):
+            error.message += "; --exclude, or exclude=, leaves it out"
+        raise
+
+
+def _name_for(source: HostPath, target: str | None) -> str:
+    name = os.path.basename(os.path.abspath(source))
+    if target is None:
+        return name
+    is_folder = target.endswith("/") or target in ("", ".")
+    return posixpath.join(target, name) if is_folder and not os.path.isdir(source) else target
+
+
+def upload(calls: Caller, listing: Listing, cache: bool, progress: ProgressOption) -> None:
+    if FILE_DETAILS not in calls.features:
+        listing = links_as_copies(listing)
     if cache:
+        entries = [entry for entry, _ in transfer.open_each(listing)]  # as they are now
+        listing = [(entry, source) for entry, (_, source) in zip(entries, listing, strict=True)]
         for entry, source in listing:
-            entry.digest = None if entry.folder else _digest(source)
-        lacking = calls.call("fleetrpc.upload_from_cache", [to_plain(entry) for entry, _ in listing])
+            entry.digest = _digest(source) if entry.is_file else None
+        lacking = calls.call("fleetrpc.upload_from_cache", [to_plain(entry) for entry in entries])
         listing = [listing[place] for place in lacking]
     if listing:
         with reporting(progress, "upload") as report:
@@ -80,11 +103,9 @@ def _digest(source: Path | memoryview) -> str:
         return digests.of("sha256")
 
 
-def fetch(
-    calls: Caller, function: str, argument: Any, write: Callable[[Iterable[Part]], T], progress: ProgressOption
-) -> T:
+def _download_one(calls: Caller, name: str, write: Callable[[Iterable[Part]], T], progress: ProgressOption) -> T:
     with reporting(progress, "download") as report:
-        return calls.invoke(function, (argument,), consume=lambda stream: write(counted(stream.parts, report)))
+        return calls.invoke("fleetrpc.download", (name,), consume=lambda stream: write(counted(stream.parts, report)))
 
 
 def download_bytes(calls: Caller, name: str, progress: ProgressOption) -> bytes:
@@ -97,7 +118,7 @@ def download_bytes(calls: Caller, name: str, progress: ProgressOption) -> bytes:
                 raise PathError(f"{name!r} is a folder; say where it goes, with download(name, to=...)")
         return memory.getvalue()
 
-    return fetch(calls, "fleetrpc.download", name, gather, progress)
+    return _download_one(calls, name, gather, progress)
 
 
 def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOption) -> None:
@@ -105,33 +126,29 @@ def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOp
     to = Path(target)
     is_folder = to.is_dir() or os.fspath(target).endswith(("/", os.sep))
 
-    def locate(entry: transfer.Entry) -> Path:
+    def locate(entry: Entry) -> Path:
         if entry.name:
             return confine(to, entry.name)
         return confine(to, PurePosixPath(name).name) if is_folder and not entry.folder else to
 
-    fetch(calls, "fleetrpc.download", name, lambda parts: transfer.write_files(parts, locate), progress)
+    for note in _notes_in(_download_one(calls, name, lambda parts: transfer.write_files(parts, locate), progress)):
+        log.warning("worker %s: %s", calls.worker, note)
 
 
 def download_matching(calls: Caller, patterns: list[str], to: Path, progress: ProgressOption) -> list[str]:
     """Files keep their paths, below `to`. Gives notes on what is missing."""
 
     def consume(answer: tuple[Stream, list[str]]) -> list[str]:
-        write_into(to, counted(answer[0].parts, report))
-        return answer[1]
+        stream, notes = answer
+        return notes + _notes_in(write_into(to, counted(stream.parts, report)))
 
     with reporting(progress, "download") as report:
         return calls.invoke("fleetrpc.download_matching", (patterns,), consume=consume)
 
 
-def write_into(folder: Path, parts: Iterable[Part]) -> list[str]:
-    """Gives the names of the files."""
-    names: list[str] = []
+def write_into(folder: Path, parts: Iterable[Part]) -> list[Entry]:
+    return transfer.write_files(parts, lambda entry: confine(folder, entry.name))
 
-    def locate(entry: transfer.Entry) -> Path:
-        if not entry.folder:
-            names.append(entry.name)
-        return confine(folder, entry.name)
 
-    transfer.write_files(parts, locate)
-    return names
+def _notes_in(entries: list[Entry]) -> list[str]:
+    return [entry.left_out for entry in entries if entry.left_out]

@@ -4,20 +4,20 @@ import asyncio
 import json
 import os
 import secrets
-import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, TypedDict
 
 import aiohttp
 
-from ..common import limits
 from ..common.backports import timeout as time_limit
 from ..common.errors import UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
-from ..common.files.transfer import Listing, read_chunks
+from ..common.files.entries import CAN_MAKE_LINKS, Listing
+from ..common.files.local import temporary_file
+from ..common.files.transfer import read_chunks
 from ..common.net.dialling import retrying
-from ..common.wire.jobs import JobSpec
+from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from . import background
 from .api import Api, path_of
@@ -28,7 +28,7 @@ from .wishes import checked_seconds, selector
 LogEntry = tuple[str, str]
 
 _POLL_SECONDS = 20
-_SUBMIT_PATIENCE_SECONDS = 30.0
+_TRANSFER_RETRY_SECONDS = 30.0
 
 
 class SubmitOptions(TypedDict, total=False):
@@ -36,6 +36,7 @@ class SubmitOptions(TypedDict, total=False):
 
     upload: Iterable[Upload]
     exclude: Patterns
+    follow_links: bool
     download: Patterns
     env: Mapping[str, str] | None
     timeout: float | None
@@ -57,6 +58,7 @@ def submit(
     *,
     upload: Iterable[Upload] = (),
     exclude: Patterns = (),
+    follow_links: bool = False,
     download: Patterns = (),
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
@@ -75,7 +77,7 @@ def submit(
     spec = JobSpec(command_for(args, env, timeout), wanted, patterns, priority, retries, threads, patience, cache)
     spec.check()
     submission = {"id": id or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
-    listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload, exclude)
+    listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload, exclude, follow_links)
     return background.wait(api.start(_send, api, submission, listing))
 
 
@@ -91,10 +93,10 @@ async def _send(api: Api, submission: dict[str, Any], listing: Listing) -> str:
             form.add_field("inputs", chunks(archive), filename="inputs.tar")
         return api.link.endpoint.json("POST", "jobs", data=form)
 
-    with tempfile.TemporaryFile(buffering=limits.MIB) as archive:
+    with temporary_file() as archive:
         if listing:
             await asyncio.to_thread(write_archive, listing, archive)
-        return (await retrying(post, UnreachableError, _SUBMIT_PATIENCE_SECONDS))["id"]
+        return (await retrying(post, UnreachableError, _TRANSFER_RETRY_SECONDS))["id"]
 
 
 class JobBase:
@@ -111,6 +113,11 @@ class JobBase:
             return self._api.link.endpoint.json("GET", path_of("jobs", self.id, *path), params=query)
 
         return await retrying(get, UnreachableError)
+
+    async def _download_outputs(self, archive: IO[bytes]) -> None:
+        endpoint, path = self._api.link.endpoint, path_of("jobs", self.id, "outputs")
+        headers = {LINKS_HEADER: "keep"} if CAN_MAKE_LINKS else {}
+        await retrying(lambda: endpoint.download(path, archive, headers), UnreachableError, _TRANSFER_RETRY_SECONDS)
 
     async def _await_result(self, seconds: float | None) -> dict[str, Any]:
         record = await self._poll() if seconds == 0 else None
@@ -160,14 +167,10 @@ class Job(JobBase):
 
     def fetch(self, to: HostPath = ".") -> list[str]:
         """Write a finished job's outputs into a folder, and give their names."""
-        with tempfile.TemporaryFile() as archive:
-            background.wait(
-                self._api.start(self._api.link.endpoint.download, path_of("jobs", self.id, "outputs"), archive)
-            )
-            if not archive.tell():
-                return []
-            archive.seek(0)
-            return write_into(Path(to), read_archive(archive))
+        with temporary_file() as archive:
+            background.wait(self._api.start(self._download_outputs, archive))
+            entries = write_into(Path(to), read_archive(archive)) if archive.tell() else []
+        return [entry.name for entry in entries if not entry.folder]
 
     def cancel(self) -> dict[str, Any]:
         return self._api.call("POST", "jobs", self.id, "cancel")

@@ -99,11 +99,12 @@ class Session(SessionFacts):
         target: str | None = None,
         *,
         exclude: Patterns = (),
+        follow_links: bool = False,
         cache: bool = False,
         progress: ProgressOption = False,
     ) -> None:
         """Send a file, a folder or bytes. `target` is by default the last part of the path."""
-        files.upload(self._calls, files.list_upload(data, target, exclude), cache, progress)
+        files.upload(self._calls, files.list_upload(data, target, exclude, follow_links), cache, progress)
 
     @overload
     def download(self, path: str, to: None = None, *, progress: ProgressOption = False) -> bytes: ...

@@ -9,8 +9,10 @@ from typing import TypedDict
 
 from ..common.devices import NAMES, parse_device
 from ..common.errors import ConfigError
+from ..common.files.entries import CAN_MAKE_LINKS
 from ..common.hints import suggest
 from ..common.wire.control import NATIVE, check_labels, check_priority
+from ..common.wire.features import FILE_DETAILS
 from ..common.wire.lease import Start, check_threads
 from .output import OutputOption, OutputSink, output_sink
 
@@ -46,7 +48,8 @@ def checked_seconds(name: str, seconds: float | None) -> float | None:
 
 def start_for(session_timeout: float | None, output: object, threads: int | None) -> Start:
     check_threads(threads)
-    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads)
+    features = [FILE_DETAILS] if CAN_MAKE_LINKS else []
+    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads, features)
 
 
 class RequestOptions(TypedDict, total=False):

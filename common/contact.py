@@ -9,7 +9,7 @@ import platformdirs
 
 from .credentials import find_token
 from .errors import ConfigError, ProtocolError
-from .files.transfer import whole_file
+from .files.local import whole_file
 from .net.addresses import LOOPBACK, parse_tracker, tracker_from_environment
 from .wire.schema import from_plain, to_plain
 

@@ -2,13 +2,17 @@
 
 import errno
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 
 class FleetError(Exception):
     """The base of all errors. `worker` names the worker concerned, where there is one."""
 
     worker: str | None = None
+    wire_name: ClassVar[str] = "FleetError"
+
+    def __init_subclass__(cls) -> None:
+        cls.wire_name = vars(cls).get("wire_name", cls.__name__)
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
@@ -49,6 +53,12 @@ class LimitError(FleetError):
 
 class PathError(FleetError, ValueError):
     """A file name leads out of the folder that it must stay in."""
+
+
+class LinkLeadsOutError(PathError):
+    """A symbolic link leads out of the folder that it must stay in."""
+
+    wire_name = "PathError"
 
 
 class MissingFileError(PathError, FileNotFoundError):

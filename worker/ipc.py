@@ -55,6 +55,7 @@ class Begin(Message):
     threads: int | None = None
     certificate: str | None = None
     proof: bytes = b""  # what the client must send first, once TLS is up
+    client_features: list[str] = field(default_factory=list[str])
 
 
 @dataclass

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..common.files.durable import sync
-from ..common.files.transfer import whole_file
+from ..common.files.local import whole_file
 from ..common.wire.jobs import JobResult, RunJob
 from ..common.wire.schema import from_plain, to_plain
 

@@ -30,16 +30,25 @@ def _prctl(option: int, value: int) -> None:
         _libc.prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
 
 
-def children() -> set[int]:
-    found: set[int] = set()
+def children(parent: int | None = None) -> set[int]:
+    """Of this process, by default."""
+    folder, found = f"/proc/{parent or 'self'}/task", set[int]()
     try:
-        for thread in os.listdir("/proc/self/task"):
-            with open(f"/proc/self/task/{thread}/children", "rb", buffering=0) as listing:
+        for thread in os.listdir(folder):
+            with open(f"{folder}/{thread}/children", "rb", buffering=0) as listing:
                 found.update(map(int, listing.readall().split()))
     except OSError:
         import psutil  # scans every process, so only where the kernel has no such list
 
-        return {child.pid for child in psutil.Process().children()}
+        with contextlib.suppress(psutil.Error):
+            return {child.pid for child in psutil.Process(parent).children()}
+    return found
+
+
+def descendants(parent: int) -> list[int]:
+    found = list(children(parent))
+    for pid in found:  # which grows meanwhile
+        found += children(pid)
     return found
 
 

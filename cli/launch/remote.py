@@ -3,14 +3,14 @@
 import json
 import shlex
 import subprocess
-import tempfile
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import FleetError, UnreachableError
 from ...common.files.archive import write_archive
+from ...common.files.entries import Listing
+from ...common.files.local import temporary_file
 from ...common.files.text import SHOW_BYTES
-from ...common.files.transfer import Listing
 from .inventory import Host
 
 _SSH_FAILED = 255
@@ -26,7 +26,7 @@ def run_step(host: Host, step: str, files: Listing | None = None, **arguments: A
     order = {"folder": host.folder, "systemd": host.systemd, "step": step, "arguments": arguments}
     python = "~/" + shlex.quote(host.python[2:]) if host.python.startswith("~/") else shlex.quote(host.python)
     command = ["ssh", *host.ssh_options, *_OPTIONS, "--", host.ssh, f"{python} -I -c {shlex.quote(_BOOTSTRAP)}"]
-    with tempfile.TemporaryFile() as message:
+    with temporary_file() as message:
         for line in Path(__file__).with_name("agent.py").read_text(), order:
             message.write(json.dumps(line).encode() + b"\n")
         write_archive(files or [], message)

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from ...client.api import Api
 from ...common.errors import FleetError, UnreachableError
-from ...common.files.transfer import Listing, list_bytes, list_tree
+from ...common.files.entries import Listing
+from ...common.files.listing import list_bytes, list_tree
 from . import wheels
 from .inventory import Plan
 from .remote import run_step

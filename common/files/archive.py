@@ -1,46 +1,105 @@
 """A job's inputs and outputs as a tar archive, which any HTTP client can make and read."""
 
+import contextlib
+import hashlib
 import io
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from decimal import Decimal
 from typing import IO
 
 from ..errors import PathError
 from ..wire.schema import to_plain
 from ..wire.values import Part
-from .transfer import Entry, Listing, read_chunks
+from .compat import links_as_copies
+from .entries import PERMISSIONS, Entry, Listing
+from .identity import digest_of
+from .transfer import Harmless, open_each, read_chunks
+
+_NANOSECOND_DIGITS = 9
 
 
-def write_archive(listing: Listing, file: IO[bytes], skipped: list[str] | None = None) -> None:
-    """Equal files give an equal archive, so that a worker's cache knows it again. `skipped` is as for `list_tree`."""
+def write_archive(listing: Listing, file: IO[bytes], harmless: Harmless = ()) -> list[str]:
+    """Gives notes on what was left out for a `harmless` reason.
+
+    Unchanged files give the same archive, so that a worker's cache knows it again.
+    """
+    notes: list[str] = []
     with tarfile.open(fileobj=file, mode="w") as archive:
-        for entry, source in listing:
-            member = tarfile.TarInfo(entry.name or ".")
-            member.size, member.mode = entry.size, 0o755 if entry.executable or entry.folder else 0o644
-            if entry.folder:
-                member.type = tarfile.DIRTYPE
-                archive.addfile(member)
-                continue
-            try:
-                content = io.BytesIO(source) if isinstance(source, memoryview) else source.open("rb")
-            except OSError as error:
-                if skipped is None:
-                    raise
-                skipped.append(f"{entry.name!r} cannot be sent: {error.strerror}")
-                continue
-            with content:
-                archive.addfile(member, content)
+        for entry, contents in open_each(listing, harmless):
+            if entry.left_out:
+                notes.append(entry.left_out)
+            else:
+                archive.addfile(_member_of(entry), io.BytesIO(contents) if type(contents) is memoryview else contents)
+    return notes
 
 
 def read_archive(file: IO[bytes]) -> Iterator[Part]:
     """As a stream of files, whose receiver checks the names."""
+    with _opened(file) as archive:
+        for member in archive:
+            entry = _entry_of(member)
+            yield to_plain(entry)
+            if entry.is_file and (contents := archive.extractfile(member)):
+                yield from read_chunks(contents, entry.size)
+
+
+def has_links(file: IO[bytes]) -> bool:
+    with _opened(file) as archive:
+        return any(member.issym() for member in archive)
+
+
+def copy_without_links(file: IO[bytes], copy: IO[bytes], most_bytes: int) -> None:
+    with _opened(file) as source, tarfile.open(fileobj=copy, mode="w") as archive:
+        for entry, member in links_as_copies([(_entry_of(each), each) for each in source], most_bytes):
+            archive.addfile(_member_of(entry), source.extractfile(member) if entry.is_file else None)
+
+
+def digest_of_contents(file: IO[bytes]) -> str:
+    """The same for two archives of the same files, whatever their times, and whether links are links or copies."""
+    digest = hashlib.sha256()
+    with _opened(file) as archive:
+        copies = links_as_copies([(_entry_of(each), each) for each in archive])
+        for entry, member in sorted(copies, key=lambda each: each[0].name):
+            contents = archive.extractfile(member) if entry.is_file else None
+            digest.update(repr((entry.name, entry.executable, contents and digest_of(read_chunks(contents)))).encode())
+    return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def _opened(file: IO[bytes]) -> Generator[tarfile.TarFile]:
+    file.seek(0)
     try:
         with tarfile.open(fileobj=file) as archive:
-            for member in archive:
-                if not (member.isfile() or member.isdir()):
-                    raise PathError(f"{member.name!r} is refused: an archive may hold only files and folders")
-                yield to_plain(Entry(member.name, member.size, bool(member.mode & 0o100), member.isdir()))
-                if content := archive.extractfile(member):
-                    yield from read_chunks(content, member.size)
-    except (tarfile.TarError, EOFError):
+            yield archive
+    except (tarfile.TarError, EOFError, ArithmeticError):
         raise PathError("the files are not a whole tar archive") from None
+
+
+def _member_of(entry: Entry) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(entry.name or ".")
+    member.size = entry.size
+    member.mode = (0o755 if entry.executable or entry.folder else 0o644) if entry.mode is None else entry.mode
+    if entry.modified is not None:
+        member.mtime = entry.modified // 10**_NANOSECOND_DIGITS
+        member.pax_headers = {"mtime": f"{Decimal(entry.modified).scaleb(-_NANOSECOND_DIGITS):f}"}
+    if entry.folder:
+        member.type = tarfile.DIRTYPE
+    elif entry.link:
+        member.type, member.linkname = tarfile.SYMTYPE, entry.link
+    return member
+
+
+def _entry_of(member: tarfile.TarInfo) -> Entry:
+    if not (member.isfile() or member.isdir() or member.issym()):
+        raise PathError(f"{member.name!r} is refused: an archive may hold only files, folders and symbolic links")
+    seconds = member.pax_headers.get("mtime") or member.mtime  # 0 without the header stands for no time at all
+    return Entry(
+        member.name,
+        size=member.size if member.isfile() else 0,
+        executable=member.isfile() and bool(member.mode & 0o100),
+        folder=member.isdir(),
+        link=member.linkname if member.issym() else None,
+        mode=member.mode & PERMISSIONS,
+        modified=int(Decimal(seconds).scaleb(_NANOSECOND_DIGITS)) if seconds else None,
+    )

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path, PurePath
 
-from ..errors import PathError
+from ..errors import LinkLeadsOutError, PathError
 
 
 def check_relative(name: str) -> PurePath:
@@ -17,7 +17,7 @@ def check_inside(root: Path, path: Path) -> Path:
     """`path`, unless a symbolic link takes it out of `root`."""
     if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
         name = path.relative_to(root).as_posix()
-        raise PathError(f"{name!r} is refused: a symbolic link takes it out of {root}")
+        raise LinkLeadsOutError(f"{name!r} is refused: a symbolic link takes it out of {root}")
     return path
 
 

@@ -67,8 +67,11 @@ class Endpoint:
         async with self.request(method, path, **options) as response:
             return await response.json()
 
-    async def download(self, path: str, file: IO[bytes]) -> None:
-        async with self.request("GET", path) as response:
+    async def download(self, path: str, file: IO[bytes], headers: dict[str, str]) -> None:
+        """In place of what the file held."""
+        file.seek(0)
+        file.truncate()
+        async with self.request("GET", path, headers=headers) as response:
             async for chunk in response.content.iter_any():
                 await asyncio.to_thread(file.write, chunk)
 

@@ -58,7 +58,7 @@ class Failure(Message):
 
     @staticmethod
     def of(error: FleetError, request: str | None = None) -> "Failure":
-        return Failure(type(error).__name__, error.message, request)
+        return Failure(error.wire_name, error.message, request)
 
     def exception(self, worker: str | None = None) -> FleetError:
         return error_named(self.error)(self.message, worker=worker)

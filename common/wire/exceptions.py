@@ -11,9 +11,9 @@ _OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for pa
 
 def describe(error: BaseException) -> dict[str, str]:
     if isinstance(error, OSError) and is_full_disk(error):
-        error = LimitError(f"the disk has no room ({error.strerror})")
+        error = LimitError(f"the disk has no room for {error.filename or 'a file'} ({error.strerror})")
     if isinstance(error, FleetError) and error.worker is None:
-        return {"error": type(error).__name__, "message": error.message}
+        return {"error": error.wire_name, "message": error.message}
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
         frames = frames.tb_next

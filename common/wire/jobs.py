@@ -13,6 +13,7 @@ from .schema import Message
 
 PROTOCOL = "job"
 JOB_STATES = ("queued", "running", "succeeded", "failed", "cancelled")
+LINKS_HEADER = "Fleetrpc-Links"  # with the value `keep`, asks for an archive whose links are not made copies
 LOST = "lost"  # the one outcome that is retried
 
 

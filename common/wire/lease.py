@@ -59,6 +59,7 @@ class Start(Message):
     timeout: float | None = None
     output: bool = False
     threads: int | None = None
+    features: list[str] = field(default_factory=list[str])
 
 
 def check_threads(threads: object) -> None:

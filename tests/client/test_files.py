@@ -1,12 +1,9 @@
 import hashlib
-import io
 import os
 
 import pytest
 
 from fleetrpc.client import ConfigError, LimitError, MissingFileError, PathError, RemoteError
-from fleetrpc.common.files.archive import read_archive, write_archive
-from fleetrpc.common.files.transfer import list_tree
 
 
 def test_bytes_files_and_removal(session, tmp_path):
@@ -123,14 +120,3 @@ def test_a_missing_host_file_is_an_ordinary_error(session):
     with pytest.raises(FileNotFoundError, match="nowhere"):
         session.upload("nowhere")
     assert session.listdir() == []
-
-
-def test_a_file_that_vanishes_costs_an_archive_only_itself(tmp_path):
-    for name in "gone", "kept":
-        (tmp_path / name).write_text(name)
-    listing, notes, archive = list_tree(tmp_path, "out"), [], io.BytesIO()
-    (tmp_path / "gone").unlink()
-    write_archive(listing, archive, notes)
-    archive.seek(0)
-    assert [part["name"] for part in read_archive(archive) if isinstance(part, dict)] == ["out", "out/kept"]
-    assert notes == ["'out/gone' cannot be sent: No such file or directory"]

@@ -192,5 +192,18 @@ def test_a_folder_deeper_than_any_path_is_cleaned_up(lab):
     with lab.request() as session:
         session.get_function("execute")("for _ in range(2500): os.mkdir('d'); os.chdir('d')")
         with pytest.raises(LimitError, match="--max-session-disk"):
-            session.run(["sh", "-c", "truncate -s 2M large; sleep 600"])
+            session.run(["sh", "-c", "head -c 2M /dev/zero > large; sleep 600"])
     assert_clean(lab)
+
+
+def test_a_sparse_file_counts_for_the_disk_that_it_takes(lab):
+    lab.start_worker("w1", "--max-session-disk", "2M")
+    with pytest.raises(LimitError, match=r"used 3(\.\d+)? MiB of disk"):
+        lab.request().run(["sh", "-c", "truncate -s 100M sparse; sleep 0.5; fallocate -l 3M real; sleep 600"])
+
+
+def test_a_file_that_is_deleted_but_open_counts(lab):
+    lab.start_worker("w1", "--max-session-disk", "2M")
+    code = "import tempfile; file = tempfile.TemporaryFile(); file.write(bytes(3 << 20)); time.sleep(600)"
+    with pytest.raises(LimitError, match="--max-session-disk"):
+        lab.request().get_function("execute")(code)

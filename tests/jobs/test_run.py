@@ -74,7 +74,7 @@ def test_files_streams_and_the_exit_code(shared_lab, tmp_path):
 
 
 def test_awkward_outputs_cost_neither_the_others_nor_the_exit_code(shared_lab, tmp_path):
-    script = "mkdir out; cd out; : > good; ln -s gone dangling; ln -s /etc outward; mkfifo pipe; exit 3"
+    script = "mkdir out; cd out; : > good; ln -s ../gone dangling; ln -s /etc outward; mkfifo pipe; exit 3"
     done = run(shared_lab, "--download", "out", "--download", "out/outward/host*", "sh", "-c", script, cwd=tmp_path)
     assert (done.returncode, [path.name for path in (tmp_path / "out").iterdir()]) == (3, ["good"])
     assert all(word in done.err for word in ("dangling", "outward", "pipe"))

@@ -17,8 +17,9 @@ from pathlib import Path
 
 from ...common import limits
 from ...common.errors import LimitError, RefusedError, is_full_disk
+from ...common.files.archive import digest_of_contents
 from ...common.files.durable import sync
-from ...common.files.transfer import whole_file
+from ...common.files.local import DRAFT_PREFIX, whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Inputs
 from ...common.wire.schema import from_plain, to_plain
@@ -113,6 +114,23 @@ class JobStore:
                 await asyncio.to_thread(write, chunk)
             await asyncio.to_thread(os.fsync, file.fileno())  # the slow part, kept off the database's thread
         return Inputs(size, digest.hexdigest())
+
+    async def has_inputs(self, job: Job, chunks: AsyncIterable[bytes] | None) -> bool:
+        """Whether a job was submitted with these files. Their times may differ, as after a fresh checkout."""
+        if not (job.inputs and chunks):
+            return not (job.inputs or chunks)
+        stored = self.inputs(job.id)
+        again = stored.with_name(f"{DRAFT_PREFIX}again")
+
+        def compare() -> bool:
+            with stored.open("rb") as one, again.open("rb") as other:
+                return digest_of_contents(one) == digest_of_contents(other)
+
+        try:
+            is_same_archive = await self.receive(chunks, again, max(self.bounds.size, job.inputs.size)) == job.inputs
+            return is_same_archive or await asyncio.to_thread(compare)
+        finally:
+            again.unlink(missing_ok=True)
 
     def extend_log(self, path: Path, offset: int, piece: bytes) -> int:
         """Gives the log's size, from which its worker goes on."""

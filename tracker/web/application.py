@@ -70,5 +70,5 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 def _refusal(error: FleetError, status: int) -> web.Response:
     """It is in a header too, as WebSocket clients do not read a refusal's body."""
-    refusal = {"error": type(error).__name__, "message": error.message}
+    refusal = {"error": error.wire_name, "message": error.message}
     return web.json_response(refusal, status=status, headers={REFUSAL_HEADER: json.dumps(refusal)})

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import json
 import secrets
 import weakref
@@ -22,10 +21,10 @@ from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch, selector_for
 from ..jobs.records import Job
 from ..jobs.store import JobStore, job_of, read_log
+from .archives import archive_response
 from .queries import as_known, choices, number, read_body, read_json, stored_page
 
 _LONGEST_WAIT_SECONDS = 20
-TAR = "application/x-tar"
 
 
 @dataclass
@@ -50,7 +49,7 @@ class JobApi:
         async with self._submitting.setdefault(job_id, asyncio.Lock()):
             if not (job := await self._store.find(job_id)):
                 job = await self._accept(job_id, user, submission.spec, inputs)
-            elif (job.user, job.spec) != (user, submission.spec) or not await _has_inputs(job, inputs):
+            elif (job.user, job.spec) != (user, submission.spec) or not await self._store.has_inputs(job, inputs):
                 raise RefusedError(f"another job already has the id {job_id!r}")
         return web.json_response(self._dispatch.describe(job), status=201)
 
@@ -86,7 +85,9 @@ class JobApi:
         if not job.result:
             raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it")
         path = self._store.outputs(job.id, len(job.attempts))
-        return web.FileResponse(path, headers={"Content-Type": TAR}) if path.exists() else web.Response(status=204)
+        if not path.exists():
+            return web.Response(status=204)
+        return await archive_response(request, path, self._store.bounds.size)
 
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
@@ -104,7 +105,7 @@ class JobApi:
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
         if not (path := self._store.inputs(self._attempted(request).id)).exists():
             raise NotFoundError("its inputs are missing from the tracker's --state-dir")
-        return web.FileResponse(path, headers={"Content-Type": TAR})
+        return await archive_response(request, path, self._store.bounds.size)
 
     async def take_log(self, request: web.Request) -> web.Response:
         job, piece = self._attempted(request), await request.read()
@@ -163,15 +164,6 @@ class JobApi:
     def _announce(self, job_id: str) -> None:
         if news := self._news.pop(job_id, None):
             news.set()
-
-
-async def _has_inputs(job: Job, archive: AsyncIterator[bytes] | None) -> bool:
-    if not (job.inputs and archive):
-        return not (job.inputs or archive)
-    digest = hashlib.sha256()
-    async for chunk in archive:
-        digest.update(chunk)
-    return digest.hexdigest() == job.inputs.digest
 
 
 async def _read_submission(request: web.Request) -> tuple[Submission, AsyncIterator[bytes] | None]:

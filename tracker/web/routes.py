@@ -11,9 +11,10 @@ from ...common.wire.jobs import JobResult
 from ..native import NativeDoor
 from ..relay import Relay
 from . import shapes
+from .archives import TAR
 from .events import Events
 from .fleet_api import FleetApi, Order, Revocation
-from .job_api import TAR, JobApi, Submission
+from .job_api import JobApi, Submission
 from .metrics import Metrics
 from .openapi import API, Route, describe
 from .token_api import NewToken, TokenApi

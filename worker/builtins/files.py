@@ -1,18 +1,25 @@
 """The session's files. Every function asks `tvm.rpc.server.workpath` afresh where a name lies."""
 
+import contextlib
+import functools
 import glob
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import LimitError, MissingFileError, PathError
 from ...common.files import transfer
+from ...common.files.compat import links_as_copies
 from ...common.files.confinement import check_inside, check_relative
-from ...common.files.transfer import Entry
+from ...common.files.entries import Entry, Listing
+from ...common.files.listing import Lister, list_bytes, list_tree
+from ...common.files.local import delete
 from ...common.units import format_size
+from ...common.wire.features import FILE_DETAILS
 from ...common.wire.schema import from_plain
-from ...common.wire.values import Stream
-from ..disk import disk_used
+from ...common.wire.values import Part, Stream
+from ..disk import DiskMeter, disk_used, free_bytes
 from ..registry import get_global_func, register_global_func
 from ..session import context
 
@@ -36,70 +43,79 @@ def _locate_with_root(name: str) -> tuple[Path, Path]:
     return check_inside(root, path), root
 
 
-class _Admission:
-    """Says where each entry goes, while the session has room for it."""
+@functools.cache
+def _disk_meter(limit: int) -> DiskMeter:
+    folders = Path(context.lease.folder), Path(context.lease.temporary)
+    return DiskMeter(limit, lambda: disk_used(folders), lambda: free_bytes(folders[0]))
 
-    def __init__(self) -> None:
-        self.admitted: list[tuple[Entry, Path]] = []
-        self._limit = context.settings.disk_limit
-        self._used = disk_used(Path(context.lease.folder)) if self._limit else 0
 
-    def __call__(self, entry: Entry) -> Path:
-        self._used += entry.size
-        if self._limit and self._used > self._limit:
-            limit = format_size(self._limit)
-            raise LimitError(f"{entry.name!r} would take the session past its {limit} (--max-session-disk)")
-        self.admitted.append((entry, locate(entry.name)))
-        return self.admitted[-1][1]
+def _check_room(entry: Entry) -> None:
+    if (limit := context.settings.disk_limit) and not _disk_meter(limit).has_room_for(entry.size):
+        raise LimitError(f"{entry.name!r} would take the session past its {format_size(limit)} (--max-session-disk)")
+
+
+def _write(parts: Iterable[Part]) -> list[Entry]:
+    return transfer.write_files(parts, lambda entry: locate(entry.name), _check_room)
 
 
 @register_global_func("fleetrpc.upload")
 def upload(files: Stream) -> None:
-    admit = _Admission()
-    transfer.write_files(files.parts, admit)
-    if cached := {entry.digest: (entry.size, path) for entry, path in admit.admitted if entry.digest}:
-        with context.cache().adding({digest: size for digest, (size, _) in cached.items()}) as addition:
-            for digest, (size, path) in cached.items():
-                with path.open("rb") as file:
-                    addition.store(digest, transfer.read_chunks(file, size))
+    if cached := {entry.digest: entry for entry in _write(files.parts) if entry.digest}:
+        with context.cache().adding({digest: entry.size for digest, entry in cached.items()}) as addition:
+            for digest, entry in cached.items():
+                with contextlib.suppress(PermissionError), locate(entry.name).open("rb") as file:
+                    addition.store(digest, transfer.read_chunks(file, entry.size))
 
 
 @register_global_func("fleetrpc.upload_from_cache")
 def upload_from_cache(entries: list[dict[str, Any]]) -> list[int]:
     """Copy those that the cache holds into the session's folder, and give the places of the others."""
-    admit, cache, lacking = _Admission(), context.cache(), list[int]()
-    for index, entry in enumerate(from_plain(Entry, each) for each in entries):
-        if source := entry.digest and cache.open(entry.digest):
-            with source, transfer.whole_file(admit(entry), entry.mode) as copy:
-                copy.writelines(transfer.read_chunks(source, entry.size))
-        else:
-            lacking.append(index)
+    cache, lacking = context.cache(), list[int]()
+
+    def from_cache() -> Iterator[Part]:
+        for index, entry in enumerate(from_plain(Entry, each) for each in entries):
+            if source := entry.digest and cache.open(entry.digest):
+                with source:
+                    yield entries[index]
+                    yield from transfer.read_chunks(source, os.fstat(source.fileno()).st_size)
+            else:
+                lacking.append(index)
+                if entry.folder:  # made now for the cached files in it, and sent again for its time
+                    yield entries[index]
+
+    _write(from_cache())
     return lacking
 
 
 @register_global_func("fleetrpc.download")
 def download(name: str) -> Stream:
     path, root = _locate_with_root(name)
-    return Stream(transfer.read_files(transfer.list_tree(path, "", root)))
+    return _stream_of(list_tree(path, "", root), FileNotFoundError)
 
 
-def list_matching(patterns: list[str]) -> tuple[transfer.Listing, list[str]]:
+def list_matching(patterns: list[str]) -> tuple[Listing, list[str]]:
     """What the patterns match, and notes on what is missing. One bad file must not cost the others."""
     root, notes = locate(""), list[str]()
-    found: dict[str, tuple[Entry, Path | memoryview]] = {}
+    lister = Lister(skipped=notes)
     for pattern in patterns:
         check_relative(pattern)
         if not (names := sorted(glob.glob(pattern, root_dir=root, recursive=True))):
             notes.append(f"no file matches {pattern!r}")
         for name in map(os.path.normpath, names):
-            found.update((each[0].name, each) for each in transfer.list_tree(root / name, name, root, notes))
-    return list(found.values()), notes
+            lister.add_tree(root / name, name, root)
+    return lister.finish(), notes
 
 
 @register_global_func("fleetrpc.download_matching")
 def download_matching(patterns: list[str]) -> tuple[Stream, list[str]]:
     listing, notes = list_matching(patterns)
-    return Stream(transfer.read_files(listing)), notes
+    return _stream_of(listing, OSError), notes
+
+
+def _stream_of(listing: Listing, harmless: transfer.Harmless) -> Stream:
+    if FILE_DETAILS in context.lease.client_features:
+        return Stream(transfer.read_files(listing, harmless))
+    return Stream(transfer.read_files(links_as_copies(listing)))
 
 
 @register_global_func("fleetrpc.remove")
@@ -108,7 +124,7 @@ def remove(name: str) -> None:
         raise PathError("the session's own folder cannot be removed; name what is in it")
     if not os.path.lexists(path := locate(name)):
         raise MissingFileError(f"the session's folder has no {name!r} to remove")
-    transfer.delete(path)
+    delete(path)
 
 
 @register_global_func("fleetrpc.listdir")
@@ -121,7 +137,7 @@ def listdir(name: str = "") -> list[str]:
 
 @register_global_func("tvm.rpc.server.upload")
 def upload_bytes(name: str, data: bytes) -> None:
-    upload(Stream(transfer.read_files(transfer.list_bytes(data, name))))
+    upload(Stream(transfer.read_files(list_bytes(data, name))))
 
 
 @register_global_func("tvm.rpc.server.download")

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import ModuleError
+from ...common.files.local import whole_file
 from ...common.files.text import SHOW_BYTES
-from ...common.files.transfer import whole_file
 from ..session import tvm_runtime
 
 _ELF = b"\x7fELF"

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from ...common.errors import FleetError, LimitError
-from ...common.files.transfer import whole_file
+from ...common.files.local import whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
 from ...common.wire.values import Stream
@@ -50,7 +50,7 @@ class JobSession:
             from ...common.files.archive import write_archive
 
             with whole_file(self._outbox.outputs) as outputs:
-                write_archive(listing, outputs, notes)
+                notes += write_archive(listing, outputs, harmless=OSError)
                 if outputs.tell() > order.most_output_bytes:
                     size, limit = format_size(outputs.tell()), format_size(order.most_output_bytes)
                     raise LimitError(f"{size} is over the limit of {limit} (--max-job-size)")

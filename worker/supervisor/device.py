@@ -12,6 +12,7 @@ from collections.abc import Callable
 
 from ...common.credentials import inner_proof
 from ...common.errors import RefusedError
+from ...common.wire import features
 from ...common.wire.control import Outcome, Profile, State
 from ...common.wire.lease import DATA_CHANNEL
 from .. import ipc
@@ -168,6 +169,7 @@ class Device:
         if not self.sessions.spare:
             raise UnfitError("the waiting session process died")
         begin = ipc.Begin(str(folder), str(temporary), lease.guest.protocol, lease.guest.start.threads)
+        begin.client_features = [each for each in features.OF_WORKERS if each in lease.guest.start.features]
         if lease.certificate:
             begin.certificate, begin.proof = str(lease.certificate), inner_proof(lease.ticket, DATA_CHANNEL)
         self.sessions.begin(begin, lease.data)

@@ -12,7 +12,7 @@ import psutil
 
 from ...common.credentials import SECRET_VARIABLES
 from ...common.errors import ConfigError, RefusedError
-from ...common.files.transfer import delete, whole_file
+from ...common.files.local import delete, whole_file
 from .. import processes
 from ..ipc import HOME_VARIABLE
 

@@ -10,11 +10,12 @@ from pathlib import Path
 
 from ...common import limits
 from ...common.errors import AuthError, FleetError, LimitError, UnreachableError
-from ...common.files.transfer import read_chunks, whole_file
+from ...common.files.local import whole_file
+from ...common.files.transfer import read_chunks
 from ...common.net.dialling import retrying
 from ...common.net.endpoint import Endpoint
 from ...common.net.tasks import Tasks
-from ...common.wire.jobs import LOST, Inputs, JobResult, RunJob, check_id
+from ...common.wire.jobs import LINKS_HEADER, LOST, Inputs, JobResult, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
 from ...common.wire.schema import to_plain
 from ..cache import Cache
@@ -88,7 +89,7 @@ class Jobs:
 
         async def download() -> None:
             with whole_file(outbox.inputs) as file:
-                await self._endpoint.download(f"attempts/{outbox.folder.name}/inputs", file)
+                await self._endpoint.download(f"attempts/{outbox.folder.name}/inputs", file, {LINKS_HEADER: "keep"})
 
         if not (cached and await asyncio.to_thread(from_cache)):
             await retrying(download, UnreachableError)

@@ -19,7 +19,7 @@ from ...common.net.link import SocketLink
 from ...common.net.tasks import Tasks, settle
 from ...common.wire.schema import framed, to_plain
 from .. import ipc, processes
-from ..disk import disk_used
+from ..disk import DiskMeter, disk_used, free_bytes
 from .home import Home
 from .output import Output
 from .settings import WorkerSettings
@@ -80,17 +80,27 @@ class Sessions:
         if self._pid:
             processes.kill(self._pid, signal.SIGINT)
 
-    def memory_used(self) -> int:
-        """By the session and all it started. Pages that several of them share count once."""
-        total = 0
-        with contextlib.suppress(psutil.Error):
-            for process in psutil.Process(self._template and self._template.process.pid).children(recursive=True):
+    def memory_used(self, limit: int) -> int:
+        """By the session and all it started. Pages that several of them share count once, which is slow to find out,
+        so below `limit` this gives only an upper bound."""
+        resident: dict[psutil.Process, int] = {}
+        for pid in self._session_pids():
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                resident[process] = process.memory_info().rss
+        if sum(resident.values()) > limit and sys.platform == "linux":
+            for process in resident:
                 with contextlib.suppress(psutil.Error):
-                    total += getattr(process.memory_full_info(), "pss", 0) or process.memory_info().rss
-        return total
+                    resident[process] = process.memory_full_info().pss
+        return sum(resident.values())
 
-    def disk_used(self) -> int:
-        return sum(map(disk_used, self._home.folders()))
+    def disk_meter(self, limit: int) -> DiskMeter:
+        home = self._home
+        return DiskMeter(limit, lambda: disk_used(home.folders(), self._session_pids()), lambda: free_bytes(home.path))
+
+    def _session_pids(self) -> list[int]:
+        template = self._template
+        return processes.descendants(template.process.pid) if template else []
 
     def reap_strays(self) -> None:
         """Collect the orphans of hooks, which this process adopts too."""

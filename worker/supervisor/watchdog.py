@@ -1,6 +1,7 @@
 """Ends a lease that takes too much time, memory or disk. With no limit set, it never wakes."""
 
 import asyncio
+import functools
 import math
 import time
 from collections.abc import Callable
@@ -26,11 +27,13 @@ class Watchdog:
         self._asked = self._allowed = timeout or math.inf
         settings = self._settings
         polls = settings.idle_timeout or settings.max_session_memory or settings.max_session_disk
+        memory_used = functools.partial(self._sessions.memory_used, settings.max_session_memory or 0)
+        disk = self._sessions.disk_meter(settings.max_session_disk or 0)
         while (remaining := self._remaining()) > 0:
             await asyncio.sleep(min(remaining, _TICK_SECONDS if polls else 3600))
             self._check_idleness()
-            await self._check_use("memory", settings.max_session_memory, self._sessions.memory_used)
-            await self._check_use("disk", settings.max_session_disk, self._sessions.disk_used)
+            await self._check_use("memory", settings.max_session_memory, memory_used)
+            await self._check_use("disk", settings.max_session_disk, disk.used)
         if self._allowed <= self._most:
             self._end(
                 "timeout",

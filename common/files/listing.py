@@ -1,0 +1,141 @@
+"""Listing the files of a transfer.
+
+A relative link to something that is in the same transfer stays a link. Any other link is replaced by a copy of what it
+points to, and is refused if that lies outside the tree.
+"""
+
+import contextlib
+import os
+import posixpath
+import stat
+from collections import deque
+from collections.abc import Generator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from ..errors import MissingFileError, PathError
+from ..wire.values import Buffer
+from .confinement import check_inside
+from .entries import Entry, Listing, entry_of, is_plain_link
+from .text import is_utf8
+
+
+class _Place(NamedTuple):
+    path: Path
+    name: str
+    root: Path  # which links must not lead out of
+    above: tuple[str, ...] = ()  # the real paths of the folders through which it was reached
+
+
+class Lister:
+    """Add the trees of one transfer, and then take their listing.
+
+    What cannot be sent is an error or, given `skipped`, is left out, with the reason put there. Whatever inside a
+    tree ends in one of the patterns to `exclude` is left out silently. With `follow_links`, every link is replaced by
+    a copy, wherever it points.
+    """
+
+    def __init__(
+        self, *, exclude: Sequence[str] = (), follow_links: bool = False, skipped: list[str] | None = None
+    ) -> None:
+        self._exclude = exclude
+        self._follow_links = follow_links
+        self._skipped = skipped
+        self._listing: dict[str, tuple[Entry, Path | memoryview]] = {}  # by normalised name
+        self._links: dict[str, _Place] = {}
+        self._undecided = deque[_Place]()  # links, whose fate depends on what else is listed
+        self._real_paths: set[str] = set()
+
+    def add_bytes(self, data: Buffer, name: str) -> None:
+        view = memoryview(data).cast("B")
+        self._listing[posixpath.normpath(name)] = Entry(name, len(view)), view
+
+    def add_tree(self, path: Path, name: str, root: Path | None = None) -> None:
+        """Everything at `path`, named from `name` on. Links may lead anywhere in `root`, which by default is `path`."""
+        with self._skipping_failure():
+            self._visit(_Place(check_inside(root, path) if root else path, name, root or path), os.path.realpath(path))
+
+    def finish(self) -> Listing:
+        while self._undecided:
+            with self._skipping_failure():
+                self._add_link(self._undecided.popleft())
+        return list(self._listing.values())
+
+    @contextlib.contextmanager
+    def _skipping_failure(self) -> Generator[None]:
+        try:
+            yield
+        except (PathError, OSError) as error:
+            if self._skipped is None:
+                raise
+            if str(error) not in self._skipped:
+                self._skipped.append(str(error))
+
+    def _visit(self, place: _Place, real_path: str) -> None:
+        if not is_utf8(place.name):
+            raise PathError(f"{place.name!r} cannot be sent: its name is not UTF-8")
+        if place.path.is_symlink():
+            self._links[posixpath.normpath(place.name)] = place
+            self._undecided.append(place)
+        else:
+            self._add_contents(place, real_path)
+
+    def _add_contents(self, place: _Place, real_path: str) -> None:
+        path, name = place.path, place.name
+        try:
+            status = path.stat()
+            children = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else []
+        except OSError as error:
+            if isinstance(error, FileNotFoundError) and place.above and not path.is_symlink():
+                return  # it was deleted while its folder was being listed
+            why = "it is a link to nothing" if path.is_symlink() and not os.path.exists(path) else error.strerror
+            raise MissingFileError(f"{name or path.name!r} cannot be sent: {why}") from None
+        if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
+            raise PathError(f"{path} cannot be sent: it is neither a file nor a folder")
+        if real_path in place.above:
+            raise PathError(f"{path} cannot be sent: it is a link to a folder that holds it")
+        self._listing[posixpath.normpath(name)] = entry_of(name, status), path
+        self._real_paths.add(real_path)
+        for child in children:
+            inside = _Place(path / child, posixpath.join(name, child), place.root, (*place.above, real_path))
+            if not any(map(inside.path.match, self._exclude)):
+                with self._skipping_failure():
+                    self._visit(inside, os.path.join(real_path, child))
+
+    def _add_link(self, place: _Place) -> None:
+        if not self._follow_links:
+            check_inside(place.root, place.path)
+            link = Entry(place.name, link=os.readlink(place.path), modified=place.path.lstat().st_mtime_ns)
+            if self._keeps_its_meaning(link, place.path):
+                self._listing[posixpath.normpath(place.name)] = link, place.path
+                return
+        self._add_contents(place, os.path.realpath(place.path))
+
+    def _keeps_its_meaning(self, link: Entry, path: Path) -> bool:
+        """Whether it will point at the receiver to what it points to here."""
+        target = PurePosixPath(link.link_target)
+        if not (link.name and link.link and is_plain_link(link.link) and is_utf8(link.link)) or ".." in target.parts:
+            return False
+        for listed in target, *target.parents:
+            if source := self._source_of(str(listed)):
+                real_path = os.path.realpath(path)
+                is_same_place = os.path.realpath(source / target.relative_to(listed)) == real_path
+                is_sent = listed == target or (str(listed) in self._links and real_path in self._real_paths)
+                return is_same_place and (is_sent or not os.path.exists(path))
+        return False
+
+    def _source_of(self, name: str) -> Path | None:
+        source = self._listing[name][1] if name in self._listing else name in self._links and self._links[name].path
+        return source if isinstance(source, Path) else None
+
+
+def list_tree(path: Path, name: str, root: Path | None = None) -> Listing:
+    lister = Lister()
+    lister.add_tree(path, name, root)
+    return lister.finish()
+
+
+def list_bytes(data: Buffer, name: str) -> Listing:
+    lister = Lister()
+    lister.add_bytes(data, name)
+    return lister.finish()
