@@ -17,6 +17,7 @@ from typing import NoReturn
 from ..common.interpreter import module_command
 from ..common.wire.schema import from_plain
 from . import ipc, processes
+from .descriptors import InheritedFiles
 from .session import process as session
 
 
@@ -40,6 +41,7 @@ class Template:
         self._keep = processes.children()  # helpers that a preload started
 
     def run(self) -> None:
+        inherited = InheritedFiles()
         child_died, wake = self._wakers = socket.socketpair()
         wake.setblocking(False)
         signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
@@ -52,7 +54,7 @@ class Template:
             elif not (command := os.read(self._commands, 1)):
                 return
             elif command == ipc.SWEEP:
-                self._sweep()
+                self._sweep(inherited)
             elif command == ipc.SPAWN:
                 self._spawn(announce=True)
 
@@ -85,7 +87,7 @@ class Template:
                 if dead[0] == self._session:
                     ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
 
-    def _sweep(self) -> None:
+    def _sweep(self, inherited: InheritedFiles) -> None:
         if self._session:
             processes.kill_group(self._session)
             processes.kill(self._session)
@@ -96,6 +98,7 @@ class Template:
         if self._serve:  # it only waits, so it can be born while the last one dies
             self._spawn(announce=False)
         survivors = processes.sweep({*self._keep, self._session or 0})
+        inherited.restore()
         ipc.report(self._supervisor, ipc.Swept(survivors, self._session))
 
 
@@ -109,6 +112,8 @@ def _has_threads() -> bool:
 
 def main() -> NoReturn:
     processes.adopt_orphans()
+    for number in signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM:  # under nohup, programs would inherit them ignored
+        signal.signal(number, signal.SIG_DFL)
     recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
     template = Template(recipe)
     try:

@@ -1,0 +1,32 @@
+"""Nothing of one lease reaches the next, and ordinary programs find an ordinary environment."""
+
+import signal
+
+from lab import FLEETRPC
+
+
+def test_output_that_one_lease_made_non_blocking_is_whole_in_the_next(shared_lab):
+    with shared_lab.client.request("board") as session:
+        session.get_function("evaluate")("os.set_blocking(1, False)")
+    printed = []
+    with shared_lab.client.request("board", output=lambda _, text: printed.append(text)) as session:
+        session.get_function("print")("x" * 1_000_000)
+    assert len("".join(printed)) == 1_000_001
+
+
+def test_each_lease_reads_a_preloads_open_file_from_the_same_place(lab):
+    (lab.folder / "table").write_text("rows")
+    (lab.folder / "reader.py").write_text(
+        "from fleetrpc.worker import register_global_func; register_global_func('read', open('table').read)"
+    )
+    lab.start_worker("w1", "--preload", "reader.py")
+    for _ in range(2):
+        with lab.request() as session:
+            assert session.get_function("read")() == "rows"
+
+
+def test_a_worker_under_nohup_passes_no_ignored_signal_on(lab):
+    lab.start_tracker()
+    flags = *lab.worker_flags("w1"), "--key", "board"
+    lab.spawn("nohup", *FLEETRPC, "worker", *flags, env=lab.without(lab.hidden))
+    assert lab.request().run(["sh", "-c", "kill -HUP $$"]).returncode == -signal.SIGHUP
