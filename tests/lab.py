@@ -258,6 +258,8 @@ class Lab:
     def close(self):
         Lab.open_labs.discard(self)
         self.closing.close()
+        for record in self.work_dir.glob("*/short-link"):  # which a worker that was killed has left in /tmp
+            record.readlink().unlink(missing_ok=True)
 
     def _reap(self, process):
         if process.poll() is None:

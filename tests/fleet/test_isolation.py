@@ -30,3 +30,27 @@ def test_a_worker_under_nohup_passes_no_ignored_signal_on(lab):
     flags = *lab.worker_flags("w1"), "--key", "board"
     lab.spawn("nohup", *FLEETRPC, "worker", *flags, env=lab.without(lab.hidden))
     assert lab.request().run(["sh", "-c", "kill -HUP $$"]).returncode == -signal.SIGHUP
+
+
+@pytest.mark.parametrize("name", ["gpu-node-07.cluster.example.org-gpu0", "é" * 100], ids=["long", "very long"])
+def test_a_socket_fits_in_the_temporary_folder(lab, name):
+    lab.start_worker(name)
+    assert lab.request().get_function("evaluate")("__import__('multiprocessing').Manager().list([1])[0]") == 1
+
+
+def short_link(lab):
+    with lab.request() as session:
+        return Path(session.run(["mktemp"], text=True).stdout).parents[1]
+
+
+def test_a_short_link_that_was_cleared_away_is_made_again(lab):
+    lab.start_worker()
+    short_link(lab).unlink()
+    assert short_link(lab).resolve() == lab.work_dir / "w1"
+
+
+def test_a_worker_that_stops_removes_its_short_link(lab):
+    worker = lab.start_worker()
+    link = short_link(lab)
+    worker.stop(signal.SIGTERM)
+    assert not link.is_symlink()

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import fcntl
+import hashlib
 import os
+import secrets
 import time
 from pathlib import Path
 from urllib.parse import quote
@@ -17,11 +19,18 @@ from .. import processes
 from ..ipc import HOME_VARIABLE
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
+_SHORT_LINK = "short-link"
+_LONGEST_NAME_BYTES = 255
+
+
+def _folder_name(worker: str) -> str:
+    name = quote(worker, safe="").replace(".", "%2E")
+    return name if len(name) <= _LONGEST_NAME_BYTES else hashlib.sha256(worker.encode()).hexdigest()
 
 
 class Home:
     def __init__(self, work_dir: Path, name: str) -> None:
-        self.path = work_dir.resolve() / quote(name, safe="").replace(".", "%2E")
+        self.path = work_dir.resolve() / _folder_name(name)
         self._name = name
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -31,10 +40,13 @@ class Home:
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            self.close()
+            os.close(self._lock)
             raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
 
     def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._short_link().unlink()
+            (self.path / _SHORT_LINK).unlink()
         os.close(self._lock)
 
     def environment(self) -> dict[str, str]:
@@ -62,7 +74,27 @@ class Home:
         folders = self.path / f"{_SESSION}{lease}", self.path / _TEMPORARY
         for folder in folders:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return folders
+        return folders[0], self._short_path() / _TEMPORARY
+
+    def _short_path(self) -> Path:
+        """A link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""
+        with contextlib.suppress(OSError):
+            return self._short_link()
+        link = Path("/tmp", f"fleetrpc-{secrets.token_hex(4)}")
+        try:
+            (self.path / _SHORT_LINK).unlink(missing_ok=True)
+            (self.path / _SHORT_LINK).symlink_to(link)  # so that a worker that is killed leaves no more than one
+            link.symlink_to(self.path)
+        except OSError:
+            return self.path
+        return link
+
+    def _short_link(self) -> Path:
+        """Raises OSError if there is none. Anyone can write to /tmp, and its old files are cleared away."""
+        link = (self.path / _SHORT_LINK).readlink()
+        if link.lstat().st_uid != os.geteuid() or link.readlink() != self.path:
+            raise FileNotFoundError(link)
+        return link
 
     def folders(self) -> list[Path]:
         names = os.listdir(self.path) if self.path.exists() else []
