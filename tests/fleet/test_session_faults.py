@@ -37,6 +37,8 @@ def assert_clean(lab, *pids):
         ("os.abort()", signal.SIGABRT, "SIGABRT"),
         ("os.kill(os.getpid(), 9)", signal.SIGKILL, "SIGKILL.*memory"),
         ("os._exit(7)", None, "exited with code 7"),
+        ("os.execvp('sleep', ['sleep', '600'])", None, "became .*sleep by exec"),
+        ("os.fork() and os.execvp('sleep', ['sleep', '600']) or time.sleep(600)", None, "by exec"),
         ("os.fork() and os.abort() or time.sleep(600)", signal.SIGABRT, "SIGABRT"),
     ],
 )

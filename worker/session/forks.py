@@ -1,6 +1,6 @@
-"""Keeps a process that user code forked from carrying on as the session.
+"""What happens when user code forks or execs.
 
-The child shares the data socket. If it answered too, every later call would get the answer to the one before.
+A forked child shares the data socket. If it answered too, every later call would get the answer to the one before.
 """
 
 import os
@@ -13,6 +13,18 @@ _session_pid = os.getpid()
 def mark_as_session() -> None:
     global _session_pid
     _session_pid = os.getpid()
+
+
+def hold_until_exec(descriptor: int) -> None:
+    """The supervisor has the other end of this pipe. If it closes while this process lives, there was an exec."""
+    os.set_inheritable(descriptor, False)
+    held = [descriptor]
+
+    def close_in_child() -> None:
+        while held:
+            os.close(held.pop())
+
+    os.register_at_fork(after_in_child=close_in_child)
 
 
 def exit_if_forked(error: BaseException | None = None) -> None:

@@ -24,7 +24,7 @@ from .. import ipc
 from ..builtins.tensor_cache import register_what_tvm_lacks
 from . import context, tvm_runtime
 from .dispatch import Dispatcher
-from .forks import exit_if_forked, mark_as_session
+from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .job import JobSession
 from .preload import load_library, preload
 from .rehearsal import rehearse
@@ -90,12 +90,13 @@ def _become_expendable() -> None:
 
 
 def _await_lease(supervisor: socket.socket) -> socket.socket:
-    message, descriptors, _, _ = socket.recv_fds(supervisor, 4 * limits.GREETING_BYTES, 1)
+    message, descriptors, _, _ = socket.recv_fds(supervisor, 4 * limits.GREETING_BYTES, 2)
     if not descriptors:
         os._exit(0)
     begin = decode(message[HEADER.size :])
     assert isinstance(begin, ipc.Begin)
     context.lease = begin
+    hold_until_exec(descriptors[1])
     signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
     os.chdir(begin.folder)
     os.environ["PWD"] = begin.folder

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
 import signal
 import socket
 import sys
@@ -46,6 +47,7 @@ class Sessions:
         self._template: _Template | None = None
         self._pid: int | None = None
         self._spare_died = False
+        self._exec_pipe: int | None = None
 
     @property
     def activity(self) -> int:
@@ -73,7 +75,24 @@ class Sessions:
         self.spare = False
         self._counters[ipc.INTERRUPT] = self._counters[ipc.ACTIVITY] = 0
         if self._template:
-            self._template.pass_socket(begin, data)
+            self._exec_pipe, held = os.pipe()
+            asyncio.get_running_loop().add_reader(self._exec_pipe, self._exec_pipe_closed)
+            self._template.pass_descriptors(begin, [data.fileno(), held])
+            os.close(held)
+
+    def _exec_pipe_closed(self) -> None:
+        """A process that is dying has no program any more, and its parent reports its death."""
+        self._close_exec_pipe()
+        with contextlib.suppress(psutil.Error):
+            if self._pid and (program := psutil.Process(self._pid).exe()):
+                why = f"the session's process became {program} by exec, or closed its connections; use subprocess"
+                self._ended(ipc.HungUp("crashed", why))
+
+    def _close_exec_pipe(self) -> None:
+        if self._exec_pipe is not None:
+            asyncio.get_running_loop().remove_reader(self._exec_pipe)
+            os.close(self._exec_pipe)
+            self._exec_pipe = None
 
     def interrupt(self, call: int) -> None:
         self._counters[ipc.INTERRUPT] = min(call, sys.maxsize)
@@ -110,6 +129,7 @@ class Sessions:
     async def sweep(self) -> list[int]:
         """Kill the session and all it started, and give the processes that will not die."""
         self.spare, self._pid = False, None
+        self._close_exec_pipe()
         if self._template and not self._spare_died:  # or its forks may be failing, which only a new start would show
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.PATIENCE_SECONDS + 1):
@@ -186,9 +206,9 @@ class _Template:
         self.process.stdin.write(command)
         return await self._reply
 
-    def pass_socket(self, begin: ipc.Begin, data: socket.socket) -> None:
+    def pass_descriptors(self, begin: ipc.Begin, descriptors: list[int]) -> None:
         with contextlib.suppress(OSError):  # a death is reported by other means
-            socket.send_fds(self._socket, [framed(begin)], [data.fileno()])
+            socket.send_fds(self._socket, [framed(begin)], descriptors)
 
     async def close(self) -> None:
         await self._tasks.close()
