@@ -9,6 +9,7 @@ from ..common import errors
 from ..common.wire.lease import Ended
 
 INTERRUPTED = 130
+QUIET_SIGNALS = ("SIGINT", "SIGPIPE")  # a shell, too, does not mention that these ended a program
 
 _CODES: dict[type[Exception], int] = {
     errors.ConfigError: 2,

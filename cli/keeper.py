@@ -10,11 +10,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import psutil
 
 from ..common.interpreter import module_command
-from .exit_codes import shell_code
+from ..common.programs import CannotRunError, explain_exit, signal_name, start_program
+from .exit_codes import QUIET_SIGNALS, shell_code
 
 STOPPERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _GRACE_SECONDS = 5.0
@@ -46,11 +48,15 @@ def _keep(holder: int, command: list[str]) -> int:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the holder's only way to speak
     on_signals(STOPPERS, lambda: stops.append(None))
     reap_orphans = _adopt_orphans()
-    script = subprocess.Popen(command, close_fds=False)
+    script = start_program(command, Path(), os.environ, close_fds=False)
     while script.poll() is None and not stops and (sys.platform == "win32" or os.getppid() == holder):
         reap_orphans(script.pid)
         time.sleep(_WATCH_SECONDS)
     if (returncode := script.returncode) is not None:
+        if returncode < 0 and (name := signal_name(-returncode)) not in QUIET_SIGNALS:
+            print(f"fleetrpc: {command[0]} was killed by {name}", file=sys.stderr)
+        elif cause := explain_exit(command[0], Path(), os.environ, returncode):
+            print(f"fleetrpc: {cause}", file=sys.stderr)
         psutil.wait_procs(_descendants(os.getpid()), _FLUSH_SECONDS)
     _stop_descendants(os.getpid())
     return -signal.SIGTERM if returncode is None else returncode
@@ -93,6 +99,6 @@ def _is_in_our_session(process: psutil.Process) -> bool:
 if __name__ == "__main__":
     try:
         sys.exit(shell_code(_keep(int(sys.argv[1]), sys.argv[2:])))
-    except OSError as error:
-        print(f"fleetrpc: cannot run {sys.argv[2]}: {error.strerror}", file=sys.stderr)
-        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+    except CannotRunError as error:
+        print(f"fleetrpc: {error}", file=sys.stderr)
+        sys.exit(error.code)

@@ -16,7 +16,7 @@ from ..common.files.confinement import check_relative
 from ..common.files.entries import Listing
 from ..common.files.text import SHOW_BYTES
 from . import sharing
-from .exit_codes import INTERRUPTED, exit_code, shell_code
+from .exit_codes import INTERRUPTED, QUIET_SIGNALS, exit_code, shell_code
 from .leasing import calls_of, leased, matching_workers
 from .options import COMMAND_SETTINGS, command_argument, job_options, request_options
 from .streams import Labelled, Outlet, standard_input
@@ -119,12 +119,16 @@ class _Task:
                         calls.release()
 
     def _carry_out(self, calls: Caller, to: Path, progress: bool, **streams: Any) -> int:
+        def report_signal(name: str) -> None:
+            if name not in QUIET_SIGNALS:
+                self._say(f"the command was killed by {name} on {calls.worker}")
+
         files.upload(calls, self._uploads, self._cache, progress)
         if self._interrupts:
             return INTERRUPTED
         try:
             signals = self._running[calls] = []
-            result = commands.run(calls, self._command, signals, **self._options, **streams)
+            result = commands.run(calls, self._command, signals, on_killed=report_signal, **self._options, **streams)
         except CommandTimeoutError as error:
             result = error
         finally:

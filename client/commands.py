@@ -8,12 +8,13 @@ import select
 import subprocess
 import threading
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any, TypedDict
 
 from ..common import limits
 from ..common.errors import CommandTimeoutError, ConfigError
 from ..common.files.text import SHOW_BYTES
+from ..common.programs import signal_name
 from ..common.wire.jobs import Command
 from ..common.wire.schema import to_plain
 from ..common.wire.values import Buffer
@@ -65,8 +66,12 @@ def run(
     stdout: IO[bytes] | None = None,
     stderr: IO[bytes] | None = None,
     text: bool = False,
+    on_killed: Callable[[str], object] | None = None,
 ) -> "subprocess.CompletedProcess[Any]":
-    """Numbers put into `signals` while it runs are sent to the command. A sink that `is_full` holds it back."""
+    """Numbers put into `signals` while it runs are sent to the command. A sink that `is_full` holds it back.
+
+    `on_killed` is told the name of a signal that ended the command.
+    """
     command = command_for(args, env, timeout, cwd)
     sinks = {"stdout": _sink(stdout), "stderr": _sink(stderr)}
     with contextlib.closing(_Input(input)) as source:
@@ -85,6 +90,8 @@ def run(
     if last["timed_out"]:
         why = f"the command passed its limit of {command.timeout:g} s (--timeout, or timeout=) and was killed"
         raise CommandTimeoutError(why, worker=calls.worker, **output)
+    if on_killed and last["returncode"] < 0:
+        on_killed(last.get("signal") or signal_name(-last["returncode"]))
     return subprocess.CompletedProcess(command.args, last["returncode"], **output)
 
 

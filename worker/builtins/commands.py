@@ -1,7 +1,6 @@
 """Running a program. Its caller fetches the output, so a slow host holds the program back and fills no memory."""
 
 import contextlib
-import errno
 import os
 import select
 import signal
@@ -12,6 +11,7 @@ from typing import IO, Any
 
 from ...common import limits
 from ...common.errors import MissingFileError
+from ...common.programs import CannotRunError, explain_exit, signal_name, start_program
 from ...common.wire.jobs import Command
 from ...common.wire.schema import from_plain
 from .. import processes
@@ -20,7 +20,6 @@ from .files import locate
 
 _WAIT_SECONDS = 0.1
 _LINGER_SECONDS = 1.0
-_NOT_FOUND, _NOT_RUNNABLE = 127, 126  # as in a shell
 
 
 class Running:
@@ -32,11 +31,14 @@ class Running:
         self._pipes: dict[str, IO[bytes]] = {}
         self._complaint = b""
         self._linger_until = 0.0
+        self._program = command.args[0]
+        self._folder = locate(command.cwd)
+        self._environment = {**os.environ, "PWD": str(self._folder), **command.env}
         try:
             self._start(command)
-        except OSError as error:
-            self.returncode = _NOT_FOUND if error.errno == errno.ENOENT else _NOT_RUNNABLE
-            self._complaint = os.fsencode(f"fleetrpc: cannot run {error.filename}: {error.strerror}\n")
+        except CannotRunError as error:
+            self.returncode = error.code
+            self._complaint = os.fsencode(f"fleetrpc: {error}\n")
 
     def __del__(self) -> None:
         self.stop()
@@ -59,7 +61,14 @@ class Running:
             news["accepted"] = self._write(data)
             if has_exited and self._is_output_complete():
                 self.returncode = self._process.returncode
-        return {**news, "returncode": self.returncode, "timed_out": self._expired.is_set()}
+                if cause := explain_exit(self._program, self._folder, self._environment, self.returncode):
+                    news["stderr"] += os.fsencode(f"fleetrpc: {cause}\n")
+        return {**news, "returncode": self.returncode, "timed_out": self._expired.is_set(), "signal": self.fatal_signal}
+
+    @property
+    def fatal_signal(self) -> str | None:
+        """The name of the signal that killed it. Numbers differ between systems."""
+        return signal_name(-self.returncode) if self.returncode and self.returncode < 0 else None
 
     def stop(self, grace: float = 0) -> None:
         """Kill it and its group. With `grace`, it first gets that long to obey SIGINT."""
@@ -74,12 +83,11 @@ class Running:
             self._process.wait()
 
     def _start(self, command: Command) -> None:
-        pipe, folder = subprocess.PIPE, locate(command.cwd)
-        environment = {**os.environ, "PWD": str(folder), **command.env}
-        self._process = process = subprocess.Popen(
-            command.args, 0, None, pipe, pipe, pipe, cwd=folder, env=environment, start_new_session=True
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        self._process = process = start_program(
+            command.args, self._folder, self._environment, bufsize=0, start_new_session=True, **pipes
         )
-        self._pipes = {name: getattr(process, name) for name in ("stdin", "stdout", "stderr")}
+        self._pipes = {name: getattr(process, name) for name in pipes}
         for each in self._pipes.values():
             os.set_blocking(each.fileno(), False)
         if command.timeout:  # on a thread, since the session may be inside another call by then

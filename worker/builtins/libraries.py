@@ -5,30 +5,19 @@ import os
 import re
 import shlex
 import shutil
-import struct
 import subprocess
-import sys
 import tarfile
 import tempfile
 from pathlib import Path
 from typing import Any
 
 from ...common.errors import ModuleError
+from ...common.files import elf
 from ...common.files.local import whole_file
 from ...common.files.text import SHOW_BYTES
+from ...common.programs import NOEXEC, is_on_noexec_mount
 from ..session import tvm_runtime
 
-_ELF = b"\x7fELF"
-_ELF_MACHINES = {
-    3: "x86",
-    8: "MIPS",
-    21: "PowerPC",
-    40: "32-bit ARM",
-    62: "x86-64",
-    164: "Hexagon",
-    183: "AArch64",
-    243: "RISC-V",
-}
 _LINKED_SUFFIXES = (".o", ".tar")
 _COMPILERS = ("c++", "g++", "clang++", "cc", "gcc", "clang")
 
@@ -52,6 +41,8 @@ def linked(path: Path) -> Path:
 def open_library(path: Path) -> Any:
     _check_architecture(path, path.name)
     _check_whole(path)
+    if is_on_noexec_mount(path):
+        raise ModuleError(f"{path.name} cannot be loaded: {NOEXEC}; give the worker another --work-dir")
     if not tvm_runtime.ffi:
         raise ModuleError(f"{path.name} needs a runtime that the worker lacks: install apache-tvm-ffi there")
     if not tvm_runtime.has_runtime() and b"__TVMBackend" in path.read_bytes():  # it would load, and crash when called
@@ -102,31 +93,11 @@ def _compiler(name: str) -> list[str]:
 
 
 def _check_architecture(path: Path, name: str) -> None:
-    built_for, running = _architecture(path), sys.platform == "linux" and _architecture(Path("/proc/self/exe"))
-    if built_for and running and built_for != running:
-        raise ModuleError(
-            f"{name} was built for the wrong architecture: {built_for}, and the worker is {running}; "
-            "compile for session.targets['cpu']"
-        )
-
-
-def _architecture(path: Path) -> str | None:
-    if not (header := _elf_header(path, 20)):
-        return None
-    machine = int.from_bytes(header[18:], "little" if header[5] == 1 else "big")
-    return _ELF_MACHINES.get(machine, f"ELF machine {machine}")
+    if mismatch := elf.wrong_architecture(path):
+        raise ModuleError(f"{name} was {mismatch}; compile for session.targets['cpu']")
 
 
 def _check_whole(path: Path) -> None:
-    """The loader maps what the header promises, and dies where the file has ended. The section table comes last."""
-    if header := _elf_header(path, 64):
-        layout = ("<" if header[5] == 1 else ">") + ("40xQ10xHH" if header[4] == 2 else "32xI10xHH")
-        start, entry_size, entries = struct.unpack_from(layout, header)
-        if (size := path.stat().st_size) < (promised := start + entry_size * entries):
-            raise ModuleError(f"{path.name} is cut off: it has {size} of its {promised} bytes")
-
-
-def _elf_header(path: Path, size: int) -> bytes | None:
-    with path.open("rb") as file:
-        header = file.read(size)
-    return header if header.startswith(_ELF) and len(header) == size else None
+    """The loader maps what the header promises, and dies where the file has ended."""
+    if (size := path.stat().st_size) < (promised := elf.promised_size(path)):
+        raise ModuleError(f"{path.name} is cut off: it has {size} of its {promised} bytes")

@@ -73,4 +73,8 @@ def _run(command: Command) -> JobResult:
             continue
         if news["timed_out"]:
             return JobResult("timeout", f"the command passed its limit of {command.timeout:g} s (--timeout)")
-        return JobResult("exited", f"the command exited with code {running.returncode}", running.returncode)
+        if running.fatal_signal:
+            ending = f"was killed by {running.fatal_signal} on {os.environ['FLEETRPC_WORKER_NAME']}"
+        else:
+            ending = f"exited with code {running.returncode}"
+        return JobResult("exited", f"the command {ending}", running.returncode)

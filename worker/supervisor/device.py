@@ -6,12 +6,12 @@ No offer is made until the last session's processes are proven dead and its file
 import asyncio
 import dataclasses
 import logging
-import signal
 import time
 from collections.abc import Callable
 
 from ...common.credentials import inner_proof
 from ...common.errors import RefusedError
+from ...common.programs import signal_name
 from ...common.wire import features
 from ...common.wire.control import Outcome, Profile, State
 from ...common.wire.lease import DATA_CHANNEL
@@ -233,6 +233,6 @@ def _describe_death(exited: ipc.Exited) -> str:
         return "the session was killed by SIGKILL, because the worker's template process died"
     if exited.code >= 0:
         return f"the session's process exited with code {exited.code}"
-    name = {number.value: number.name for number in signal.Signals}.get(-exited.code, f"signal {-exited.code}")
+    name = signal_name(-exited.code)
     hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
     return f"the session crashed with {name}{hint}"

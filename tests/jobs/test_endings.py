@@ -1,0 +1,60 @@
+"""A command that cannot start, or that is ended, says why."""
+
+from pathlib import Path
+
+import pytest
+
+from lab import FLEETRPC, PATIENCE, need_namespace, program
+
+TRUE = Path(program("true")).read_bytes()
+
+
+def run_file(session, tmp_path, contents, mode=0o755):
+    (tmp_path / "tool").write_bytes(contents)
+    (tmp_path / "tool").chmod(mode)
+    session.upload(tmp_path / "tool")
+    return session.run(["./tool", "argument"], text=True)
+
+
+@pytest.mark.parametrize(
+    ("contents", "code", "cause"),
+    [
+        pytest.param(b"#!/bin/sh\r\necho\r\n", 127, "ends in CRLF", id="CRLF"),
+        pytest.param(b"#!/usr/bin/env sh\r\necho\r\n", 127, "ends in CRLF", id="CRLF with env"),
+        pytest.param(b"#!/opt/absent -u\n", 127, "its interpreter /opt/absent cannot be run", id="no interpreter"),
+        pytest.param(TRUE[:18] + b"\xa4\0" + TRUE[20:], 126, "wrong architecture: Hexagon", id="another CPU"),
+        pytest.param(TRUE.replace(b"/ld-", b"/ld_", 1), 127, "its dynamic loader /", id="no loader"),
+    ],
+)
+def test_a_program_that_cannot_start_names_the_cause(session, tmp_path, contents, code, cause):
+    result = run_file(session, tmp_path, contents)
+    assert result.returncode == code
+    assert cause in result.stderr
+
+
+def test_a_file_that_is_not_executable_is_said_to_be(session, tmp_path):
+    assert "chmod +x" in run_file(session, tmp_path, b"#!/bin/sh\n", 0o644).stderr
+
+
+def test_a_script_with_no_interpreter_line_is_read_by_the_shell(session, tmp_path):
+    assert run_file(session, tmp_path, b'echo "$1"').stdout == "argument\n"
+
+
+def test_a_noexec_work_folder_is_named(lab, tmp_path):
+    need_namespace("mount")
+    lab.start_tracker()
+    lab.work_dir.mkdir()
+    mounted = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o noexec none "$0" && exec "$@"', lab.work_dir
+    lab.spawn(*mounted, *FLEETRPC, "worker", *lab.worker_flags("w1"), "--key", "board", env=lab.without(lab.hidden))
+    assert "mounted noexec" in run_file(lab.request(), tmp_path, b"#!/bin/sh\n").stderr
+
+
+def test_run_names_the_signal_and_the_worker(shared_lab):
+    crashed = shared_lab.run("run", "--key", "board", "sh", "-c", "kill -SEGV $$")
+    assert crashed.returncode == 139
+    assert crashed.err == "fleetrpc: the command was killed by SIGSEGV on w1\n"
+
+
+def test_a_job_names_the_signal_and_the_worker(shared_lab):
+    record = shared_lab.client.submit("board", ["sh", "-c", "kill -SEGV $$"]).wait(PATIENCE)
+    assert record["result"]["detail"] == "the command was killed by SIGSEGV on w1"
