@@ -1,6 +1,9 @@
 """Nothing of one lease reaches the next, and ordinary programs find an ordinary environment."""
 
 import signal
+from pathlib import Path
+
+import pytest
 
 from lab import FLEETRPC
 

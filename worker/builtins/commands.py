@@ -60,7 +60,7 @@ class Running:
                 news |= {"stdout": self._read("stdout"), "stderr": self._read("stderr")}
             news["accepted"] = self._write(data)
             if has_exited and self._is_output_complete():
-                self.returncode = self._process.returncode
+                self.returncode = self._process.wait()
                 if cause := explain_exit(self._program, self._folder, self._environment, self.returncode):
                     news["stderr"] += os.fsencode(f"fleetrpc: {cause}\n")
         return {**news, "returncode": self.returncode, "timed_out": self._expired.is_set(), "signal": self.fatal_signal}
