@@ -18,6 +18,7 @@ import click
 from ..common.errors import ConfigError
 from ..common.net.tvm import parse_networks
 from .options import PORT, Parsed, flattened, together
+from .streams import output_that_never_waits
 
 server_options = together(
     click.option(
@@ -58,10 +59,11 @@ def serve(
 ) -> None:
     """Run until a signal. `wind_up(at_once)` says whether `work` will end by itself; if not, it is cancelled."""
     whose = f"{multiprocessing.current_process().name}: ".replace("%", "%%") if multiprocessing.parent_process() else ""
-    logging.basicConfig(format=f"%(asctime)s %(levelname)s {whose}%(message)s", force=True)
     logging.getLogger("fleetrpc").setLevel(logging.WARNING if silent else logging.INFO)
     try:
-        asyncio.run(_until_stopped(work, bool(scratch), wind_up or (lambda _: False)))
+        with output_that_never_waits():
+            logging.basicConfig(format=f"%(asctime)s %(levelname)s {whose}%(message)s", force=True)
+            asyncio.run(_until_stopped(work, bool(scratch), wind_up or (lambda _: False)))
     finally:
         if scratch:
             shutil.rmtree(scratch, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""This process's standard streams, as a remote command uses them."""
+"""This process's standard streams, as a remote command and a server use them."""
 
 import contextlib
 import io
@@ -7,10 +7,16 @@ import queue
 import select
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from concurrent import futures
+from typing import Any
+
+from ..common.files.text import SHOW_BYTES
+from ..common.output import OutputQueue
 
 _MOST_PIECES = 16
 _STALL_SECONDS = 0.2
+_LAST_OUTPUT_SECONDS = 2.0
 
 
 def standard_input() -> io.FileIO | bytes:
@@ -51,7 +57,7 @@ class Outlet:
     def _write_all(self, descriptor: int, on_broken: Callable[[], None]) -> None:
         for piece in iter(self._pieces.get, None):
             try:
-                _write(descriptor, piece)
+                write_all(descriptor, piece)
             except OSError as error:
                 self.failure = None if isinstance(error, BrokenPipeError) else error
                 on_broken()
@@ -59,12 +65,41 @@ class Outlet:
                 self._progress.notify_all()
 
 
-def _write(descriptor: int, data: bytes) -> None:
+def write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
+
+
+class _NeverWaiting(io.RawIOBase):
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self.queue = OutputQueue(self._deliver)
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.queue.put("", bytes(data))
+        return len(data)
+
+    def _deliver(self, _stream: str, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            write_all(self._descriptor, data)
+
+
+@contextlib.contextmanager
+def output_that_never_waits() -> Generator[None]:
+    """For a server, whose heartbeats must go on although nobody reads its standard output or error."""
+    files: list[Any] = [_NeverWaiting(1), _NeverWaiting(2)]
+    stdout, stderr = (io.TextIOWrapper(file, errors=SHOW_BYTES, write_through=True) for file in files)
+    try:
+        with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
+            yield
+    finally:
+        futures.wait([file.queue.close() for file in files], _LAST_OUTPUT_SECONDS)
 
 
 class Labelled:

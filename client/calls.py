@@ -18,12 +18,10 @@ from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ..common.wire import exceptions
 from ..common.wire.framing import FREE, RESULT
 from ..common.wire.lease import Ended
-from . import background
 from .lease import Lease
 
 _signals: Any = _signal
 _get_handler, _set_handler, SIGINT = _signals.getsignal, _signals.signal, _signals.SIGINT
-_CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
 class Handle:
@@ -101,27 +99,28 @@ class Calls:
         """`consume` reads a result that is a stream."""
         if getpid() != self.lease.owner_pid:  # before the lock, which a fork may have copied while it was held
             self.lease.check_owned()
-        with self._lock:
-            if self._closed or self._busy or self.lease.ended or self.operation.stop:
-                raise self._why_not()
-            guarded = get_ident() == self._main_thread and callable(_get_handler(SIGINT))
-            if guarded:
-                self._on_sigint = _set_handler(SIGINT, self._hold_back)
-            try:
-                self._busy = True
-                return self._exchange(target, args, kwargs, consume)
-            except ChannelBrokenError as error:
-                self.lease.give_up(_CAUSE_SECONDS, Ended("disconnected", f"the data connection broke: {error}"))
-                self.lease.finished.result()
-                raise self._why_ended() from None
-            finally:
-                self._busy = False
-                stop = self.operation.stop
+        try:
+            with self._lock:
+                if self._closed or self._busy or self.lease.ended or self.operation.stop:
+                    raise self._why_not()
+                guarded = get_ident() == self._main_thread and callable(_get_handler(SIGINT))
                 if guarded:
-                    _set_handler(SIGINT, self._on_sigint)
-                    stop, self.operation.stop = self.operation.stop, None
-                if stop:
-                    raise stop from None
+                    self._on_sigint = _set_handler(SIGINT, self._hold_back)
+                try:
+                    self._busy = True
+                    return self._exchange(target, args, kwargs, consume)
+                finally:
+                    self._busy = False
+                    stop = self.operation.stop
+                    if guarded:
+                        _set_handler(SIGINT, self._on_sigint)
+                        stop, self.operation.stop = self.operation.stop, None
+                    if stop:
+                        raise stop from None
+        except ChannelBrokenError as error:  # outside the lock, which the user's `output` function may want
+            self.lease.await_cause(Ended("disconnected", f"the data connection broke: {error}"))
+            self.lease.await_output()
+            raise self._why_ended() from None
 
     def clean_up(self, target: str, *args: Any) -> None:
         """A call that is made although its operation was interrupted, and whose failure does not matter."""
@@ -144,7 +143,7 @@ class Calls:
         if self.lease.is_inherited:
             return
         self.release()
-        background.await_end(self.lease.finished)
+        self.lease.await_output()
         with self._lock:
             self._finalizer()
 
@@ -194,7 +193,7 @@ class Calls:
         if not isinstance(error, ChannelBrokenError):
             why = f"the session was ended, because {type(error).__name__} broke into one of its calls"
             self.lease.give_up(0, Ended("interrupted", why))
-            self.lease.finished.result()
+            self.lease.has_ended.wait()
 
     def _interrupt(self, call: int) -> None:
         weak = weakref.ref(self)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import threading
 from collections import deque
 from collections.abc import Callable
 
@@ -15,9 +16,10 @@ from ..common.wire import lease as wire
 from ..common.wire.control import Failure, Offer, Profile
 from ..common.wire.lease import Ended, Extended, Output, Started
 from . import background
-from .output import Outflow, OutputSink
+from .output import OutputSink, SessionOutput
 
 _GOODBYE_SECONDS = 10.0  # over the time that a worker gives a session to die
+_CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
 class Lease:
@@ -27,12 +29,14 @@ class Lease:
         self.relayed = False
         self.owner_pid = os.getpid()
         self.ended: Ended | None = None
-        self._link, self._outflow = link, on_output and Outflow(on_output)
+        self._link, self._output = link, on_output and SessionOutput(on_output)
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Future[Started | Ended]()
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()
         self._timers: list[asyncio.TimerHandle] = []
-        self.finished = background.submit(self._listen())
+        self._cause_of_release: Ended | None = None
+        self.has_ended = threading.Event()
+        self.finished = background.submit(self._listen())  # done once the output, too, is delivered
 
     @property
     def is_inherited(self) -> bool:
@@ -52,7 +56,24 @@ class Lease:
 
     def release(self) -> None:
         background.call_soon(self._loop, self._link.send, wire.Release())
-        self.give_up(_GOODBYE_SECONDS, Ended("released", "the session was closed"))
+        seconds = limits.LAST_OUTPUT_SECONDS if self._output else _GOODBYE_SECONDS
+        self.give_up(seconds, Ended("released", "the session was closed"))
+
+    def await_cause(self, symptom: Ended) -> None:
+        """The data socket has closed. Wait for the worker to say why, or else end the lease with `symptom`."""
+        if not self._output:
+            self.give_up(_CAUSE_SECONDS, symptom)
+        elif not self.has_ended.wait(_CAUSE_SECONDS):  # on a slow link, the cause may be queued behind much output
+            self._cause_of_release = symptom
+            self.release()
+        self.has_ended.wait()
+
+    def await_output(self) -> None:
+        """Of a lease that is ending. The user's own `output` function cannot wait for itself."""
+        if self._output and self._output.is_current_thread:
+            self.has_ended.wait()
+        else:
+            background.await_end(self.finished)
 
     def abandon(self) -> None:
         """Release it, for good: nobody will use its data socket again."""
@@ -88,8 +109,8 @@ class Lease:
                 match await self._link.receive():
                     case Started() as started:
                         settle(self._started, started)
-                    case Output(stream=stream, data=data) if self._outflow:
-                        self._outflow.put(stream, data)
+                    case Output(stream=stream, data=data) if self._output:
+                        self._output.put(stream, data)
                     case Extended() | Failure() as answer if self._extensions:
                         settle(self._extensions.popleft(), answer)
                     case Ended() as ended:
@@ -98,12 +119,12 @@ class Lease:
                         pass
         except (ConnectionError, FleetError) as error:
             self._end(Ended("lost", f"the worker{' or the relay' if self.relayed else ''} was lost: {error}"))
-        if self._outflow:
-            await self._outflow.close()
+        if self._output:
+            await self._output.close()
 
     def _end(self, ended: Ended) -> None:
         if not self.ended:
-            self.ended = ended
+            self.ended = ended = (ended.outcome == "released" and self._cause_of_release) or ended
             hang_up(self.data)
             self._link.cut(ended.detail)
             settle(self._started, ended)
@@ -111,3 +132,4 @@ class Lease:
                 self._timers.pop().cancel()
             while self._extensions:
                 settle(self._extensions.popleft(), ended)
+            self.has_ended.set()

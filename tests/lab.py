@@ -245,7 +245,7 @@ class Lab:
             self.start_tracker()
         uplink, door = self.forward(self.tracker.port), self.forward(0)
         worker = self.start_worker(name, "--tracker", uplink.address, "--custom-addr", door.address, *flags)
-        door.target = worker.port
+        door.target = 0 if "--relay" in flags else worker.port
         return worker, uplink, door
 
     def idle_connections(self):
@@ -275,10 +275,11 @@ class Lab:
 
 
 class Forwarder:
-    """A link that can stall or be cut."""
+    """A link that can be slow, stall or be cut."""
 
     def __init__(self, target):
         self.target, self.carried = target, 0
+        self.bytes_per_second = None
         self.heard = None  # a list, to record what passes
         self._server = socket.create_server(("127.0.0.1", 0))
         self.port = self._server.getsockname()[1]
@@ -338,8 +339,10 @@ class Forwarder:
     def _pump(self, source, sink):
         how = socket.SHUT_WR
         try:
-            while data := source.recv(1 << 18):
+            while data := source.recv(4096 if self.bytes_per_second else 1 << 18):
                 self._flowing.wait()
+                if self.bytes_per_second:
+                    time.sleep(len(data) / self.bytes_per_second)
                 self.carried += len(data)
                 if (heard := self.heard) is not None:
                     heard.append(data)

@@ -78,10 +78,6 @@ class Output(Message):
     data: bytes
 
 
-def gap_note(dropped: int) -> bytes:
-    return b"\n[fleetrpc: %d bytes of output dropped]\n" % dropped
-
-
 @dataclass
 class Interrupt(Message):
     """Stops the call with this number, counted from 1, if it has not finished."""

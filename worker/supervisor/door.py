@@ -14,6 +14,7 @@ from ...common.net import tls
 from ...common.net.addresses import Address
 from ...common.net.listening import Listener
 from ...common.net.sockets import read_exactly, read_message, write_message
+from ...common.net.tasks import Tasks
 from ...common.net.tcp import acknowledge_now, keep_alive
 from ...common.net.tvm import Network, is_allowed, read_counted
 from ...common.wire import tvm
@@ -34,6 +35,7 @@ class Door:
 
     def __init__(self, profile: Profile, device: Device, token: str | None, tvm_allow: Sequence[Network]) -> None:
         self.listener = Listener(self._receive, limits.STRANGERS_AT_WORKER)
+        self.closings = Tasks()
         self.certificate: Path | None = None
         self._profile, self._device, self._token, self._tvm_allow = profile, device, token, tvm_allow
 
@@ -72,7 +74,7 @@ class Door:
             keep_alive(sock, limits.HANDSHAKE_SECONDS)
             lease.attach(data=sock)
         else:
-            lease.tasks.start(serve_lease_channel(lease, sock))
+            lease.tasks.start(serve_lease_channel(lease, sock, self.closings))
 
     async def _issue_ticket(self, sock: socket.socket, peer: Address) -> Offer:
         if not self._token:

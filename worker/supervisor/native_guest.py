@@ -1,16 +1,20 @@
 """The worker's end of a lease channel."""
 
+import asyncio
 import contextlib
 import hmac
 import socket
 from pathlib import Path
 
 from ...common import limits
+from ...common.backports import timeout
 from ...common.credentials import inner_proof
 from ...common.errors import AuthError, FleetError, LimitError
 from ...common.net import tls
 from ...common.net.link import SocketLink
 from ...common.net.sockets import write_message
+from ...common.net.tasks import Tasks
+from ...common.output import gap_note
 from ...common.wire.control import NATIVE, VERSION, Failure, Profile, Welcome
 from ...common.wire.lease import (
     LEASE_CHANNEL,
@@ -24,14 +28,16 @@ from ...common.wire.lease import (
     Release,
     Start,
     Started,
-    gap_note,
 )
 from .lease import Lease
 
 _HOST_BEATS = 6  # more than a worker gets: a host's own code may keep its Python busy
+_PIECE_BYTES = 8 * limits.KIB  # each is a sign of life, so it must cross a slow link within a heartbeat
 
 
-async def serve_lease_channel(lease: Lease, sock: socket.socket) -> None:
+async def serve_lease_channel(lease: Lease, sock: socket.socket, closings: Tasks) -> None:
+    """`closings` is for work that outlasts the lease."""
+    guest = None
     try:
         link = await (_secured(lease, sock, lease.certificate) if lease.certificate else SocketLink.over(sock))
     except (OSError, FleetError) as error:
@@ -51,6 +57,21 @@ async def serve_lease_channel(lease: Lease, sock: socket.socket) -> None:
             lease.attach(guest=guest)
             await guest.listen()
         lease.end("abandoned", f"the client went away: {link.why_closed}")
+    finally:
+        if guest and guest.start.output:
+            closings.start(_close_once_read(link, lease.heartbeat()))
+        else:
+            link.close()
+
+
+async def _close_once_read(link: SocketLink, heartbeat: float) -> None:
+    """Output and the lease's end may still be on a slow link. Closing first would make the kernel discard them."""
+    link.keep_alive(heartbeat, _HOST_BEATS)
+    try:
+        with contextlib.suppress(ConnectionError, FleetError, asyncio.TimeoutError):
+            async with timeout(limits.LAST_OUTPUT_SECONDS):
+                while True:
+                    await link.receive()
     finally:
         link.close()
 
@@ -97,16 +118,15 @@ class NativeGuest:
         if self._link.unsent > limits.UNSENT_BYTES // 2:
             self._dropped_output += len(data)
             return
-        self._admit_the_gap()
-        piece = limits.CONTROL_MESSAGE_BYTES // 2
-        for start in range(0, len(data), piece):
-            self._link.send(Output(stream, data[start : start + piece]))
+        self._report_dropped()
+        for start in range(0, len(data), _PIECE_BYTES):
+            self._link.send(Output(stream, data[start : start + _PIECE_BYTES]))
 
     def finish(self, ended: Ended) -> None:
-        self._admit_the_gap()
+        self._report_dropped()
         self._link.send(ended)
 
-    def _admit_the_gap(self) -> None:
+    def _report_dropped(self) -> None:
         if self._dropped_output:
             self._link.send(Output("stderr", gap_note(self._dropped_output)))
             self._dropped_output = 0

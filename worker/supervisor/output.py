@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 from collections.abc import Callable
 
 from ...common import limits
@@ -25,8 +26,7 @@ class Output:
     @staticmethod
     def show(_stream: str, data: bytes) -> None:
         """Outside a lease, output is the preloads', and belongs to whoever started the worker."""
-        with contextlib.suppress(OSError):
-            os.write(2, data)
+        sys.stderr.buffer.write(data)
 
     def take_tail(self) -> str:
         for stream in self.pipes:

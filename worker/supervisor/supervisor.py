@@ -103,6 +103,7 @@ class _Supervisor:
         async with contextlib.AsyncExitStack() as stack:
             joining = contextlib.AsyncExitStack()
             await stack.enter_async_context(joining)  # last to close, so it reports the stop
+            stack.push_async_callback(self._door.closings.close)
             stack.push_async_callback(self.device.close)
             stack.push_async_callback(self._door.listener.close)
             ready = await self.device.start()

@@ -1,0 +1,69 @@
+"""A session's output, and the cause of its end, are not lost to a slow link or a slow reader."""
+
+import os
+import threading
+
+import pytest
+
+from fleetrpc.client import SessionClosedError, SessionCrashedError, SessionTimeoutError
+from lab import FLEETRPC, PATIENCE, until
+
+SIZE = 500_000  # four seconds at 1 Mbit/s, which is more than three heartbeats
+
+
+@pytest.fixture
+def printed():
+    return []
+
+
+@pytest.fixture(params=["direct", "relayed"])
+def request_over_a_slow_link(lab, printed, request):
+    _, uplink, door = lab.start_forwarded_worker("w1", *(["--relay"] if request.param == "relayed" else []))
+    door.bytes_per_second = uplink.bytes_per_second = 125_000
+    return lambda **options: lab.request(output=lambda _, text: printed.append(text), **options)
+
+
+def test_a_crash_after_much_output(request_over_a_slow_link, printed):
+    with pytest.raises(SessionCrashedError, match="SIGABRT"):
+        request_over_a_slow_link().get_function("evaluate")(f"print('#' * {SIZE}), os.abort()")
+    assert "".join(printed).count("#") == SIZE
+
+
+def test_a_timeout_after_much_output(request_over_a_slow_link, printed):
+    with pytest.raises(SessionTimeoutError):
+        request_over_a_slow_link(session_timeout=1).get_function("evaluate")(f"print('#' * {SIZE}), spin()")
+    assert "".join(printed).count("#") == SIZE
+
+
+def test_closing_after_much_output(request_over_a_slow_link, printed):
+    with request_over_a_slow_link() as session:
+        session.get_function("evaluate")(f"print('#' * {SIZE})")
+    assert "".join(printed).count("#") == SIZE
+
+
+def test_the_output_function_can_close_its_session(shared_lab):
+    closed = threading.Event()
+
+    def close(*_):
+        session.close()
+        closed.set()
+
+    with shared_lab.client.request("board", output=close) as session, pytest.raises(SessionClosedError):
+        session.get_function("evaluate")("print('stop'), spin()")
+    assert closed.wait(PATIENCE)
+
+
+def test_bytes_that_are_not_text_are_shown(shared_lab, printed):
+    with shared_lab.client.request("board", output=lambda _, text: printed.append(text)) as session:
+        session.get_function("evaluate")("os.write(1, args[0])", b"\xff \xc3")
+    assert "".join(printed) == r"\xff \xc3"
+
+
+def test_a_worker_whose_own_output_is_not_read_goes_on(lab):
+    lab.start_tracker()
+    os.mkfifo(pipe := lab.folder / "unread")
+    (lab.folder / "wordy.py").write_text("print('x' * 300_000)")
+    flags = *lab.worker_flags("w1"), "--key", "board", "--preload", "wordy.py"
+    lab.spawn("sh", "-c", 'exec "$@" 2<> "$0" >&2', pipe, *FLEETRPC, "worker", *flags, env=lab.without(lab.hidden))
+    until(lambda: lab.worker().get("state") == "free")
+    assert lab.request().get_function("scale")(1) == 2
