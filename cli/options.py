@@ -149,6 +149,6 @@ job_options = together(
     click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
     click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
     pairs_option("--env", help="A variable for the command. Repeatable."),
-    click.option("--timeout", type=INTERVAL, help="Kill the command after this long."),
+    click.option("--timeout", type=INTERVAL, help="Send the command SIGTERM after this long, and SIGKILL 5 s later."),
     click.option("--all", "everywhere", is_flag=True, help="On every matching worker."),
 )

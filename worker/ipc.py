@@ -10,7 +10,9 @@ from dataclasses import dataclass, field
 
 from ..common.wire.schema import Message, framed
 
-SPAWN, SWEEP = b"s", b"k"  # a template that forks also spawns with each sweep
+SPAWN = b"s"
+SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
+TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 HOME_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 
 # Two shared counters. The supervisor writes the number of the call to interrupt. The session counts

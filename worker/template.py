@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from ..common import limits
 from ..common.interpreter import module_command
 from ..common.wire.schema import from_plain
 from . import ipc, processes
@@ -55,6 +56,8 @@ class Template:
                 return
             elif command == ipc.SWEEP:
                 self._sweep(inherited)
+            elif command == ipc.TERMINATE:
+                self._terminate_programs()
             elif command == ipc.SPAWN:
                 self._spawn(announce=True)
 
@@ -86,6 +89,20 @@ class Template:
                 self._keep.discard(dead[0])
                 if dead[0] == self._session:
                     ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
+
+    def _terminate_programs(self) -> None:
+        """The session itself is frozen, so that it answers no more calls, yet keeps its programs' pipes open."""
+
+        def programs() -> list[int]:
+            ours = processes.children() - self._keep
+            family = [pid for child in ours for pid in (child, *processes.descendants(child))]
+            return [pid for pid in family if pid != self._session and processes.is_running(pid)]
+
+        if self._session:
+            processes.kill(self._session, signal.SIGSTOP)
+        for pid in programs():
+            processes.kill(pid, signal.SIGTERM)
+        processes.wait_until(lambda: not programs(), limits.TERMINATE_SECONDS)
 
     def _sweep(self, inherited: InheritedFiles) -> None:
         if self._session:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from fleetrpc.client import CommandTimeoutError
 from lab import FLEETRPC, PATIENCE, need_namespace, program
 
 TRUE = Path(program("true")).read_bytes()
@@ -58,3 +59,30 @@ def test_run_names_the_signal_and_the_worker(shared_lab):
 def test_a_job_names_the_signal_and_the_worker(shared_lab):
     record = shared_lab.client.submit("board", ["sh", "-c", "kill -SEGV $$"]).wait(PATIENCE)
     assert record["result"]["detail"] == "the command was killed by SIGSEGV on w1"
+
+
+# The outer shell dies of SIGTERM at once, and the inner one needs a moment.
+SAVING = ["sh", "-c", """sh -c "trap 'sleep 0.3; echo saving; : > $0; exit' TERM; echo started; sleep 600 & wait"; :"""]
+
+
+def test_a_command_that_times_out_can_save_its_work(session):
+    with pytest.raises(CommandTimeoutError) as caught:
+        session.run([*SAVING, "saved"], timeout=1)
+    assert caught.value.stdout == b"started\nsaving\n"
+    assert session.listdir() == ["saved"]
+
+
+def test_a_command_whose_lease_is_revoked_can_save_its_work(shared_lab, tmp_path):
+    running = shared_lab.fleetrpc("run", "--key", "board", *SAVING, tmp_path / "saved")
+    running.says("started")
+    shared_lab.client.revoke(shared_lab.worker()["lease"]["id"])
+    assert running.wait(PATIENCE) == 206
+    assert (tmp_path / "saved").exists()
+
+
+def test_a_cancelled_job_keeps_the_end_of_its_log_and_what_it_saved(shared_lab, tmp_path):
+    job = shared_lab.client.submit("board", [*SAVING, "saved"], download="saved")
+    next(job.logs(follow=True))
+    assert job.cancel()["state"] == "cancelled"
+    assert "".join(text for _, text in job.logs()) == "started\nsaving\n"
+    assert job.fetch(tmp_path) == ["saved"]

@@ -25,7 +25,7 @@ _LINGER_SECONDS = 1.0
 class Running:
     def __init__(self, command: Command) -> None:
         self.returncode: int | None = None
-        self._expired = threading.Event()
+        self._terminated = threading.Event()
         self._timer: threading.Timer | None = None
         self._process: subprocess.Popen[bytes] | None = None
         self._pipes: dict[str, IO[bytes]] = {}
@@ -55,7 +55,7 @@ class Running:
                 self._close("stdin")
             if waits:
                 self._await_news(self._process, {"stdin": bool(data), "stdout": wants_output, "stderr": wants_output})
-            has_exited = self._process.poll() is not None  # before the reads, which then hold all that it wrote
+            has_exited = self._has_exited(self._process)  # before the reads, which then hold all that it wrote
             if wants_output or has_exited:
                 news |= {"stdout": self._read("stdout"), "stderr": self._read("stderr")}
             news["accepted"] = self._write(data)
@@ -63,12 +63,23 @@ class Running:
                 self.returncode = self._process.wait()
                 if cause := explain_exit(self._program, self._folder, self._environment, self.returncode):
                     news["stderr"] += os.fsencode(f"fleetrpc: {cause}\n")
-        return {**news, "returncode": self.returncode, "timed_out": self._expired.is_set(), "signal": self.fatal_signal}
+        return {
+            **news,
+            "returncode": self.returncode,
+            "timed_out": self._terminated.is_set(),
+            "signal": self.fatal_signal,
+        }
 
     @property
     def fatal_signal(self) -> str | None:
         """The name of the signal that killed it. Numbers differ between systems."""
         return signal_name(-self.returncode) if self.returncode and self.returncode < 0 else None
+
+    def terminate(self) -> None:
+        """Send SIGTERM now, and SIGKILL to what is left after a grace. `exchange` goes on giving its output."""
+        if self._process and not self._terminated.is_set():
+            self._terminated.set()
+            self._terminate_after(0, self._process)
 
     def stop(self, grace: float = 0) -> None:
         """Kill it and its group. With `grace`, it first gets that long to obey SIGINT."""
@@ -90,11 +101,20 @@ class Running:
         self._pipes = {name: getattr(process, name) for name in pipes}
         for each in self._pipes.values():
             os.set_blocking(each.fileno(), False)
-        if command.timeout:  # on a thread, since the session may be inside another call by then
-            self._timer = threading.Timer(
-                min(command.timeout, threading.TIMEOUT_MAX), _expire, [process, self._expired]
-            )
-            self._timer.start()
+        if command.timeout:
+            self._terminate_after(command.timeout, process)
+
+    def _terminate_after(self, seconds: float, process: "subprocess.Popen[bytes]") -> None:
+        """On a thread, since the session may be inside another call by then."""
+        if self._timer:
+            self._timer.cancel()
+        self._timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _terminate, [process, self._terminated])
+        self._timer.start()
+
+    def _has_exited(self, process: "subprocess.Popen[bytes]") -> bool:
+        """A shell dies of SIGTERM at once, while the program that it started may still be saving its work."""
+        is_in_grace = self._terminated.is_set() and self._timer and self._timer.is_alive()
+        return process.poll() is not None and not is_in_grace
 
     def _is_output_complete(self) -> bool:
         """The rest of a pipeline may still be writing, and a daemon may keep the pipes open for good."""
@@ -108,6 +128,8 @@ class Running:
             poller.register(self._pipes[name], select.POLLOUT if name == "stdin" else select.POLLIN)
         if watched:
             poller.poll(_WAIT_SECONDS * 1000)
+        elif self._timer and self._terminated.is_set():
+            self._timer.join(_WAIT_SECONDS)
         else:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(_WAIT_SECONDS)
@@ -132,9 +154,14 @@ class Running:
             pipe.close()
 
 
-def _expire(process: "subprocess.Popen[bytes]", expired: threading.Event) -> None:
+def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) -> None:
+    def is_gone() -> bool:
+        return process.poll() is not None and not processes.group_exists(process.pid)
+
     if process.poll() is None:
-        expired.set()
+        terminated.set()
+        processes.kill_group(process.pid, signal.SIGTERM)
+        processes.wait_until(is_gone, limits.TERMINATE_SECONDS)
         processes.kill_group(process.pid)
 
 

@@ -3,6 +3,7 @@
 import os
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ...common.errors import FleetError, LimitError
@@ -21,6 +22,7 @@ class JobSession:
 
     def __init__(self, sock: socket.socket, counters: memoryview) -> None:
         self._outbox = Outbox(Path(os.fsdecode(sock.recv(4096))))
+        self._counters = counters
         counters[ipc.ACTIVITY] = 1  # a job is never idle
 
     def serve(self) -> ipc.HungUp:
@@ -37,12 +39,17 @@ class JobSession:
             with self._outbox.inputs.open("rb") as inputs:
                 files.upload(Stream(read_archive(inputs)))
             self._outbox.inputs.unlink()
-        result = _run(order.spec.command)
+        if self._must_stop():
+            return JobResult("revoked", "the job was stopped before its command began")
+        result = _run(order.spec.command, self._must_stop)
         try:
             self._pack_outputs(order)
         except (FleetError, OSError) as error:
             return _failure(error, f"{result.detail}, but its outputs are lost: ")
         return result
+
+    def _must_stop(self) -> bool:
+        return bool(self._counters[ipc.INTERRUPT])
 
     def _pack_outputs(self, order: RunJob) -> None:
         listing, notes = files.list_matching(order.spec.download)
@@ -62,15 +69,19 @@ def _failure(error: Exception, context: str = "") -> JobResult:
     return JobResult("limit" if isinstance(error, LimitError) else "error", f"{context}{error}")
 
 
-def _run(command: Command) -> JobResult:
+def _run(command: Command, must_stop: Callable[[], bool]) -> JobResult:
     running = Running(command)
     while True:
+        if must_stop():
+            running.terminate()
         news = running.exchange(b"", True, [])
         for name, stream in ("stdout", sys.stdout), ("stderr", sys.stderr):
             stream.buffer.write(news[name])
             stream.flush()
         if running.returncode is None:
             continue
+        if must_stop():
+            return JobResult("revoked", "the job was stopped")
         if news["timed_out"]:
             return JobResult("timeout", f"the command passed its limit of {command.timeout:g} s (--timeout)")
         if running.fatal_signal:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from ...common.credentials import inner_proof
 from ...common.errors import RefusedError
 from ...common.programs import signal_name
-from ...common.wire import features
+from ...common.wire import features, jobs
 from ...common.wire.control import Outcome, Profile, State
 from ...common.wire.lease import DATA_CHANNEL
 from .. import ipc
@@ -27,6 +27,7 @@ log = logging.getLogger("fleetrpc")
 
 _COOLING_SECONDS = 0.5
 _AFTERMATH_SECONDS = 60
+_ENDED_WITH_A_GRACE = ("revoked", "timeout", "idle")
 _UNREMARKABLE = ("released", "exited", "withdrawn", "unclaimed")
 
 
@@ -177,7 +178,7 @@ class Device:
 
     async def _finish(self, lease: Lease) -> None:
         ended = lease.ended.result()
-        trouble = "" if self.sessions.spare else await self._sweep()
+        trouble = "" if self.sessions.spare else await self._end_session(lease)
         tail = self.sessions.output.take_tail()
         await lease.close(dataclasses.replace(ended, output=tail if ended.outcome == "crashed" else ""))
         if lease.taken_at is not None:
@@ -187,9 +188,16 @@ class Device:
         self.lease = None
         self._set("quarantined" if trouble else "preparing", trouble)
 
-    async def _sweep(self) -> str:
+    async def _end_session(self, lease: Lease) -> str:
+        is_gentle = lease.ended.result().outcome in _ENDED_WITH_A_GRACE
+        if is_gentle and lease.guest and lease.guest.protocol == jobs.PROTOCOL:
+            await self.sessions.stop_job()
+            return await self._sweep()
+        return await self._sweep(gently=is_gentle)
+
+    async def _sweep(self, *, gently: bool = False) -> str:
         """Kill what sessions started. Gives the reason for a quarantine, if there is one."""
-        survivors = ", ".join(map(str, await self.sessions.sweep()))
+        survivors = ", ".join(map(str, await self.sessions.sweep(gently=gently)))
         self._dirty = bool(survivors)
         return survivors and f"these processes of the last session will not die: {survivors}"
 

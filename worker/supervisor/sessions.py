@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import psutil
 
+from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import FleetError
 from ...common.interpreter import module_command
@@ -26,6 +27,8 @@ from .output import Output
 from .settings import WorkerSettings
 
 log = logging.getLogger("fleetrpc")
+
+_PACKING_SECONDS = 60.0
 
 
 class UnfitError(FleetError):
@@ -48,6 +51,7 @@ class Sessions:
         self._pid: int | None = None
         self._spare_died = False
         self._exec_pipe: int | None = None
+        self._has_stopped_serving = asyncio.Event()
 
     @property
     def activity(self) -> int:
@@ -73,6 +77,7 @@ class Sessions:
 
     def begin(self, begin: ipc.Begin, data: socket.socket) -> None:
         self.spare = False
+        self._has_stopped_serving.clear()
         self._counters[ipc.INTERRUPT] = self._counters[ipc.ACTIVITY] = 0
         if self._template:
             self._exec_pipe, held = os.pipe()
@@ -126,13 +131,25 @@ class Sessions:
         for pid in processes.children() - {self._template.process.pid if self._template else 0}:
             processes.reap(pid)
 
-    async def sweep(self) -> list[int]:
-        """Kill the session and all it started, and give the processes that will not die."""
+    async def stop_job(self) -> None:
+        """Have the session end its job's command gently, and wait until it has packed the outputs."""
+        self.interrupt(1)
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(limits.TERMINATE_SECONDS + _PACKING_SECONDS):
+                await self._has_stopped_serving.wait()
+
+    async def sweep(self, *, gently: bool = False) -> list[int]:
+        """Kill the session and all it started, and give the processes that will not die.
+
+        `gently` first gives its programs SIGTERM, and a grace in which to obey.
+        """
         self.spare, self._pid = False, None
         self._close_exec_pipe()
         if self._template and not self._spare_died:  # or its forks may be failing, which only a new start would show
             with contextlib.suppress(asyncio.TimeoutError):
-                async with timeout(processes.PATIENCE_SECONDS + 1):
+                async with timeout(processes.PATIENCE_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
+                    if gently:
+                        self._template.tell(ipc.TERMINATE)
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
                         self._adopt(self._template, reply.spare)
                         return reply.survivors
@@ -177,6 +194,7 @@ class Sessions:
 
     def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if self._pid:
+            self._has_stopped_serving.set()
             self._spare_died, self.spare = self.spare, False
             self._on_end(exited)
 
@@ -198,12 +216,16 @@ class _Template:
         self._tasks.start(self._listen())
         self._death = self._tasks.start(self._await_death())
 
+    def tell(self, command: bytes) -> None:
+        if self.process.stdin and not self._death.done():
+            self.process.stdin.write(command)
+
     async def ask(self, command: bytes) -> ipc.Ready | ipc.Swept | None:
         """`None` means that the process to answer died."""
-        if self._death.done() or not self.process.stdin:
+        if self._death.done():
             return None
         self._command, self._reply = command, asyncio.Future()
-        self.process.stdin.write(command)
+        self.tell(command)
         return await self._reply
 
     def pass_descriptors(self, begin: ipc.Begin, descriptors: list[int]) -> None:
