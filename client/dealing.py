@@ -1,4 +1,8 @@
-"""The core of a pool: it asks for a lease for each item, a few at a time, and retries what loses its worker."""
+"""Carries out what `PoolRules` decides, for the blocking pool and the asyncio one alike.
+
+Events come from the user's threads and from the background loop. The lock is held only while the rules decide. A
+future's callbacks are the user's code, so futures are completed neither under it nor on that loop.
+"""
 
 import dataclasses
 import functools
@@ -10,12 +14,13 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ..common.errors import ConfigError, SessionClosedError, WaitTimeoutError, WorkerLostError
+from ..common.errors import SessionClosedError
+from . import pool_rules
+from .pool_rules import Instruction, PoolRules
 from .wishes import Wish
 
 S = TypeVar("S")
 
-_LEAST_ASKING, _MOST_ASKING = 3, 32  # requests in the tracker's queue; more as more devices are in use
 _LEAST_LOOKAHEAD = 16
 _MOST_HELD_BACK = 1024  # results that wait for a slower, earlier one
 
@@ -24,8 +29,25 @@ _MOST_HELD_BACK = 1024  # results that wait for a slower, earlier one
 class Item(Generic[S]):
     work: Callable[[S], Any]
     future: Future[Any] = field(default_factory=Future[Any])
-    lost_on: list[str] = field(default_factory=list[str])
-    finished_before: int = 0  # items, when its request was made
+    request: Future[S] | None = None  # from asking until the item has finished; its result is the session
+    result: Any = None
+    has_begun: bool | None = None
+
+    def begin(self) -> bool:
+        """Marks the future as running, unless it was cancelled. A future allows that only once."""
+        if self.has_begun is None:
+            self.has_begun = self.future.set_running_or_notify_cancel()
+        return self.has_begun
+
+    def complete(self, error: BaseException | None) -> None:
+        if isinstance(error, CancelledError):
+            self.future.cancel()
+        if not self.begin():
+            return
+        if error:
+            self.future.set_exception(error)
+        else:
+            self.future.set_result(self.result)
 
 
 @dataclass(eq=False)
@@ -45,154 +67,134 @@ class Feed:
 
 
 class Dealer(Generic[S]):
-    """`start` must not block. It runs the item, closes the session, and then calls `finish`."""
+    """`start` runs an item, closes its session, and then calls `finish`. `defer` calls a function where user code
+    may run. Neither may block."""
 
     def __init__(
         self,
         acquire: Callable[[Wish], Future[S]],
         start: Callable[[Item[S], S], None],
+        defer: Callable[[Callable[[], None]], object],
         wish: Wish,
         retries: int,
         most: int | None,
     ) -> None:
-        if retries < 0 or (most is not None and most < 1):
-            raise ConfigError("retries must be at least 0, and max_workers at least 1")
-        self.idle = Future[None]()  # done once the dealer is closed and every item is finished
-        self._acquire, self._start, self._wish, self._retries, self._most = acquire, start, wish, retries, most
-        self.unread: set[Feed] = set()
-        self._backlog = deque[Item[S]]()
-        self._asking: dict[Item[S], Future[S]] = {}
-        self._running: dict[Item[S], S] = {}
-        self._closed = self._aborted = self._dealing = False
-        self._finished = 0
+        self.idle = Future[None]()  # done once the pool is closed and every item is complete
+        self._rules = PoolRules[Item[S]](retries, most, waits_for_own_items=bool(wish.wait_timeout))
+        self._acquire = acquire
+        self._start = start
+        self._defer = defer
+        self._wish = wish
+        self._unread_feeds: set[Feed] = set()
+        self._incomplete: set[Item[S]] = set()
         self._lock = threading.RLock()
 
     def submit(self, work: Callable[[S], Any]) -> Future[Any]:
         item = Item(work)
+        item.future.add_done_callback(lambda _: self._future_done(item))
         with self._lock:
-            if self._closed:
-                raise SessionClosedError("the pool is closed")
-            self._backlog.append(item)
-        item.future.add_done_callback(lambda future: future.cancelled() and self._withdraw(item))
-        self._deal()
+            instructions = self._rules.submitted(item)
+            self._incomplete.add(item)
+        self._carry_out(instructions)
         return item.future
-
-    def top_up(self, feed: Feed) -> bool:
-        """Take just enough of a `map`'s items to keep every device busy, and say whether any result is to come."""
-        self.unread.discard(feed)
-        if self._closed and feed.window:
-            return True
-        while not feed.window or len(self._backlog) < max(_LEAST_LOOKAHEAD, len(self._running)):
-            if len(feed.window) >= _MOST_HELD_BACK + 2 * len(self._running) or not (work := next(feed.works, None)):
-                break
-            feed.window.append(self.submit(work))
-        return bool(feed.window)
 
     def feed(self, function: Callable[..., Any], iterables: Iterable[Iterable[Any]]) -> Feed:
         def bind(row: tuple[Any, ...]) -> Callable[[S], Any]:
             return lambda session: function(session, *row)
 
-        self.unread.add(feed := Feed(map(bind, zip(*iterables, strict=False))))
+        feed = Feed(map(bind, zip(*iterables, strict=False)))
+        self._unread_feeds.add(feed)
         return feed
+
+    def top_up(self, feed: Feed) -> bool:
+        """Take just enough of a `map`'s items to keep every device busy, and say whether any result is to come."""
+        rules = self._rules
+        self._unread_feeds.discard(feed)
+        if rules.is_closed and feed.window:
+            return True
+        while not feed.window or len(rules.backlog) < max(_LEAST_LOOKAHEAD, len(rules.running)):
+            if len(feed.window) >= _MOST_HELD_BACK + 2 * len(rules.running) or not (work := next(feed.works, None)):
+                break
+            feed.window.append(self.submit(work))
+        return bool(feed.window)
 
     def finish(self, item: Item[S], result: Any, error: BaseException | None) -> None:
         with self._lock:
-            del self._running[item]
-            self._finished += 1
-            if isinstance(error, WorkerLostError) and len(item.lost_on) < self._retries and not self._aborted:
-                item.lost_on.append(getattr(error, "worker", None) or "")
-                self._backlog.appendleft(item)
-            elif error:
-                item.future.set_exception(error)
-            else:
-                item.future.set_result(result)
-        self._deal()
+            item.request, item.result = None, result
+            instructions = self._rules.finished(item, error)
+        self._carry_out(instructions)
 
     def close(self, *, abort: bool) -> list[S]:
         """With `abort`, waiting items are cancelled, and the sessions of running ones are given for closing."""
-        while self.unread and not abort:
-            feed = self.unread.pop()
+        while self._unread_feeds and not abort:
+            feed = self._unread_feeds.pop()
             feed.window.extend(map(self.submit, feed.works))
         with self._lock:
-            self._closed, self._aborted = True, self._aborted or abort
-            dropped = [*self._backlog] if abort else []
-            requests, sessions = ([*self._asking.values()], [*self._running.values()]) if abort else ([], [])
-            if abort:
-                self._backlog.clear()
-        for item in dropped:
-            _fail(item, CancelledError())
-        for request in requests:
-            request.cancel()
-        self._deal()
+            instructions = self._rules.closed(abort=abort)
+            sessions = [item.request.result() for item in self._rules.running if abort and item.request]
+        self._carry_out(instructions)
+        self._check_idle()
         return sessions
 
-    def _deal(self) -> None:
-        """Requests that fail at once come back here, so only the outermost call deals."""
-        with self._lock:
-            if self._dealing:
-                return
-            self._dealing = True
-        while item := self._next_to_ask():
-            avoid = self._wish.avoid | dict.fromkeys(item.lost_on, math.inf) if item.lost_on else self._wish.avoid
-            try:
-                request = self._acquire(dataclasses.replace(self._wish, avoid=avoid))
-            except SessionClosedError as error:
-                request = Future[S]()
-                request.set_exception(error)
+    def _carry_out(self, instructions: list[Instruction[Item[S]]]) -> None:
+        completions: list[pool_rules.Complete[Item[S]]] = []
+        for instruction in instructions:  # which grows if a request fails at once
+            match instruction:
+                case pool_rules.Ask(item, avoid):
+                    instructions += self._ask(item, avoid)
+                case pool_rules.Withdraw(item):
+                    if request := item.request:
+                        request.cancel()
+                case pool_rules.Start(item):
+                    assert item.request
+                    self._start(item, item.request.result())
+                case pool_rules.Complete():
+                    completions.append(instruction)
+        if completions:
+            self._defer(functools.partial(self._complete, completions))
+
+    def _ask(self, item: Item[S], lost_on: list[str]) -> list[Instruction[Item[S]]]:
+        avoid = self._wish.avoid | dict.fromkeys(lost_on, math.inf) if lost_on else self._wish.avoid
+        try:
+            request = item.request = self._acquire(dataclasses.replace(self._wish, avoid=avoid))
+        except SessionClosedError as error:
             with self._lock:
-                self._asking[item] = request
-            if self._aborted or item.future.cancelled():
-                request.cancel()
-            request.add_done_callback(functools.partial(self._answered, item))
-
-    def _next_to_ask(self) -> Item[S] | None:
-        with self._lock:
-            asking, running = len(self._asking), len(self._running)
-            has_room = asking < min(_LEAST_ASKING + running // 4, _MOST_ASKING) and asking + running < (
-                self._most or math.inf
-            )
-            while has_room and self._backlog:
-                if (item := self._backlog.popleft()).future.cancelled():
-                    item.future.set_running_or_notify_cancel()
-                else:
-                    item.finished_before = self._finished
-                    return item
-            self._dealing = False
-            if self._closed and not (self._backlog or asking or running or self.idle.done()):
-                self.idle.set_result(None)
-            return None
-
-    def _waited_for_its_own(self, item: Item[S]) -> bool:
-        """`wait_timeout` is for a pool that can get no device, and not for time behind its other items."""
-        has_held = self._running or self._finished > item.finished_before
-        return bool(has_held and self._wish.wait_timeout) and not self._aborted
-
-    def _withdraw(self, item: Item[S]) -> None:
-        if request := self._asking.get(item):
+                return self._rules.refused(item, error)
+        if self._rules.is_aborted or item.future.cancelled():  # another thread's `Withdraw` came too early
             request.cancel()
+        request.add_done_callback(functools.partial(self._answered, item))
+        return []
 
     def _answered(self, item: Item[S], request: Future[S]) -> None:
         error = CancelledError() if request.cancelled() else request.exception()
         with self._lock:
-            del self._asking[item]
-            if isinstance(error, WaitTimeoutError) and self._waited_for_its_own(item):
-                self._backlog.appendleft(item)
-            elif error or self._aborted:
-                _fail(item, error or CancelledError())
-            if starts := not (error or self._aborted) and _begin(item.future):
-                self._running[item] = request.result()
-        if starts:  # a session that nobody takes is given back when it is dropped
-            self._start(item, request.result())
-        self._deal()
+            if error:
+                instructions = self._rules.refused(item, error)
+            else:
+                is_wanted = not self._rules.is_aborted and item.begin()
+                instructions = self._rules.granted(item, is_wanted=is_wanted)
+            if item not in self._rules.running:
+                item.request = None  # a session that nobody takes is given back when it is dropped
+        self._carry_out(instructions)
 
+    def _future_done(self, item: Item[S]) -> None:
+        """It comes before the user's own callbacks, so one of those may close the pool."""
+        with self._lock:
+            instructions = self._rules.cancelled(item)
+            if not instructions:
+                self._incomplete.discard(item)
+        self._carry_out(instructions)
+        self._check_idle()
 
-def _begin(future: Future[Any]) -> bool:
-    """False if it was cancelled. An item that is retried has begun before."""
-    return future.running() or future.set_running_or_notify_cancel()
+    def _complete(self, completions: list[pool_rules.Complete[Item[S]]]) -> None:
+        """One call takes them all, since an aborted pool can end thousands of items at once."""
+        for each in completions:
+            each.item.complete(each.error)
+        with self._lock:
+            self._incomplete.difference_update(each.item for each in completions)
+        self._check_idle()
 
-
-def _fail(item: Item[Any], error: BaseException) -> None:
-    if isinstance(error, CancelledError):
-        item.future.cancel()
-    if _begin(item.future):
-        item.future.set_exception(error)
+    def _check_idle(self) -> None:
+        with self._lock:
+            if self._rules.is_closed and not (self._incomplete or self.idle.done()):
+                self.idle.set_result(None)

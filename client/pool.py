@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -23,8 +24,11 @@ class Pool:
     """Each item runs on the host, on a thread, with a session of its own as its first argument."""
 
     def __init__(self, acquire: Callable[[Wish], Future[Session]], wish: Wish, retries: int, most: int | None) -> None:
-        self._dealer = Dealer(acquire, self._start, wish, retries, most)
-        self._threads = ThreadPoolExecutor(limits.REQUESTS, "fleetrpc-pool")  # it makes only as many as are in use
+        self._own_thread = threading.local()
+        self._threads = ThreadPoolExecutor(  # it makes only as many as are in use
+            limits.REQUESTS, "fleetrpc-pool", setattr, (self._own_thread, "is_current", True)
+        )
+        self._dealer = Dealer(acquire, self._start, self._threads.submit, wish, retries, most)
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +56,7 @@ class Pool:
             if not cancel:
                 self.close(cancel=True)
             raise
-        self._threads.shutdown()
+        self._threads.shutdown(wait=not hasattr(self._own_thread, "is_current"))  # a callback may be closing it
 
     def _start(self, item: Item[Session], session: Session) -> None:
         def run() -> None:

@@ -1,6 +1,7 @@
 """Fanning work over every matching device, for asyncio."""
 
 import asyncio
+import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -20,8 +21,9 @@ class Pool(Closing):
     """Each item is an `async def` function, run as a task, with a session of its own as its first argument."""
 
     def __init__(self, acquire: Callable[[Wish], Future[Session]], wish: Wish, retries: int, most: int | None) -> None:
-        self._dealer = Dealer(acquire, self._start, wish, retries, most)
         self._loop = asyncio.get_running_loop()
+        defer = functools.partial(background.call_soon, self._loop)
+        self._dealer = Dealer(acquire, self._start, defer, wish, retries, most)
         self._running: set[asyncio.Task[Any]] = set()
 
     async def __aexit__(self, *error: object) -> None:

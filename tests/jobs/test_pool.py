@@ -1,6 +1,7 @@
 import asyncio
 import itertools
 import os
+import queue
 import threading
 from concurrent.futures import wait
 
@@ -183,3 +184,30 @@ def test_no_result_of_a_map_is_lost_in_silence(three):
 def test_time_behind_the_pools_own_items_is_not_waiting(three):
     with three.client.pool("phone", wait_timeout=2) as pool:
         assert list(pool.map(lambda session, _: session.get_function("sleep")(1.1), range(3))) == [None] * 3
+
+
+def test_a_futures_callback_can_use_the_tracker_and_the_pool(shared_lab):
+    answers = queue.SimpleQueue()
+
+    def callback(_):
+        answers.put(shared_lab.client.summary()["keys"]["board"]["total"])
+        answers.put(pool.submit(lambda session: session.worker).result())
+
+    with shared_lab.client.pool("board") as pool:
+        with shared_lab.client.request("board"):
+            futures = [pool.submit(lambda _: None) for _ in range(3)]
+            futures[0].add_done_callback(callback)
+        assert [answers.get(timeout=PATIENCE) for _ in range(2)] == [1, "w1"]
+
+
+def test_a_refused_items_callback_can_use_the_tracker_and_close_the_pool(shared_lab):
+    closed = threading.Event()
+
+    def callback(_):
+        shared_lab.client.summary()
+        pool.close()
+        closed.set()
+
+    pool = shared_lab.client.pool("nobody", wait_timeout=0.5)
+    pool.submit(print).add_done_callback(callback)
+    assert closed.wait(PATIENCE)

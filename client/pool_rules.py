@@ -1,0 +1,126 @@
+"""Which of a pool's items asks for a device, runs, is retried or ends. No threads and no I/O.
+
+Events go in, and instructions come out. An item is in one place at a time: waiting in the backlog, asking the tracker
+for a lease, or running. Only a few ask at once, so that a pool does not flood the tracker's queue.
+"""
+
+import math
+from collections import OrderedDict
+from concurrent.futures import CancelledError
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from ..common.errors import ConfigError, SessionClosedError, WaitTimeoutError, WorkerLostError
+
+Item = TypeVar("Item")
+
+_LEAST_ASKING, _MOST_ASKING = 3, 32  # requests in the tracker's queue; more as more devices are in use
+
+
+@dataclass
+class Ask(Generic[Item]):
+    item: Item
+    avoid: list[str]
+
+
+@dataclass
+class Withdraw(Generic[Item]):
+    """Cancel the item's request, which then comes back as granted or refused."""
+
+    item: Item
+
+
+@dataclass
+class Start(Generic[Item]):
+    item: Item
+
+
+@dataclass
+class Complete(Generic[Item]):
+    item: Item
+    error: BaseException | None
+
+
+Instruction = Ask[Item] | Withdraw[Item] | Start[Item] | Complete[Item]
+
+
+@dataclass
+class _Progress:
+    lost_on: list[str] = field(default_factory=list[str])
+    finished_before_asking: int = 0
+
+
+class PoolRules(Generic[Item]):
+    def __init__(self, retries: int, most_devices: int | None, *, waits_for_own_items: bool) -> None:
+        if retries < 0 or (most_devices is not None and most_devices < 1):
+            raise ConfigError("retries must be at least 0, and max_workers at least 1")
+        self.backlog = OrderedDict[Item, _Progress]()
+        self.asking: dict[Item, _Progress] = {}
+        self.running: dict[Item, _Progress] = {}
+        self.is_closed = False
+        self.is_aborted = False
+        self._retries = retries
+        self._most_devices = most_devices or math.inf
+        self._waits_for_own_items = waits_for_own_items
+        self._finished = 0
+
+    def submitted(self, item: Item) -> list[Instruction[Item]]:
+        if self.is_closed:
+            raise SessionClosedError("the pool is closed")
+        self.backlog[item] = _Progress()
+        return self._ask_for_more()
+
+    def cancelled(self, item: Item) -> list[Instruction[Item]]:
+        if self.backlog.pop(item, None):
+            return [Complete(item, CancelledError())]
+        return [Withdraw(item)] if item in self.asking else []
+
+    def granted(self, item: Item, *, is_wanted: bool) -> list[Instruction[Item]]:
+        if self.is_aborted or not is_wanted:
+            return self.refused(item, CancelledError())
+        self.running[item] = self.asking.pop(item)
+        return [Start(item), *self._ask_for_more()]
+
+    def refused(self, item: Item, error: BaseException) -> list[Instruction[Item]]:
+        """`wait_timeout` is for a pool that can get no device, and not for time behind its own other items."""
+        progress = self.asking.pop(item)
+        has_held_a_device = bool(self.running) or self._finished > progress.finished_before_asking
+        if isinstance(error, WaitTimeoutError) and self._waits_for_own_items and has_held_a_device:
+            return self._retry(item, progress, error)
+        return [*self._ask_for_more(), Complete(item, error)]
+
+    def finished(self, item: Item, error: BaseException | None) -> list[Instruction[Item]]:
+        progress = self.running.pop(item)
+        self._finished += 1
+        if isinstance(error, WorkerLostError) and len(progress.lost_on) < self._retries:
+            progress.lost_on.append(error.worker or "")
+            return self._retry(item, progress, error)
+        return [*self._ask_for_more(), Complete(item, error)]
+
+    def closed(self, *, abort: bool) -> list[Instruction[Item]]:
+        """With `abort`, no further item starts."""
+        self.is_closed = True
+        if not abort:
+            return []
+        self.is_aborted = True
+        dropped = list(self.backlog)
+        self.backlog.clear()
+        return [*(Complete(item, CancelledError()) for item in dropped), *(Withdraw(item) for item in self.asking)]
+
+    def _retry(self, item: Item, progress: _Progress, error: BaseException) -> list[Instruction[Item]]:
+        if self.is_aborted:
+            return [Complete(item, error)]
+        self.backlog[item] = progress
+        self.backlog.move_to_end(item, last=False)
+        return self._ask_for_more()
+
+    def _ask_for_more(self) -> list[Instruction[Item]]:
+        running = len(self.running)
+        most_asking = min(_LEAST_ASKING + running // 4, _MOST_ASKING, self._most_devices - running)
+        instructions: list[Instruction[Item]] = []
+        while self.backlog and len(self.asking) < most_asking:
+            item, progress = self.backlog.popitem(last=False)
+            progress.finished_before_asking = self._finished
+            self.asking[item] = progress
+            instructions.append(Ask(item, list(progress.lost_on)))
+        return instructions
