@@ -19,6 +19,7 @@ from ..common.net.endpoint import Endpoint
 from ..common.net.link import SocketLink
 from ..common.net.sockets import explain, read_message, readable, write_message
 from ..common.net.splicing import splice
+from ..common.net.tcp import keep_alive
 from ..common.wire import lease as wire
 from ..common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
 from ..common.wire.lease import Start
@@ -105,6 +106,7 @@ async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: 
             return sock
 
         control, data = await _both(open_channel(wire.LEASE_CHANNEL), open_channel(wire.DATA_CHANNEL))
+        keep_alive(data, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
         async with timeout(_CONNECT_SECONDS):
             link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(control))
             undo.callback(link.cut, "the lease was not taken")

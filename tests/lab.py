@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import itertools
 import json
+import math
 import os
 import select
 import shutil
@@ -43,6 +44,17 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def inside(process, path):
+    """A path as a process in another mount namespace sees it."""
+    return Path(f"/proc/{process.pid}/root{path}")
+
+
+def fill(path):
+    with contextlib.suppress(OSError), path.open("wb", buffering=0) as file:
+        while True:
+            file.write(bytes(4096))
 
 
 def free_port():
@@ -134,8 +146,8 @@ class Lab:
         self.closing.callback(self._reap, process)
         return process
 
-    def fleetrpc(self, *arguments, python=sys.executable, **options):
-        return self.spawn(python, "-m", "fleetrpc.cli", *arguments, **options)
+    def fleetrpc(self, *arguments, python=sys.executable, under=(), **options):
+        return self.spawn(*under, python, "-m", "fleetrpc.cli", *arguments, **options)
 
     def run(self, *arguments, **options):
         process = self.fleetrpc(*arguments, **options)
@@ -227,6 +239,12 @@ class Lab:
     def forward(self, port):
         return self.closing.enter_context(contextlib.closing(Forwarder(port)))
 
+    def with_own_disk(self, folder, mount_options):
+        """The start of a command that sees a disk of its own at `folder`. `inside` gives that disk's path here."""
+        need_namespace("mount")
+        folder.mkdir(exist_ok=True)
+        return "unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o {mount_options} none "$0" && exec "$@"', folder
+
     def behind_nginx(self):
         """The tracker's URL through nginx, set up as deploy/ has it."""
         port, folder = free_port(), self.folder / "nginx"
@@ -280,12 +298,15 @@ class Forwarder:
     def __init__(self, target):
         self.target, self.carried = target, 0
         self.bytes_per_second = None
+        self.stall_one_after = None  # bytes; the first connection to carry that many stalls for good
+        self.idle_limit = None  # seconds, after which a silent connection is forgotten, as by a NAT
         self.heard = None  # a list, to record what passes
         self._server = socket.create_server(("127.0.0.1", 0))
         self.port = self._server.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self._flowing, self._refusing, self._closed = threading.Event(), False, False
         self._flowing.set()
+        self._stalled_for_good = threading.Event()  # set only at the end
         self._sockets, self._threads = [], []
         self._start(self._accept)
 
@@ -307,6 +328,7 @@ class Forwarder:
         self._threads[0].join()
         self.cut()
         self._flowing.set()
+        self._stalled_for_good.set()
         for thread in self._threads:
             thread.join()
         for sock in [self._server, *self._sockets]:
@@ -328,21 +350,29 @@ class Forwarder:
                 self._start(self._join, near, far)
 
     def _join(self, near, far):
+        last_heard = [time.monotonic()]
         with near, far:
             for sock in near, far:
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=self._pump, args=(far, near), daemon=True)
+            back = threading.Thread(target=self._pump, args=(far, near, last_heard), daemon=True)
             back.start()
-            self._pump(near, far)
+            self._pump(near, far, last_heard)
             back.join()
 
-    def _pump(self, source, sink):
-        how = socket.SHUT_WR
+    def _pump(self, source, sink, last_heard):
+        how, carried = socket.SHUT_WR, 0
         try:
             while data := source.recv(4096 if self.bytes_per_second else 1 << 18):
                 self._flowing.wait()
                 if self.bytes_per_second:
                     time.sleep(len(data) / self.bytes_per_second)
+                carried += len(data)
+                if carried > (self.stall_one_after or math.inf):
+                    self.stall_one_after = None
+                    self._stalled_for_good.wait()
+                if time.monotonic() - last_heard[0] > (self.idle_limit or math.inf):
+                    break
+                last_heard[0] = time.monotonic()
                 self.carried += len(data)
                 if (heard := self.heard) is not None:
                     heard.append(data)

@@ -19,15 +19,25 @@ End: TypeAlias = "socket.socket | ClientWebSocketResponse | WebSocketResponse"
 _PIECE_BYTES = 256 * limits.KIB
 
 
-async def splice(one: End, other: End, count: Callable[[int], None] = lambda _: None) -> None:
-    """Carry bytes both ways until either side's stream ends."""
+async def splice(one: End, other: End, count: Callable[[int], None] = lambda _: None, keep_alive: float = 5.0) -> None:
+    """Carry bytes both ways until either side's stream ends. A WebSocket gets a frame every `keep_alive` seconds."""
     directions = [asyncio.create_task(_carry(one, other, count)), asyncio.create_task(_carry(other, one, count))]
+    websockets = [end for end in (one, other) if not isinstance(end, socket.socket)]
+    tasks = directions + [asyncio.create_task(_keep_alive(each, keep_alive)) for each in websockets]
     try:
         await asyncio.wait(directions, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for direction in directions:
-            direction.cancel()
-        await asyncio.wait(directions)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+
+
+async def _keep_alive(websocket: "ClientWebSocketResponse | WebSocketResponse", seconds: float) -> None:
+    """NATs and proxies forget a silent connection. A pong needs no answer, which a side that is held up would owe."""
+    with contextlib.suppress(OSError):
+        while True:
+            await asyncio.sleep(seconds)
+            await websocket.pong()
 
 
 async def _carry(source: End, sink: End, count: Callable[[int], None]) -> None:

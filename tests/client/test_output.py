@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from fleetrpc.client import SessionClosedError, SessionCrashedError, SessionTimeoutError
-from lab import FLEETRPC, PATIENCE, until
+from lab import PATIENCE
 
 SIZE = 500_000  # four seconds at 1 Mbit/s, which is more than three heartbeats
 
@@ -60,10 +60,7 @@ def test_bytes_that_are_not_text_are_shown(shared_lab, printed):
 
 
 def test_a_worker_whose_own_output_is_not_read_goes_on(lab):
-    lab.start_tracker()
     os.mkfifo(pipe := lab.folder / "unread")
     (lab.folder / "wordy.py").write_text("print('x' * 300_000)")
-    flags = *lab.worker_flags("w1"), "--key", "board", "--preload", "wordy.py"
-    lab.spawn("sh", "-c", 'exec "$@" 2<> "$0" >&2', pipe, *FLEETRPC, "worker", *flags, env=lab.without(lab.hidden))
-    until(lambda: lab.worker().get("state") == "free")
+    lab.start_worker("w1", "--preload", "wordy.py", under=["sh", "-c", 'exec "$@" 2<> "$0" >&2', pipe])
     assert lab.request().get_function("scale")(1) == 2

@@ -5,8 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from lab import FLEETRPC
-
 
 def test_output_that_one_lease_made_non_blocking_is_whole_in_the_next(shared_lab):
     with shared_lab.client.request("board") as session:
@@ -29,9 +27,7 @@ def test_each_lease_reads_a_preloads_open_file_from_the_same_place(lab):
 
 
 def test_a_worker_under_nohup_passes_no_ignored_signal_on(lab):
-    lab.start_tracker()
-    flags = *lab.worker_flags("w1"), "--key", "board"
-    lab.spawn("nohup", *FLEETRPC, "worker", *flags, env=lab.without(lab.hidden))
+    lab.start_worker(under=["nohup"])
     assert lab.request().run(["sh", "-c", "kill -HUP $$"]).returncode == -signal.SIGHUP
 
 

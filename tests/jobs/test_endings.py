@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fleetrpc.client import CommandTimeoutError
-from lab import FLEETRPC, PATIENCE, need_namespace, program
+from lab import PATIENCE, program
 
 TRUE = Path(program("true")).read_bytes()
 
@@ -42,11 +42,7 @@ def test_a_script_with_no_interpreter_line_is_read_by_the_shell(session, tmp_pat
 
 
 def test_a_noexec_work_folder_is_named(lab, tmp_path):
-    need_namespace("mount")
-    lab.start_tracker()
-    lab.work_dir.mkdir()
-    mounted = "unshare", "--mount", "sh", "-c", 'mount -t tmpfs -o noexec none "$0" && exec "$@"', lab.work_dir
-    lab.spawn(*mounted, *FLEETRPC, "worker", *lab.worker_flags("w1"), "--key", "board", env=lab.without(lab.hidden))
+    lab.start_worker(under=lab.with_own_disk(lab.work_dir, "noexec"))
     assert "mounted noexec" in run_file(lab.request(), tmp_path, b"#!/bin/sh\n").stderr
 
 
