@@ -15,7 +15,6 @@ from ..common.errors import UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
 from ..common.files.entries import CAN_MAKE_LINKS, Listing
 from ..common.files.local import temporary_file
-from ..common.files.transfer import read_chunks
 from ..common.net.dialling import retrying
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
@@ -82,20 +81,19 @@ def submit(
 
 
 async def _send(api: Api, submission: dict[str, Any], listing: Listing) -> str:
-    async def chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
-        file.seek(0)
-        for chunk in read_chunks(file):
-            yield bytes(chunk)
+    def form(inputs: AsyncIterator[bytes]) -> aiohttp.FormData:
+        fields = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
+        if listing:
+            fields.add_field("inputs", inputs, filename="inputs.tar")
+        return fields
 
     def post() -> Awaitable[Any]:
-        form = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
-        if listing:
-            form.add_field("inputs", chunks(archive), filename="inputs.tar")
-        return api.link.endpoint.json("POST", "jobs", data=form)
+        return api.link.endpoint.upload("POST", "jobs", archive, form)
 
     with temporary_file() as archive:
         if listing:
             await asyncio.to_thread(write_archive, listing, archive)
+            archive.flush()  # a full disk shows here, and not as a fault of the network
         return (await retrying(post, UnreachableError, _TRANSFER_RETRY_SECONDS))["id"]
 
 

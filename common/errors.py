@@ -51,6 +51,10 @@ class LimitError(FleetError):
     """A documented limit was passed."""
 
 
+class StorageError(FleetError):
+    """The tracker cannot read or write its state, for another reason than a full disk."""
+
+
 class PathError(FleetError, ValueError):
     """A file name leads out of the folder that it must stay in."""
 
@@ -144,3 +148,7 @@ def error_named(name: str) -> type[FleetError]:
 
 def is_full_disk(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def is_disk_fault(error: OSError) -> bool:
+    return is_full_disk(error) or error.errno in (errno.EROFS, errno.EIO)

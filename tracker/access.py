@@ -47,7 +47,7 @@ class Access:
         self._changing = asyncio.Lock()
 
     async def load(self) -> None:
-        for row in await self._database.query("SELECT * FROM tokens"):
+        for row in await self._database.look_up("SELECT * FROM tokens"):
             if row["digest"] in self._callers:
                 raise ConfigError(
                     f"the tracker was given the token {row['name']!r}, which would make that its admin token; "
@@ -82,7 +82,7 @@ class Access:
                 raise RefusedError(f"a token is already named {name!r}; revoke it or choose another name")
             caller, token = Caller(name, role, time.time()), new_secret()
             row = [name, role, _digest(token), caller.created]
-            await self._database.query("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
+            await self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
             self._callers[_digest(token)] = caller
         return caller, token
 
@@ -90,7 +90,7 @@ class Access:
         async with self._changing:
             if not (caller := next((each for each in self.named() if each.name == name), None)):
                 raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")
-            await self._database.query("DELETE FROM tokens WHERE name = ?", [name])
+            await self._database.execute("DELETE FROM tokens WHERE name = ?", [name])
             self._callers = {digest: each for digest, each in self._callers.items() if each is not caller}
         transports: set[Any] = self._connections.pop(caller, set())
         for transport in transports - {sparing}:

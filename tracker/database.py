@@ -1,17 +1,22 @@
-"""The tracker's SQLite file. All of its I/O happens on one thread of its own, in order."""
+"""The tracker's SQLite file.
+
+Writes happen in order on one thread. Reads have threads and connections of their own, so they never hold a write up.
+"""
 
 import asyncio
+import contextlib
 import fcntl
 import logging
 import sqlite3
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..common.errors import ConfigError, LimitError
+from ..common.errors import ConfigError, FleetError, LimitError, StorageError
 
 T = TypeVar("T")
+Work = Callable[[sqlite3.Connection], T]
 log = logging.getLogger("fleetrpc")
 
 # Entry n takes the schema from version n to n + 1. A released entry is never edited.
@@ -32,75 +37,140 @@ _MIGRATIONS = [
     CREATE INDEX leases_by_end ON leases (ended);
     CREATE INDEX leases_by_worker ON leases (worker, ended);
     """,
+    """
+    CREATE TABLE clock (id INTEGER PRIMARY KEY CHECK (id = 1), trusted REAL NOT NULL);
+    """,
 ]
 _GATHER_SECONDS = 0.2
+_LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file
+_FRESHNESS_SECONDS = 1.0  # that a long read waits for the writes before it
+_MOST_UNWRITTEN = 100_000
+_READERS = 3
+
+
+class DamagedError(StorageError):
+    """Trying again will not help."""
+
+    wire_name = "StorageError"
 
 
 class Database:
-    def __init__(self, folder: Path) -> None:
+    """`check_new` is called before an empty database is made, and may refuse."""
+
+    def __init__(self, folder: Path, check_new: Callable[[], None]) -> None:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = (folder / "lock").open("a")
         except OSError as error:
             raise ConfigError(f"cannot use {folder} ({error.strerror}); choose another --state-dir") from None
-        path = folder / "tracker.db"
+        self._path = path = folder / "tracker.db"
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            self.is_new = not path.exists()
+            self.is_new = not (path.exists() and path.stat().st_size)
+            if self.is_new:
+                check_new()
             path.touch()
             path.chmod(0o600)  # jobs hold secrets, and the folder may be open to all
-            self._connection = _open(path)
+            self._connection = self._connect()
+            _migrate(self._connection, path)
+            self._look_up_connection = self._connect()
         except BlockingIOError:
             raise ConfigError(f"another tracker is using {folder}; stop it or choose another --state-dir") from None
         except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"cannot open {path} ({error}); restore it or choose another --state-dir") from None
-        self._thread = ThreadPoolExecutor(1, "database")
+        self._writer = ThreadPoolExecutor(1, "database")
+        self._look_ups = ThreadPoolExecutor(1, "database-look-up")
+        self._readers = ThreadPoolExecutor(_READERS, "database-reader")
         self._gathered: list[tuple[str, Sequence[Any]]] = []
+        self._unwritten: list[tuple[str, Sequence[Any]]] = []  # belongs to the writer's thread
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def change(self, work: Work[T]) -> T:
         """Do `work` as one transaction, after all earlier writes. It is on disk when this returns."""
-        self._flush()
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._transaction, work)
+        writes, self._gathered = self._gathered, []
+        return await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._change, writes, work)))
 
-    async def query(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
-        return await self.run(lambda connection: connection.execute(statement, values).fetchall())
+    async def execute(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
+        """A change of one statement."""
+        return await self.change(lambda connection: connection.execute(statement, values).fetchall())
+
+    async def look_up(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
+        """For a short read, which waits neither for a write nor for a long read."""
+
+        def fetch() -> list[sqlite3.Row]:
+            with self._explaining():
+                return self._look_up_connection.execute(statement, values).fetchall()
+
+        return await asyncio.wrap_future(self._look_ups.submit(fetch))
+
+    async def read(self, work: Work[T]) -> T:
+        """For a read that may be long. It sees earlier writes, unless they are stuck."""
+        await asyncio.wait([asyncio.wrap_future(self._flush())], timeout=_FRESHNESS_SECONDS)
+        return await asyncio.wrap_future(self._readers.submit(self._read, work))
 
     def write_soon(self, statement: str, values: Sequence[Any]) -> None:
-        """For what nobody waits on. Such writes are gathered into one transaction."""
+        """For what nobody waits on. Such writes are gathered, and kept while the disk is full or the file locked."""
         if not self._gathered:
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._flush)
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, lambda: self._gathered and self._flush())
         self._gathered.append((statement, values))
 
     def close(self) -> None:
         self._flush()
-        self._thread.shutdown()
+        self._readers.shutdown(cancel_futures=True)
+        self._look_ups.shutdown()
+        self._look_up_connection.close()
+        self._writer.shutdown()
         self._connection.close()
         self._lock.close()
 
-    def _flush(self) -> None:
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, _LOCK_SECONDS, check_same_thread=False)
+        connection.row_factory = sqlite3.Row
+        return connection
+
+    def _flush(self) -> Future[None]:
         writes, self._gathered = self._gathered, []
-        if writes:
-            self._thread.submit(self._write_all, writes)
+        return self._writer.submit(self._write_or_keep, writes)
 
-    def _write_all(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
+    def _write_or_keep(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
         try:
-            self._transaction(lambda connection: [connection.execute(*write) for write in writes])
-        except (sqlite3.Error, LimitError) as error:
-            log.error("could not store %d changes: %s", len(writes), error)
+            self._write_first(writes)
+        except FleetError as error:
+            log.error("%d changes are not stored yet: %s", len(self._unwritten), error)
 
-    def _transaction(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    def _write_first(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
+        self._unwritten = (self._unwritten + writes)[-_MOST_UNWRITTEN:]
         try:
-            with self._connection:
-                return work(self._connection)
-        except sqlite3.OperationalError as error:
-            if "disk" in str(error):  # Python 3.10 gives no error code
-                raise LimitError(f"the tracker cannot write to its --state-dir: {error}") from None
-            raise
+            with self._explaining(), self._connection:
+                for write in self._unwritten:
+                    self._connection.execute(*write)
+        except DamagedError as error:
+            log.error("%d changes are lost: %s", len(self._unwritten), error)
+        self._unwritten = []
+
+    def _change(self, earlier: list[tuple[str, Sequence[Any]]], work: Work[T]) -> T:
+        self._write_first(earlier)
+        with self._explaining(), self._connection:
+            return work(self._connection)
+
+    def _read(self, work: Work[T]) -> T:
+        with self._explaining(), contextlib.closing(self._connect()) as connection:
+            connection.execute("BEGIN")  # so that all its statements see the same rows
+            return work(connection)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Generator[None]:
+        """By the error's text, since Python 3.10 gives no code."""
+        try:
+            yield
+        except sqlite3.Error as error:
+            if not isinstance(error, sqlite3.OperationalError):
+                raise DamagedError(f"{self._path} is damaged ({error}); restore it from a backup") from None
+            if "disk" in str(error):
+                raise LimitError(f"the tracker cannot write {self._path} in its --state-dir: {error}") from None
+            raise StorageError(f"the tracker cannot use {self._path}: {error}") from None
 
 
-def _open(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, check_same_thread=False)
-    connection.row_factory = sqlite3.Row
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     (found,) = connection.execute("PRAGMA user_version").fetchone()
     if found > len(_MIGRATIONS):
         raise ConfigError(
@@ -110,4 +180,3 @@ def _open(path: Path) -> sqlite3.Connection:
     connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
     for version, script in enumerate(_MIGRATIONS[found:], found + 1):
         connection.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT;")
-    return connection

@@ -9,7 +9,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from ..common.errors import LimitError, NotFoundError, RefusedError
+from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
 from ..common.wire.control import Decline, Drained, Granted, Profile, Revoke, State
 from .census import Census
 from .queue import Queue, Waiter
@@ -105,8 +105,10 @@ class Fleet:
         self._refresh(worker)
         try:
             await self._roster.commit(worker)
-        except LimitError as error:
-            raise LimitError(f"it is done, but a restart of the tracker may undo it: {error.message}") from None
+        except (LimitError, StorageError) as error:
+            self._roster.save(worker)
+            error.message = f"it is done, but a restart of the tracker may undo it: {error.message}"
+            raise
         return worker
 
     def revoke(self, lease: Lease, reason: str) -> None:
@@ -179,7 +181,7 @@ class Fleet:
             worker.lease, worker.last_lease = None, lease
             self.leases.pop(lease.id, None)
             self._scheduler.release(lease.user)
-            lease.ended, lease.outcome, lease.detail = time.time(), outcome, detail
+            lease.ended, lease.outcome, lease.detail = lease.started + lease.age, outcome, detail
             self._announce(lease)
 
     def _announce(self, lease: Lease) -> None:

@@ -12,6 +12,7 @@ from .database import Database
 from .records import Lease
 
 _GATHER_SECONDS = 0.5
+_DELETE_ROWS = 2000
 _COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail")
 # A batch is one JSON list, since `executemany` would take the interpreter's lock for every row.
 _SAVE = f"""
@@ -34,13 +35,15 @@ _RAN_ON = """
 
 
 class History:
-    def __init__(self, database: Database, retention: float) -> None:
+    def __init__(self, database: Database, last_running: float) -> None:
         self.database = database
-        self._retention = retention
+        self._one_usage_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
         self._unsaved: dict[Lease, None] = {}
         # Those that still run are opened again when their workers come back.
-        ending = [time.time(), "the tracker was not running when it ended"]
-        database.write_soon("UPDATE leases SET ended = ?, outcome = 'unknown', detail = ? WHERE ended IS NULL", ending)
+        database.write_soon(
+            "UPDATE leases SET ended = max(started, ?), outcome = 'unknown', detail = ? WHERE ended IS NULL",
+            [last_running, "the tracker was not running when it ended"],
+        )
 
     def note(self, lease: Lease) -> None:
         if not self._unsaved:
@@ -52,11 +55,16 @@ class History:
         if leases:
             self.database.write_soon(_SAVE, [json.dumps(list(map(operator.attrgetter(*_COLUMNS), leases)))])
 
-    async def expire(self) -> None:
-        await self.database.query(
-            "DELETE FROM leases WHERE ended < ? OR (ended NOT NULL AND rowid <= (SELECT max(rowid) FROM leases) - ?)",
-            [time.time() - self._retention, limits.HISTORY_LEASES],
-        )
+    async def expire(self, before: float) -> None:
+        ((newest,),) = await self.database.look_up("SELECT coalesce(max(rowid), 0) FROM leases")
+        await self._delete("ended < ?", before)
+        await self._delete("rowid <= ? AND +ended NOT NULL", newest - limits.HISTORY_LEASES)  # + bars its index
+
+    async def _delete(self, condition: str, value: float) -> None:
+        """A few rows at a time, with other writes between."""
+        statement = f"DELETE FROM leases WHERE rowid IN (SELECT rowid FROM leases WHERE {condition} LIMIT ?)"
+        while await self.database.change(lambda each: each.execute(statement, [value, _DELETE_ROWS]).rowcount):
+            pass
 
     async def usage(self, since: float, step: float, buckets: int) -> dict[str, dict[str, list[Any]]]:
         """For each key and bucket: the mean number of busy devices, the leases begun, and their waits."""
@@ -78,5 +86,6 @@ class History:
                     series(key)["busy"][bucket] += min(1, last - bucket)
 
         self.flush()
-        await self.database.run(read)
+        async with self._one_usage_at_a_time:
+            await self.database.read(read)
         return keys

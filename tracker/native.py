@@ -5,6 +5,7 @@ import contextlib
 import dataclasses
 import logging
 import random
+import time
 import weakref
 from collections.abc import Awaitable, Callable
 
@@ -175,7 +176,8 @@ class _Client:
             moved(place)
 
         self.cancel(message.id)
-        self._waiters[message.id] = Waiter(request, granted, expired, moved if message.watch else None)
+        arrived = time.monotonic() - (max(0, time.time() - stamp / 1e6) if message.stamp else 0)
+        self._waiters[message.id] = Waiter(request, granted, expired, moved if message.watch else None, arrived)
         queue.add(self._waiters[message.id], message.timeout, message.avoid)
         if message.id in self._waiters:
             self._link.send(Queued(message.id, stamp))

@@ -30,12 +30,13 @@ class Waiter:
     granted: Callable[[list[Worker]], None]
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
+    arrived: float = field(default_factory=time.monotonic)
     timers: list[asyncio.TimerHandle] = field(default_factory=list, init=False)
     told: Waiting | None = field(default=None, init=False)
 
     @property
     def waited(self) -> float:
-        return max(0, time.time() - self.request.stamp / 1e6)
+        return time.monotonic() - self.arrived
 
 
 def selector_of(labels: dict[str, str]) -> Selector:
@@ -71,8 +72,12 @@ class Queue:
     def __len__(self) -> int:
         return len(self._waiters)
 
+    def continue_after(self, stamp: int) -> None:
+        """Keeps the order of arrival across a restart, also if the clock was set back."""
+        self._last_stamp = max(self._last_stamp, stamp)
+
     def new_stamp(self) -> int:
-        """Microseconds of wall-clock time, so that stamps from before a restart still compare."""
+        """Rising numbers that follow the wall clock's microseconds, so that those from before a restart compare."""
         self._last_stamp = max(self._last_stamp + 1, time.time_ns() // 1000)
         return self._last_stamp
 

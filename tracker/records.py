@@ -34,9 +34,17 @@ class Lease:
     detail: str = ""
     ticket: str = field(default="", repr=False)
 
+    def __post_init__(self) -> None:
+        self._monotonic_start = time.monotonic() - max(0, time.time() - self.started)
+
+    @property
+    def age(self) -> float:
+        """In seconds, which setting the wall clock does not change."""
+        return self.ended - self.started if self.ended else time.monotonic() - self._monotonic_start
+
     def describe(self) -> dict[str, Any]:
-        public = {name: value for name, value in vars(self).items() if name != "ticket"}
-        return {**public, "age": (self.ended or time.time()) - self.started}
+        public = {name: value for name, value in vars(self).items() if name not in ("ticket", "_monotonic_start")}
+        return {**public, "age": self.age}
 
 
 @dataclass(eq=False)

@@ -23,7 +23,8 @@ _GOODBYE_SECONDS = 1.0
 
 
 class Relay:
-    def __init__(self, fleet: Fleet, count: Callable[[int], None]) -> None:
+    def __init__(self, fleet: Fleet, count: Callable[[int], None], heartbeat: float) -> None:
+        self._heartbeat = heartbeat
         self.count = count
         self._fleet = fleet
         self._expected: dict[str, tuple[asyncio.Future[web.WebSocketResponse], asyncio.Event]] = {}
@@ -61,7 +62,7 @@ class Relay:
                 raise RefusedError(f"worker {worker.name} did not dial back") from None
             if opening:
                 await websocket.send_bytes(opening)
-            await splice(client, websocket, self.count)
+            await splice(client, websocket, self.count, self._heartbeat)
         finally:
             self._expected.pop(call, None)
             over.set()

@@ -22,7 +22,7 @@ class Roster:
                 row["last_seen"],
                 drain=row["drain"] and from_plain(Drain, json.loads(row["drain"])),
             )
-            for row in await self._database.query("SELECT * FROM workers")
+            for row in await self._database.look_up("SELECT * FROM workers")
         ]
 
     def save(self, worker: Worker) -> None:
@@ -30,10 +30,10 @@ class Roster:
             self._database.write_soon(_SAVE, _row(worker))
 
     async def commit(self, worker: Worker) -> None:
-        await self._database.query(_SAVE, _row(worker))
+        await self._database.execute(_SAVE, _row(worker))
 
     async def delete(self, name: str) -> None:
-        await self._database.query("DELETE FROM workers WHERE name = ?", [name])
+        await self._database.execute("DELETE FROM workers WHERE name = ?", [name])
 
 
 def _row(worker: Worker) -> list[Any]:

@@ -2,32 +2,32 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import resource
 import socket
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import NoReturn
+from collections.abc import AsyncGenerator
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ..common import limits
 from ..common.credentials import find_or_make_token
-from ..common.errors import LimitError
 from ..common.net import tls
 from ..common.net.addresses import Address, is_loopback
 from ..common.net.listening import Listener
 from ..common.net.sockets import first_byte
-from ..common.net.tasks import Tasks
+from ..common.net.tasks import Tasks, repeat
 from ..common.wire import tvm
 from .access import Access
 from .certificates import tracker_context
+from .clock import Clock
 from .collector import collect_garbage
 from .database import Database
 from .fleet import Fleet
 from .history import History
 from .jobs.dispatch import Dispatch
-from .jobs.store import JobLimits, JobStore
+from .jobs.store import JobLimits, JobStore, check_unused
 from .native import NativeDoor
 from .relay import Relay
 from .roster import Roster
@@ -44,6 +44,7 @@ from .web.token_api import TokenApi
 log = logging.getLogger("fleetrpc")
 
 _EXPIRY_SECONDS = 600
+_CLOCK_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
@@ -79,19 +80,23 @@ async def _assemble(
     settings: TrackerSettings, stack: contextlib.AsyncExitStack, listener: Listener
 ) -> tuple[web.AppRunner, TvmDoor]:
     token, is_secure = find_or_make_token(), bool(settings.tls_cert)
-    database = stack.enter_context(contextlib.closing(Database(settings.state_dir)))
-    access, roster, history = Access(database, token), Roster(database), History(database, settings.retention)
+    jobs_folder = settings.state_dir / "jobs"
+    database = stack.enter_context(contextlib.closing(Database(settings.state_dir, lambda: check_unused(jobs_folder))))
+    clock = await Clock.load(database, settings.retention)
+    access, roster, history = Access(database, token), Roster(database), History(database, clock.trusted_now())
     stack.callback(history.flush)
+    stack.callback(clock.save)
     await access.load()
-    bounds = JobLimits(settings.max_job_size, settings.max_job_storage, settings.retention)
-    store = JobStore(database, settings.state_dir / "jobs", bounds)
+    store = JobStore(database, jobs_folder, JobLimits(settings.max_job_size, settings.max_job_storage))
     remembered, unfinished = await roster.load(), await store.load_unfinished()
 
     fleet = Fleet(roster, remembered, restarted=not database.is_new)
+    fleet.queue.continue_after(await store.last_stamp())
     fleet.on_lease.append(history.note)
-    dispatch = Dispatch(fleet, store, settings.heartbeat, unfinished)
+    dispatch = Dispatch(fleet, store, clock, settings.heartbeat, unfinished)
     metrics, events, chores = Metrics(fleet), Events(fleet, dispatch), Tasks()
-    native, relay = NativeDoor(fleet, settings.heartbeat, tls=is_secure), Relay(fleet, metrics.relayed.inc)
+    native = NativeDoor(fleet, settings.heartbeat, tls=is_secure)
+    relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
     apis = FleetApi(fleet, history), JobApi(fleet, dispatch, store), TokenApi(access, fleet, dispatch)
     app = application(routes_of(native, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
@@ -103,18 +108,15 @@ async def _assemble(
     stack.callback(events.close)
     chores.start(collect_garbage())
     chores.start(metrics.watch_lag())
-    chores.start(_expire(settings.retention, history.expire, store.expire))
+    chores.start(repeat(clock.watch, lambda: _CLOCK_SECONDS))
+
+    async def expire(records: History | JobStore) -> None:
+        clock.save()
+        await records.expire(clock.trusted_now() - settings.retention)
+
+    for records in history, store:
+        chores.start(repeat(functools.partial(expire, records), lambda: min(settings.retention / 2, _EXPIRY_SECONDS)))
     return runner, stock
-
-
-async def _expire(retention: float, *expirers: Callable[[], Awaitable[None]]) -> NoReturn:
-    while True:
-        for expire in expirers:
-            try:
-                await expire()
-            except LimitError as error:
-                log.error("old records stay for now: %s", error)
-        await asyncio.sleep(min(retention / 2, _EXPIRY_SECONDS))
 
 
 def _make_room_for_many_connections() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..common.files.durable import sync
 from ..common.files.local import whole_file
-from ..common.wire.jobs import JobResult, RunJob
+from ..common.wire.jobs import AttemptReport, RunJob
 from ..common.wire.schema import from_plain, to_plain
 
 
@@ -21,13 +21,13 @@ class Outbox:
     def save_order(self, order: RunJob) -> None:
         self._write("order.json", order)
 
-    def result(self) -> JobResult | None:
+    def result(self) -> AttemptReport | None:
         try:
-            return from_plain(JobResult, json.loads((self.folder / "result.json").read_bytes()))
+            return from_plain(AttemptReport, json.loads((self.folder / "result.json").read_bytes()))
         except (OSError, ValueError):
             return None
 
-    def save_result(self, result: JobResult) -> None:
+    def save_result(self, result: AttemptReport) -> None:
         sync(*(path for path in (self.outputs, self.log) if path.exists()))
         sync(self._write("result.json", result), self.folder, self.folder.parent)
 

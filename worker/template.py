@@ -100,9 +100,12 @@ class Template:
 
         if self._session:
             processes.kill(self._session, signal.SIGSTOP)
-        for pid in programs():
+        signalled = programs()  # kept, since a search can miss a process that is changing its parent
+        for pid in signalled:
             processes.kill(pid, signal.SIGTERM)
-        processes.wait_until(lambda: not programs(), limits.TERMINATE_SECONDS)
+        processes.wait_until(
+            lambda: not (any(map(processes.is_running, signalled)) or programs()), limits.TERMINATE_SECONDS
+        )
 
     def _sweep(self, inherited: InheritedFiles) -> None:
         if self._session:

@@ -1,7 +1,6 @@
 """Writing and deleting files on this machine."""
 
 import contextlib
-import errno
 import os
 import stat
 import tempfile
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import IO, BinaryIO
 
 from .. import limits
-from ..errors import PathError, is_full_disk
+from ..errors import PathError, is_disk_fault
 
 DRAFT_PREFIX = ".fleetrpc-"
 
@@ -54,7 +53,7 @@ def temporary_file() -> Generator[IO[bytes]]:
 
 
 def _is_unnamed_write_error(error: OSError) -> bool:
-    return error.filename is None and (is_full_disk(error) or error.errno == errno.EROFS)
+    return error.filename is None and is_disk_fault(error)
 
 
 def delete(path: Path) -> None:

@@ -19,7 +19,6 @@ T = TypeVar("T")
 Passing = type[Exception] | tuple[type[Exception], ...]
 log = logging.getLogger("fleetrpc")
 
-_LONGEST_RETRY_SECONDS = 1.0
 _HEAD_START = 0.25  # for each address over the next, as in RFC 8305
 
 
@@ -31,9 +30,11 @@ def backoff(longest: float) -> Iterator[float]:
         pause = min(pause * 2, longest)
 
 
-async def retrying(work: Callable[[], Awaitable[T]], passing: Passing, seconds: float = math.inf) -> T:
+async def retrying(
+    work: Callable[[], Awaitable[T]], passing: Passing, seconds: float = math.inf, *, longest_pause: float = 1.0
+) -> T:
     """Try again after the errors that may pass, for `seconds` from the first."""
-    deadline, pauses, logged = None, backoff(_LONGEST_RETRY_SECONDS), ""
+    deadline, pauses, logged = None, backoff(longest_pause), ""
     while True:
         try:
             return await work()

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import functools
 import json
-from collections.abc import AsyncGenerator, Callable
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import IO, Any
 
 import aiohttp
@@ -24,6 +25,7 @@ from .websocket import WebSocketLink
 
 _CONNECT_SECONDS = 5.0
 _SILENCE_SECONDS = 30.0
+_UPLOAD_BYTES = 64 * limits.KIB
 _context = functools.lru_cache(8)(trusting)  # reading the system's authorities is slow
 
 
@@ -66,6 +68,34 @@ class Endpoint:
     async def json(self, method: str, path: str, **options: Any) -> Any:
         async with self.request(method, path, **options) as response:
             return await response.json()
+
+    async def upload(
+        self, method: str, path: str, file: IO[bytes], form: Callable[[AsyncIterator[bytes]], Any] | None = None
+    ) -> Any:
+        """Send a whole file as the body, or within the form that `form` makes of it. A stall is an UnreachableError.
+
+        aiohttp's own time limit starts only once the body is sent.
+        """
+        loop, size = asyncio.get_running_loop(), file.seek(0, os.SEEK_END)
+        has_ended = False
+
+        async def chunks() -> AsyncIterator[bytes]:
+            file.seek(0)
+            while not has_ended and (chunk := file.read(_UPLOAD_BYTES)):
+                limit.reschedule(loop.time() + limits.STALL_SECONDS)
+                yield chunk
+            if not has_ended:
+                limit.reschedule(None)
+
+        body = {"data": form(chunks())} if form else {"data": chunks(), "headers": {"Content-Length": str(size)}}
+        try:
+            async with timeout(_SILENCE_SECONDS) as limit:
+                return await self.json(method, path, **body)
+        except asyncio.TimeoutError:
+            why = f"the tracker at {self.address} took nothing of an upload for {limits.STALL_SECONDS:g} s"
+            raise UnreachableError(why) from None
+        finally:
+            has_ended = True
 
     async def download(self, path: str, file: IO[bytes], headers: dict[str, str]) -> None:
         """In place of what the file held."""
@@ -118,6 +148,8 @@ class Endpoint:
             )
         if status == 413:
             return LimitError(f"a proxy at {self._url} refuses so large a request; raise its limit on bodies")
+        if status == 500:
+            return UnreachableError(f"the tracker at {self.address} failed with HTTP 500; its log says why")
         if status == 400 and isinstance(error, aiohttp.WSServerHandshakeError):
             return UnreachableError(f"{self._url} refuses a WebSocket; a proxy must pass Upgrade and Connection on")
         return UnreachableError(

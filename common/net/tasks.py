@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
+
+from ..errors import FleetError
 
 T = TypeVar("T")
 log = logging.getLogger("fleetrpc")
@@ -33,6 +35,21 @@ class Tasks:
             task.cancel()
         if self._running:
             await asyncio.wait(self._running)
+
+
+async def repeat(work: Callable[[], Awaitable[object]], pause: Callable[[], float]) -> NoReturn:
+    """Do `work` for ever, with a pause after each time. A failure is logged, but not again while it stays the same."""
+    last_failure = None
+    while True:
+        try:
+            await work()
+            last_failure = None
+        except Exception as error:
+            if repr(error) != last_failure:
+                is_expected = isinstance(error, FleetError | OSError)
+                log.error("%s; this will be tried again", error, exc_info=not is_expected)
+            last_failure = repr(error)
+        await asyncio.sleep(pause())
 
 
 def settle(future: asyncio.Future[T], result: T) -> None:

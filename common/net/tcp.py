@@ -23,6 +23,13 @@ def keep_alive(sock: socket.socket, interval: float) -> None:
                 sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
 
 
+def give_up_when_stalled(sock: socket.socket, seconds: float) -> None:
+    """Have the kernel end the connection once what was sent has not been taken for this long."""
+    if sys.platform == "linux" and _is_tcp(sock):
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(seconds * 1000))
+
+
 def acknowledge_now(sock: socket.socket) -> None:
     """Stock TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms."""
     if sys.platform == "linux" and _is_tcp(sock):

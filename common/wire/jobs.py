@@ -92,3 +92,14 @@ class JobResult:
     outcome: str
     detail: str = ""
     returncode: int | None = None
+
+
+@dataclass
+class AttemptReport(JobResult):
+    """A result as its worker sends it. An attempt that `never_started`, by the device's fault, does not count."""
+
+    never_started: bool = False
+
+    @property
+    def result(self) -> JobResult:
+        return JobResult(self.outcome, self.detail, self.returncode)

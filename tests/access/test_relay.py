@@ -104,3 +104,12 @@ def test_behind_nginx_under_a_prefix(lab):
         assert session.get_function("scale")(2) == 4
     job = client.submit("board", ["wc", "-c", "a"], upload=[(bytes(3 << 20), "a")])
     assert list(job.logs(follow=True)) == [("stdout", f"{3 << 20} a\n")]
+
+
+def test_a_long_call_outlasts_the_idle_limit_of_a_nat(lab):
+    lab.start_tracker(heartbeat=0.5)
+    _, uplink, _ = lab.start_forwarded_worker("w1", "--relay")
+    clients_link = lab.forward(lab.tracker.port)
+    uplink.idle_limit = clients_link.idle_limit = 2
+    with lab.connect(clients_link.address).request("board") as session:
+        assert session.get_function("sleep")(3) is None

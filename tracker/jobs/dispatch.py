@@ -1,7 +1,6 @@
-"""Takes jobs from submission to their one result.
+"""Takes jobs from submission to their one result, by carrying out what `JobRules` decides.
 
-Every change is committed before anything acts on it. Whether an attempt is alive is its worker's to say:
-it lists the attempts that it runs or has yet to report. Only a worker that stays away loses them by default.
+Every change is committed before anything acts on it.
 """
 
 import asyncio
@@ -9,28 +8,31 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from typing import Any
 
 from ...common import limits
-from ...common.errors import FleetError, LimitError, NotFoundError
+from ...common.errors import FleetError, LimitError, NotFoundError, StorageError
 from ...common.net.dialling import retrying
 from ...common.net.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
-from ...common.wire.jobs import JobResult, JobSpec, RunJob
+from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, RunJob
+from ..clock import Clock
 from ..fleet import Fleet
 from ..queue import Waiter, rank_of, selector_of
 from ..records import Worker, WorkerConnection
 from ..scheduler import Request, Selector
+from . import rules
 from .records import Attempt, Job
+from .rules import JobRules
 from .store import JobStore
 
 log = logging.getLogger("fleetrpc")
 
-_LEAST_PATIENCE_SECONDS = 5.0  # over the longest pause between a worker's attempts to reconnect
-_PATIENCE_AFTER_RESTART_SECONDS = 60.0
-_DISK_PAUSE_SECONDS = 2.0
+_LEAST_ABSENCE_SECONDS = 5.0  # over the longest pause between a worker's attempts to reconnect
+_ABSENCE_AFTER_RESTART_SECONDS = 60.0
+_STORAGE_PAUSE_SECONDS = 2.0
+_STORAGE_ERRORS = (LimitError, StorageError, OSError)
 
 
 def selector_for(spec: JobSpec) -> Selector:
@@ -38,45 +40,55 @@ def selector_for(spec: JobSpec) -> Selector:
 
 
 class Dispatch:
-    def __init__(self, fleet: Fleet, store: JobStore, heartbeat: float, unfinished: list[Job]) -> None:
+    def __init__(self, fleet: Fleet, store: JobStore, clock: Clock, heartbeat: float, unfinished: list[Job]) -> None:
         self.on_job: list[Callable[[Job], None]] = []
-        self._fleet, self._store = fleet, store
-        self._patience = max(limits.MISSED_BEATS * heartbeat, _LEAST_PATIENCE_SECONDS)
-        self._unfinished: dict[str, Job] = {}
+        self._fleet = fleet
+        self._store = store
+        self._clock = clock
+        self._rules = JobRules()
+        self._absence_seconds = max(limits.MISSED_BEATS * heartbeat, _LEAST_ABSENCE_SECONDS)
+        self._absence_timers: dict[str, asyncio.TimerHandle] = {}
         self._waiters: dict[str, Waiter] = {}
-        self._job_by_lease: dict[str, str] = {}
-        self._leases_on: dict[str, set[str]] = {}
-        self._absences: dict[str, asyncio.TimerHandle] = {}
+        self._monotonic_starts: dict[str, float] = {}  # of running attempts, by job
         self._changing = asyncio.Lock()
         self._tasks = Tasks()
-        fleet.on_worker.append(self._notice)
+        fleet.on_worker.append(self._worker_changed)
         for job in unfinished:
-            self._adopt(job)
-            if job.running and (worker := fleet.workers.get(job.running.worker)):
-                worker.spent = job.running.lease
-        for name in self._leases_on:
-            self._await_return(name, max(self._patience, _PATIENCE_AFTER_RESTART_SECONDS))
+            self._carry_out(self._rules.job_stored(job))
+            if job.running:
+                self._await_after_restart(job.running)
 
     async def close(self) -> None:
-        self._fleet.on_worker.remove(self._notice)
+        self._fleet.on_worker.remove(self._worker_changed)
         await self._tasks.close()
 
     async def get(self, job_id: str) -> Job:
-        if job := self._unfinished.get(job_id) or await self._store.find(job_id):
+        if job := self._rules.unfinished.get(job_id) or await self._store.find(job_id):
             return job
         raise NotFoundError(f"there is no job {job_id!r}; `fleetrpc job list` lists them")
 
     def describe(self, job: Job) -> dict[str, Any]:
         waiter = self._waiters.get(job.id) if job.state == "queued" else None
-        return {**job.describe(), "waiting": waiter and self._fleet.queue.why_it_waits(waiter)}
+        reasons = self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)
+        return {**job.describe(), "waiting": "; ".join(filter(None, reasons)) or None}
+
+    def is_over(self, job: Job) -> bool:
+        """Whether it has its result, and no more of its log or outputs is on the way."""
+        if job.id in self._rules.closing:
+            worker = self._fleet.workers.get(job.attempts[-1].worker)
+            return not (worker and worker.connection)
+        return bool(job.result) and job.id not in self._rules.unfinished
 
     def unfinished_of(self, user: str) -> list[Job]:
-        return [job for job in self._unfinished.values() if job.user == user]
+        return [job for job in self._rules.unfinished.values() if job.user == user]
 
-    def running_as(self, lease: str) -> Job:
-        if lease not in self._job_by_lease:
-            raise NotFoundError(f"no job is running as {lease!r}")
-        return self._unfinished[self._job_by_lease[lease]]
+    def attempted_as(self, lease: str) -> Job:
+        if job := self._rules.attempted_as(lease):
+            return job
+        raise NotFoundError(f"no job is running as {lease!r}")
+
+    def note_obstacle(self, job: Job, why: str) -> None:
+        self._rules.obstacles[job.id] = why
 
     def check(self, spec: JobSpec) -> None:
         spec.check()
@@ -86,11 +98,19 @@ class Dispatch:
         async with self._changing:
             return await self._commit(job)
 
-    async def report(self, lease: str, result: JobResult) -> None:
+    async def report(self, lease: str, report: AttemptReport) -> None:
         async with self._changing:
-            job = self.running_as(lease).with_attempt_ended(result, time.time())
-            retried = result.outcome == jobs.LOST and len(job.attempts) <= job.spec.retries
-            await self._commit(job if retried else replace(job, ended=time.time(), result=result))
+            job = self.attempted_as(lease)
+            if job.result:
+                await self._store.save(job)  # with the size of what has come since it was cancelled
+                self._carry_out(self._rules.closed(job.id))
+            elif report.never_started:
+                worker = job.attempts[-1].worker
+                self._rules.start_failed(job, worker, f"{worker} could not start it: {report.detail}")
+                self._store.log(job.id, len(job.attempts)).unlink(missing_ok=True)
+                await self._commit(job.without_last_attempt())
+            else:
+                await self._commit(job.after_attempt(report.result, self._now_for(job)))
 
     async def end(self, job_id: str, result: JobResult) -> Job:
         """A job that has a result keeps it."""
@@ -98,108 +118,124 @@ class Dispatch:
             job = await self.get(job_id)
             if job.result:
                 return job
-            ended = await self._commit(
-                replace(job.with_attempt_ended(result, time.time()), ended=time.time(), result=result)
-            )
-        if job.running and (lease := self._fleet.leases.get(job.running.lease)):
-            self._fleet.revoke(lease, result.detail)
-        return ended
+            return await self._commit(job.ended_with(result, self._now_for(job)), is_cut_short=True)
 
-    async def _commit(self, job: Job) -> Job:
+    async def delete(self, job_id: str) -> None:
+        async with self._changing:
+            self._carry_out(self._rules.closed(job_id))
+            await self._store.delete(job_id)
+
+    async def _commit(self, job: Job, *, is_cut_short: bool = False) -> Job:
         await self._store.save(job)
-        if (former := self._unfinished.pop(job.id, None)) and (attempt := former.running):
-            del self._job_by_lease[attempt.lease]
-            self._leases_on[attempt.worker].discard(attempt.lease)
+        if not job.running:
+            self._monotonic_starts.pop(job.id, None)
         if waiter := self._waiters.pop(job.id, None):
             self._fleet.queue.cancel(waiter)
-        if not job.result:
-            self._adopt(job)
-        for listener in self.on_job:
-            listener(job)
+        self._carry_out(self._rules.job_stored(job, is_cut_short=is_cut_short))
         return job
 
-    def _adopt(self, job: Job) -> None:
-        self._unfinished[job.id] = job
-        if attempt := job.running:
-            self._job_by_lease[attempt.lease] = job.id
-            self._leases_on.setdefault(attempt.worker, set()).add(attempt.lease)
-        else:
-            self._enqueue(job)
+    def _now_for(self, job: Job) -> float:
+        """Keeps an attempt's length true although the wall clock was set while it ran."""
+        if job.running and job.id in self._monotonic_starts:
+            return job.running.started + time.monotonic() - self._monotonic_starts[job.id]
+        return time.time()
 
-    def _enqueue(self, job: Job) -> None:
+    def _carry_out(self, instructions: list[rules.Instruction]) -> None:
+        for instruction in instructions:
+            match instruction:
+                case rules.Enqueue(job, avoid, delay) if delay:
+                    asyncio.get_running_loop().call_later(delay, self._enqueue, job, avoid)
+                case rules.Enqueue(job, avoid):
+                    self._enqueue(job, avoid)
+                case rules.RevokeLease(name, lease, reason):
+                    if (worker := self._fleet.workers.get(name)) and worker.connection:
+                        worker.connection.send(Revoke(lease, reason))
+                case rules.TakeBack(lease):
+                    self._retry_until_stored(self._take_back, lease)
+                case rules.MarkLost(lease, why):
+                    self._retry_until_stored(self.report, lease, AttemptReport(jobs.LOST, why))
+                case rules.StartAbsenceTimer(name):
+                    self._start_absence_timer(name, self._absence_seconds)
+                case rules.StopAbsenceTimer(name):
+                    self._absence_timers.pop(name).cancel()
+                case rules.Announce(job):
+                    for listener in self.on_job:
+                        listener(job)
+
+    def _enqueue(self, job: Job, avoid: list[str]) -> None:
         def granted(workers: list[Worker]) -> None:
             (worker,) = workers
             assert worker.connection
             attempt = Attempt(worker.report.lease, worker.name, worker.profile.run, time.time())
+            self._monotonic_starts[job.id] = time.monotonic()
             self._tasks.start(self._begin(job, attempt, worker.connection))
 
         def expired(place: Waiting) -> None:
-            why = f"no device within {job.spec.wait_timeout:g} s (--wait-timeout): {place.detail}"
-            self._insist(self.end, job.id, JobResult("expired", why))
+            cause = self._rules.obstacles.get(job.id, place.detail)
+            why = f"no device within {job.spec.wait_timeout:g} s (--wait-timeout): {cause}"
+            self._retry_until_stored(self.end, job.id, JobResult("expired", why))
 
+        if self._rules.unfinished.get(job.id) is not job:  # it was cancelled during a delay
+            return
         request = Request(rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, (selector_for(job.spec),))
-        waiting_since = max([job.stamp / 1e6, *(attempt.ended or 0 for attempt in job.attempts)])
-        patience = job.spec.wait_timeout and waiting_since + job.spec.wait_timeout - time.time()
-        self._waiters[job.id] = Waiter(request, granted, expired)
+        waited = max(0, self._clock.trusted_now() - job.waiting_since)
+        self._waiters[job.id] = Waiter(request, granted, expired, arrived=time.monotonic() - waited)
         try:
-            self._fleet.queue.add(self._waiters[job.id], patience, [attempt.worker for attempt in job.attempts])
+            self._fleet.queue.add(
+                self._waiters[job.id], job.spec.wait_timeout and job.spec.wait_timeout - waited, avoid
+            )
         except FleetError as error:
-            self._insist(self.end, job.id, JobResult("error", error.message))
+            self._retry_until_stored(self.end, job.id, JobResult("error", error.message))
 
     async def _begin(self, job: Job, attempt: Attempt, connection: WorkerConnection) -> None:
         """The order goes only on the connection that made the offer: on a newer one it may be someone else's."""
         try:
             async with self._changing:
-                if is_wanted := self._unfinished.get(job.id) is job:
-                    await self._commit(replace(job, attempts=[*job.attempts, attempt]))
-        except (LimitError, OSError) as error:
+                is_wanted = self._rules.unfinished.get(job.id) is job
+                if is_wanted:
+                    await self._commit(job.with_attempt(attempt))
+        except _STORAGE_ERRORS as error:
             log.error("job %s must wait: %s", job.id, error)
             connection.send(Decline(attempt.lease))
-            await asyncio.sleep(_DISK_PAUSE_SECONDS)
-            if self._unfinished.get(job.id) is job:
-                self._enqueue(job)
+            self.note_obstacle(job, str(error))
+            self._carry_out([rules.Enqueue(job, [], _STORAGE_PAUSE_SECONDS)])
             return
         order = RunJob(attempt.lease, job.id, job.user, job.spec, self._store.bounds.size, job.inputs)
         connection.send(order if is_wanted else Decline(attempt.lease))
         if worker := self._fleet.workers.get(attempt.worker):
-            self._notice(worker)
+            self._worker_changed(worker)
 
-    def _notice(self, worker: Worker) -> None:
-        expected, listed = self._leases_on.get(worker.name, ()), worker.report.attempts or ()
-        if not worker.connection:
-            if expected and worker.name not in self._absences:
-                self._await_return(worker.name, self._patience)
-            return
-        if absence := self._absences.pop(worker.name, None):
-            absence.cancel()
-        current = worker.lease and worker.lease.id
-        if current and current in listed and current not in expected:
-            worker.connection.send(Revoke(current, "the job was cancelled, or given up for lost"))
-        for lease in [each for each in expected if each not in listed and each != current]:
-            # A process forgets no attempt, so if it is the same process, this one never began.
-            if self.running_as(lease).attempts[-1].run == worker.profile.run:
-                self._insist(self._take_back, lease)
-            else:
-                self._insist(self.report, lease, JobResult(jobs.LOST, "the worker came back without the job"))
+    def _worker_changed(self, worker: Worker) -> None:
+        if worker.connection:
+            lease = worker.lease.id if worker.lease else None
+            report = rules.WorkerReport(worker.profile.run, lease, worker.report.attempts or ())
+            self._carry_out(self._rules.worker_reported(worker.name, report))
+        else:
+            self._carry_out(self._rules.worker_left(worker.name))
 
-    def _await_return(self, name: str, seconds: float) -> None:
+    def _await_after_restart(self, attempt: Attempt) -> None:
+        if worker := self._fleet.workers.get(attempt.worker):
+            worker.spent = attempt.lease
+        if self._rules.worker_left(attempt.worker):
+            self._start_absence_timer(attempt.worker, max(self._absence_seconds, _ABSENCE_AFTER_RESTART_SECONDS))
+
+    def _start_absence_timer(self, name: str, seconds: float) -> None:
         def give_up() -> None:
-            del self._absences[name]
-            for lease in self._leases_on[name]:
-                self._insist(self.report, lease, JobResult(jobs.LOST, f"the worker was away for {seconds:g} s"))
+            del self._absence_timers[name]
+            self._carry_out(self._rules.worker_stayed_away(name, seconds))
 
-        self._absences[name] = asyncio.get_running_loop().call_later(seconds, give_up)
+        self._absence_timers[name] = asyncio.get_running_loop().call_later(seconds, give_up)
 
     async def _take_back(self, lease: str) -> None:
         async with self._changing:
-            job = self.running_as(lease)
-            await self._commit(replace(job, attempts=job.attempts[:-1]))
+            if (job := self.attempted_as(lease)).running:
+                await self._commit(job.without_last_attempt())
 
-    def _insist(self, change: Callable[..., Awaitable[object]], *arguments: object) -> None:
-        """For a change that nobody would ask for again, if the disk were full."""
+    def _retry_until_stored(self, change: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """For a change that nobody would ask for again."""
 
         async def make() -> None:
             with contextlib.suppress(NotFoundError):  # the attempt has ended meanwhile
-                await retrying(lambda: change(*arguments), LimitError)
+                await retrying(lambda: change(*arguments), _STORAGE_ERRORS)
 
         self._tasks.start(make())

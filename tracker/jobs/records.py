@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...common.wire.jobs import Inputs, JobResult, JobSpec
+from ...common.wire.jobs import LOST, Inputs, JobResult, JobSpec
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,15 @@ class Job:
     attempts: list[Attempt] = field(default_factory=list[Attempt])
     ended: float | None = None
     result: JobResult | None = None
+    submitted: float | None = None  # release 0.1.0 stored only the stamp
+
+    @property
+    def submitted_at(self) -> float:
+        return self.submitted or self.stamp / 1e6
+
+    @property
+    def waiting_since(self) -> float:
+        return max([self.submitted_at, *(attempt.ended or 0 for attempt in self.attempts)])
 
     @property
     def running(self) -> Attempt | None:
@@ -40,9 +49,27 @@ class Job:
             return "cancelled"
         return "succeeded" if self.result.returncode == 0 else "failed"
 
-    def with_attempt_ended(self, result: JobResult, now: float) -> "Job":
-        attempts = [each if each.result else replace(each, ended=now, result=result) for each in self.attempts]
-        return replace(self, attempts=attempts)
+    def with_attempt(self, attempt: Attempt) -> "Job":
+        return replace(self, attempts=[*self.attempts, attempt])
+
+    def without_last_attempt(self) -> "Job":
+        return replace(self, attempts=self.attempts[:-1])
+
+    def after_attempt(self, result: JobResult, now: float) -> "Job":
+        """Queued again if the attempt was lost and may be repeated, and otherwise ended."""
+        is_retried = result.outcome == LOST and len(self.attempts) <= self.spec.retries
+        return self._with_attempt_ended(result, now) if is_retried else self.ended_with(result, now)
+
+    def ended_with(self, result: JobResult, now: float) -> "Job":
+        job = self._with_attempt_ended(result, now)
+        return replace(job, ended=max(now, job.waiting_since), result=result)  # the clock may have been set back
+
+    def _with_attempt_ended(self, result: JobResult, now: float) -> "Job":
+        if not (running := self.running):
+            return self
+        return self.without_last_attempt().with_attempt(
+            replace(running, ended=max(now, running.started), result=result)
+        )
 
     def describe(self) -> dict[str, Any]:
         """The environment's values are left out, since people keep secrets there."""
@@ -50,4 +77,5 @@ class Job:
         plain["spec"]["command"]["env"] = dict.fromkeys(self.spec.command.env)
         for attempt in plain["attempts"]:
             del attempt["run"]
-        return {"state": self.state, "submitted": plain.pop("stamp") / 1e6, **plain}
+        del plain["stamp"]
+        return {"state": self.state, **plain, "submitted": self.submitted_at}

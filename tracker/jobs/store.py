@@ -1,13 +1,15 @@
 """Jobs on disk: a row for each, and a folder for its inputs, logs and outputs.
 
-Files are synced before the row that speaks of them is committed. A folder without a row is rubbish.
+Files are synced before the row that speaks of them is committed. A folder without a row is set aside, not deleted.
 """
 
 import asyncio
 import contextlib
 import hashlib
 import json
+import logging
 import os
+import secrets
 import shutil
 import sqlite3
 import time
@@ -16,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common import limits
-from ...common.errors import LimitError, RefusedError, is_full_disk
+from ...common.errors import ConfigError, LimitError, RefusedError, is_full_disk
 from ...common.files.archive import digest_of_contents
 from ...common.files.durable import sync
 from ...common.files.local import DRAFT_PREFIX, whole_file
@@ -26,6 +28,8 @@ from ...common.wire.schema import from_plain, to_plain
 from ..database import Database
 from .records import Job
 
+log = logging.getLogger("fleetrpc")
+
 _SAVE = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _SPARE_BYTES = 16 * limits.MIB  # kept free, so that the database can still record results
 
@@ -34,7 +38,15 @@ _SPARE_BYTES = 16 * limits.MIB  # kept free, so that the database can still reco
 class JobLimits:
     size: int
     storage: int
-    retention: float
+
+
+def check_unused(folder: Path) -> None:
+    """For a tracker that is about to start with no database."""
+    if any(folder.glob("*/*")):
+        raise ConfigError(
+            f"{folder.with_name('tracker.db')} is missing or empty, but {folder} holds jobs' files; "
+            "restore the database, or move that folder away to start afresh"
+        )
 
 
 class JobStore:
@@ -45,12 +57,30 @@ class JobStore:
     async def load_unfinished(self) -> list[Job]:
         self._folder.mkdir(exist_ok=True)
         self._folder.chmod(0o700)
-        known = {row["id"] for row in await self.database.query("SELECT id FROM jobs")}
-        await asyncio.to_thread(self.delete_files, set(os.listdir(self._folder)) - known)
-        return list(map(job_of, await self.database.query("SELECT record FROM jobs WHERE ended IS NULL")))
+        known = {row["id"] for row in await self.database.look_up("SELECT id FROM jobs")}
+        await asyncio.to_thread(self._tidy, known)
+        return list(map(job_of, await self.database.look_up("SELECT record FROM jobs WHERE ended IS NULL")))
+
+    def _tidy(self, known: set[str]) -> None:
+        """Remove what was half received. Set aside what has no record: the database may be from an older backup."""
+        for draft in self._folder.glob(f"*/{DRAFT_PREFIX}*"):
+            draft.unlink()
+        aside = self._folder.with_name("set-aside") / f"{time.strftime('%Y-%m-%d')}-{secrets.token_hex(3)}"
+        for name in sorted(set(os.listdir(self._folder)) - known):
+            try:
+                (self._folder / name).rmdir()
+            except OSError:
+                aside.parent.mkdir(mode=0o700, exist_ok=True)
+                aside.mkdir(exist_ok=True)
+                shutil.move(self._folder / name, aside)
+                log.warning("the database has no job %s, so its files were moved to %s", name, aside)
+
+    async def last_stamp(self) -> int:
+        ((stamp,),) = await self.database.look_up("SELECT coalesce(max(stamp), 0) FROM jobs")
+        return stamp
 
     async def find(self, job_id: str) -> Job | None:
-        return next(map(job_of, await self.database.query("SELECT record FROM jobs WHERE id = ?", [job_id])), None)
+        return next(map(job_of, await self.database.look_up("SELECT record FROM jobs WHERE id = ?", [job_id])), None)
 
     async def save(self, job: Job) -> None:
         def commit(connection: sqlite3.Connection) -> None:
@@ -61,16 +91,18 @@ class JobStore:
             record = json.dumps(to_plain(job))
             connection.execute(_SAVE, [job.id, job.user, job.key, job.state, job.stamp, job.ended, size, record])
 
-        await self.database.run(commit)
+        await self.database.change(commit)
 
-    async def expire(self) -> None:
-        before = [time.time() - self.bounds.retention]
-        rows = await self.database.query("SELECT id FROM jobs WHERE ended < ?", before)
-        await self.database.query("DELETE FROM jobs WHERE ended < ?", before)
-        await asyncio.to_thread(self.delete_files, {row["id"] for row in rows})
+    async def expire(self, before: float) -> None:
+        def delete_rows(connection: sqlite3.Connection) -> set[str]:
+            expired = {row["id"] for row in connection.execute("SELECT id FROM jobs WHERE ended < ?", [before])}
+            connection.execute("DELETE FROM jobs WHERE ended < ?", [before])
+            return expired
+
+        await asyncio.to_thread(self.delete_files, await self.database.change(delete_rows))
 
     async def delete(self, job_id: str) -> None:
-        await self.database.query("DELETE FROM jobs WHERE id = ?", [job_id])
+        await self.database.execute("DELETE FROM jobs WHERE id = ?", [job_id])
         await asyncio.to_thread(self.delete_files, {job_id})
 
     def delete_files(self, job_ids: set[str]) -> None:
@@ -88,13 +120,13 @@ class JobStore:
 
     async def room(self) -> int:
         """For a new job's inputs."""
-        ((used,),) = await self.database.query("SELECT total(size) FROM jobs")
+        ((used,),) = await self.database.look_up("SELECT total(size) FROM jobs")
         if used >= self.bounds.storage:
             raise LimitError(
                 f"the tracker's jobs take {format_size(used)}, and its limit is {format_size(self.bounds.storage)} "
                 "(--max-job-storage); make room with `fleetrpc job delete`"
             )
-        self._check_disk()
+        self.check_disk()
         return min(self.bounds.size, self.bounds.storage - int(used))
 
     async def receive(self, chunks: AsyncIterable[bytes], path: Path, most: int) -> Inputs:
@@ -102,7 +134,7 @@ class JobStore:
         with _explaining_a_full_disk(), whole_file(path) as file:
 
             def write(chunk: bytes) -> None:
-                self._check_disk()
+                self.check_disk()
                 digest.update(chunk)
                 file.write(chunk)
 
@@ -113,6 +145,7 @@ class JobStore:
                     )
                 await asyncio.to_thread(write, chunk)
             await asyncio.to_thread(os.fsync, file.fileno())  # the slow part, kept off the database's thread
+        await asyncio.to_thread(sync, path.parent, self._folder)
         return Inputs(size, digest.hexdigest())
 
     async def has_inputs(self, job: Job, chunks: AsyncIterable[bytes] | None) -> bool:
@@ -143,9 +176,9 @@ class JobStore:
                     file.write(piece[file.tell() - offset :])
                 return file.tell()
 
-    def _check_disk(self) -> None:
-        if shutil.disk_usage(self._folder).free < _SPARE_BYTES:
-            raise LimitError("the disk of the tracker's --state-dir is full")
+    def check_disk(self, size: int = 0) -> None:
+        if (free := shutil.disk_usage(self._folder).free) < _SPARE_BYTES + size:
+            raise LimitError(f"the disk of the tracker's --state-dir is full, with {format_size(free)} free")
 
 
 def job_of(row: sqlite3.Row) -> Job:
@@ -155,7 +188,9 @@ def job_of(row: sqlite3.Row) -> Job:
 def read_log(path: Path, offset: int) -> bytes:
     """Whole lines from `offset` on."""
     with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(offset)
+        file.seek(max(0, offset - 1))
+        if offset and file.read(1) not in (b"\n", b""):
+            raise ConfigError(f"offset {offset} is inside an entry; use 0, or the offset that the last answer gave")
         lines = file.read(limits.MIB) + file.readline()
         return lines[: lines.rfind(b"\n") + 1]
     return b""

@@ -1,17 +1,29 @@
 """What happens around every route: the check of the token, and errors as answers."""
 
 import json
+import logging
 from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...common.errors import AuthError, ConfigError, FleetError, LimitError, NotFoundError, RefusedError
+from ...common.errors import (
+    AuthError,
+    ConfigError,
+    FleetError,
+    LimitError,
+    NotFoundError,
+    RefusedError,
+    StorageError,
+    UnreachableError,
+)
 from ...common.hints import suggest
 from ...common.wire.control import REFUSAL_HEADER
 from ..access import CALLER, Access
 from .openapi import API, Route
 from .token_api import token_of
+
+log = logging.getLogger("fleetrpc")
 
 _STATUS_BY_ERROR: dict[type[FleetError], int] = {AuthError: 403, NotFoundError: 404, RefusedError: 409, LimitError: 413}
 _HEADERS = {
@@ -43,9 +55,13 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
                 with access.serving(caller, request.transport):
                     return await route.handler(request)
             except FleetError as error:
+                if isinstance(error, StorageError):
+                    return _own_failure(error, route)
                 return _refusal(error, _STATUS_BY_ERROR.get(type(error), 400))
             except ConnectionError:  # the caller has left, so this answer goes nowhere
                 return web.Response(status=400)
+            except OSError as error:
+                return _own_failure(StorageError(f"the tracker cannot use its --state-dir: {error}"), route)
 
         return handle
 
@@ -66,6 +82,12 @@ async def _no_such_route(_: web.Request) -> web.Response:
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     if not isinstance(response, web.WebSocketResponse):
         response.headers.update(_HEADERS)
+
+
+def _own_failure(error: StorageError, route: Route) -> web.Response:
+    """A worker keeps a job's result, and tries again, only after the errors that it knows to pass."""
+    log.error("%s %s failed: %s", route.method, route.path, error)
+    return _refusal(UnreachableError(error.message) if "worker" in route.roles else error, 500)
 
 
 def _refusal(error: FleetError, status: int) -> web.Response:

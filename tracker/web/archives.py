@@ -9,6 +9,7 @@ from ...common import limits
 from ...common.files.archive import copy_without_links, has_links
 from ...common.files.local import whole_file
 from ...common.wire.jobs import LINKS_HEADER
+from .queries import limit_stalls_of_answer
 
 TAR = "application/x-tar"
 
@@ -19,6 +20,7 @@ async def archive_response(request: web.Request, path: Path, size_limit: int) ->
     """Release 0.1.0 refuses an archive with links, so a caller gets copies in their place unless it asks."""
     if request.headers.get(LINKS_HEADER) != "keep":
         path = await asyncio.to_thread(_without_links, path, _MOST_GROWTH * size_limit)
+    limit_stalls_of_answer(request)
     return web.FileResponse(path, headers={"Content-Type": TAR, "Vary": LINKS_HEADER}, chunk_size=limits.MIB)
 
 

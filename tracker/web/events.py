@@ -16,7 +16,7 @@ from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch
 from ..queue import Waiter
 from ..records import Worker
-from .queries import choices
+from .queries import choices, limit_stalls_of_answer
 
 KINDS = ("worker", "lease", "request", "job", "tick")
 _TICK_SECONDS = 1.0
@@ -56,6 +56,7 @@ class Events:
         """A reader that falls too far behind is cut off, so that it knows that it has missed something."""
         reader = _Reader(set(choices(request, "type", KINDS) or KINDS), request.query.getall("key", []))
         response, next_tick = web.StreamResponse(headers=_HEADERS), 0
+        limit_stalls_of_answer(request)
         self._readers.add(reader)
         try:
             await response.prepare(request)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import secrets
+import time
 import weakref
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -13,8 +14,9 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import NotFoundError, ProtocolError, RefusedError
-from ...common.wire.jobs import JOB_STATES, JobResult, JobSpec, check_id
+from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedError
+from ...common.units import format_size
+from ...common.wire.jobs import JOB_STATES, AttemptReport, JobResult, JobSpec, check_id
 from ...common.wire.schema import from_plain
 from ..access import CALLER
 from ..fleet import Fleet
@@ -22,9 +24,10 @@ from ..jobs.dispatch import Dispatch, selector_for
 from ..jobs.records import Job
 from ..jobs.store import JobStore, job_of, read_log
 from .archives import archive_response
-from .queries import as_known, choices, number, read_body, read_json, stored_page
+from .queries import as_known, body_of, choices, number, read_body, read_bytes, read_json, stored_page, unless_stalled
 
 _LONGEST_WAIT_SECONDS = 20
+_PART_BYTES = limits.MIB
 
 
 @dataclass
@@ -62,12 +65,8 @@ class JobApi:
         return web.json_response(page)
 
     async def show(self, request: web.Request) -> web.Response:
-        job_id = request.match_info["id"]
-        with contextlib.suppress(asyncio.TimeoutError):
-            async with timeout(min(number(request, "wait", 0), _LONGEST_WAIT_SECONDS)):
-                while (news := self._news_of(job_id)) and not (await self._dispatch.get(job_id)).result:
-                    await news.wait()
-        return web.json_response(self._dispatch.describe(await self._dispatch.get(job_id)))
+        job = await self._await_end(request.match_info["id"], number(request, "wait", 0))
+        return web.json_response(self._dispatch.describe(job))
 
     async def logs(self, request: web.Request) -> web.Response:
         """The job is read before its log, so that an attempt said to be over has nothing more to come."""
@@ -84,6 +83,8 @@ class JobApi:
         job = await self._own(request)
         if not job.result:
             raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it")
+        if not self._dispatch.is_over(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)):
+            raise RefusedError(f"job {job.id} is cancelled, but its worker is still delivering its outputs; try again")
         path = self._store.outputs(job.id, len(job.attempts))
         if not path.exists():
             return web.Response(status=204)
@@ -92,14 +93,15 @@ class JobApi:
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
         result = JobResult("cancelled", f"{request[CALLER].name} cancelled the job")
-        return web.json_response(self._dispatch.describe(await self._dispatch.end(job.id, result)))
+        await self._dispatch.end(job.id, result)
+        return web.json_response(self._dispatch.describe(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)))
 
     async def delete(self, request: web.Request) -> web.Response:
         async with self._submitting.setdefault(request.match_info["id"], asyncio.Lock()):
             job = await self._own(request)
             if not job.result:
                 raise RefusedError(f"job {job.id} is still {job.state}; cancel it first")
-            await self._store.delete(job.id)
+            await self._dispatch.delete(job.id)
         return web.json_response({})
 
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
@@ -108,7 +110,7 @@ class JobApi:
         return await archive_response(request, path, self._store.bounds.size)
 
     async def take_log(self, request: web.Request) -> web.Response:
-        job, piece = self._attempted(request), await request.read()
+        job, piece = self._attempted(request), await read_bytes(body_of(request), limits.MIB)
         path, offset = self._store.log(job.id, len(job.attempts)), int(number(request, "offset", 0))
         size = await asyncio.to_thread(self._store.extend_log, path, offset, piece)
         self._announce(job.id)
@@ -117,12 +119,17 @@ class JobApi:
     async def take_outputs(self, request: web.Request) -> web.Response:
         job = self._attempted(request)
         path, size = self._store.outputs(job.id, len(job.attempts)), request.content_length or 0
-        # Its worker has checked the size against the limit as it stood when the attempt began.
-        await self._store.receive(request.content.iter_any(), path, size)
+        try:
+            self._store.check_disk(size)
+            # Its worker has checked the size against the limit as it stood when the attempt began.
+            await self._store.receive(body_of(request), path, size)
+        except LimitError as error:
+            self._dispatch.note_obstacle(job, f"its {format_size(size)} of outputs wait on the worker: {error}")
+            raise
         return web.json_response({})
 
     async def take_result(self, request: web.Request) -> web.Response:
-        result = from_plain(JobResult, await read_json(request.content.iter_any()))  # a newer worker may say more
+        result = from_plain(AttemptReport, await read_json(body_of(request)))  # a newer worker may say more
         await self._dispatch.report(request.match_info["lease"], result)
         return web.json_response({})
 
@@ -132,7 +139,7 @@ class JobApi:
         try:
             inputs = await self._store.receive(archive, self._store.inputs(job_id), room) if archive else None
             key, stamp = self._fleet.census.key_of(selector_for(spec)), self._fleet.queue.new_stamp()
-            return await self._dispatch.submit(Job(job_id, user, key, stamp, spec, inputs))
+            return await self._dispatch.submit(Job(job_id, user, key, stamp, spec, inputs, submitted=time.time()))
         except Exception:
             await asyncio.to_thread(self._store.delete_files, {job_id})
             raise
@@ -140,15 +147,25 @@ class JobApi:
     async def _log_page(self, request: web.Request) -> dict[str, Any]:
         job = await self._dispatch.get(request.match_info["id"])
         attempt, offset = int(number(request, "attempt", len(job.attempts) or 1)), int(number(request, "offset", 0))
+        is_last = attempt >= len(job.attempts)
+        is_retried = attempt == len(job.attempts) and job.state == "queued"
+        is_over = self._dispatch.is_over(job) or not is_last or is_retried
         lines = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset)
-        is_over = bool(job.result) or attempt <= len(job.attempts) - bool(job.running)
         return {
             "attempt": attempt,
             "entries": [json.loads(line) for line in lines.splitlines()],
             "offset": offset + len(lines),
             "complete": is_over and not lines,
-            "last": bool(job.result) and attempt >= len(job.attempts),
+            "last": bool(job.result) and is_last,
         }
+
+    async def _await_end(self, job_id: str, seconds: float) -> Job:
+        """The job once it is over, or as it is after `seconds`."""
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(min(seconds, _LONGEST_WAIT_SECONDS)):
+                while (news := self._news_of(job_id)) and not self._dispatch.is_over(await self._dispatch.get(job_id)):
+                    await news.wait()
+        return await self._dispatch.get(job_id)
 
     async def _own(self, request: web.Request) -> Job:
         job = await self._dispatch.get(request.match_info["id"])
@@ -156,7 +173,7 @@ class JobApi:
         return job
 
     def _attempted(self, request: web.Request) -> Job:
-        return self._dispatch.running_as(request.match_info["lease"])
+        return self._dispatch.attempted_as(request.match_info["lease"])
 
     def _news_of(self, job_id: str) -> asyncio.Event:
         return self._news.setdefault(job_id, asyncio.Event())
@@ -172,8 +189,8 @@ async def _read_submission(request: web.Request) -> tuple[Submission, AsyncItera
         return await read_body(request, Submission, limits.JOB_SPEC_BYTES), None
     try:
         form = await request.multipart()
-        submission = await read_json(_chunks(await form.next(), "job"), limits.JOB_SPEC_BYTES)
-        inputs = await form.next()
+        submission = await read_json(_chunks(await unless_stalled(form.next()), "job"), limits.JOB_SPEC_BYTES)
+        inputs = await unless_stalled(form.next())
     except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
     return as_known(Submission, submission), inputs and _chunks(inputs, "inputs")
@@ -183,7 +200,7 @@ async def _chunks(part: object, name: str) -> AsyncIterator[bytes]:
     if not (isinstance(part, BodyPartReader) and part.name == name):
         raise ProtocolError("the form must have the part `job`, and then may have `inputs`")
     try:
-        while chunk := await part.read_chunk(limits.MIB):
+        while chunk := await unless_stalled(part.read_chunk(_PART_BYTES)):
             yield chunk
     except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None

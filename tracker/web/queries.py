@@ -1,15 +1,18 @@
 """Reading a request's body, filters and page."""
 
+import asyncio
 import itertools
 import json
 import sqlite3
-from collections.abc import AsyncIterable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from aiohttp import web
 
 from ...common import limits
-from ...common.errors import ConfigError, LimitError, ProtocolError
+from ...common.backports import timeout
+from ...common.errors import ConfigError, LimitError, ProtocolError, UnreachableError
+from ...common.net.tcp import give_up_when_stalled
 from ...common.wire.schema import from_plain, refuse_unknown_fields
 from ..database import Database
 
@@ -21,7 +24,7 @@ _DEFAULT_ROWS = 100
 
 async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
     """A body that a person or a program wrote. A field that is not known is refused."""
-    return as_known(kind, await read_json(request.content.iter_any(), most))
+    return as_known(kind, await read_json(body_of(request), most))
 
 
 def as_known(kind: type[T], plain: Any) -> T:
@@ -29,11 +32,29 @@ def as_known(kind: type[T], plain: Any) -> T:
     return from_plain(kind, plain)
 
 
-async def read_json(chunks: AsyncIterable[bytes], most: int = limits.CONTROL_MESSAGE_BYTES) -> Any:
+async def unless_stalled(reading: Awaitable[T]) -> T:
+    try:
+        async with timeout(limits.STALL_SECONDS):
+            return await reading
+    except asyncio.TimeoutError:
+        raise UnreachableError(f"no more of the request came for {limits.STALL_SECONDS:g} s") from None
+
+
+async def body_of(request: web.Request) -> AsyncIterator[bytes]:
+    while chunk := await unless_stalled(request.content.readany()):
+        yield chunk
+
+
+async def read_bytes(chunks: AsyncIterable[bytes], most: int) -> bytes:
     body = b""
     async for chunk in chunks:
         if len(body := body + chunk) > most:
             raise LimitError(f"the body is over its limit of {most} bytes")
+    return body
+
+
+async def read_json(chunks: AsyncIterable[bytes], most: int = limits.CONTROL_MESSAGE_BYTES) -> Any:
+    body = await read_bytes(chunks, most)
     try:
         return json.loads(body or "{}")
     except (ValueError, RecursionError) as error:
@@ -90,9 +111,16 @@ async def stored_page(
             values += wanted
     source, (offset, rows) = f"FROM {table} WHERE {' AND '.join(clauses) or 1}", bounds(request)
 
-    def read(connection: sqlite3.Connection) -> Page:
+    def read(connection: sqlite3.Connection) -> tuple[int, list[sqlite3.Row]]:
         (total,) = connection.execute(f"SELECT count(*) {source}", values).fetchone()
         found = connection.execute(f"SELECT * {source} ORDER BY {order} DESC LIMIT ? OFFSET ?", [*values, rows, offset])
-        return {"items": list(map(describe, found)), "total": total, "offset": offset}
+        return total, found.fetchall()
 
-    return await database.run(read)
+    total, found = await database.read(read)
+    return {"items": list(map(describe, found)), "total": total, "offset": offset}
+
+
+def limit_stalls_of_answer(request: web.Request) -> None:
+    """For a long answer, which a reader that has gone could otherwise hold open for ever."""
+    if sock := request.get_extra_info("socket"):
+        give_up_when_stalled(sock, limits.STALLED_READER_SECONDS)

@@ -7,7 +7,7 @@ from aiohttp.typedefs import Handler
 
 from ...common.credentials import ROLES
 from ...common.wire import control
-from ...common.wire.jobs import JobResult
+from ...common.wire.jobs import AttemptReport
 from ..native import NativeDoor
 from ..relay import Relay
 from . import shapes
@@ -87,7 +87,7 @@ def routes_of(
         Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, jobs.take_outputs,
               "Deliver an attempt's outputs", shapes.Nothing, body=TAR),
         Route("POST", API + "/attempts/{lease}/result", _WORKER, jobs.take_result,
-              "End an attempt", shapes.Nothing, body=JobResult),
+              "End an attempt", shapes.Nothing, body=AttemptReport),
 
         Route("GET", API + "/tokens", _ADMIN, tokens.page, "Named tokens", list[shapes.Token]),
         Route("POST", API + "/tokens", _ADMIN, tokens.create,

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from ...common.errors import FleetError, LimitError
+from ...common.errors import FleetError, LimitError, is_disk_fault
 from ...common.files.local import whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
@@ -33,12 +33,12 @@ class JobSession:
         return ipc.HungUp(result.outcome, result.detail, result.returncode)
 
     def _attempt(self, order: RunJob) -> JobResult:
-        if order.inputs:
-            from ...common.files.archive import read_archive
-
-            with self._outbox.inputs.open("rb") as inputs:
-                files.upload(Stream(read_archive(inputs)))
-            self._outbox.inputs.unlink()
+        try:
+            self._unpack_inputs(order)
+        except OSError as error:
+            if is_disk_fault(error):
+                return JobResult("unfit", f"its inputs cannot be unpacked: {error}")
+            raise
         if self._must_stop():
             return JobResult("revoked", "the job was stopped before its command began")
         result = _run(order.spec.command, self._must_stop)
@@ -47,6 +47,14 @@ class JobSession:
         except (FleetError, OSError) as error:
             return _failure(error, f"{result.detail}, but its outputs are lost: ")
         return result
+
+    def _unpack_inputs(self, order: RunJob) -> None:
+        if order.inputs:
+            from ...common.files.archive import read_archive
+
+            with self._outbox.inputs.open("rb") as inputs:
+                files.upload(Stream(read_archive(inputs)))
+            self._outbox.inputs.unlink()
 
     def _must_stop(self) -> bool:
         return bool(self._counters[ipc.INTERRUPT])

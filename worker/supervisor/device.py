@@ -14,7 +14,7 @@ from ...common.errors import RefusedError
 from ...common.programs import signal_name
 from ...common.wire import features, jobs
 from ...common.wire.control import Outcome, Profile, State
-from ...common.wire.lease import DATA_CHANNEL
+from ...common.wire.lease import DATA_CHANNEL, Ended
 from .. import ipc
 from ..temperature import read_temperature
 from .health import run_hook
@@ -28,6 +28,7 @@ log = logging.getLogger("fleetrpc")
 _COOLING_SECONDS = 0.5
 _AFTERMATH_SECONDS = 60
 _ENDED_WITH_A_GRACE = ("revoked", "timeout", "idle")
+_MAY_BE_THE_DISKS_FAULT = ("exited", "error")
 _UNREMARKABLE = ("released", "exited", "withdrawn", "unclaimed")
 
 
@@ -77,6 +78,13 @@ class Device:
             await self._news.wait()
         raise RefusedError("it is drained")
 
+    def use_certificate(self, lease: Lease, pem: str | None) -> None:
+        try:
+            lease.certificate = self._home.save_certificate(pem) if pem else None
+        except OSError as error:
+            lease.end("unfit", str(error))
+            raise RefusedError(f"it cannot save its certificate: {error}") from None
+
     def stop(self, *, at_once: bool) -> None:
         self._stopping = True
         self._announce()
@@ -99,9 +107,9 @@ class Device:
             try:
                 if await self._make_fit() and not self._stopping:
                     await self._offer()
-            except (UnfitError, OSError) as error:
+            except Exception as error:
                 if str(error) != self._state.reason:
-                    log.warning("quarantined: %s", error)
+                    log.warning("quarantined: %s", error, exc_info=not isinstance(error, UnfitError | OSError))
                 self._set("quarantined", str(error))
                 await self._pause(min(self._settings.probe_interval, 1 if self._dirty else 60))
         await self._reset()
@@ -115,6 +123,7 @@ class Device:
         if self._dirty and (trouble := await self._sweep()):
             raise UnfitError(trouble)
         await self._home.delete_folders()
+        self._check_disk()
         await self._reset()
         await self._hook("--health-probe", self._settings.health_probe)
         if limit := self._settings.max_temperature:
@@ -125,8 +134,14 @@ class Device:
                 self._set("cooling", f"at {degrees:.0f} °C, over {limit:g} °C (--max-temperature)")
                 await self._pause(_COOLING_SECONDS)
                 return False
+        if not self.sessions.spare and self._state.state != "quarantined":
+            self._set("preparing", "it is loading its preloads")
         await self.sessions.prepare()
         return True
+
+    def _check_disk(self) -> None:
+        if trouble := self._home.trouble():
+            raise UnfitError(trouble)
 
     async def _reset(self) -> None:
         if self.needs_reset:
@@ -152,17 +167,18 @@ class Device:
 
     async def _await_claim(self, lease: Lease) -> None:
         checks_when_idle = self._settings.health_probe or self._settings.max_temperature
-        patience = self._settings.probe_interval if checks_when_idle else None
+        seconds = self._settings.probe_interval
         while not (
-            await asyncio.wait([lease.ready, lease.ended], timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([lease.ready, lease.ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         )[0]:
-            if lease.taken_at is None:
+            if lease.taken_at is None and (checks_when_idle or self._home.trouble()):
                 lease.end("withdrawn", "the worker is checking its health")
 
     async def _begin(self, lease: Lease) -> None:
         assert lease.data
         assert lease.guest
         self._changed()
+        self._check_disk()
         if self._settings.after_lease:
             self._home.owes_reset = True
         await self._hook("--before-lease", self._settings.before_lease)
@@ -179,6 +195,10 @@ class Device:
     async def _finish(self, lease: Lease) -> None:
         ended = lease.ended.result()
         trouble = "" if self.sessions.spare else await self._end_session(lease)
+        if ended.outcome in _MAY_BE_THE_DISKS_FAULT and ended.returncode != 0 and self._home.trouble():
+            await self._home.delete_folders()
+            if disk_trouble := self._home.trouble():  # so it was not the job that filled it
+                ended = Ended("lost", f"{ended.detail}, while {disk_trouble}")
         tail = self.sessions.output.take_tail()
         await lease.close(dataclasses.replace(ended, output=tail if ended.outcome == "crashed" else ""))
         if lease.taken_at is not None:

@@ -5,7 +5,6 @@ import hmac
 import logging
 import socket
 from collections.abc import Sequence
-from pathlib import Path
 
 from ...common import limits
 from ...common.credentials import new_secret, proof
@@ -36,7 +35,7 @@ class Door:
     def __init__(self, profile: Profile, device: Device, token: str | None, tvm_allow: Sequence[Network]) -> None:
         self.listener = Listener(self._receive, limits.STRANGERS_AT_WORKER)
         self.closings = Tasks()
-        self.certificate: Path | None = None
+        self.certificate: str | None = None  # with its key, in PEM
         self._profile, self._device, self._token, self._tvm_allow = profile, device, token, tvm_allow
 
     async def _receive(self, sock: socket.socket, peer: Address) -> None:
@@ -68,7 +67,7 @@ class Door:
         if bool(self.certificate) != (tls.FEATURE in preamble.features):
             raise AuthError(f"this worker's sessions {'must' if self.certificate else 'cannot'} use TLS")
         lease.open(peer.host, channel)
-        lease.certificate = self.certificate
+        self._device.use_certificate(lease, self.certificate)
         self.listener.trust(sock.fileno())
         if channel == DATA_CHANNEL:
             keep_alive(sock, limits.HANDSHAKE_SECONDS)

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 import psutil
 
+from ...common import limits
 from ...common.credentials import SECRET_VARIABLES
 from ...common.errors import ConfigError, RefusedError
 from ...common.files.local import delete, whole_file
@@ -21,6 +22,8 @@ from ..ipc import HOME_VARIABLE
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
 _SHORT_LINK = "short-link"
 _LONGEST_NAME_BYTES = 255
+_LEAST_FREE_BYTES = limits.MIB
+_LEAST_FREE_FILES = 16
 
 
 def _folder_name(worker: str) -> str:
@@ -32,6 +35,7 @@ class Home:
     def __init__(self, work_dir: Path, name: str) -> None:
         self.path = work_dir.resolve() / _folder_name(name)
         self._name = name
+        self._saved_certificate = ""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(self.path, os.O_RDONLY)
@@ -54,11 +58,25 @@ class Home:
         inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
         return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
 
+    def trouble(self) -> str | None:
+        """Why sessions cannot use this folder now, if they cannot."""
+        if not self.path.exists():  # it is made again with a session's folders
+            return None
+        disk = os.statvfs(self.path)
+        if disk.f_flag & os.ST_RDONLY:
+            return f"the disk of --work-dir is read-only: {self.path}"
+        if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES):
+            return f"the disk of --work-dir is full: {self.path}"
+        return None
+
     def save_certificate(self, pem: str) -> Path:
         """In a file, since Python reads a key from nowhere else."""
-        with whole_file(self.path / "certificate.pem", 0o600) as file:
-            file.write(pem.encode())
-        return self.path / "certificate.pem"
+        path = self.path / "certificate.pem"
+        if pem != self._saved_certificate or not path.exists():
+            with whole_file(path, 0o600) as file:
+                file.write(pem.encode())
+            self._saved_certificate = pem
+        return path
 
     @property
     def owes_reset(self) -> bool:

@@ -9,11 +9,11 @@ from ...common.net.tasks import settle
 from ...common.units import format_size
 from ...common.wire import jobs
 from ...common.wire.control import Profile
-from ...common.wire.jobs import JobResult
+from ...common.wire.jobs import AttemptReport
 from ...common.wire.lease import Ended, Start
 from ..outbox import Outbox
 
-_WORKERS_FAULTS = ("stopped", "unfit", "unclaimed", "withdrawn")
+_DEVICE_FAULTS = ("lost", "stopped", "unfit", "unclaimed", "withdrawn")
 
 
 class JobGuest:
@@ -23,15 +23,16 @@ class JobGuest:
 
     def __init__(self, outbox: Outbox, threads: int | None) -> None:
         self.start = Start(threads=threads)
-        self.result = asyncio.Future[JobResult]()
+        self.result = asyncio.Future[AttemptReport]()
         self._outbox = outbox
+        self._has_begun = False
         self._logged = 0
         self._log_note = ""
         decoder = codecs.getincrementaldecoder("utf-8")
         self._decoders = {stream: decoder("surrogateescape") for stream in ("stdout", "stderr")}
 
     def begin(self, profile: Profile) -> None:
-        pass
+        self._has_begun = True
 
     def forward(self, stream: str, data: bytes) -> None:
         self._log(stream, self._decoders[stream].decode(data))
@@ -39,8 +40,11 @@ class JobGuest:
     def finish(self, ended: Ended) -> None:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
-        outcome = jobs.LOST if ended.outcome in _WORKERS_FAULTS else ended.outcome
-        settle(self.result, JobResult(outcome, ended.detail + self._log_note, ended.returncode))
+        is_devices_fault = ended.outcome in _DEVICE_FAULTS
+        report = AttemptReport(jobs.LOST if is_devices_fault else ended.outcome, ended.detail + self._log_note)
+        report.returncode = ended.returncode
+        report.never_started = ended.outcome == "unfit" or (is_devices_fault and not self._has_begun)
+        settle(self.result, report)
 
     def _log(self, stream: str, text: str) -> None:
         if not text or self._logged > limits.JOB_LOG_BYTES:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import logging
 import os
 import shutil
@@ -9,13 +10,13 @@ import socket
 from pathlib import Path
 
 from ...common import limits
-from ...common.errors import AuthError, FleetError, LimitError, UnreachableError
+from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, UnreachableError
 from ...common.files.local import whole_file
 from ...common.files.transfer import read_chunks
 from ...common.net.dialling import retrying
 from ...common.net.endpoint import Endpoint
 from ...common.net.tasks import Tasks
-from ...common.wire.jobs import LINKS_HEADER, LOST, Inputs, JobResult, RunJob, check_id
+from ...common.wire.jobs import LINKS_HEADER, LOST, AttemptReport, Inputs, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
 from ...common.wire.schema import to_plain
 from ..cache import Cache
@@ -26,6 +27,8 @@ from .lease import Lease
 log = logging.getLogger("fleetrpc")
 
 _LOG_SECONDS = 0.5
+_LOG_PIECE_BYTES = 128 * limits.KIB
+_LONGEST_PAUSE_SECONDS = 60.0  # for a tracker that has no room
 _LAST_DELIVERY_SECONDS = 5.0
 
 
@@ -37,7 +40,7 @@ class Jobs:
         self._logs_sent: dict[str, int] = {}
         for left in folder.glob("*"):
             outbox = Outbox(left)
-            result = outbox.result() or JobResult(LOST, "the worker was restarted while the job ran")
+            result = outbox.result() or AttemptReport(LOST, "the worker was restarted while the job ran")
             self._attempts[left.name] = self._tasks.start(self._deliver(outbox, result))
 
     @property
@@ -68,8 +71,11 @@ class Jobs:
             outbox.save_order(order)
             if order.inputs:
                 await self._fetch(order.inputs, outbox, cached=order.spec.cache)
+        except NotFoundError as error:
+            lease.end("error", f"the worker could not fetch the job: {error}")
+            return
         except (FleetError, OSError) as error:
-            lease.end(LOST, f"the worker could not fetch the job: {error}")
+            lease.end("unfit", f"the worker could not fetch the job: {error}")
             return
         ours, theirs = socket.socketpair()
         with ours:
@@ -94,12 +100,12 @@ class Jobs:
         if not (cached and await asyncio.to_thread(from_cache)):
             await retrying(download, UnreachableError)
             if cached:
-                with contextlib.suppress(LimitError):  # the job does not need the cache
+                with contextlib.suppress(LimitError, OSError):  # the job does not need the cache
                     await asyncio.to_thread(to_cache)
 
     async def _see_through(self, outbox: Outbox, guest: JobGuest) -> None:
         while not (await asyncio.wait([guest.result], timeout=_LOG_SECONDS))[0]:
-            with contextlib.suppress(FleetError):
+            with contextlib.suppress(FleetError, OSError):
                 await self._send_log(outbox)
         try:
             await asyncio.to_thread(outbox.save_result, guest.result.result())
@@ -107,21 +113,29 @@ class Jobs:
             log.warning("the result of %s is only in memory: %s", outbox.folder.name, error)
         await self._deliver(outbox, guest.result.result())
 
-    async def _deliver(self, outbox: Outbox, result: JobResult) -> None:
+    async def _deliver(self, outbox: Outbox, result: AttemptReport) -> None:
         attempt = outbox.folder.name
+        has_sent_outputs = False
 
         async def send() -> None:
+            nonlocal has_sent_outputs, result
             self._logs_sent.pop(attempt, None)  # a tracker that lost its power may have less than it said
-            await self._send_log(outbox)
-            if outbox.outputs.exists():
-                with outbox.outputs.open("rb") as outputs:
-                    await self._endpoint.json("PUT", f"attempts/{attempt}/outputs", data=outputs)
+            try:
+                await self._send_log(outbox)
+                if outbox.outputs.exists() and not has_sent_outputs:
+                    with outbox.outputs.open("rb") as outputs:
+                        await self._endpoint.upload("PUT", f"attempts/{attempt}/outputs", outputs)
+                    has_sent_outputs = True
+            except OSError as error:
+                result = AttemptReport(LOST, f"the worker cannot read the job's log or outputs: {error}")
             await self._endpoint.json("POST", f"attempts/{attempt}/result", json=to_plain(result))
 
         try:
-            await retrying(send, (UnreachableError, LimitError, AuthError))
-        except FleetError as error:  # as a rule, the job was cancelled
-            log.info("the tracker does not want the result of %s: %s", attempt, error)
+            await retrying(
+                lambda: retrying(send, UnreachableError), (LimitError, AuthError), longest_pause=_LONGEST_PAUSE_SECONDS
+            )
+        except FleetError as error:  # as a rule, it was given up for lost, and has run elsewhere
+            log.warning("the tracker does not want the result of %s: %s", attempt, error)
         await asyncio.to_thread(shutil.rmtree, outbox.folder, ignore_errors=True)
         self._logs_sent.pop(attempt, None)
         del self._attempts[attempt]
@@ -131,6 +145,8 @@ class Jobs:
         attempt = outbox.folder.name
         with contextlib.suppress(FileNotFoundError), outbox.log.open("rb") as file:
             while (offset := self._logs_sent.get(attempt, 0)) < os.fstat(file.fileno()).st_size:
-                piece = os.pread(file.fileno(), limits.MIB // 2, offset)
-                answer = await self._endpoint.json("PUT", f"attempts/{attempt}/log?offset={offset}", data=piece)
+                piece = os.pread(file.fileno(), _LOG_PIECE_BYTES, offset)
+                answer = await self._endpoint.upload(
+                    "PUT", f"attempts/{attempt}/log?offset={offset}", io.BytesIO(piece)
+                )
                 self._logs_sent[attempt] = answer["size"]

@@ -95,7 +95,7 @@ class Lease:
     def begin(self, profile: Profile) -> None:
         assert self.guest
         self.sessions.output.sink = self.guest.forward
-        self.tasks.start(self.watchdog.watch(self.guest.start.timeout))
+        self.tasks.start(self.watchdog.watch(self.guest.start.timeout, self.tasks))
         self.guest.begin(profile)
 
     async def close(self, ended: Ended) -> None:

@@ -9,7 +9,9 @@ import signal
 import socket
 import sys
 import tempfile
+import time
 from collections.abc import Callable
+from typing import IO
 
 import psutil
 
@@ -29,10 +31,19 @@ from .settings import WorkerSettings
 log = logging.getLogger("fleetrpc")
 
 _PACKING_SECONDS = 60.0
+_SLOW_LOAD_SECONDS = 30.0
+_LOAD_MARGIN = 10  # how many times longer than the first a load of the preloads may take
 
 
 class UnfitError(FleetError):
     """The device cannot take a lease now."""
+
+
+def _shared_memory_file() -> IO[bytes]:
+    """Not on a disk where that can be helped: writing to the mapping of a file on a full disk is a SIGBUS."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("fleetrpc-counters"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
 
 
 class Sessions:
@@ -44,11 +55,12 @@ class Sessions:
         self.abilities = ipc.Ready(0, forked=False)
         self._home, self._settings, self._on_end = home, settings, on_end
         self._fork = not settings.no_fork
-        self._counters_file = tempfile.TemporaryFile(dir=home.path)  # noqa: SIM115 - closed by `close`
-        self._counters_file.truncate(ipc.COUNTER_BYTES)
+        self._counters_file = _shared_memory_file()
+        self._counters_file.write(bytes(ipc.COUNTER_BYTES))
         self._counters = ipc.map_counters(self._counters_file.fileno())
         self._template: _Template | None = None
         self._pid: int | None = None
+        self._load_seconds: float | None = None
         self._spare_died = False
         self._exec_pipe: int | None = None
         self._has_stopped_serving = asyncio.Event()
@@ -61,7 +73,7 @@ class Sessions:
         """Have a fresh session process wait for a lease."""
         while not self.spare:
             template = self._template or await self._start_template()
-            reply = await template.ask(ipc.SPAWN)
+            reply = await self._spawn(template)
             if not isinstance(reply, ipc.Ready):
                 last_line = self.output.take_tail().strip().rpartition("\n")[2]
                 await self.sweep()
@@ -74,6 +86,24 @@ class Sessions:
                 self._fork = False
                 await self._stop_template()
             self.output.take_tail()
+
+    async def _spawn(self, template: "_Template") -> ipc.Ready | ipc.Swept | None:
+        """The first load has no limit, since its operator is watching. It shows how long later ones may take."""
+        if self._load_seconds is None:
+            start = time.monotonic()
+            slow = asyncio.get_running_loop().call_later(_SLOW_LOAD_SECONDS, log.warning, "still loading the preloads")
+            try:
+                return await template.ask(ipc.SPAWN)
+            finally:
+                slow.cancel()
+                self._load_seconds = time.monotonic() - start
+        limit = max(self._settings.hook_timeout, _LOAD_MARGIN * self._load_seconds)
+        try:
+            async with timeout(limit):
+                return await template.ask(ipc.SPAWN)
+        except asyncio.TimeoutError:
+            await self._stop_template()
+            raise UnfitError(f"loading the preloads took longer than {limit:.3g} s (--hook-timeout)") from None
 
     def begin(self, begin: ipc.Begin, data: socket.socket) -> None:
         self.spare = False

@@ -176,7 +176,7 @@ class _Supervisor:
         lease = self.device.lease
         match message:
             case Welcome(identity=identity):
-                self._door.certificate = identity and self._home.save_certificate(identity.pem)
+                self._door.certificate = identity and identity.pem
             case DialBack() if self._uplink:
                 self._tasks.start(self._uplink.dial_back(message.id, self._admit_relayed))
             case Drained(drained=drained):

@@ -14,7 +14,7 @@ from ...common.errors import FleetError, RefusedError, UnreachableError
 from ...common.net.dialling import backoff
 from ...common.net.endpoint import Endpoint
 from ...common.net.splicing import splice
-from ...common.net.tasks import in_daemon_thread
+from ...common.net.tasks import in_daemon_thread, repeat
 from ...common.net.websocket import WebSocketLink
 from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
 from ...common.wire.schema import Message
@@ -56,11 +56,14 @@ class Uplink:
 
     async def keep_measuring(self, measure: Callable[[], dict[str, Any]]) -> NoReturn:
         """On a thread, so that a sensor or a driver that hangs delays no heartbeat."""
-        while True:
-            is_first, self._telemetry = self._telemetry is None, await in_daemon_thread(measure)
+
+        async def update() -> None:
+            is_first = self._telemetry is None
+            self._telemetry = await in_daemon_thread(measure)
             if is_first and self._link:
                 self._link.send(self._beat())
-            await asyncio.sleep(self.heartbeat)
+
+        await repeat(update, lambda: self.heartbeat)
 
     async def dial_back(self, call: str, admit: Callable[[socket.socket], None]) -> None:
         """Bridge the relay to a socket pair, whose other end is then a connection like any other."""

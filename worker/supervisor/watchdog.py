@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from ...common.errors import LimitError
+from ...common.net.tasks import Tasks, repeat
 from ...common.units import format_size
 from .sessions import Sessions
 from .settings import WorkerSettings
@@ -22,18 +23,22 @@ class Watchdog:
         self._started = self._active = time.monotonic()
         self._activity: int = 0
 
-    async def watch(self, timeout: float | None) -> None:
+    async def watch(self, timeout: float | None, tasks: Tasks) -> None:
         self._started = self._active = time.monotonic()
         self._asked = self._allowed = timeout or math.inf
         settings = self._settings
-        polls = settings.idle_timeout or settings.max_session_memory or settings.max_session_disk
         memory_used = functools.partial(self._sessions.memory_used, settings.max_session_memory or 0)
         disk = self._sessions.disk_meter(settings.max_session_disk or 0)
-        while (remaining := self._remaining()) > 0:
-            await asyncio.sleep(min(remaining, _TICK_SECONDS if polls else 3600))
+
+        async def check() -> None:
             self._check_idleness()
             await self._check_use("memory", settings.max_session_memory, memory_used)
             await self._check_use("disk", settings.max_session_disk, disk.used)
+
+        if settings.idle_timeout or settings.max_session_memory or settings.max_session_disk:
+            tasks.start(repeat(check, lambda: _TICK_SECONDS))
+        while (remaining := self._remaining()) > 0:  # noqa: ASYNC110 - an extension only ever moves the end later
+            await asyncio.sleep(min(remaining, 3600))
         if self._allowed <= self._most:
             self._end(
                 "timeout",

@@ -1,0 +1,98 @@
+"""A fault of a device, a disk or a link is not charged to a job, and says what it is."""
+
+import os
+
+import pytest
+
+from lab import PATIENCE, fill, inside, until
+
+
+def workers_of(job):
+    return [attempt["worker"] for attempt in job.wait(PATIENCE)["attempts"]]
+
+
+def test_a_failing_before_lease_costs_no_attempt(lab):
+    lab.start_worker("stuck", "--before-lease", "false")
+    job = lab.client.submit("board", ["true"], retries=0)
+    until(lambda: "stuck could not start it: --before-lease exited" in (job.info()["waiting"] or ""))
+    lab.start_worker("fine", state=None)
+    assert workers_of(job) == ["fine"]
+
+
+def test_a_full_work_folder_quarantines_its_worker_and_costs_no_attempt(lab):
+    full = lab.start_worker("full", "--probe-interval", 1, under=lab.with_own_disk(lab.work_dir, "size=8M"))
+    lab.start_worker("fine")
+    fill(filler := inside(full, lab.work_dir / "filler"))
+    jobs = [lab.client.submit("board", ["true"], retries=0) for _ in range(4)]
+    assert [workers_of(job) for job in jobs] == [["fine"]] * 4
+    assert "--work-dir is full" in lab.await_state("full", "quarantined")["reason"]
+    filler.unlink()
+    assert lab.request(name="full").get_function("scale")(1) == 2
+
+
+def test_inputs_that_do_not_fit_one_worker_go_to_another(lab):
+    lab.start_worker("small", under=lab.with_own_disk(lab.work_dir, "size=8M"))
+    job = lab.client.submit("board", ["true"], upload=[(bytes(5 << 20), "large")], retries=0)
+    until(lambda: "No space left" in (job.info()["waiting"] or ""))
+    lab.start_worker("large", state=None)
+    assert workers_of(job) == ["large"]
+
+
+def test_a_job_that_fills_the_disk_itself_fails(lab):
+    lab.start_worker(under=lab.with_own_disk(lab.work_dir, "size=8M"))
+    record = lab.client.submit("board", ["cp", "/dev/zero", "endless"]).wait(PATIENCE)
+    assert (record["result"]["outcome"], len(record["attempts"])) == ("exited", 1)
+    lab.await_state("w1", "free")
+
+
+def test_outputs_that_do_not_fit_the_trackers_disk_wait_with_a_reason(lab):
+    tracker = lab.start_tracker(under=lab.with_own_disk(lab.folder / "state", "size=40M"))
+    lab.start_worker()
+    (filler := inside(tracker, lab.folder / "state/filler")).write_bytes(bytes(20 << 20))
+    job = lab.client.submit("board", ["truncate", "-s", "8M", "out"], download="out")
+    until(lambda: "outputs wait on the worker" in (job.info()["waiting"] or ""))
+    assert "--state-dir is full" in lab.run("job", "show", job.id).out
+    filler.unlink()
+    assert job.wait(PATIENCE)["state"] == "succeeded"
+
+
+def test_a_full_temporary_folder_on_the_host_is_named(lab):
+    lab.start_tracker()
+    (lab.folder / "large").write_bytes(bytes(2 << 20))
+    small = lab.folder / "small"
+    flags = "--key", "board", "--upload", "large", "true"
+    refused = lab.run("submit", *flags, under=lab.with_own_disk(small, "size=1M"), env={"TMPDIR": str(small)})
+    assert f"No space left on device in the folder for temporary files (TMPDIR): '{small}'" in refused.err
+
+
+@pytest.mark.slow
+def test_inputs_are_sent_again_after_a_stall(lab):
+    lab.start_worker()
+    link = lab.forward(lab.tracker.port)
+    client = lab.connect(link.address)
+    link.stall_one_after = 1 << 20
+    job = client.submit("board", ["test", "-s", "large"], upload=[(os.urandom(40 << 20), "large")])
+    assert link.stall_one_after is None
+    assert job.wait(PATIENCE)["state"] == "succeeded"
+
+
+@pytest.mark.slow
+def test_outputs_are_sent_again_after_a_stall(lab, tmp_path):
+    _, uplink, _ = lab.start_forwarded_worker()
+    uplink.stall_one_after = 1 << 20
+    job = lab.client.submit("board", ["truncate", "-s", "40M", "out"], download="out")
+    assert job.wait(2 * PATIENCE)["state"] == "succeeded"
+    assert uplink.stall_one_after is None
+    assert job.fetch(tmp_path) == ["out"]
+
+
+def test_a_preload_that_hangs_is_shown_and_then_quarantines(lab):
+    (lab.folder / "driver.py").write_text("import os, time\nwhile os.path.exists('hang'): time.sleep(0.05)")
+    flags = "--no-fork", "--preload", "driver.py", "--hook-timeout", 1, "--probe-interval", 0.1
+    lab.start_worker("w1", *flags, hidden=("tvm", "tvm_ffi", "numpy"))
+    with lab.request():
+        (lab.folder / "hang").touch()
+    until(lambda: lab.worker()["reason"] == "it is loading its preloads")
+    assert "loading the preloads took longer" in lab.await_state("w1", "quarantined")["reason"]
+    (lab.folder / "hang").unlink()
+    lab.await_state("w1", "free")

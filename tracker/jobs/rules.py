@@ -1,0 +1,161 @@
+"""What must happen next to unfinished jobs. No I/O and no clock: events go in, and instructions come out.
+
+- Whether an attempt is alive is its worker's to say: it lists the attempts that it runs or has yet to report.
+  Only a worker that stays away loses them by default.
+- An attempt that never started is taken back, and does not count against the job's retries.
+- A job that is cancelled while it runs has its result at once, but is *closing* until its worker has delivered the
+  end of its log and its outputs.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .records import Job
+
+_LONGEST_DELAY_SECONDS = 300
+
+
+class WorkerReport(NamedTuple):
+    """What a connected worker last said."""
+
+    run: str
+    lease: str | None
+    attempts: Collection[str]
+
+
+@dataclass
+class Enqueue:
+    job: Job
+    avoid: list[str]
+    delay: float = 0
+
+
+@dataclass
+class RevokeLease:
+    worker: str
+    lease: str
+    reason: str
+
+
+@dataclass
+class TakeBack:
+    lease: str
+
+
+@dataclass
+class MarkLost:
+    lease: str
+    why: str
+
+
+@dataclass
+class Announce:
+    job: Job
+
+
+@dataclass
+class StartAbsenceTimer:
+    worker: str
+
+
+@dataclass
+class StopAbsenceTimer:
+    worker: str
+
+
+Instruction = Enqueue | RevokeLease | TakeBack | MarkLost | Announce | StartAbsenceTimer | StopAbsenceTimer
+
+
+class JobRules:
+    def __init__(self) -> None:
+        self.unfinished: dict[str, Job] = {}
+        self.closing: dict[str, Job] = {}
+        self.obstacles: dict[str, str] = {}  # why each of these jobs does not get on
+        self._job_ids: dict[str, str] = {}  # by the lease of a running or closing attempt
+        self._leases_on: dict[str, set[str]] = {}
+        self._absent: set[str] = set()
+        self._failed_starts: dict[str, list[str]] = {}  # the workers, by job
+
+    def attempted_as(self, lease: str) -> Job | None:
+        job_id = self._job_ids.get(lease, "")
+        return self.unfinished.get(job_id) or self.closing.get(job_id)
+
+    def job_stored(self, job: Job, *, is_cut_short: bool = False) -> list[Instruction]:
+        """`is_cut_short` says that the tracker ended the job, and not its worker."""
+        former = self.unfinished.pop(job.id, None)
+        attempt = former and former.running
+        instructions: list[Instruction] = []
+        if attempt and job.result and is_cut_short:
+            self.closing[job.id] = job
+            instructions.append(RevokeLease(attempt.worker, attempt.lease, job.result.detail))
+        elif attempt:
+            self._forget_attempt(attempt.worker, attempt.lease)
+        if job.result:
+            self._failed_starts.pop(job.id, None)
+        else:
+            self.unfinished[job.id] = job
+        if job.running:
+            self._job_ids[job.running.lease] = job.id
+            self._leases_on.setdefault(job.running.worker, set()).add(job.running.lease)
+        if job.state == "queued":
+            instructions.append(self.requeue(job))
+        if job.state != "queued" or job.id not in self._failed_starts:
+            self.obstacles.pop(job.id, None)
+        return [*instructions, Announce(job)]
+
+    def start_failed(self, job: Job, worker: str, why: str) -> None:
+        self._failed_starts.setdefault(job.id, []).append(worker)
+        self.obstacles[job.id] = why
+
+    def requeue(self, job: Job) -> Enqueue:
+        """A job that fails to start on one worker again and again must not keep that worker busy."""
+        failed = self._failed_starts.get(job.id, [])
+        repeats = failed.count(failed[-1]) - 1 if failed else 0
+        delay = min(2 ** (repeats - 1), _LONGEST_DELAY_SECONDS) if repeats else 0
+        return Enqueue(job, sorted({*failed, *(attempt.worker for attempt in job.attempts)}), delay)
+
+    def closed(self, job_id: str) -> list[Instruction]:
+        """Nothing more will come of a closing job."""
+        if not (job := self.closing.pop(job_id, None)):
+            return []
+        self.obstacles.pop(job_id, None)
+        self._forget_attempt(job.attempts[-1].worker, job.attempts[-1].lease)
+        return [Announce(job)]
+
+    def worker_left(self, name: str) -> list[Instruction]:
+        if name in self._absent or name not in self._leases_on:
+            return []
+        self._absent.add(name)
+        return [StartAbsenceTimer(name)]
+
+    def worker_stayed_away(self, name: str, seconds: float) -> list[Instruction]:
+        self._absent.discard(name)
+        why = f"the worker was away for {seconds:g} s"
+        return [each for lease in sorted(self._leases_on.get(name, ())) for each in self._give_up(MarkLost(lease, why))]
+
+    def worker_reported(self, name: str, report: WorkerReport) -> list[Instruction]:
+        instructions: list[Instruction] = []
+        if name in self._absent:
+            self._absent.remove(name)
+            instructions.append(StopAbsenceTimer(name))
+        expected = self._leases_on.get(name, set())
+        if report.lease and report.lease in report.attempts and self._job_ids.get(report.lease) not in self.unfinished:
+            instructions.append(RevokeLease(name, report.lease, "the job was cancelled, or given up for lost"))
+        for lease in [each for each in expected if each not in report.attempts and each != report.lease]:
+            job = self.attempted_as(lease)
+            # A process forgets no attempt, so if it is the same process, this one never began.
+            is_same_process = job and job.attempts[-1].run == report.run
+            why = "the worker came back without the job"
+            instructions += self._give_up(TakeBack(lease) if is_same_process else MarkLost(lease, why))
+        return instructions
+
+    def _give_up(self, instruction: TakeBack | MarkLost) -> list[Instruction]:
+        job_id = self._job_ids[instruction.lease]
+        return self.closed(job_id) if job_id in self.closing else [instruction]
+
+    def _forget_attempt(self, worker: str, lease: str) -> None:
+        del self._job_ids[lease]
+        self._leases_on[worker].remove(lease)
+        if not self._leases_on[worker]:
+            del self._leases_on[worker]
