@@ -31,7 +31,7 @@ from .rehearsal import rehearse
 from .threads import limit_threads
 from .tvm_loop import StockSession
 
-_NEEDED_FOR_KERNELS = "..builtins.libraries", "gzip", "..cache", "psutil"  # to link, load, feed and time them
+_NEEDED_FOR_KERNELS = "..builtins.libraries", "gzip", "..cache"  # to link, load and feed them
 
 
 def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], NoReturn]:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import importlib
-import math
 import os
 import shutil
 from pathlib import Path
@@ -22,7 +21,7 @@ def measure(folder: Path, temperature_file: Path | None, visible_gpus: str | Non
     with contextlib.suppress(OSError):
         disk = shutil.disk_usage(folder)
         readings |= {"disk_used": disk.total - disk.free, "disk_total": disk.total}
-    if degrees is not None and math.isfinite(degrees):
+    if degrees is not None:
         readings["temperature"] = degrees
     if nvml := _nvml():
         with contextlib.suppress(nvml.NVMLError):
