@@ -11,6 +11,7 @@ from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, parse_address, parse_tracker, tracker_from_environment
 from ..common.targets import parse_targets
 from ..common.wire.control import Profile
+from ..worker.supervisor.cpus import core_models
 from ..worker.supervisor.settings import default_name
 from .serving import port_range
 
@@ -73,7 +74,7 @@ def members_of(settings: Settings) -> list[Settings]:
     if gpus is not None:
         shares = _by_gpu(settings, gpus)
     elif count and count > 1:
-        shares = {str(number): {"cpus": cpus} for number, cpus in enumerate(_shares(settings["cpus"], count), 1)}
+        shares = _by_cpu(settings, count)
     else:
         return [settings]
     stem = settings["name"] or default_name(settings["key"])
@@ -116,6 +117,21 @@ def _by_gpu(settings: Settings, wanted: list[int]) -> dict[str, Settings]:
         }
         for index, gpu in enumerate(gpus)
         if index in wanted or not wanted
+    }
+
+
+def _by_cpu(settings: Settings, count: int) -> dict[str, Settings]:
+    """Timings on a big core and on a little one do not compare, so a label tells such workers apart."""
+    from ..worker.supervisor.hardware import read_cpu_info
+
+    cpu_info, shares = read_cpu_info(), _shares(settings["cpus"], count)
+    models = ["+".join(core_models(cpu_info, cpus)) for cpus in shares]
+    are_unlike = len(set(models)) > 1
+    if are_unlike:
+        log.warning("these workers have unlike cores; ask for one kind with --label cpu_model=%s", models[-1])
+    return {
+        str(number): {"cpus": cpus, "labels": ({"cpu_model": model} if are_unlike else {}) | settings["labels"]}
+        for number, (cpus, model) in enumerate(zip(shares, models, strict=True), 1)
     }
 
 

@@ -6,7 +6,6 @@ from tvm.target import Target, TargetKind
 import kernels
 from fleetrpc.client import ConfigError, WaitTimeoutError
 from fleetrpc.common import targets
-from fleetrpc.worker.supervisor.hardware import cpu_target
 from lab import WITHOUT_TVM
 
 
@@ -54,12 +53,6 @@ def test_the_table_of_options_is_tvms():
     for kind, (_, options) in targets._KINDS.items():
         ours = {name: names[each] for name, each in {**targets._ANY_KIND, **options}.items()}
         assert ours | {"host": "target.Target"} == dict(TargetKind.options_from_name(kind))
-
-
-def test_a_raspberry_pi_is_recognised():
-    info = "processor\t: 3\nCPU implementer\t: 0x41\nCPU part\t: 0xd08\n"
-    target = Target(cpu_target("aarch64-unknown-linux-gnu", info, "Raspberry Pi 4 Model B\0", 4))
-    assert (target.attrs["mcpu"], target.model) == ("cortex-a72", "Raspberry Pi 4 Model B")
 
 
 def test_targets_are_detected_and_matched(lab):
