@@ -27,6 +27,8 @@ _ACCEPTS_AT_ONCE = 32
 
 def bind(host: str, ports: range) -> socket.socket:
     """Listen on the first free port of `ports`."""
+    if host == "::" and not socket.has_dualstack_ipv6():  # everywhere, on a machine without IPv6
+        host = "0.0.0.0"
     problem = OSError(errno.EINVAL, "no port")
     for port in ports:
         try:

@@ -3,6 +3,7 @@ import contextlib
 import socket
 
 from fleetrpc.common.net.link import SocketLink
+from fleetrpc.common.net.listening import bind
 from fleetrpc.common.wire.control import Beat
 
 
@@ -27,3 +28,9 @@ def test_beats_return_to_their_phase_after_a_stall():
         loop.time = lambda: now
         loop.run_until_complete(live())
     assert beats == [3, 13, 40, 53, 63]
+
+
+def test_everywhere_is_ipv4_on_a_machine_without_ipv6(monkeypatch):
+    monkeypatch.setattr(socket, "has_dualstack_ipv6", lambda: False)
+    with bind("::", range(1)) as server:
+        assert server.getsockname()[0] == "0.0.0.0"

@@ -192,3 +192,36 @@ def test_an_unknown_field_is_refused(shared_lab, path, body, hint):
 def test_a_workers_route_passes_over_an_unknown_field(shared_lab):
     answer = shared_lab.http("POST", "/api/v1/attempts/any/result", {"outcome": "exited", "newer": 1})
     assert "no job is running" in answer.json["message"]
+
+
+def test_a_probe_may_use_head(shared_lab):
+    assert shared_lab.http("HEAD", "/healthz", token=None).status == 200
+
+
+def test_the_scheme_may_be_in_lower_case(shared_lab):
+    assert shared_lab.http("GET", "/api/v1/whoami", headers={"Authorization": f"bearer {TOKEN}"}).status == 200
+
+
+def test_a_proxys_basic_header_does_not_hide_the_cookie(shared_lab):
+    cookie = shared_lab.http("POST", "/sign-in").headers["Set-Cookie"].partition(";")[0]
+    headers = {"Authorization": "Basic dXNlcjpwYXNz", "Cookie": cookie}
+    assert shared_lab.http("GET", "/api/v1/whoami", headers=headers).status == 200
+
+
+def test_an_offset_inside_a_logs_entry_is_refused(shared_lab):
+    job = shared_lab.client.submit("board", ["echo", "text"])
+    job.wait()
+    answer = shared_lab.http("GET", f"/api/v1/jobs/{job.id}/logs?offset=5")
+    assert answer.status == 400
+    assert "inside an entry" in answer.json["message"]
+
+
+def test_the_description_has_the_form_that_submits_a_job(shared_lab):
+    bodies = shared_lab.api("openapi.json")["paths"]["/api/v1/jobs"]["post"]["requestBody"]["content"]
+    assert list(bodies["multipart/form-data"]["schema"]["properties"]) == ["job", "inputs"]
+
+
+def test_a_name_with_slashes_passes_through_nginx(lab):
+    lab.start_worker(name := "rack//1/../a%2F?")
+    lab.connect(lab.behind_nginx()).drain(name)
+    assert lab.worker(name)["state"] == "drained"

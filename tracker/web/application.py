@@ -20,6 +20,7 @@ from ...common.errors import (
 from ...common.hints import suggest
 from ...common.wire.control import REFUSAL_HEADER
 from ..access import CALLER, Access
+from .events import EVENT_STREAM
 from .openapi import API, Route
 from .token_api import token_of
 
@@ -68,9 +69,12 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
     app = web.Application()
     app.on_response_prepare.append(_add_headers)
     for route in routes:
-        app.router.add_route(
-            route.method, route.path.replace("}", ":[^/]+}"), guarded(route)
-        )  # the default bars braces
+        # The default pattern bars braces. A name may also hold a slash, which some proxies decode on the way.
+        path = route.path.replace("}", ":[^/]+}").replace("{name:[^/]+}", "{name:.+}")
+        if route.method == "GET":
+            app.router.add_get(path, guarded(route), allow_head=route.answer != EVENT_STREAM)
+        else:
+            app.router.add_route(route.method, path, guarded(route))
     app.router.add_route("*", API + "/{rest:.*}", _no_such_route)
     return app
 

@@ -20,7 +20,8 @@ from .queries import choices, limit_stalls_of_answer
 
 KINDS = ("worker", "lease", "request", "job", "tick")
 _TICK_SECONDS = 1.0
-_HEADERS = {"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"}  # nginx would hold events back
+EVENT_STREAM = "text/event-stream"
+_HEADERS = {"Content-Type": EVENT_STREAM, "X-Accel-Buffering": "no"}  # nginx would hold events back
 
 
 @dataclass(eq=False)

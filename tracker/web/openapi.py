@@ -49,6 +49,7 @@ class Route:
     answer: Any = None
     query: str = ""
     body: Any = None
+    form: dict[str, Any] | None = None  # the parts of a form that may stand for the body, the first of which it needs
 
     @property
     def parameters(self) -> list[str]:
@@ -82,12 +83,25 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
         "summary": route.summary,
         "security": [{"token": list(route.roles)}] if route.roles else [],
         "parameters": parameters,
-        **({"requestBody": {"content": _content(route.body, schemas)}} if route.body else {}),
+        **({"requestBody": {"content": _bodies(route, schemas)}} if route.body else {}),
         "responses": {
             "2XX": {"description": "Done.", "content": _content(route.answer, schemas)},
             "4XX": {"description": "Refused.", "content": _content(Error, schemas)},
         },
     }
+
+
+def _bodies(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
+    bodies = _content(route.body, schemas)
+    if route.form:
+        parts = {name: next(iter(_content(kind, schemas).items())) for name, kind in route.form.items()}
+        file = {"type": "string", "format": "binary"}
+        properties = {name: about.get("schema", file) for name, (_, about) in parts.items()}
+        bodies["multipart/form-data"] = {
+            "schema": {"type": "object", "properties": properties, "required": list(parts)[:1]},
+            "encoding": {name: {"contentType": media_type} for name, (media_type, _) in parts.items()},
+        }
+    return bodies
 
 
 def _content(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from ..native import NativeDoor
 from ..relay import Relay
 from . import shapes
 from .archives import TAR
-from .events import Events
+from .events import EVENT_STREAM, Events
 from .fleet_api import FleetApi, Order, Revocation
 from .job_api import JobApi, Submission
 from .metrics import Metrics
@@ -50,7 +50,7 @@ def routes_of(
         Route("GET", API + "/summary", _VIEWER, fleet.summary,
               "Counts by key, and the first workers and requests", shapes.Summary, "limit"),
         Route("GET", API + "/events", _VIEWER, events.stream,
-              "Changes as they happen", "text/event-stream", "type key"),
+              "Changes as they happen", EVENT_STREAM, "type key"),
         Route("GET", API + "/usage", _VIEWER, fleet.usage,
               "Use and waiting over time, by key", shapes.Usage, "since until buckets"),
         Route("GET", API + "/requests", _VIEWER, fleet.requests,
@@ -72,7 +72,7 @@ def routes_of(
         Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.Job], "key user state"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive)",
-              shapes.Job, body=Submission),
+              shapes.Job, body=Submission, form={"job": Submission, "inputs": TAR}),
         Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.Job, "wait"),
         Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
               "What an attempt printed", shapes.LogPage, "attempt offset wait"),

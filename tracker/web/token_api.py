@@ -26,9 +26,10 @@ class NewToken:
 
 def token_of(request: web.Request) -> str:
     """Another origin can make a browser send the cookie. It can add no header, and read no answer but a socket's."""
-    if "Authorization" in request.headers:
-        return request.headers["Authorization"].removeprefix("Bearer ")
-    harmless = request.method == "GET" and "Upgrade" not in request.headers
+    scheme, _, token = request.headers.get("Authorization", "").strip().rpartition(" ")
+    if token and scheme.strip().lower() in ("bearer", ""):  # any other scheme is a proxy's own
+        return token
+    harmless = request.method in ("GET", "HEAD") and "Upgrade" not in request.headers
     return (
         unquote(request.cookies.get(_cookie_name(request), "")) if harmless or _PAGE_HEADER in request.headers else ""
     )
