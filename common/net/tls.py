@@ -26,10 +26,13 @@ def server_context(certificate: Path | str, key: Path | None = None) -> ssl.SSLC
 def trusting(authority: str | None) -> ssl.SSLContext:
     """A lab's own authority, or else the system's."""
     try:
-        return ssl.create_default_context(cafile=authority)
+        context = ssl.create_default_context(cafile=authority)
     except OSError as error:
         why = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise ConfigError(f"cannot use {authority} (--tls-ca): {why}") from None
+    if authority:  # Python 3.13 would refuse one without a key usage, which is what `openssl req -x509` makes
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 @functools.cache

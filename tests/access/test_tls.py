@@ -7,6 +7,7 @@ import trustme
 import raw
 from fleetrpc.client import AuthError, SessionCrashedError, UnreachableError, connect_tracker
 from fleetrpc.client.claiming import claim
+from fleetrpc.common.net.tls import trusting
 from fleetrpc.common.wire.control import Offer
 from fleetrpc.common.wire.lease import Start
 from lab import TOKEN, Lab
@@ -92,3 +93,16 @@ async def test_a_client_refuses_another_certificate_than_the_grants(secure):
 def test_a_token_that_crosses_the_network_unencrypted_earns_a_warning(lab):
     lab.fleetrpc("tracker", "--host", "0.0.0.0", "--port", 0, "--state-dir", "open").says("unencrypted")
     assert "unencrypted" not in lab.start_tracker().err
+
+
+def test_a_labs_own_authority_is_not_held_to_the_strict_rules_of_python_3_13(tmp_path, monkeypatch):
+    def strict_context(**options):
+        context = default_context(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    default_context = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", strict_context)
+    trustme.CA().cert_pem.write_to_path(tmp_path / "authority.pem")
+    assert not trusting(tmp_path / "authority.pem").verify_flags & ssl.VERIFY_X509_STRICT
+    assert trusting(None).verify_flags & ssl.VERIFY_X509_STRICT
