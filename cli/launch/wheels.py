@@ -4,9 +4,11 @@ import base64
 import email
 import hashlib
 import importlib.metadata
+import importlib.util
 import io
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -69,16 +71,29 @@ def download(packages: list[str], device: dict[str, Any], folder: Path) -> None:
         wanted += [(Requirement(each), {"", *requirement.extras}) for each in needs or ()]
 
 
+def _pip() -> list[str]:
+    """An environment that uv made has no pip, but every Python carries one, which runs straight from its wheel."""
+    if importlib.util.find_spec("pip"):
+        return [sys.executable, "-m", "pip"]
+    folders = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR")
+    for wheel in (each for folder in folders if folder for each in Path(folder).glob("pip-*.whl")):
+        return [sys.executable, str(wheel / "pip")]
+    raise FleetError("fetching wheels needs pip on this host; install it into this environment: uv pip install pip")
+
+
 def _fetch(requirement: Requirement, device: dict[str, Any], folder: Path) -> list[str]:
     """Gives what the wheel requires."""
     flags = ["--no-deps", "--only-binary=:all:", f"--python-version={device['markers']['python_version']}"]
     flags += [f"--platform={each}" for each in platforms(device)]
     with tempfile.TemporaryDirectory(dir=folder) as own:
-        command = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check", *flags]
+        command = [*_pip(), "download", "--quiet", "--disable-pip-version-check", *flags]
         pip = subprocess.run([*command, f"--dest={own}", str(requirement)], capture_output=True, text=True)
         if pip.returncode:
             last_line = pip.stderr.strip().rpartition("\n")[2]
-            raise FleetError(f"this host cannot fetch a wheel of {requirement} for {device['machine']}: {last_line}")
+            raise FleetError(
+                f"this host cannot fetch a wheel of {requirement} for {device['machine']} ({last_line}); add an index "
+                "that has one to this host's pip config, or give the device internet, a C compiler and Python's headers"
+            )
         (path,) = Path(own).iterdir()
         with zipfile.ZipFile(path.replace(folder / path.name)) as wheel:
             name = min((each for each in wheel.namelist() if each.endswith(".dist-info/METADATA")), key=len)

@@ -121,3 +121,8 @@ def test_wheels_are_chosen_for_the_device_and_not_for_this_host(monkeypatch, tmp
     assert not {"x86-only", "pytest"} & set(fetched)
     platforms = list(wheels.platforms(device))
     assert (platforms[0], "manylinux2014_aarch64" in platforms) == ("manylinux_2_31_aarch64", True)
+
+
+def test_a_host_without_pip_uses_the_one_that_python_carries(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    assert ".whl" in subprocess.check_output([*wheels._pip(), "--version"], text=True)
