@@ -83,6 +83,7 @@ async def test_every_message_on_each_socket_gives_no_other_power(shared_lab, tok
         until(lambda: shared_lab.worker()["state"] == "free")
 
 
+@pytest.mark.filterwarnings("ignore:user=")
 def test_users_end_only_their_own_and_viewers_only_look(lab):
     lab.start_worker()
     one, other = (lab.connect(token=lab.token(name), user="boss") for name in ("one", "other"))

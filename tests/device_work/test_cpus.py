@@ -43,11 +43,11 @@ def test_a_hard_float_target_uses_its_fpu(part):
         pytest.param("0x99", "0x001", V9, None, {"dotprod", "fullfp16", "sve", "bf16"}, id="unknown"),
     ],
 )
-def test_an_arm_cpu_has_its_features(implementer, part, features, mcpu, expected):
+def test_an_arm_cpu_has_its_features(implementer, part, features, mcpu, expected, capfd):
     cpu_info = arm_cores(implementer, [part], features)
     assert cpu_target(AARCH64, cpu_info, "", 1).get("mcpu") == mcpu
-    assert mcpu is None or mcpu in codegen.llvm_get_cpu_archlist(Target({"kind": "llvm", "mtriple": AARCH64}))
     assert expected <= features_of(AARCH64, cpu_info)
+    assert capfd.readouterr().err == ""  # where LLVM complains of a name that it does not know
 
 
 def test_sve_that_the_kernel_hides_is_not_used():
