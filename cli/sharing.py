@@ -17,9 +17,10 @@ from typing import Any
 from ..client.calls import Caller, Calls, Handle, Operation
 from ..common import limits
 from ..common.credentials import new_secret
-from ..common.errors import FleetError, SessionClosedError, error_named
+from ..common.errors import FleetError, SessionClosedError
 from ..common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
 from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
+from ..common.wire.exceptions import error_named, name_of
 from ..common.wire.framing import ERROR, RESULT
 from ..common.wire.lease import Ended
 from ..common.wire.schema import from_plain
@@ -186,7 +187,7 @@ class _Guest:
                 self._calls.operation = self._operation
                 self._calls.invoke(target, tuple(map(_guarded, args)), consume=self._answer)
         except FleetError as error:
-            self._channel.send(ERROR, [type(error).__name__, vars(error)])
+            self._channel.send(ERROR, [name_of(error), vars(error)])
 
     def _answer(self, value: Any) -> None:
         try:

@@ -23,6 +23,7 @@ from ..common.net.tcp import keep_alive
 from ..common.wire import lease as wire
 from ..common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
 from ..common.wire.lease import Start
+from ..common.wire.protocols import preamble
 from . import background
 from .api import path_of
 from .lease import Lease
@@ -86,7 +87,7 @@ async def is_reachable(offer: Offer) -> bool:
 async def ask_for_ticket(address: Address, token: str) -> Offer:
     """From a worker that runs without a tracker."""
     with _naming(str(address)), await dial([address], _CONNECT_SECONDS) as sock:
-        await asyncio.get_running_loop().sock_sendall(sock, wire.preamble(wire.TICKET_CHANNEL))
+        await asyncio.get_running_loop().sock_sendall(sock, preamble(wire.TICKET_CHANNEL))
         async with timeout(limits.HANDSHAKE_SECONDS):
             challenge = await read_message(sock, wire.Challenge)
             await write_message(sock, wire.Answer(proof(token, challenge.nonce)))
@@ -101,8 +102,8 @@ async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: 
 
         async def open_channel(channel: str) -> socket.socket:
             sock = undo.enter_context(await opener())
-            preamble = wire.preamble(channel, proof(offer.ticket, channel), *([tls.FEATURE] if pin else []))
-            await asyncio.get_running_loop().sock_sendall(sock, preamble)
+            opening = preamble(channel, proof(offer.ticket, channel), *([tls.FEATURE] if pin else []))
+            await asyncio.get_running_loop().sock_sendall(sock, opening)
             return sock
 
         control, data = await _both(open_channel(wire.LEASE_CHANNEL), open_channel(wire.DATA_CHANNEL))

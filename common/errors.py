@@ -2,17 +2,13 @@
 
 import errno
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 
 class FleetError(Exception):
     """The base of all errors. `worker` names the worker concerned, where there is one."""
 
     worker: str | None = None
-    wire_name: ClassVar[str] = "FleetError"
-
-    def __init_subclass__(cls) -> None:
-        cls.wire_name = vars(cls).get("wire_name", cls.__name__)
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
@@ -61,8 +57,6 @@ class PathError(FleetError, ValueError):
 
 class LinkLeadsOutError(PathError):
     """A symbolic link leads out of the folder that it must stay in."""
-
-    wire_name = "PathError"
 
 
 class MissingFileError(PathError, FileNotFoundError):
@@ -138,12 +132,6 @@ class LeaseRevokedError(SessionClosedError):
 
 class WorkerLostError(FleetError):
     """The worker stopped, went silent or was cut off."""
-
-
-def error_named(name: str) -> type[FleetError]:
-    """The class for an error's name on the wire. A newer peer's errors read as the base class."""
-    found = globals().get(name)
-    return found if isinstance(found, type) and issubclass(found, FleetError) else FleetError
 
 
 def is_full_disk(error: OSError) -> bool:

@@ -51,8 +51,6 @@ _READERS = 3
 class DamagedError(StorageError):
     """Trying again will not help."""
 
-    wire_name = "StorageError"
-
 
 class Database:
     """`check_new` is called before an empty database is made, and may refuse."""

@@ -8,7 +8,7 @@ import mmap
 import socket
 from dataclasses import dataclass, field
 
-from ..common.wire.schema import Message, framed
+from ..common.wire.schema import Message, MessageTable
 
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
@@ -83,9 +83,12 @@ class Swept(Message):
     spare: int | None = None
 
 
+PROTOCOL = MessageTable(("ready", Ready), ("begin", Begin), ("hungup", HungUp), ("exited", Exited), ("swept", Swept))
+
+
 def map_counters(descriptor: int) -> memoryview:
     return memoryview(mmap.mmap(descriptor, COUNTER_BYTES)).cast("q")
 
 
 def report(sock: socket.socket, message: Message) -> None:
-    sock.sendall(framed(message))
+    sock.sendall(PROTOCOL.framed(message))

@@ -1,7 +1,7 @@
 """A connection that carries control messages and notices when its peer goes silent.
 
-Sending never waits, and a peer that does not read is cut off. Silence is counted in this side's own
-timer ticks, so time in which this process was frozen is not held against the peer.
+Sending never waits, and a peer that does not read is cut off. Missed heartbeats are counted only while this process
+runs, so one that was paused does not take its peers for dead when it wakes.
 """
 
 import asyncio
@@ -14,12 +14,14 @@ from .. import limits
 from ..errors import AuthError
 from ..wire.control import Beat, M, expect
 from ..wire.framing import HEADER, MESSAGE, frame, message_size
-from ..wire.schema import Message, decode, encode
+from ..wire.protocols import LEASE_PROTOCOL
+from ..wire.schema import Message, MessageTable
 from . import tls
 
 
 class Link(ABC):
-    def __init__(self) -> None:
+    def __init__(self, protocol: MessageTable) -> None:
+        self._protocol = protocol
         self.why_closed = "the connection was closed"
         self._missed = 0
         self._timer: asyncio.TimerHandle | None = None
@@ -41,7 +43,7 @@ class Link(ABC):
         if self.unsent > limits.UNSENT_BYTES:
             self.cut("it does not read what it is sent")
         else:
-            self._write(encode(message))
+            self._write(self._protocol.encode(message))
 
     async def receive(self) -> Message:
         """The next message. Raises `ConnectionError` at the end."""
@@ -49,7 +51,7 @@ class Link(ABC):
         if body is None:
             raise ConnectionError(self.why_closed)
         self._missed = 0
-        return decode(body)
+        return self._protocol.decode(body)
 
     async def expect(self, kind: type[M]) -> M:
         return expect(await self.receive(), kind)
@@ -93,13 +95,16 @@ class Link(ABC):
 class SocketLink(Link):
     """Messages as frames on a stream socket."""
 
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        super().__init__()
+    def __init__(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, protocol: MessageTable = LEASE_PROTOCOL
+    ) -> None:
+        super().__init__(protocol)
         self._reader, self._writer = reader, writer
 
     @staticmethod
-    async def over(sock: socket.socket) -> "SocketLink":
-        return SocketLink(*await asyncio.open_connection(sock=sock))
+    async def over(sock: socket.socket, protocol: MessageTable = LEASE_PROTOCOL) -> "SocketLink":
+        reader, writer = await asyncio.open_connection(sock=sock)
+        return SocketLink(reader, writer, protocol)
 
     @staticmethod
     async def to_pinned(sock: socket.socket, pin: str) -> "SocketLink":

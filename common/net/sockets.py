@@ -7,7 +7,8 @@ import socket
 from .. import limits
 from ..wire.control import M, expect
 from ..wire.framing import HEADER, message_size
-from ..wire.schema import Message, decode, framed
+from ..wire.protocols import LEASE_PROTOCOL
+from ..wire.schema import Message
 
 
 def explain(error: BaseException) -> str:
@@ -52,8 +53,8 @@ async def read_exactly(sock: socket.socket, size: int) -> bytes:
 
 async def read_message(sock: socket.socket, kind: type[M]) -> M:
     size = message_size(await read_exactly(sock, HEADER.size), limits.GREETING_BYTES)
-    return expect(decode(await read_exactly(sock, size)), kind)
+    return expect(LEASE_PROTOCOL.decode(await read_exactly(sock, size)), kind)
 
 
 async def write_message(sock: socket.socket, message: Message) -> None:
-    await asyncio.get_running_loop().sock_sendall(sock, framed(message))
+    await asyncio.get_running_loop().sock_sendall(sock, LEASE_PROTOCOL.framed(message))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import ClientWebSocketResponse, WSMsgType
 
 from ..backports import timeout
+from ..wire.protocols import TRACKER_PROTOCOL
 from .link import Link
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ _BINARY_FRAME = 0x82  # RFC 6455, section 5.2
 
 class WebSocketLink(Link):
     def __init__(self, websocket: "ClientWebSocketResponse | WebSocketResponse") -> None:
-        super().__init__()
+        super().__init__(TRACKER_PROTOCOL)
         self._websocket = websocket
         self._socket: Any = websocket.get_extra_info("socket")
         self._outbox: deque[bytes] = deque()

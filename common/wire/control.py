@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from .. import limits
-from ..errors import ConfigError, FleetError, ProtocolError, error_named
+from ..errors import ConfigError, FleetError, ProtocolError
+from .exceptions import error_named, name_of
 from .schema import Message
 
 M = TypeVar("M", bound=Message)
@@ -58,7 +59,7 @@ class Failure(Message):
 
     @staticmethod
     def of(error: FleetError, request: str | None = None) -> "Failure":
-        return Failure(error.wire_name, error.message, request)
+        return Failure(name_of(error), error.message, request)
 
     def exception(self, worker: str | None = None) -> FleetError:
         return error_named(self.error)(self.message, worker=worker)

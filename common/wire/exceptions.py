@@ -1,19 +1,57 @@
-"""An exception as the body of an ERROR or ABORT frame."""
+"""Errors on the wire: their names, and an exception as the body of an ERROR or ABORT frame."""
 
 import os
 import traceback
 from pathlib import Path
 
-from ..errors import FleetError, LimitError, RemoteError, error_named, is_full_disk
+from .. import errors
+from ..errors import FleetError, LimitError, RemoteError, is_full_disk
+from .schema import two_way_table
 
 _OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for package in ("worker", "common"))
+
+_CLASSES, _NAMES = two_way_table(
+    ("FleetError", errors.FleetError),
+    ("AuthError", errors.AuthError),
+    ("ConfigError", errors.ConfigError),
+    ("UnreachableError", errors.UnreachableError),
+    ("ProtocolError", errors.ProtocolError),
+    ("RefusedError", errors.RefusedError),
+    ("NotFoundError", errors.NotFoundError),
+    ("LimitError", errors.LimitError),
+    ("StorageError", errors.StorageError),
+    ("PathError", errors.PathError),
+    ("MissingFileError", errors.MissingFileError),
+    ("UnsendableError", errors.UnsendableError),
+    ("FunctionNotFoundError", errors.FunctionNotFoundError),
+    ("WeightsError", errors.WeightsError),
+    ("RemoteError", errors.RemoteError),
+    ("ModuleError", errors.ModuleError),
+    ("WaitTimeoutError", errors.WaitTimeoutError),
+    ("SessionTimeoutError", errors.SessionTimeoutError),
+    ("CommandTimeoutError", errors.CommandTimeoutError),
+    ("SessionCrashedError", errors.SessionCrashedError),
+    ("SessionClosedError", errors.SessionClosedError),
+    ("LeaseRevokedError", errors.LeaseRevokedError),
+    ("WorkerLostError", errors.WorkerLostError),
+)
+
+
+def name_of(error: FleetError) -> str:
+    """An error of a class that is not in the table travels as its nearest base class that is."""
+    return next(_NAMES[kind] for kind in type(error).__mro__ if kind in _NAMES)
+
+
+def error_named(name: str) -> type[FleetError]:
+    """A newer peer's errors read as the base class."""
+    return _CLASSES.get(name, FleetError)
 
 
 def describe(error: BaseException) -> dict[str, str]:
     if isinstance(error, OSError) and is_full_disk(error):
         error = LimitError(f"the disk has no room for {error.filename or 'a file'} ({error.strerror})")
     if isinstance(error, FleetError) and error.worker is None:
-        return {"error": error.wire_name, "message": error.message}
+        return {"error": name_of(error), "message": error.message}
     frames = error.__traceback__
     while frames and frames.tb_frame.f_code.co_filename.startswith(_OWN_CODE):
         frames = frames.tb_next
@@ -23,7 +61,7 @@ def describe(error: BaseException) -> dict[str, str]:
     except Exception:
         message = name
     return {
-        "error": RemoteError.__name__,
+        "error": _NAMES[RemoteError],
         "message": message,
         "type": name,
         "traceback": "".join(traceback.format_exception(type(error), error, frames)) if frames else "",

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from .. import errors
-from .control import VERSION, Profile
-from .schema import Message, framed
+from .control import Profile
+from .schema import Message
 
 MAGIC = b"FRPC"
 LEASE_CHANNEL, DATA_CHANNEL, TICKET_CHANNEL = "lease", "data", "ticket"
@@ -31,10 +31,6 @@ class Preamble(Message):
     channel: str
     proof: bytes = b""
     features: list[str] = field(default_factory=list[str])
-
-
-def preamble(channel: str, proof: bytes = b"", *features: str) -> bytes:
-    return MAGIC + framed(Preamble(VERSION, channel, proof, list(features)))
 
 
 @dataclass

@@ -6,7 +6,7 @@ import math
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 from ..errors import ConfigError, ProtocolError
 from ..hints import suggest
@@ -19,34 +19,41 @@ _LEAVES = frozenset({str, int, bool})  # need no check but that of their type
 
 
 class Message:
-    """A dataclass that travels alone. Its `op` field is its class's name in lower case."""
-
-    by_op: ClassVar[dict[str, type["Message"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        Message.by_op[cls.__name__.lower()] = cls
+    """A dataclass that travels alone. A protocol's `MessageTable` gives it its name on the wire."""
 
 
-def encode(message: Message) -> bytes:
-    return pack({"op": type(message).__name__.lower(), **_fields(message)}, _fields)
+def two_way_table(*rows: tuple[str, T]) -> tuple[dict[str, T], dict[T, str]]:
+    """The classes by their names on the wire, and the names by their classes."""
+    classes, names = dict(rows), {kind: name for name, kind in rows}
+    if not len(classes) == len(names) == len(rows):
+        raise ValueError("a name or a class stands twice in a table of names on the wire")
+    return classes, names
+
+
+class MessageTable:
+    """The messages of one protocol, each with the name that its `op` field carries."""
+
+    def __init__(self, *rows: tuple[str, type[Message]]) -> None:
+        self.classes, self._names = two_way_table(*rows)
+
+    def encode(self, message: Message) -> bytes:
+        return pack({"op": self._names[type(message)], **_fields(message)}, _fields)
+
+    def framed(self, message: Message) -> bytes:
+        return frame(MESSAGE, self.encode(message))
+
+    def decode(self, body: bytes) -> Message:
+        """A message of an unknown kind reads as a bare `Message`, which every receiver passes over."""
+        plain: Any = unpack(body)
+        try:
+            kind = self.classes.get(plain["op"])
+        except (TypeError, KeyError):
+            raise ProtocolError("a message must be a map with an `op`") from None
+        return from_plain(kind, plain) if kind else Message()
 
 
 def _fields(value: Any) -> dict[str, Any]:
     return {name: item for name, item in value.__dict__.items() if item is not None}
-
-
-def framed(message: Message) -> bytes:
-    return frame(MESSAGE, encode(message))
-
-
-def decode(body: bytes) -> Message:
-    """A message of an unknown kind reads as a bare `Message`, which every receiver passes over."""
-    plain: Any = unpack(body)
-    try:
-        kind = Message.by_op.get(plain["op"])
-    except (TypeError, KeyError):
-        raise ProtocolError("a message must be a map with an `op`") from None
-    return from_plain(kind, plain) if kind else Message()
 
 
 def to_plain(value: Any) -> Any:

@@ -11,7 +11,7 @@ import pytest
 
 import raw
 from fleetrpc.client import AuthError, LeaseRevokedError
-from fleetrpc.common.wire.schema import Message
+from fleetrpc.common.wire.protocols import LEASE_PROTOCOL, TRACKER_PROTOCOL
 from fleetrpc.tracker.web.routes import routes_of
 from lab import TOKEN, free_port, until
 
@@ -61,7 +61,8 @@ def example(kind, text):
 async def test_every_message_on_each_socket_gives_no_other_power(shared_lab, tokens):
     with shared_lab.client.request("board") as session:
         lease, profile = session.lease_id, {"name": "intruder", "key": "other"}
-        messages = {op: example(kind, lease) for op, kind in Message.by_op.items() if op != "request"}
+        kinds = TRACKER_PROTOCOL.classes | LEASE_PROTOCOL.classes
+        messages = {op: example(kind, lease) for op, kind in kinds.items() if op != "request"}
         assert {"revoke", "runjob", "release", "state"} < messages.keys()
         messages["state"]["state"] = "busy"
         for door, role in ("client", "user"), ("worker", "worker"):

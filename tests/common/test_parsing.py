@@ -8,9 +8,10 @@ from fleetrpc.common import errors
 from fleetrpc.common.credentials import find_or_make_token, find_token
 from fleetrpc.common.net.addresses import parse_tracker
 from fleetrpc.common.units import parse_duration, parse_size
-from fleetrpc.common.wire import control, lease  # noqa: F401 - importing them registers their messages
+from fleetrpc.common.wire import control
 from fleetrpc.common.wire.framing import pack
-from fleetrpc.common.wire.schema import Message, decode
+from fleetrpc.common.wire.protocols import LEASE_PROTOCOL, TRACKER_PROTOCOL
+from fleetrpc.common.wire.schema import Message
 
 
 @pytest.mark.parametrize(("text", "seconds"), [("600", 600), ("10m", 600), (" 1h 30M", 5400), ("250ms", 0.25)])
@@ -67,8 +68,8 @@ def test_the_first_start_makes_a_private_token(tmp_path, monkeypatch):
 
 
 def test_unknown_fields_and_messages_are_passed_over():
-    assert decode(pack({"op": "cancel", "request": "a", "new": [1]})) == control.Cancel("a")
-    assert type(decode(pack({"op": "from-the-future"}))) is Message
+    assert TRACKER_PROTOCOL.decode(pack({"op": "cancel", "request": "a", "new": [1]})) == control.Cancel("a")
+    assert type(TRACKER_PROTOCOL.decode(pack({"op": "from-the-future"}))) is Message
 
 
 plain = st.recursive(
@@ -82,12 +83,13 @@ plain = st.recursive(
 )
 
 
-@given(st.sampled_from(sorted(Message.by_op)), st.data())
-def test_a_message_with_any_fields_is_read_or_refused(op, data):
-    kind = Message.by_op[op]
+@given(st.sampled_from([TRACKER_PROTOCOL, LEASE_PROTOCOL]), st.data())
+def test_a_message_with_any_fields_is_read_or_refused(protocol, data):
+    op = data.draw(st.sampled_from(sorted(protocol.classes)))
+    kind = protocol.classes[op]
     fields = data.draw(st.fixed_dictionaries({}, optional=dict.fromkeys(kind.__dataclass_fields__, plain)))
     try:
-        outcome = decode(pack({**fields, "op": op}))
+        outcome = protocol.decode(pack({**fields, "op": op}))
     except errors.ProtocolError as error:
         outcome = error
     assert isinstance(outcome, kind) or op in str(outcome)

@@ -19,6 +19,7 @@ from ...common.errors import (
 )
 from ...common.hints import suggest
 from ...common.wire.control import REFUSAL_HEADER
+from ...common.wire.exceptions import name_of
 from ..access import CALLER, Access
 from .events import EVENT_STREAM
 from .openapi import API, Route
@@ -96,5 +97,5 @@ def _own_failure(error: StorageError, route: Route) -> web.Response:
 
 def _refusal(error: FleetError, status: int) -> web.Response:
     """It is in a header too, as WebSocket clients do not read a refusal's body."""
-    refusal = {"error": error.wire_name, "message": error.message}
+    refusal = {"error": name_of(error), "message": error.message}
     return web.json_response(refusal, status=status, headers={REFUSAL_HEADER: json.dumps(refusal)})

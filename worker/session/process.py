@@ -19,7 +19,7 @@ from ...common import limits
 from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
-from ...common.wire.schema import decode, from_plain
+from ...common.wire.schema import from_plain
 from .. import ipc
 from ..builtins.tensor_cache import register_what_tvm_lacks
 from . import context, tvm_runtime
@@ -93,7 +93,7 @@ def _await_lease(supervisor: socket.socket) -> socket.socket:
     message, descriptors, _, _ = socket.recv_fds(supervisor, 4 * limits.GREETING_BYTES, 2)
     if not descriptors:
         os._exit(0)
-    begin = decode(message[HEADER.size :])
+    begin = ipc.PROTOCOL.decode(message[HEADER.size :])
     assert isinstance(begin, ipc.Begin)
     context.lease = begin
     hold_until_exec(descriptors[1])

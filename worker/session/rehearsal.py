@@ -6,7 +6,6 @@ Python does much on a function's first calls. Done here, that is done once, and 
 import socket
 
 from ...common.wire.framing import CALL, frame, pack
-from ...common.wire.schema import decode, encode
 from .. import ipc
 from . import tvm_runtime
 from .dispatch import Dispatcher
@@ -19,7 +18,7 @@ _CALLS = b"".join(frame(CALL, pack(call)) for call in (["fleetrpc.get_global_fun
 
 def rehearse() -> None:
     for _ in range(_TIMES):
-        decode(encode(ipc.Begin("", "", "", threads=1)))
+        ipc.PROTOCOL.decode(ipc.PROTOCOL.encode(ipc.Begin("", "", "", threads=1)))
         _play(Dispatcher, _CALLS)
         if tvm_runtime.has_runtime():
             _play(StockSession, PLAIN_INIT)

@@ -21,7 +21,7 @@ from ...common.errors import FleetError
 from ...common.interpreter import module_command
 from ...common.net.link import SocketLink
 from ...common.net.tasks import Tasks, settle
-from ...common.wire.schema import framed, to_plain
+from ...common.wire.schema import to_plain
 from .. import ipc, processes
 from ..disk import DiskMeter, disk_used, free_bytes
 from .home import Home
@@ -211,7 +211,7 @@ class Sessions:
                 env={**self._home.environment(), ipc.HOME_VARIABLE: str(self._home.path)},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
-        self._template = _Template(process, ours, await SocketLink.over(ours), self._ended)
+        self._template = _Template(process, ours, await SocketLink.over(ours, ipc.PROTOCOL), self._ended)
         return self._template
 
     async def _stop_template(self) -> list[int]:
@@ -260,7 +260,7 @@ class _Template:
 
     def pass_descriptors(self, begin: ipc.Begin, descriptors: list[int]) -> None:
         with contextlib.suppress(OSError):  # a death is reported by other means
-            socket.send_fds(self._socket, [framed(begin)], descriptors)
+            socket.send_fds(self._socket, [ipc.PROTOCOL.framed(begin)], descriptors)
 
     async def close(self) -> None:
         await self._tasks.close()

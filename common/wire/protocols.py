@@ -1,0 +1,52 @@
+"""The name on the wire of every message. A name that has been released is never changed, nor used for anything else."""
+
+from . import control, jobs, lease
+from .schema import MessageTable
+
+# Between the tracker and its workers and clients.
+TRACKER_PROTOCOL = MessageTable(
+    ("hello", control.Hello),
+    ("welcome", control.Welcome),
+    ("beat", control.Beat),
+    ("failure", control.Failure),
+    # With workers.
+    ("state", control.State),
+    ("granted", control.Granted),
+    ("decline", control.Decline),
+    ("revoke", control.Revoke),
+    ("drained", control.Drained),
+    ("probe", control.Probe),
+    ("dialback", control.DialBack),
+    ("runjob", jobs.RunJob),
+    # With clients, who also send `decline`.
+    ("request", control.Request),
+    ("cancel", control.Cancel),
+    ("queued", control.Queued),
+    ("waiting", control.Waiting),
+    ("grant", control.Grant),
+)
+
+# Between a client and a worker's supervisor.
+LEASE_PROTOCOL = MessageTable(
+    ("preamble", lease.Preamble),
+    ("proceed", lease.Proceed),
+    ("challenge", lease.Challenge),
+    ("answer", lease.Answer),
+    ("offer", control.Offer),
+    ("welcome", control.Welcome),
+    ("beat", control.Beat),
+    ("failure", control.Failure),
+    ("start", lease.Start),
+    ("started", lease.Started),
+    ("output", lease.Output),
+    ("interrupt", lease.Interrupt),
+    ("extend", lease.Extend),
+    ("extended", lease.Extended),
+    ("release", lease.Release),
+    ("ended", lease.Ended),
+)
+
+
+def preamble(channel: str, proof: bytes = b"", *features: str) -> bytes:
+    """The first bytes of every connection to a worker."""
+    return lease.MAGIC + LEASE_PROTOCOL.framed(lease.Preamble(control.VERSION, channel, proof, list(features)))
