@@ -11,11 +11,12 @@ from typing import Any
 
 from ..common import limits
 from ..common.errors import ConfigError, LimitError, RefusedError
+from ..common.wire import features
 from ..common.wire.control import Waiting, check_labels
 from .census import Census
 from .records import Worker
 from .reservations import Reservations
-from .scheduler import Match, Request, Scheduler, Selector
+from .scheduler import Labels, Match, Request, Scheduler, Selector
 
 _PLACES_SECONDS = 0.25
 _AVOID_SECONDS = 10.0
@@ -52,6 +53,18 @@ def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
     return Selector(key, name, frozenset(rest.items()))
 
 
+@functools.lru_cache(4096)
+def _abilities_among(labels: Labels) -> list[tuple[tuple[str, str], str]]:
+    """The labels that no worker can gain without a new start, each with words for having it."""
+    abilities: list[tuple[tuple[str, str], str]] = []
+    for name, value in sorted(labels):
+        if name == "protocol":
+            abilities.append(((name, value), f"speaks the protocol {value!r}"))
+        elif (name, value) == features.label_for(feature := name.removeprefix(features.LABEL_PREFIX)):
+            abilities.append(((name, value), f"has the feature {feature!r}; upgrade them"))
+    return abilities
+
+
 def rank_of(priority: int) -> int:
     return -max(-_MOST_PRIORITY, min(priority, _MOST_PRIORITY))
 
@@ -86,7 +99,7 @@ class Queue:
         if len(self._waiters) >= limits.REQUESTS:
             raise LimitError(f"the tracker's queue is at its limit of {limits.REQUESTS} requests")
         for selector in selectors:
-            self._check_protocol(selector)
+            self._check_abilities(selector)
 
     def add(self, waiter: Waiter, timeout: float | None = None, avoid: Collection[str] = ()) -> None:
         """The workers to `avoid` are passed over for a while, if there are enough others."""
@@ -174,15 +187,13 @@ class Queue:
     def _widen(self, request: Request) -> None:
         self.carry_out(self._scheduler.cancel(request.id) + self._scheduler.submit(request))
 
-    def _check_protocol(self, selector: Selector) -> None:
-        """Waiting for a worker that can never answer would hide the cause."""
-        spoken = frozenset(label for label in selector.labels if label[0] == "protocol")
+    def _check_abilities(self, selector: Selector) -> None:
+        """Waiting for a worker that can never serve the request would hide the cause."""
         key, name = selector.key, selector.name
-        if not self._census.has_any(Selector(key, name, spoken)) and self._census.in_service(Selector(key, name)):
-            protocol = dict(spoken)["protocol"]
-            raise RefusedError(
-                f"{selector.name or selector.key!r} has workers, but none speaks the protocol {protocol!r}"
-            )
+        for label, ability in _abilities_among(selector.labels):
+            is_lacking = not self._census.has_any(Selector(key, name, frozenset([label])))
+            if is_lacking and self._census.in_service(Selector(key, name)):
+                raise RefusedError(f"{name or key!r} has workers, but none {ability}")
 
     def _place(self, waiter: Waiter, position: int) -> Waiting:
         request = waiter.request

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from .. import limits
 from ..errors import ConfigError, FleetError, ProtocolError
 from .exceptions import error_named, name_of
+from .features import label_for
 from .schema import Message
 
 M = TypeVar("M", bound=Message)
@@ -90,7 +91,7 @@ class Profile:
     def matched_labels(self) -> frozenset[tuple[str, str]]:
         """All that a request can ask for, but for the key and the name."""
         spoken, devices = (("protocol", each) for each in self.protocols), (("device", each) for each in self.targets)
-        return frozenset([*self.labels.items(), *spoken, *devices])
+        return frozenset([*self.labels.items(), *spoken, *devices, *map(label_for, self.features)])
 
     def check(self) -> None:
         check_labels({"name": self.name, "key": self.key})

@@ -1,6 +1,17 @@
-"""What a peer can do beyond release 0.1.0. Each lists its own, and the other side uses only what is listed."""
+"""What a peer can do beyond release 0.1.0.
+
+Receivers pass over fields that they do not know, so an option that is sent to an older peer would be dropped in
+silence. Each peer therefore lists its features, and the other side uses only what is listed. A request that needs a
+worker's feature asks for its label, and then matches only workers that have it.
+"""
 
 FILE_DETAILS = "file-details"  # streams and archives of files may hold links, modes, times and notes
 OBJECT_QUESTIONS = "object-questions"  # the worker has the built-ins `fleetrpc.object.*`
 
 OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS)
+
+LABEL_PREFIX = "feature."
+
+
+def label_for(feature: str) -> tuple[str, str]:
+    return LABEL_PREFIX + feature, "yes"

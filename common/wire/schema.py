@@ -18,6 +18,9 @@ Reader = Callable[[Any], Any]
 _LEAVES = frozenset({str, int, bool})  # need no check but that of their type
 
 
+_type_hints = functools.cache(typing.get_type_hints)
+
+
 class Message:
     """A dataclass that travels alone. A protocol's `MessageTable` gives it its name on the wire."""
 
@@ -71,17 +74,23 @@ def from_plain(kind: type[T], plain: Any) -> T:
         raise ProtocolError(f"malformed {kind.__name__.strip('_').lower()}: {error}") from None
 
 
-def refuse_unknown_fields(kind: Any, plain: Any, path: str = "") -> None:
-    """For what people write, in which a field that is not known is a mistake and not a newer peer's."""
+def from_options(kind: type[T], plain: Any) -> T:
+    """Like `from_plain`, but a field that is not known is refused."""
+    _refuse_unknown_fields(kind, plain)
+    return from_plain(kind, plain)
+
+
+def _refuse_unknown_fields(kind: Any, plain: Any, path: str = "") -> None:
+    """For options, of which none may be dropped in silence, whether it is a mistake or a newer peer's."""
     kind = typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
     if not (dataclasses.is_dataclass(kind) and type(plain) is dict):
         return
-    known = typing.get_type_hints(kind)
+    known = _type_hints(kind)
     for name, value in typing.cast("dict[str, Any]", plain).items():
         if name not in known:
             hint = suggest(name, known) or f"; the fields there are {', '.join(known)}"
             raise ConfigError(f"{path + name[:80]!r} is not a field{hint}")
-        refuse_unknown_fields(known[name], value, f"{path}{name}.")
+        _refuse_unknown_fields(known[name], value, f"{path}{name}.")
 
 
 @functools.cache

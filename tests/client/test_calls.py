@@ -221,3 +221,8 @@ def test_a_generator_is_not_timed(session):
     module = session.load_module(source="def tokens(): yield 1")
     with pytest.raises(ConfigError, match="generator"):
         module.time_evaluator("tokens")()
+
+
+def test_an_option_that_the_worker_does_not_know_is_refused(session):
+    with pytest.raises(ConfigError, match="'newer' is not a field"):
+        session.get_function("fleetrpc.run")({"args": ["true"], "newer": True})

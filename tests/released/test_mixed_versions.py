@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from fleetrpc.client import RefusedError
 from lab import PATIENCE, Lab
 
 PROGRAM = Path(__file__).with_name("program.py")
@@ -66,3 +67,11 @@ def test_handles_give_true_answers_on_a_released_worker(fleets):
         assert len(evaluate("{1, 2}")) == 2
         assert evaluate("{1}") == evaluate("{1}")
         assert not session.tensor([False])
+
+
+def test_a_request_for_a_feature_is_refused_where_no_worker_has_it(fleets):
+    needs = {"feature.file-details": "yes"}
+    fleets["today's"].client.request("board", labels=needs).close()
+    fleets["released"].await_state("w1", "free")
+    with pytest.raises(RefusedError, match="none has the feature 'file-details'"):
+        fleets["released"].client.request("board", labels=needs)

@@ -17,14 +17,14 @@ from ...common.backports import timeout
 from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedError
 from ...common.units import format_size
 from ...common.wire.jobs import JOB_STATES, AttemptReport, JobResult, JobSpec, check_id
-from ...common.wire.schema import from_plain
+from ...common.wire.schema import from_options, from_plain
 from ..access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatch import Dispatch, selector_for
 from ..jobs.records import Job
 from ..jobs.store import JobStore, job_of, read_log
 from .archives import archive_response
-from .queries import as_known, body_of, choices, number, read_body, read_bytes, read_json, stored_page, unless_stalled
+from .queries import body_of, choices, number, read_body, read_bytes, read_json, stored_page, unless_stalled
 
 _LONGEST_WAIT_SECONDS = 20
 _PART_BYTES = limits.MIB
@@ -193,7 +193,7 @@ async def _read_submission(request: web.Request) -> tuple[Submission, AsyncItera
         inputs = await unless_stalled(form.next())
     except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
-    return as_known(Submission, submission), inputs and _chunks(inputs, "inputs")
+    return from_options(Submission, submission), inputs and _chunks(inputs, "inputs")
 
 
 async def _chunks(part: object, name: str) -> AsyncIterator[bytes]:

@@ -13,7 +13,7 @@ from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import ConfigError, LimitError, ProtocolError, UnreachableError
 from ...common.net.tcp import give_up_when_stalled
-from ...common.wire.schema import from_plain, refuse_unknown_fields
+from ...common.wire.schema import from_options
 from ..database import Database
 
 T = TypeVar("T")
@@ -24,12 +24,7 @@ _DEFAULT_ROWS = 100
 
 async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
     """A body that a person or a program wrote. A field that is not known is refused."""
-    return as_known(kind, await read_json(body_of(request), most))
-
-
-def as_known(kind: type[T], plain: Any) -> T:
-    refuse_unknown_fields(kind, plain)
-    return from_plain(kind, plain)
+    return from_options(kind, await read_json(body_of(request), most))
 
 
 async def unless_stalled(reading: Awaitable[T]) -> T:

@@ -13,7 +13,7 @@ from ...common import limits
 from ...common.errors import MissingFileError
 from ...common.programs import CannotRunError, explain_exit, signal_name, start_program
 from ...common.wire.jobs import Command
-from ...common.wire.schema import from_plain
+from ...common.wire.schema import from_options
 from .. import processes
 from ..registry import register_global_func
 from .files import locate
@@ -167,7 +167,7 @@ def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) 
 
 @register_global_func("fleetrpc.run")
 def start(description: dict[str, Any]) -> Running:
-    command = from_plain(Command, description)
+    command = from_options(Command, description)
     command.check()
     if not locate(command.cwd).is_dir():
         raise MissingFileError(f"the session has no folder {command.cwd!r} to run in")

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...common.devices import CPU, parse_device
 from ...common.errors import ConfigError
-from ...common.wire.schema import from_plain, to_plain
+from ...common.wire.schema import from_options, to_plain
 from ...common.wire.timing import Timing, TimingPlan
 from ..registry import Function, get_global_func, register_global_func
 from ..session import accelerators, context, threads, tvm_runtime
@@ -31,7 +31,7 @@ _TIMED, _BETWEEN = "fleetrpc.timed", "fleetrpc.between_repeats"
 
 @register_global_func("fleetrpc.time")
 def time_function(module: Any, target: Any, options: dict[str, Any], /, *args: Any, **kwargs: Any) -> Any:
-    plan = from_plain(TimingPlan, options)
+    plan = from_options(TimingPlan, options)
     plan.check()
     function = _find(module, target)
     compiled = bool(tvm_runtime.ffi) and isinstance(function, tvm_runtime.ffi.Function) and not kwargs
