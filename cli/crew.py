@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 from ..common.errors import FleetError
-from ..worker import processes
+from ..common.system import processes
 from .exit_codes import exit_for
 
 log = logging.getLogger("fleetrpc")

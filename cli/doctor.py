@@ -15,12 +15,12 @@ import click
 
 from ..client import FleetError, LimitError, Session, connect_tracker
 from ..common import limits
-from ..common.contact import Contact, find_contact
 from ..common.errors import UnreachableError
-from ..common.net.addresses import parse_tracker
+from ..common.net.addresses import Contact, parse_tracker
 from ..common.net.dialling import dial
 from ..common.net.endpoint import Endpoint
 from ..common.net.sockets import explain
+from ..common.settings.contact import find_contact
 from ..common.units import format_size
 from ..common.wire.control import check_version
 from .exit_codes import exit_code

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from ..common.interpreter import module_command
-from ..common.programs import CannotRunError, explain_exit, signal_name, start_program
+from ..common.system.interpreter import module_command
+from ..common.system.programs import CannotRunError, explain_exit, signal_name, start_program
 from .exit_codes import QUIET_SIGNALS, shell_code
 
 STOPPERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -66,7 +66,7 @@ def _adopt_orphans() -> Callable[[int], object]:
     """So that they can be found. Gives what collects the dead ones."""
     if sys.platform != "linux":
         return lambda _: None
-    from ..worker import processes
+    from ..common.system import processes
 
     processes.adopt_orphans()
     return lambda script: list(map(processes.reap, processes.children() - {script}))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from ..common.contact import find_contact
+from ..common.settings.contact import find_contact
 from . import keeper, sharing
 from .exit_codes import shell_code
 from .leasing import own_lease, to_stderr

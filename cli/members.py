@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from ..common.errors import ConfigError
-from ..common.net.addresses import WORKER_PORT, parse_address, parse_tracker, tracker_from_environment
-from ..common.targets import parse_targets
+from ..common.ml.targets import parse_targets
+from ..common.net.addresses import WORKER_PORT, parse_address, parse_tracker, port_range, tracker_from_environment
 from ..common.wire.control import Profile
 from ..worker.supervisor.cpus import core_models
 from ..worker.supervisor.settings import default_name
-from .serving import port_range
 
 log = logging.getLogger("fleetrpc")
 Settings = dict[str, Any]

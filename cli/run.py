@@ -12,9 +12,9 @@ import click
 
 from ..client import CommandTimeoutError, FleetError, commands, connect_tracker, files
 from ..client.calls import Caller, Calls
-from ..common.files.confinement import check_relative
 from ..common.files.entries import Listing
-from ..common.files.text import SHOW_BYTES
+from ..common.paths import check_relative
+from ..common.text import SHOW_BYTES
 from . import sharing
 from .exit_codes import INTERRUPTED, QUIET_SIGNALS, exit_code, shell_code
 from .leasing import calls_of, leased, matching_workers

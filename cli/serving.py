@@ -41,12 +41,6 @@ def check_can_serve() -> None:
         raise ConfigError("trackers and workers run on Linux and macOS; on Windows, use WSL")
 
 
-def port_range(port: int, end: int | None) -> range:
-    if end is not None and end <= port:
-        raise ConfigError(f"--port-end {end} must be above --port {port}")
-    return range(port, end or port + 1)
-
-
 def notify_ready() -> None:
     """Tell systemd, if it started this process."""
     if address := os.environ.get("NOTIFY_SOCKET"):

@@ -16,10 +16,10 @@ from typing import Any
 
 from ..client.calls import Caller, Calls, Handle, Operation
 from ..common import limits
-from ..common.credentials import new_secret
 from ..common.errors import FleetError, SessionClosedError
 from ..common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
 from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
+from ..common.settings.credentials import new_secret
 from ..common.wire.exceptions import error_named, name_of
 from ..common.wire.framing import ERROR, RESULT
 from ..common.wire.lease import Ended

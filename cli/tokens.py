@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from ..client import connect_tracker
-from ..common.contact import Contact, login_file, save_login, url_of
-from ..common.credentials import ROLES, find_token
 from ..common.errors import ConfigError
-from ..common.net.addresses import tracker_from_environment
+from ..common.net.addresses import Contact, tracker_from_environment
 from ..common.net.endpoint import Endpoint
+from ..common.settings.contact import login_file, save_login, url_of
+from ..common.settings.credentials import ROLES, find_token
 from .leasing import api_of
 from .options import json_option, tracker_option
 from .tables import ago, show, table

@@ -7,10 +7,10 @@ from typing import Any
 import click
 import platformdirs
 
-from ..common.net.addresses import LOOPBACK, TRACKER_PORT
+from ..common.net.addresses import LOOPBACK, TRACKER_PORT, port_range
 from ..tracker.settings import TrackerSettings
 from .options import FILE, INTERVAL, PORT, SIZE, config_option
-from .serving import check_can_serve, notify_ready, port_range, serve, server_options
+from .serving import check_can_serve, notify_ready, serve, server_options
 
 
 @click.command()

@@ -9,13 +9,13 @@ from typing import Any
 import click
 import platformdirs
 
-from ..common.net.addresses import WORKER_PORT, Address, tracker_from_environment
-from ..common.targets import parse_targets
+from ..common.ml.targets import parse_targets
+from ..common.net.addresses import WORKER_PORT, Address, port_range, tracker_from_environment
 from ..worker.supervisor.settings import WorkerSettings
 from .config import entries_of
 from .members import check_distinct, check_settings, members_of, parse_gpus, parse_numbers, pin, separate_ports
 from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, complete_file, flattened, pairs_option, tracker_option
-from .serving import check_can_serve, notify_ready, port_range, serve, server_options
+from .serving import check_can_serve, notify_ready, serve, server_options
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 

@@ -9,17 +9,16 @@ from collections.abc import Awaitable, Callable, Generator
 
 from ..common import limits
 from ..common.backports import timeout
-from ..common.contact import Contact
-from ..common.credentials import inner_proof, proof
 from ..common.errors import FleetError, UnreachableError
 from ..common.net import tls
-from ..common.net.addresses import Address, parse_address
+from ..common.net.addresses import Address, Contact, parse_address
 from ..common.net.dialling import dial
 from ..common.net.endpoint import Endpoint
 from ..common.net.link import SocketLink
 from ..common.net.sockets import explain, read_message, readable, write_message
 from ..common.net.splicing import splice
 from ..common.net.tcp import keep_alive
+from ..common.settings.credentials import inner_proof, proof
 from ..common.wire import lease as wire
 from ..common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
 from ..common.wire.lease import Start

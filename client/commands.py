@@ -13,14 +13,14 @@ from typing import IO, Any, TypedDict
 
 from ..common import limits
 from ..common.errors import CommandTimeoutError, ConfigError
-from ..common.files.text import SHOW_BYTES
-from ..common.programs import signal_name
+from ..common.system.programs import signal_name
+from ..common.text import SHOW_BYTES
+from ..common.units import checked_seconds
 from ..common.wire.jobs import Command
 from ..common.wire.schema import to_plain
 from ..common.wire.values import Buffer
 from .calls import Caller
 from .files import HostPath
-from .wishes import checked_seconds
 
 Arguments = Iterable[HostPath | bytes]
 Input = Buffer | str | IO[bytes] | IO[str] | None

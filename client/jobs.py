@@ -16,13 +16,14 @@ from ..common.files.archive import read_archive, write_archive
 from ..common.files.entries import CAN_MAKE_LINKS, Listing
 from ..common.files.local import temporary_file
 from ..common.net.dialling import retrying
+from ..common.units import checked_seconds
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from . import background
 from .api import Api, path_of
 from .commands import Arguments, command_for
 from .files import HostPath, Patterns, Upload, as_list, list_uploads, write_into
-from .wishes import checked_seconds, selector
+from .wishes import selector
 
 LogEntry = tuple[str, str]
 

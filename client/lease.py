@@ -10,8 +10,8 @@ from collections.abc import Callable
 from ..common import limits
 from ..common.errors import FleetError, SessionClosedError
 from ..common.net.link import SocketLink
-from ..common.net.tasks import settle
 from ..common.net.tcp import hang_up
+from ..common.tasks import settle
 from ..common.wire import lease as wire
 from ..common.wire.control import Failure, Offer, Profile
 from ..common.wire.lease import Ended, Extended, Output, Started

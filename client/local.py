@@ -11,9 +11,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ..common.backports import Self
-from ..common.credentials import new_secret
 from ..common.errors import ConfigError, FleetError
-from ..common.interpreter import module_command
+from ..common.settings.credentials import new_secret
+from ..common.system.interpreter import module_command
 from .files import HostPath
 from .tracker import Tracker, connect_tracker
 

@@ -6,8 +6,8 @@ import logging
 import sys
 from collections.abc import Callable
 
-from ..common.files.text import SHOW_BYTES
-from ..common.output import OutputQueue
+from ..common.system.output import OutputQueue
+from ..common.text import SHOW_BYTES
 
 log = logging.getLogger("fleetrpc")
 OutputSink = Callable[[str, str], object]

@@ -12,9 +12,10 @@ from collections.abc import Iterable
 from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
-from ..common.credentials import find_token
 from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, Address, parse_address
+from ..common.settings.credentials import find_token
+from ..common.units import checked_seconds
 from ..common.wire.lease import Start
 from ..common.wire.values import Buffer
 from . import background, commands, files
@@ -28,7 +29,7 @@ from .output import OutputOption, output_sink
 from .params import Params
 from .progress import ProgressOption
 from .timing import Evaluator, TimingOptions, evaluator
-from .wishes import checked_seconds, start_for
+from .wishes import start_for
 
 S = TypeVar("S", bound="SessionFacts")
 

@@ -11,8 +11,8 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ..common.backports import Self, Unpack
-from ..common.contact import find_contact
 from ..common.net.addresses import LOOPBACK, Address
+from ..common.settings.contact import find_contact
 from ..common.wire import tvm
 from ..common.wire.control import Offer, Waiting
 from . import background, jobs

@@ -12,12 +12,12 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from ..common.backports import timeout
-from ..common.contact import Contact
 from ..common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
+from ..common.net.addresses import Contact
 from ..common.net.dialling import backoff
 from ..common.net.endpoint import Endpoint
-from ..common.net.tasks import settle
 from ..common.net.websocket import WebSocketLink
+from ..common.tasks import settle
 from ..common.wire.control import (
     CLIENT_ROUTE,
     VERSION,

@@ -1,16 +1,16 @@
 """What a caller asks for, checked and in the form that the tracker and the worker take."""
 
 import dataclasses
-import math
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from ..common.devices import NAMES, parse_device
 from ..common.errors import ConfigError
 from ..common.files.entries import CAN_MAKE_LINKS
-from ..common.hints import suggest
+from ..common.ml.devices import NAMES, parse_device
+from ..common.suggestions import suggest
+from ..common.units import checked_seconds
 from ..common.wire.control import NATIVE, check_labels, check_priority
 from ..common.wire.features import FILE_DETAILS
 from ..common.wire.lease import Start, check_threads
@@ -38,12 +38,6 @@ def selector(
     wanted = {label: str(value) for label, value in named.items()}
     check_labels(wanted)
     return wanted
-
-
-def checked_seconds(name: str, seconds: float | None) -> float | None:
-    if seconds is not None and not seconds >= 0:
-        raise ConfigError(f"{name} must be a number of seconds or None, not {seconds!r}")
-    return None if seconds is None or math.isinf(seconds) else float(seconds)
 
 
 def start_for(session_timeout: float | None, output: object, threads: int | None) -> Start:

@@ -1,5 +1,6 @@
 """Durations and sizes, as people write and read them."""
 
+import math
 import re
 
 from .errors import ConfigError
@@ -17,6 +18,12 @@ def parse_duration(text: str) -> float:
     if not well_formed or any(unit not in _SECONDS for _, unit in parts):
         raise ConfigError(f"{text!r} is not a duration: write seconds (600) or use ms, s, m, h, d (10m)")
     return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def checked_seconds(name: str, seconds: float | None) -> float | None:
+    if seconds is not None and not seconds >= 0:
+        raise ConfigError(f"{name} must be a number of seconds or None, not {seconds!r}")
+    return None if seconds is None or math.isinf(seconds) else float(seconds)
 
 
 def parse_size(text: str) -> int:

@@ -10,8 +10,8 @@ from typing import Any
 
 from aiohttp import web
 
-from ..common.credentials import ROLES, new_secret
 from ..common.errors import AuthError, ConfigError, NotFoundError, RefusedError
+from ..common.settings.credentials import ROLES, new_secret
 from ..common.wire.control import check_name
 from .database import Database
 

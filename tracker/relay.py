@@ -8,10 +8,10 @@ from aiohttp import web
 
 from ..common import limits
 from ..common.backports import timeout
-from ..common.credentials import new_secret
 from ..common.errors import RefusedError
 from ..common.net.splicing import End, splice
-from ..common.net.tasks import settle
+from ..common.settings.credentials import new_secret
+from ..common.tasks import settle
 from ..common.wire.control import DialBack
 from .access import CALLER
 from .fleet import Fleet

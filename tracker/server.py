@@ -12,12 +12,12 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from ..common import limits
-from ..common.credentials import find_or_make_token
 from ..common.net import tls
 from ..common.net.addresses import Address, is_loopback
 from ..common.net.listening import Listener
 from ..common.net.sockets import first_byte
-from ..common.net.tasks import Tasks, repeat
+from ..common.settings.credentials import find_or_make_token
+from ..common.tasks import Tasks, repeat
 from ..common.wire import tvm
 from .access import Access
 from .certificates import tracker_context

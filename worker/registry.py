@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, MutableMapping
 from typing import Any, Literal, TypeVar, overload
 
 from ..common.errors import ConfigError, FunctionNotFoundError
-from ..common.hints import suggest
+from ..common.suggestions import suggest
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)

@@ -15,9 +15,10 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from ..common import limits
-from ..common.interpreter import module_command
+from ..common.system import processes
+from ..common.system.interpreter import module_command
 from ..common.wire.schema import from_plain
-from . import ipc, processes
+from . import ipc
 from .descriptors import InheritedFiles
 from .session import process as session
 

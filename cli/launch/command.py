@@ -12,7 +12,7 @@ import click
 
 from ...client import connect_tracker
 from ...common.errors import ConfigError, FleetError, UnreachableError
-from ...common.hints import suggest
+from ...common.suggestions import suggest
 from ..leasing import api_of
 from ..options import FILE, INTERVAL, tracker_option
 from ..tables import plain, show, table

@@ -10,7 +10,7 @@ from ...common.errors import FleetError, UnreachableError
 from ...common.files.archive import write_archive
 from ...common.files.entries import Listing
 from ...common.files.local import temporary_file
-from ...common.files.text import SHOW_BYTES
+from ...common.text import SHOW_BYTES
 from .inventory import Host
 
 _SSH_FAILED = 255

@@ -14,10 +14,10 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from ..errors import MissingFileError, PathError
+from ..paths import check_inside
+from ..text import is_utf8
 from ..wire.values import Buffer
-from .confinement import check_inside
 from .entries import Entry, Listing, entry_of, is_plain_link
-from .text import is_utf8
 
 
 class _Place(NamedTuple):

@@ -3,6 +3,7 @@
 import functools
 import ipaddress
 import os
+from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -19,6 +20,15 @@ class Address(NamedTuple):
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+@dataclass
+class Contact:
+    """A tracker, and what is needed to use it."""
+
+    url: str
+    token: str = field(repr=False)
+    tls_ca: str | None = None
 
 
 @functools.lru_cache(1024)
@@ -47,6 +57,12 @@ def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 def is_loopback(host: str) -> bool:
     address = ip_address(host)
     return address.is_loopback if address else host == "localhost"
+
+
+def port_range(port: int, end: int | None) -> range:
+    if end is not None and end <= port:
+        raise ConfigError(f"--port-end {end} must be above --port {port}")
+    return range(port, end or port + 1)
 
 
 def tracker_from_environment() -> str | None:

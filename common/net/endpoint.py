@@ -13,8 +13,8 @@ from yarl import URL
 
 from .. import limits
 from ..backports import timeout
-from ..contact import Contact
 from ..errors import AuthError, FleetError, LimitError, UnreachableError
+from ..net.addresses import Contact
 from ..wire.control import REFUSAL_HEADER, Failure, Hello, Welcome, check_version
 from ..wire.schema import from_plain
 from .addresses import is_loopback, parse_tracker

@@ -13,9 +13,9 @@ from typing import Any
 
 from .. import limits
 from ..errors import ConfigError
+from ..tasks import Tasks
 from .addresses import Address
 from .sockets import explain
-from .tasks import Tasks
 from .tcp import configure, hang_up
 
 log = logging.getLogger("fleetrpc")

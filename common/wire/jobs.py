@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from .. import limits
 from ..errors import ConfigError
-from ..files.confinement import check_relative
-from ..files.text import is_utf8
+from ..paths import check_relative
+from ..text import is_utf8
 from .control import check_priority
 from .lease import check_threads
 from .schema import Message

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import ConfigError, ProtocolError
-from ..hints import suggest
+from ..suggestions import suggest
 from .framing import MESSAGE, frame, pack, unpack
 
 T = TypeVar("T")

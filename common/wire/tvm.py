@@ -5,7 +5,7 @@ import struct
 from typing import NamedTuple
 
 from ..errors import ProtocolError
-from ..files.text import SHOW_BYTES
+from ..text import SHOW_BYTES
 
 PROTOCOL = "tvm"
 FIRST_BYTE = b"\x71"

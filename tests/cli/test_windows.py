@@ -3,7 +3,9 @@
 import pytest
 
 # psutil goes first, since only its Linux half needs them.
-HIDE_UNIX = "import sys, psutil; sys.modules.update(dict.fromkeys(['fcntl', 'resource', 'fleetrpc.worker.processes']))"
+HIDE_UNIX = (
+    "import sys, psutil; sys.modules.update(dict.fromkeys(['fcntl', 'resource', 'fleetrpc.common.system.processes']))"
+)
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import pytest
 from fleetrpc.client import LimitError, MissingFileError, PathError
 from fleetrpc.common.files.archive import read_archive, write_archive
 from fleetrpc.common.files.compat import links_as_copies
-from fleetrpc.common.files.confinement import confine
 from fleetrpc.common.files.listing import Lister, list_tree
 from fleetrpc.common.files.transfer import read_files, write_files
+from fleetrpc.common.paths import confine
 
 
 @pytest.fixture

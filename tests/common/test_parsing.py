@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fleetrpc.common import errors
-from fleetrpc.common.credentials import find_or_make_token, find_token
 from fleetrpc.common.net.addresses import parse_tracker
+from fleetrpc.common.settings.credentials import find_or_make_token, find_token
 from fleetrpc.common.units import parse_duration, parse_size
 from fleetrpc.common.wire import control
 from fleetrpc.common.wire.framing import pack

@@ -5,7 +5,7 @@ from tvm.target import Target, TargetKind
 
 import kernels
 from fleetrpc.client import ConfigError, WaitTimeoutError
-from fleetrpc.common import targets
+from fleetrpc.common.ml import targets
 from lab import WITHOUT_TVM
 
 

@@ -8,7 +8,7 @@ import tvm
 from tvm.contrib import tvmjs
 
 from fleetrpc.client import FleetError, WeightsError
-from fleetrpc.common.weights import read_shards
+from fleetrpc.common.ml.weights import read_shards
 
 _random = np.random.default_rng(0)
 WEIGHTS = {

@@ -13,7 +13,7 @@ from typing import Any
 from ...common import limits
 from ...common.errors import FleetError, LimitError, NotFoundError, StorageError
 from ...common.net.dialling import retrying
-from ...common.net.tasks import Tasks
+from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, RunJob

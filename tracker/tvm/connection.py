@@ -8,8 +8,8 @@ from typing import Any, cast
 
 from ...common import limits
 from ...common.errors import FleetError, ProtocolError
-from ...common.net.tasks import settle
 from ...common.net.tcp import acknowledge_now
+from ...common.tasks import settle
 from ...common.wire import tvm
 
 # Small, so that a peer that never pauses cannot have the loop to itself.

@@ -12,9 +12,9 @@ from ...common.errors import FleetError, LimitError
 from ...common.net.addresses import Address, parse_address
 from ...common.net.dialling import dial
 from ...common.net.sockets import read_exactly
-from ...common.net.tasks import Tasks
 from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
 from ...common.net.tvm import Network, is_allowed, read_counted
+from ...common.tasks import Tasks
 from ...common.wire import tvm
 from ..fleet import Fleet
 from ..queue import Waiter

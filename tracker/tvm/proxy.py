@@ -10,14 +10,14 @@ from collections.abc import Callable
 from typing import Any
 
 from ...common import limits
-from ...common.credentials import new_secret
 from ...common.errors import FleetError
 from ...common.net.addresses import Address, parse_address
 from ...common.net.dialling import dial
 from ...common.net.sockets import first_byte
 from ...common.net.splicing import splice
-from ...common.net.tasks import settle
 from ...common.net.tcp import hang_up
+from ...common.settings.credentials import new_secret
+from ...common.tasks import settle
 from ...common.wire import tvm
 from ...common.wire.control import Decline, Granted, Outcome, State
 from ...common.wire.schema import Message

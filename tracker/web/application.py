@@ -17,7 +17,7 @@ from ...common.errors import (
     StorageError,
     UnreachableError,
 )
-from ...common.hints import suggest
+from ...common.suggestions import suggest
 from ...common.wire.control import REFUSAL_HEADER
 from ...common.wire.exceptions import name_of
 from ..access import CALLER, Access

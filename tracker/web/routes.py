@@ -5,7 +5,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...common.credentials import ROLES
+from ...common.settings.credentials import ROLES
 from ...common.wire import control
 from ...common.wire.jobs import AttemptReport
 from ..native import NativeDoor

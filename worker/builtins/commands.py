@@ -11,10 +11,10 @@ from typing import IO, Any
 
 from ...common import limits
 from ...common.errors import MissingFileError
-from ...common.programs import CannotRunError, explain_exit, signal_name, start_program
+from ...common.system import processes
+from ...common.system.programs import CannotRunError, explain_exit, signal_name, start_program
 from ...common.wire.jobs import Command
 from ...common.wire.schema import from_options
-from .. import processes
 from ..registry import register_global_func
 from .files import locate
 

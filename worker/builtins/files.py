@@ -11,10 +11,10 @@ from typing import Any
 from ...common.errors import LimitError, MissingFileError, PathError
 from ...common.files import transfer
 from ...common.files.compat import links_as_copies
-from ...common.files.confinement import check_inside, check_relative
 from ...common.files.entries import Entry, Listing
 from ...common.files.listing import Lister, list_bytes, list_tree
 from ...common.files.local import delete
+from ...common.paths import check_inside, check_relative
 from ...common.units import format_size
 from ...common.wire.features import FILE_DETAILS
 from ...common.wire.schema import from_plain

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import ModuleError
-from ...common.files import elf
 from ...common.files.local import whole_file
-from ...common.files.text import SHOW_BYTES
-from ...common.programs import NOEXEC, is_on_noexec_mount
+from ...common.system import elf
+from ...common.system.programs import NOEXEC, is_on_noexec_mount
+from ...common.text import SHOW_BYTES
 from ..session import tvm_runtime
 
 _LINKED_SUFFIXES = (".o", ".tar")

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from ...common.errors import FunctionNotFoundError, ModuleError
-from ...common.hints import suggest
+from ...common.suggestions import suggest
 from .. import registry
 from ..registry import register_global_func
 from ..session import context

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from ...common.devices import device_name
 from ...common.errors import ProtocolError, WeightsError
-from ...common.weights import Weight, read_shards
+from ...common.ml.devices import device_name
+from ...common.ml.weights import Weight, read_shards
 from ...common.wire.schema import from_plain
 from ...common.wire.values import Part, Stream
 from ..registry import get_global_func, register_global_func

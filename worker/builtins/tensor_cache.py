@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import WeightsError
-from ...common.hints import suggest
-from ...common.weights import read_shards
+from ...common.ml.weights import read_shards
+from ...common.suggestions import suggest
 from ..registry import Function, get_global_func, register_global_func
 from ..session.handles import keep
 from .params import load_folder

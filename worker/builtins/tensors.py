@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ...common.devices import CPU, parse_device
 from ...common.errors import ConfigError
+from ...common.ml.devices import CPU, parse_device
 from ..registry import register_global_func
 from ..session.accelerators import TvmAccelerator, accelerator
 from ..session.handles import keep

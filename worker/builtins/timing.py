@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
-from ...common.devices import CPU, parse_device
 from ...common.errors import ConfigError
+from ...common.ml.devices import CPU, parse_device
 from ...common.wire.schema import from_options, to_plain
 from ...common.wire.timing import Timing, TimingPlan
 from ..registry import Function, get_global_func, register_global_func

@@ -5,8 +5,8 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any, Protocol
 
-from ...common.devices import NAMES, device_name
 from ...common.errors import ConfigError
+from ...common.ml.devices import NAMES, device_name
 from . import tvm_runtime
 
 if TYPE_CHECKING:

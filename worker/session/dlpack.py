@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...common.devices import CPU
+from ...common.ml.devices import CPU
 from ...common.wire.arrays import Array, dtype_named
 
 _TYPE_CODES = {

@@ -7,8 +7,8 @@ from types import FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, TypeVar
 
 from ...common import limits
-from ...common.devices import device_name
 from ...common.errors import LimitError, ProtocolError
+from ...common.ml.devices import device_name
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ...common.targets import Target
+from ...common.ml.targets import Target
 
 Core = dict[str, str]
 

@@ -9,9 +9,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from ...common.credentials import inner_proof
 from ...common.errors import RefusedError
-from ...common.programs import signal_name
+from ...common.settings.credentials import inner_proof
+from ...common.system.programs import signal_name
 from ...common.wire import features, jobs
 from ...common.wire.control import Outcome, Profile, State
 from ...common.wire.lease import DATA_CHANNEL, Ended

@@ -7,15 +7,15 @@ import socket
 from collections.abc import Sequence
 
 from ...common import limits
-from ...common.credentials import new_secret, proof
 from ...common.errors import AuthError, FleetError, ProtocolError, RefusedError
 from ...common.net import tls
 from ...common.net.addresses import Address
 from ...common.net.listening import Listener
 from ...common.net.sockets import read_exactly, read_message, write_message
-from ...common.net.tasks import Tasks
 from ...common.net.tcp import acknowledge_now, keep_alive
 from ...common.net.tvm import Network, is_allowed, read_counted
+from ...common.settings.credentials import new_secret, proof
+from ...common.tasks import Tasks
 from ...common.wire import tvm
 from ...common.wire.control import Failure, Offer, Profile, check_version
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL, MAGIC, TICKET_CHANNEL, Answer, Challenge, Preamble

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import psutil
 
-from ...common.files.text import SHOW_BYTES
-from ...common.targets import Target
+from ...common.ml.targets import Target
+from ...common.text import SHOW_BYTES
 from .cpus import cpu_target
 
 log = logging.getLogger("fleetrpc")

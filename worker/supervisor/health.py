@@ -4,8 +4,8 @@ import asyncio
 import tempfile
 
 from ...common.backports import timeout
-from ...common.files.text import SHOW_BYTES
-from .. import processes
+from ...common.system import processes
+from ...common.text import SHOW_BYTES
 from .sessions import UnfitError
 
 _LAST_WORDS_BYTES = 400

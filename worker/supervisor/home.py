@@ -13,10 +13,10 @@ from urllib.parse import quote
 import psutil
 
 from ...common import limits
-from ...common.credentials import SECRET_VARIABLES
 from ...common.errors import ConfigError, RefusedError
 from ...common.files.local import delete, whole_file
-from .. import processes
+from ...common.settings.credentials import SECRET_VARIABLES
+from ...common.system import processes
 from ..ipc import HOME_VARIABLE
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"

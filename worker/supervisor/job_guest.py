@@ -5,7 +5,7 @@ import codecs
 import json
 
 from ...common import limits
-from ...common.net.tasks import settle
+from ...common.tasks import settle
 from ...common.units import format_size
 from ...common.wire import jobs
 from ...common.wire.control import Profile

@@ -15,7 +15,7 @@ from ...common.files.local import whole_file
 from ...common.files.transfer import read_chunks
 from ...common.net.dialling import retrying
 from ...common.net.endpoint import Endpoint
-from ...common.net.tasks import Tasks
+from ...common.tasks import Tasks
 from ...common.wire.jobs import LINKS_HEADER, LOST, AttemptReport, Inputs, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
 from ...common.wire.schema import to_plain

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Protocol
 
 from ...common import limits
-from ...common.credentials import new_secret
 from ...common.errors import RefusedError
-from ...common.net.tasks import Tasks, settle
 from ...common.net.tcp import hang_up
+from ...common.settings.credentials import new_secret
+from ...common.tasks import Tasks, settle
 from ...common.wire.control import Profile
 from ...common.wire.lease import Ended, Start
 from .sessions import Sessions

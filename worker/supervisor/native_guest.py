@@ -8,13 +8,13 @@ from pathlib import Path
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.credentials import inner_proof
 from ...common.errors import AuthError, FleetError, LimitError
 from ...common.net import tls
 from ...common.net.link import SocketLink
 from ...common.net.sockets import write_message
-from ...common.net.tasks import Tasks
-from ...common.output import gap_note
+from ...common.settings.credentials import inner_proof
+from ...common.system.output import gap_note
+from ...common.tasks import Tasks
 from ...common.wire.control import NATIVE, VERSION, Failure, Profile, Welcome
 from ...common.wire.lease import (
     LEASE_CHANNEL,

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 
 from ...common import limits
-from ...common.files.text import SHOW_BYTES
+from ...common.text import SHOW_BYTES
 
 _PIPE_BYTES = limits.MIB  # as much as a pipe can be made to hold
 

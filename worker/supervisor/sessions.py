@@ -18,11 +18,12 @@ import psutil
 from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import FleetError
-from ...common.interpreter import module_command
 from ...common.net.link import SocketLink
-from ...common.net.tasks import Tasks, settle
+from ...common.system import processes
+from ...common.system.interpreter import module_command
+from ...common.tasks import Tasks, settle
 from ...common.wire.schema import to_plain
-from .. import ipc, processes
+from .. import ipc
 from ..disk import DiskMeter, disk_used, free_bytes
 from .home import Home
 from .output import Output

@@ -4,8 +4,8 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...common.ml.targets import Target
 from ...common.net.tvm import Network
-from ...common.targets import Target
 from ..ipc import SessionSettings
 
 

@@ -12,18 +12,18 @@ import socket
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ...common.contact import find_contact
-from ...common.credentials import find_or_make_token
 from ...common.errors import ConfigError, RefusedError
 from ...common.net import tls
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
-from ...common.net.tasks import Tasks
+from ...common.settings.contact import find_contact
+from ...common.settings.credentials import find_or_make_token
+from ...common.system import processes
+from ...common.tasks import Tasks
 from ...common.wire import features, tvm
 from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile, Revoke, State, Welcome
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
-from .. import processes
 from ..cache import Cache
 from .device import Device
 from .door import Door

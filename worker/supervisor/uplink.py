@@ -14,8 +14,8 @@ from ...common.errors import FleetError, RefusedError, UnreachableError
 from ...common.net.dialling import backoff
 from ...common.net.endpoint import Endpoint
 from ...common.net.splicing import splice
-from ...common.net.tasks import in_daemon_thread, repeat
 from ...common.net.websocket import WebSocketLink
+from ...common.tasks import in_daemon_thread, repeat
 from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
 from ...common.wire.schema import Message
 

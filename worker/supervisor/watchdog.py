@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from ...common.errors import LimitError
-from ...common.net.tasks import Tasks, repeat
+from ...common.tasks import Tasks, repeat
 from ...common.units import format_size
 from .sessions import Sessions
 from .settings import WorkerSettings

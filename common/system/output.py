@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 
-from . import limits
+from .. import limits
 
 
 def gap_note(dropped: int) -> bytes:

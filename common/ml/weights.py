@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .errors import PathError, ProtocolError, WeightsError
-from .files.confinement import check_inside, check_relative
-from .files.text import is_utf8, read_text
-from .wire.schema import from_plain
+from ..errors import PathError, ProtocolError, WeightsError
+from ..paths import check_inside, check_relative
+from ..text import is_utf8, read_text
+from ..wire.schema import from_plain
 
 _MANIFESTS = ("tensor-cache.json", "ndarray-cache.json", "*.safetensors.index.json")
 _LONGEST_HEADER_BYTES = 100_000_000  # as in the safetensors library

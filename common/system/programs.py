@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .files import elf
+from . import elf
 
 NOT_FOUND, NOT_RUNNABLE = 127, 126  # exit codes, as in a shell
 NOEXEC = "its file system is mounted noexec"

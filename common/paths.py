@@ -3,7 +3,7 @@
 import os
 from pathlib import Path, PurePath
 
-from ..errors import LinkLeadsOutError, PathError
+from .errors import LinkLeadsOutError, PathError
 
 
 def check_relative(name: str) -> PurePath:

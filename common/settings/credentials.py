@@ -11,8 +11,8 @@ from pathlib import Path
 
 import platformdirs
 
-from .errors import AuthError
-from .files.text import read_text
+from ..errors import AuthError
+from ..text import read_text
 
 ROLES = ("admin", "user", "worker", "viewer")
 SECRET_VARIABLES = ("FLEETRPC_TOKEN", "FLEETRPC_TOKEN_FILE", "FLEETRPC_LEASE", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET")

@@ -1,6 +1,6 @@
 """Device types, by DLPack's numbers and TVM's names."""
 
-from .errors import ConfigError
+from ..errors import ConfigError
 
 CPU = 1
 NUMBERS = {

@@ -6,6 +6,7 @@ only the session's process group can be found.
 
 import contextlib
 import ctypes
+import functools
 import os
 import signal
 import sys
@@ -13,7 +14,6 @@ import time
 from collections.abc import Callable, Collection
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-_libc = ctypes.CDLL(None)
 PATIENCE_SECONDS = 5.0  # freeing much memory, or a GPU's, takes a while
 
 
@@ -25,9 +25,14 @@ def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None)
+
+
 def _prctl(option: int, value: int) -> None:
     if sys.platform == "linux":
-        _libc.prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
+        _libc().prctl(option, *(ctypes.c_ulong(argument) for argument in (value, 0, 0, 0)))
 
 
 def children(parent: int | None = None) -> set[int]:

@@ -2,23 +2,16 @@
 
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
+from ..errors import ConfigError, ProtocolError
+from ..files.local import whole_file
+from ..net.addresses import LOOPBACK, Contact, parse_tracker, tracker_from_environment
+from ..wire.schema import from_plain, to_plain
 from .credentials import find_token
-from .errors import ConfigError, ProtocolError
-from .files.local import whole_file
-from .net.addresses import LOOPBACK, parse_tracker, tracker_from_environment
-from .wire.schema import from_plain, to_plain
-
-
-@dataclass
-class Contact:
-    url: str
-    token: str = field(repr=False)
-    tls_ca: str | None = None
 
 
 @dataclass

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable
 from typing import Any
 
+from ..errors import ConfigError
+from ..suggestions import suggest
 from .devices import NAMES, NUMBERS, parse_device
-from .errors import ConfigError
-from .hints import suggest
 
 Target = dict[str, Any]
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, NoReturn, TypeVar
 
-from ..errors import FleetError
+from .errors import FleetError
 
 T = TypeVar("T")
 log = logging.getLogger("fleetrpc")

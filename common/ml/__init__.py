@@ -1,0 +1,1 @@
+"""The formats of machine learning: device types, compile targets and weights."""

@@ -1,0 +1,1 @@
+"""Which tracker to use, and with which token."""

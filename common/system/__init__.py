@@ -1,0 +1,1 @@
+"""Programs, processes and their output on this machine."""
