@@ -1,1 +1,1 @@
-"""The tracker: a scheduler and the doors onto it. Started by `fleetrpc tracker`; nothing in here is public."""
+"""The tracker, which matches requests to workers. Started by `fleetrpc tracker`; nothing in here is public."""

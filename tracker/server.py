@@ -19,20 +19,20 @@ from ..common.net.sockets import first_byte
 from ..common.settings.credentials import find_or_make_token
 from ..common.tasks import Tasks, repeat
 from ..common.wire import tvm
-from .access import Access
-from .certificates import tracker_context
-from .clock import Clock
-from .collector import collect_garbage
-from .database import Database
+from .auth.access import Access
+from .auth.certificates import tracker_context
+from .control.listener import ControlListener
+from .control.relay import Relay
 from .fleet import Fleet
-from .history import History
-from .jobs.dispatch import Dispatch
+from .gc_tuning import collect_garbage
+from .jobs.dispatcher import JobDispatcher
 from .jobs.store import JobLimits, JobStore, check_unused
-from .native import NativeDoor
-from .relay import Relay
-from .roster import Roster
 from .settings import TrackerSettings
-from .tvm.door import TvmDoor
+from .storage.clock import Clock
+from .storage.database import Database
+from .storage.history import History
+from .storage.worker_store import WorkerStore
+from .tvm.listener import TvmListener
 from .web.application import application
 from .web.events import Events
 from .web.fleet_api import FleetApi
@@ -57,7 +57,7 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
         await ready.wait()
         first = await first_byte(sock)
         if first == tvm.FIRST_BYTE:
-            await stock.serve(sock, peer)
+            await tvm_listener.serve(sock, peer)
         else:
             assert runner.server
             secured = context if first == tls.FIRST_BYTE else None
@@ -70,7 +70,7 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
         stack.push_async_callback(listener.close)
         if not (context or is_loopback(address.host)):
             log.warning("tokens sent to %s cross the network unencrypted; add --tls-cert and --tls-key", address)
-        runner, stock = await _assemble(settings, stack, listener)
+        runner, tvm_listener = await _assemble(settings, stack, listener)
         stack.push_async_callback(listener.close)  # again, so that it is also the first thing to close
         ready.set()
         yield address
@@ -78,33 +78,37 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
 
 async def _assemble(
     settings: TrackerSettings, stack: contextlib.AsyncExitStack, listener: Listener
-) -> tuple[web.AppRunner, TvmDoor]:
+) -> tuple[web.AppRunner, TvmListener]:
     token, is_secure = find_or_make_token(), bool(settings.tls_cert)
     jobs_folder = settings.state_dir / "jobs"
     database = stack.enter_context(contextlib.closing(Database(settings.state_dir, lambda: check_unused(jobs_folder))))
     clock = await Clock.load(database, settings.retention)
-    access, roster, history = Access(database, token), Roster(database), History(database, clock.trusted_now())
+    access, worker_store, history = (
+        Access(database, token),
+        WorkerStore(database),
+        History(database, clock.trusted_now()),
+    )
     stack.callback(history.flush)
     stack.callback(clock.save)
     await access.load()
     store = JobStore(database, jobs_folder, JobLimits(settings.max_job_size, settings.max_job_storage))
-    remembered, unfinished = await roster.load(), await store.load_unfinished()
+    remembered, unfinished = await worker_store.load(), await store.load_unfinished()
 
-    fleet = Fleet(roster, remembered, restarted=not database.is_new)
+    fleet = Fleet(worker_store, remembered, restarted=not database.is_new)
     fleet.queue.continue_after(await store.last_stamp())
     fleet.on_lease.append(history.note)
-    dispatch = Dispatch(fleet, store, clock, settings.heartbeat, unfinished)
-    metrics, events, chores = Metrics(fleet), Events(fleet, dispatch), Tasks()
-    native = NativeDoor(fleet, settings.heartbeat, tls=is_secure)
+    dispatcher = JobDispatcher(fleet, store, clock, settings.heartbeat, unfinished)
+    metrics, events, chores = Metrics(fleet), Events(fleet, dispatcher), Tasks()
+    control_listener = ControlListener(fleet, settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
-    apis = FleetApi(fleet, history), JobApi(fleet, dispatch, store), TokenApi(access, fleet, dispatch)
-    app = application(routes_of(native, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
+    apis = FleetApi(fleet, history), JobApi(fleet, dispatcher, store), TokenApi(access, fleet, dispatcher)
+    app = application(routes_of(control_listener, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
     await runner.setup()
-    stock = TvmDoor(fleet, relay, settings.tvm_allow, settings.heartbeat, listener.trust)
-    for part in runner.cleanup, dispatch.close, chores.close, stock.close:
+    tvm_listener = TvmListener(fleet, relay, settings.tvm_allow, settings.heartbeat, listener.trust)
+    for part in runner.cleanup, dispatcher.close, chores.close, tvm_listener.close:
         stack.push_async_callback(part)
-    stack.callback(native.close)
+    stack.callback(control_listener.close)
     stack.callback(events.close)
     chores.start(collect_garbage())
     chores.start(metrics.watch_lag())
@@ -116,7 +120,7 @@ async def _assemble(
 
     for records in history, store:
         chores.start(repeat(functools.partial(expire, records), lambda: min(settings.retention / 2, _EXPIRY_SECONDS)))
-    return runner, stock
+    return runner, tvm_listener
 
 
 def _make_room_for_many_connections() -> None:

@@ -14,10 +14,9 @@ from yarl import URL
 from .. import limits
 from ..backports import timeout
 from ..errors import AuthError, FleetError, LimitError, UnreachableError
-from ..net.addresses import Contact
 from ..wire.control import REFUSAL_HEADER, Failure, Hello, Welcome, check_version
 from ..wire.schema import from_plain
-from .addresses import is_loopback, parse_tracker
+from .addresses import Contact, is_loopback, parse_tracker
 from .dialling import dial
 from .sockets import explain
 from .tls import trusting

@@ -1,4 +1,4 @@
-from fleetrpc.tracker.clock import TrustedTime
+from fleetrpc.tracker.storage.clock import TrustedTime
 
 DAY = 86400
 TODAY = 20_000 * DAY

@@ -2,10 +2,10 @@ import pytest
 
 from fleetrpc.common.wire.jobs import Command, JobResult, JobSpec
 from fleetrpc.tracker.jobs import rules
-from fleetrpc.tracker.jobs.records import Attempt, Job
+from fleetrpc.tracker.jobs.records import Attempt, JobRecord
 from fleetrpc.tracker.jobs.rules import JobRules, WorkerReport
 
-QUEUED = Job("job", "user", "board", 1, JobSpec(Command(["true"]), {"key": "board"}, retries=1))
+QUEUED = JobRecord("job", "user", "board", 1, JobSpec(Command(["true"]), {"key": "board"}, retries=1))
 RUNNING = QUEUED.with_attempt(Attempt("lease", "w1", "run", started=100))
 CANCELLED = RUNNING.ended_with(JobResult("cancelled", "why"), 101)
 LOST = JobResult("lost")

@@ -4,7 +4,7 @@ from collections import Counter
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from fleetrpc.tracker.scheduler import Device, Request, Scheduler, Selector
+from fleetrpc.tracker.scheduling.scheduler import QueuedRequest, Scheduler, Selector, WorkerTraits
 
 LABELS = st.frozensets(st.sampled_from([("ram", "8g"), ("gpu", "yes")]))
 NAMES = st.sampled_from("abcde")
@@ -47,7 +47,7 @@ class AgainstAPlainModel(RuleBasedStateMachine):
     )
     def submit(self, selectors, user, priority):
         stamp = next(self.clock)
-        request = self.waiting[str(stamp)] = Request(-priority, stamp, str(stamp), user, tuple(selectors))
+        request = self.waiting[str(stamp)] = QueuedRequest(-priority, stamp, str(stamp), user, tuple(selectors))
         self.take(self.scheduler.submit(request))
 
     @precondition(lambda self: self.waiting)
@@ -56,7 +56,7 @@ class AgainstAPlainModel(RuleBasedStateMachine):
         request = self.waiting.pop(data.draw(st.sampled_from(sorted(self.waiting))))
         self.take(self.scheduler.cancel(request.id))
 
-    @rule(device=st.builds(Device, NAMES, KEYS, LABELS))
+    @rule(device=st.builds(WorkerTraits, NAMES, KEYS, LABELS))
     def offer(self, device):
         self.withdraw(device.name)
         if user := self.holders.pop(device.name, None):
@@ -89,21 +89,23 @@ TestScheduler = AgainstAPlainModel.TestCase
 
 def test_a_paused_scheduler_serves_in_order_of_stamp_once_resumed():
     scheduler = Scheduler(paused=True)
-    assert scheduler.offer(Device("a", "pi", frozenset())) == []
+    assert scheduler.offer(WorkerTraits("a", "pi", frozenset())) == []
     for stamp in 3, 1, 2:
-        assert scheduler.submit(Request(-1, stamp, str(stamp), "x", (Selector("pi"),))) == []
+        assert scheduler.submit(QueuedRequest(-1, stamp, str(stamp), "x", (Selector("pi"),))) == []
     assert [match.request.id for match in scheduler.resume()] == ["1"]
 
 
 def test_a_reservation_holds_back_later_requests_but_not_earlier_or_more_urgent_ones():
     scheduler, pi = Scheduler(), Selector("pi")
-    early, pair, late = (Request(-1, stamp, str(stamp), "x", (pi,) * size) for stamp, size in enumerate([1, 2, 1]))
+    early, pair, late = (
+        QueuedRequest(-1, stamp, str(stamp), "x", (pi,) * size) for stamp, size in enumerate([1, 2, 1])
+    )
     for request in early, pair, late:
         scheduler.submit(request)
     scheduler.reserve(pair)
-    a, b = (Device(name, "pi", frozenset()) for name in "ab")
+    a, b = (WorkerTraits(name, "pi", frozenset()) for name in "ab")
     assert (scheduler.offer(a), scheduler.offer(a)) == ([(early, ["a"])], [])
-    urgent = Request(-2, 3, "3", "x", (pi,))
+    urgent = QueuedRequest(-2, 3, "3", "x", (pi,))
     assert (scheduler.submit(urgent), scheduler.offer(a), scheduler.offer(b)) == (
         [(urgent, ["a"])],
         [],

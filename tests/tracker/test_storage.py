@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from fleetrpc.client import FleetError
-from fleetrpc.tracker.database import Database
+from fleetrpc.tracker.storage.database import Database
 from lab import PATIENCE, TOKEN, until
 
 DAY = 86400

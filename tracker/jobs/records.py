@@ -17,7 +17,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Job:
+class JobRecord:
     id: str
     user: str
     key: str
@@ -49,22 +49,22 @@ class Job:
             return "cancelled"
         return "succeeded" if self.result.returncode == 0 else "failed"
 
-    def with_attempt(self, attempt: Attempt) -> "Job":
+    def with_attempt(self, attempt: Attempt) -> "JobRecord":
         return replace(self, attempts=[*self.attempts, attempt])
 
-    def without_last_attempt(self) -> "Job":
+    def without_last_attempt(self) -> "JobRecord":
         return replace(self, attempts=self.attempts[:-1])
 
-    def after_attempt(self, result: JobResult, now: float) -> "Job":
+    def after_attempt(self, result: JobResult, now: float) -> "JobRecord":
         """Queued again if the attempt was lost and may be repeated, and otherwise ended."""
         is_retried = result.outcome == LOST and len(self.attempts) <= self.spec.retries
         return self._with_attempt_ended(result, now) if is_retried else self.ended_with(result, now)
 
-    def ended_with(self, result: JobResult, now: float) -> "Job":
+    def ended_with(self, result: JobResult, now: float) -> "JobRecord":
         job = self._with_attempt_ended(result, now)
         return replace(job, ended=max(now, job.waiting_since), result=result)  # the clock may have been set back
 
-    def _with_attempt_ended(self, result: JobResult, now: float) -> "Job":
+    def _with_attempt_ended(self, result: JobResult, now: float) -> "JobRecord":
         if not (running := self.running):
             return self
         return self.without_last_attempt().with_attempt(

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .records import Job
+from .records import JobRecord
 
 _LONGEST_DELAY_SECONDS = 300
 
@@ -26,7 +26,7 @@ class WorkerReport(NamedTuple):
 
 @dataclass
 class Enqueue:
-    job: Job
+    job: JobRecord
     avoid: list[str]
     delay: float = 0
 
@@ -51,7 +51,7 @@ class MarkLost:
 
 @dataclass
 class Announce:
-    job: Job
+    job: JobRecord
 
 
 @dataclass
@@ -69,19 +69,19 @@ Instruction = Enqueue | RevokeLease | TakeBack | MarkLost | Announce | StartAbse
 
 class JobRules:
     def __init__(self) -> None:
-        self.unfinished: dict[str, Job] = {}
-        self.closing: dict[str, Job] = {}
+        self.unfinished: dict[str, JobRecord] = {}
+        self.closing: dict[str, JobRecord] = {}
         self.obstacles: dict[str, str] = {}  # why each of these jobs does not get on
         self._job_ids: dict[str, str] = {}  # by the lease of a running or closing attempt
         self._leases_on: dict[str, set[str]] = {}
         self._absent: set[str] = set()
         self._failed_starts: dict[str, list[str]] = {}  # the workers, by job
 
-    def attempted_as(self, lease: str) -> Job | None:
+    def attempted_as(self, lease: str) -> JobRecord | None:
         job_id = self._job_ids.get(lease, "")
         return self.unfinished.get(job_id) or self.closing.get(job_id)
 
-    def job_stored(self, job: Job, *, is_cut_short: bool = False) -> list[Instruction]:
+    def job_stored(self, job: JobRecord, *, is_cut_short: bool = False) -> list[Instruction]:
         """`is_cut_short` says that the tracker ended the job, and not its worker."""
         former = self.unfinished.pop(job.id, None)
         attempt = former and former.running
@@ -104,11 +104,11 @@ class JobRules:
             self.obstacles.pop(job.id, None)
         return [*instructions, Announce(job)]
 
-    def start_failed(self, job: Job, worker: str, why: str) -> None:
+    def start_failed(self, job: JobRecord, worker: str, why: str) -> None:
         self._failed_starts.setdefault(job.id, []).append(worker)
         self.obstacles[job.id] = why
 
-    def requeue(self, job: Job) -> Enqueue:
+    def requeue(self, job: JobRecord) -> Enqueue:
         """A job that fails to start on one worker again and again must not keep that worker busy."""
         failed = self._failed_starts.get(job.id, [])
         repeats = failed.count(failed[-1]) - 1 if failed else 0

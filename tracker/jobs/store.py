@@ -25,8 +25,8 @@ from ...common.files.local import DRAFT_PREFIX, whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Inputs
 from ...common.wire.schema import from_plain, to_plain
-from ..database import Database
-from .records import Job
+from ..storage.database import Database
+from .records import JobRecord
 
 log = logging.getLogger("fleetrpc")
 
@@ -54,7 +54,7 @@ class JobStore:
         self.database, self.bounds = database, bounds
         self._folder = folder
 
-    async def load_unfinished(self) -> list[Job]:
+    async def load_unfinished(self) -> list[JobRecord]:
         self._folder.mkdir(exist_ok=True)
         self._folder.chmod(0o700)
         known = {row["id"] for row in await self.database.look_up("SELECT id FROM jobs")}
@@ -79,10 +79,10 @@ class JobStore:
         ((stamp,),) = await self.database.look_up("SELECT coalesce(max(stamp), 0) FROM jobs")
         return stamp
 
-    async def find(self, job_id: str) -> Job | None:
+    async def find(self, job_id: str) -> JobRecord | None:
         return next(map(job_of, await self.database.look_up("SELECT record FROM jobs WHERE id = ?", [job_id])), None)
 
-    async def save(self, job: Job) -> None:
+    async def save(self, job: JobRecord) -> None:
         def commit(connection: sqlite3.Connection) -> None:
             files = list((self._folder / job.id).glob("[!.]*"))  # not the drafts of uploads
             if files:
@@ -148,7 +148,7 @@ class JobStore:
         await asyncio.to_thread(sync, path.parent, self._folder)
         return Inputs(size, digest.hexdigest())
 
-    async def has_inputs(self, job: Job, chunks: AsyncIterable[bytes] | None) -> bool:
+    async def has_inputs(self, job: JobRecord, chunks: AsyncIterable[bytes] | None) -> bool:
         """Whether a job was submitted with these files. Their times may differ, as after a fresh checkout."""
         if not (job.inputs and chunks):
             return not (job.inputs or chunks)
@@ -181,8 +181,8 @@ class JobStore:
             raise LimitError(f"the disk of the tracker's --state-dir is full, with {format_size(free)} free")
 
 
-def job_of(row: sqlite3.Row) -> Job:
-    return from_plain(Job, json.loads(row["record"]))
+def job_of(row: sqlite3.Row) -> JobRecord:
+    return from_plain(JobRecord, json.loads(row["record"]))
 
 
 def read_log(path: Path, offset: int) -> bytes:

@@ -1,1 +1,1 @@
-"""The door for stock TVM's clients and servers."""
+"""The listener for TVM's own clients and servers."""

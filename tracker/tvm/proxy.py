@@ -21,18 +21,18 @@ from ...common.tasks import settle
 from ...common.wire import tvm
 from ...common.wire.control import Decline, Granted, Outcome, State
 from ...common.wire.schema import Message
+from ..control.relay import Relay
 from ..fleet import Fleet
-from ..queue import Waiter
-from ..records import Lease, Worker
-from ..relay import Relay
+from ..scheduling.queue import Waiter
+from ..scheduling.records import LeaseRecord, WorkerRecord
 from .requests import request_for
-from .servers import offer, stock_profile, unused_name
+from .servers import offer, tvm_profile, unused_name
 
 
 class Proxy:
     def __init__(self, fleet: Fleet, relay: Relay) -> None:
         self._fleet, self._relay = fleet, relay
-        self._granted: dict[str, Worker] = {}  # by ticket, until it is shown
+        self._granted: dict[str, WorkerRecord] = {}  # by ticket, until it is shown
         fleet.on_lease.append(self._note)
 
     def expects(self, greeting: tvm.Greeting) -> bool:
@@ -50,7 +50,7 @@ class Proxy:
             raise
         return None
 
-    def _note(self, lease: Lease) -> None:
+    def _note(self, lease: LeaseRecord) -> None:
         if lease.ended:
             self._granted.pop(lease.ticket, None)
         elif lease.ticket:
@@ -66,7 +66,7 @@ class Proxy:
         finally:
             self._fleet.queue.cancel(waiter)
 
-    async def _join(self, client: socket.socket, worker: Worker, greeting: tvm.Greeting) -> None:
+    async def _join(self, client: socket.socket, worker: WorkerRecord, greeting: tvm.Greeting) -> None:
         if isinstance(worker.connection, _DialledIn):
             return await worker.connection.join(client, greeting)
         if worker.can_dial_back:
@@ -86,7 +86,7 @@ class _DialledIn:
 
     async def serve(self, peer: Address, count: Callable[[int], None]) -> None:
         key, loop = self._greeting.key, asyncio.get_running_loop()
-        profile = stock_profile(unused_name(self._fleet, f"{key}@{peer.host}"), key, [])
+        profile = tvm_profile(unused_name(self._fleet, f"{key}@{peer.host}"), key, [])
         self._name = profile.name
         worker = self._fleet.join(profile, offer(new_secret()), self, transient=True)
         try:
@@ -107,8 +107,8 @@ class _DialledIn:
 
     def send(self, message: Message) -> None:
         if isinstance(message, Granted | Decline):
-            patience = limits.CLAIM_SECONDS if isinstance(message, Granted) else 0
-            asyncio.get_running_loop().call_later(patience, self._offer_again, message.lease)
+            seconds = limits.CLAIM_SECONDS if isinstance(message, Granted) else 0
+            asyncio.get_running_loop().call_later(seconds, self._offer_again, message.lease)
 
     def cut(self, why: str) -> None:
         hang_up(self._socket)

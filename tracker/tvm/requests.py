@@ -6,22 +6,22 @@ from ...common.errors import ProtocolError
 from ...common.net.addresses import Address, is_loopback, parse_address
 from ...common.wire import tvm
 from ..fleet import Fleet
-from ..queue import rank_of, selector_of
-from ..records import Worker
-from ..scheduler import Request
+from ..scheduling.queue import rank_of, selector_of
+from ..scheduling.records import WorkerRecord
+from ..scheduling.scheduler import QueuedRequest
 
 SPEAKS_TVM = frozenset({("protocol", tvm.PROTOCOL)})
 
 
-def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> Request:
+def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> QueuedRequest:
     if isinstance(priority, float) and not math.isfinite(priority):
         raise ProtocolError("a priority must be a finite number")
     selector = selector_of({"key": key, **dict(SPEAKS_TVM)})
     stamp = fleet.queue.new_stamp()
-    return Request(rank_of(round(priority)), stamp, f"tvm {stamp}", f"tvm@{host}", (selector,))
+    return QueuedRequest(rank_of(round(priority)), stamp, f"tvm {stamp}", f"tvm@{host}", (selector,))
 
 
-def address_for(worker: Worker, client_host: str) -> Address | None:
+def address_for(worker: WorkerRecord, client_host: str) -> Address | None:
     """`None` if the client must come through the tracker."""
     if worker.can_dial_back and not worker.is_reachable:
         return None

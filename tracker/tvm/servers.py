@@ -11,18 +11,18 @@ from ...common.wire import tvm
 from ...common.wire.control import Outcome, Profile, State, check_name
 from ...common.wire.schema import Message
 from ..fleet import Fleet
-from ..records import Worker
+from ..scheduling.records import WorkerRecord
 
 _UNTOLD = "ended", "a stock TVM server does not say how a session ended"
 
 
-class StockServer:
+class TvmServer:
     """What one connection offers: one device or, from a stock proxy, any number."""
 
     def __init__(self, fleet: Fleet, host: str, hang_up: Callable[[], None]) -> None:
         self._fleet, self._host, self._hang_up = fleet, host, hang_up
         self._is_single = False
-        self._workers: list[Worker] = []
+        self._workers: list[WorkerRecord] = []
 
     def send(self, message: Message) -> None:
         """A stock server can be told nothing."""
@@ -45,7 +45,7 @@ class StockServer:
             raise LimitError(f"it is at its limit of {limits.OFFERS_PER_CONNECTION} devices")
         else:
             stem = f"{key}@{address}"
-            profile = stock_profile(stem if self._is_single else unused_name(self._fleet, stem), key, [str(address)])
+            profile = tvm_profile(stem if self._is_single else unused_name(self._fleet, stem), key, [str(address)])
             self._workers.append(self._fleet.join(profile, offer(ticket), self, transient=not self._is_single))
 
     def pending_tickets(self) -> list[str]:
@@ -59,7 +59,7 @@ class StockServer:
                 self._fleet.leave(worker, self, "the connection was closed")
 
 
-def stock_profile(name: str, key: str, addresses: list[str]) -> Profile:
+def tvm_profile(name: str, key: str, addresses: list[str]) -> Profile:
     profile = Profile(name, key, protocols=[tvm.PROTOCOL], addresses=addresses)
     profile.check()
     return profile
@@ -70,9 +70,9 @@ def unused_name(fleet: Fleet, stem: str) -> str:
     return next(name for name in names if not (name in fleet.workers and fleet.workers[name].connection))
 
 
-def offer(ticket: str, after: Worker | None = None) -> State:
+def offer(ticket: str, after: WorkerRecord | None = None) -> State:
     return State("free", lease=secrets.token_hex(6), ticket=ticket, last=after and _last_outcome(after))
 
 
-def _last_outcome(worker: Worker) -> Outcome | None:
+def _last_outcome(worker: WorkerRecord) -> Outcome | None:
     return worker.lease and Outcome(worker.lease.id, *_UNTOLD)

@@ -20,7 +20,7 @@ from ...common.errors import (
 from ...common.suggestions import suggest
 from ...common.wire.control import REFUSAL_HEADER
 from ...common.wire.exceptions import name_of
-from ..access import CALLER, Access
+from ..auth.access import CALLER, Access
 from .events import EVENT_STREAM
 from .openapi import API, Route
 from .token_api import token_of

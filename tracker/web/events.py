@@ -13,9 +13,9 @@ from aiohttp import web
 from ...common import limits
 from ...common.backports import timeout
 from ..fleet import Fleet
-from ..jobs.dispatch import Dispatch
-from ..queue import Waiter
-from ..records import Worker
+from ..jobs.dispatcher import JobDispatcher
+from ..scheduling.queue import Waiter
+from ..scheduling.records import WorkerRecord
 from .queries import choices, limit_stalls_of_answer
 
 KINDS = ("worker", "lease", "request", "job", "tick")
@@ -29,16 +29,16 @@ class _Reader:
     kinds: set[str]
     keys: list[str]
     unsent: bytearray = field(default_factory=bytearray)
-    news: asyncio.Event = field(default_factory=asyncio.Event)
+    changed: asyncio.Event = field(default_factory=asyncio.Event)
 
     def add(self, event: bytes) -> None:
         if len(self.unsent) <= limits.UNSENT_BYTES:
             self.unsent += event
-        self.news.set()
+        self.changed.set()
 
 
 class Events:
-    def __init__(self, fleet: Fleet, dispatch: Dispatch) -> None:
+    def __init__(self, fleet: Fleet, dispatcher: JobDispatcher) -> None:
         self._fleet = fleet
         self._readers: set[_Reader] = set()
         self._changes = 0
@@ -46,12 +46,12 @@ class Events:
         fleet.on_state.append(self._worker_changed)
         fleet.queue.on_waiter.append(self._request_changed)
         fleet.on_lease.append(lambda lease: self._publish("lease", lease.key, lease.describe))
-        dispatch.on_job.append(lambda job: self._publish("job", job.key, lambda: dispatch.describe(job)))
+        dispatcher.on_job.append(lambda job: self._publish("job", job.key, lambda: dispatcher.describe(job)))
 
     def close(self) -> None:
         self._closed = True
         for reader in self._readers:
-            reader.news.set()
+            reader.changed.set()
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
         """A reader that falls too far behind is cut off, so that it knows that it has missed something."""
@@ -67,16 +67,16 @@ class Events:
                     tick = _event("tick", {"time": time.time(), "changes": self._changes})
                     reader.add(tick if "tick" in reader.kinds else b":\n\n")
                 unsent, reader.unsent = reader.unsent, bytearray()
-                reader.news.clear()
+                reader.changed.clear()
                 await response.write(unsent)
                 with contextlib.suppress(asyncio.TimeoutError):
                     async with timeout(next_tick - time.monotonic()):
-                        await reader.news.wait()
+                        await reader.changed.wait()
         finally:
             self._readers.discard(reader)
         return response
 
-    def _worker_changed(self, worker: Worker) -> None:
+    def _worker_changed(self, worker: WorkerRecord) -> None:
         self._publish("worker", worker.profile.key, worker.describe)
 
     def _request_changed(self, waiter: Waiter, waiting: bool) -> None:

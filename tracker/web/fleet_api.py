@@ -12,10 +12,10 @@ from aiohttp import web
 from ...common import limits
 from ...common.errors import ConfigError, RefusedError
 from ...common.wire.control import NATIVE, STATES
-from ..access import CALLER
+from ..auth.access import CALLER
 from ..fleet import Fleet
-from ..history import History
-from ..records import Drain, Lease, Worker
+from ..scheduling.records import Drain, LeaseRecord, WorkerRecord
+from ..storage.history import History
 from .queries import bounds, choices, number, page, read_body, stored_page
 
 _SUMMARY_ROWS = 100
@@ -34,7 +34,7 @@ class Revocation:
 
 
 def summarise(fleet: Fleet) -> dict[str, Any]:
-    states, pending = fleet.census.by_key(), fleet.queue.pending_by_key()
+    states, pending = fleet.worker_counts.by_key(), fleet.queue.pending_by_key()
     keys: dict[str, dict[str, int]] = {}
     for key in sorted(states.keys() | pending.keys()):
         counts = states.get(key, Counter[str]())
@@ -42,8 +42,8 @@ def summarise(fleet: Fleet) -> dict[str, Any]:
     return keys
 
 
-def _has_labels(worker: Worker, pairs: set[tuple[str, str]]) -> bool:
-    return pairs - worker.device.labels <= {("key", worker.device.key), ("name", worker.device.name)}
+def _has_labels(worker: WorkerRecord, pairs: set[tuple[str, str]]) -> bool:
+    return pairs - worker.traits.labels <= {("key", worker.traits.key), ("name", worker.traits.name)}
 
 
 class FleetApi:
@@ -65,14 +65,14 @@ class FleetApi:
         if pairs:
             found = [worker for worker in found if _has_labels(worker, pairs)]
         if keys := query.getall("key", ()):
-            found = [worker for worker in found if worker.device.key in keys]
+            found = [worker for worker in found if worker.traits.key in keys]
         if states := choices(request, "state", STATES):
             found = [worker for worker in found if worker.state in states]
         if users := query.getall("user", ()):
             found = [worker for worker in found if worker.lease and worker.lease.user in users]
         if text := query.get("search", "").casefold():
             found = [worker for worker in found if text in worker.name.casefold()]
-        return web.json_response(page(request, sorted(found, key=lambda each: each.device.name), Worker.describe))
+        return web.json_response(page(request, sorted(found, key=lambda each: each.name), WorkerRecord.describe))
 
     async def worker(self, request: web.Request) -> web.Response:
         return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
@@ -91,7 +91,7 @@ class FleetApi:
 
     async def leases(self, request: web.Request) -> web.Response:
         def describe(row: sqlite3.Row) -> dict[str, Any]:
-            return Lease(**dict(row)).describe()
+            return LeaseRecord(**dict(row)).describe()
 
         conditions: dict[str, float] = {}
         if "since" in request.query:

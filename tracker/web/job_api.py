@@ -18,10 +18,10 @@ from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedEr
 from ...common.units import format_size
 from ...common.wire.jobs import JOB_STATES, AttemptReport, JobResult, JobSpec, check_id
 from ...common.wire.schema import from_options, from_plain
-from ..access import CALLER
+from ..auth.access import CALLER
 from ..fleet import Fleet
-from ..jobs.dispatch import Dispatch, selector_for
-from ..jobs.records import Job
+from ..jobs.dispatcher import JobDispatcher, selector_for
+from ..jobs.records import JobRecord
 from ..jobs.store import JobStore, job_of, read_log
 from .archives import archive_response
 from .queries import body_of, choices, number, read_body, read_bytes, read_json, stored_page, unless_stalled
@@ -38,11 +38,11 @@ class Submission:
 
 
 class JobApi:
-    def __init__(self, fleet: Fleet, dispatch: Dispatch, store: JobStore) -> None:
-        self._fleet, self._dispatch, self._store = fleet, dispatch, store
+    def __init__(self, fleet: Fleet, dispatcher: JobDispatcher, store: JobStore) -> None:
+        self._fleet, self._dispatcher, self._store = fleet, dispatcher, store
         self._submitting = weakref.WeakValueDictionary[str, asyncio.Lock]()
-        self._news = weakref.WeakValueDictionary[str, asyncio.Event]()
-        dispatch.on_job.append(lambda job: self._announce(job.id))
+        self._job_changes = weakref.WeakValueDictionary[str, asyncio.Event]()
+        dispatcher.on_job.append(lambda job: self._announce(job.id))
 
     async def submit(self, request: web.Request) -> web.Response:
         """The same id again gives the same job, so a client that got no answer can safely ask again."""
@@ -54,28 +54,28 @@ class JobApi:
                 job = await self._accept(job_id, user, submission.spec, inputs)
             elif (job.user, job.spec) != (user, submission.spec) or not await self._store.has_inputs(job, inputs):
                 raise RefusedError(f"another job already has the id {job_id!r}")
-        return web.json_response(self._dispatch.describe(job), status=201)
+        return web.json_response(self._dispatcher.describe(job), status=201)
 
     async def page(self, request: web.Request) -> web.Response:
         choices(request, "state", JOB_STATES)
         filters = "user", "key", "state"
         page = await stored_page(
-            request, self._store.database, "jobs", "stamp", filters, lambda row: self._dispatch.describe(job_of(row))
+            request, self._store.database, "jobs", "stamp", filters, lambda row: self._dispatcher.describe(job_of(row))
         )
         return web.json_response(page)
 
     async def show(self, request: web.Request) -> web.Response:
         job = await self._await_end(request.match_info["id"], number(request, "wait", 0))
-        return web.json_response(self._dispatch.describe(job))
+        return web.json_response(self._dispatcher.describe(job))
 
     async def logs(self, request: web.Request) -> web.Response:
         """The job is read before its log, so that an attempt said to be over has nothing more to come."""
-        news = self._news_of(request.match_info["id"])
+        changed = self._next_change(request.match_info["id"])
         page = await self._log_page(request)
         if not (page["entries"] or page["complete"]):
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(min(number(request, "wait", 0), _LONGEST_WAIT_SECONDS)):
-                    await news.wait()
+                    await changed.wait()
             page = await self._log_page(request)
         return web.json_response(page)
 
@@ -83,7 +83,7 @@ class JobApi:
         job = await self._own(request)
         if not job.result:
             raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it")
-        if not self._dispatch.is_over(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)):
+        if not self._dispatcher.is_over(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)):
             raise RefusedError(f"job {job.id} is cancelled, but its worker is still delivering its outputs; try again")
         path = self._store.outputs(job.id, len(job.attempts))
         if not path.exists():
@@ -93,15 +93,15 @@ class JobApi:
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
         result = JobResult("cancelled", f"{request[CALLER].name} cancelled the job")
-        await self._dispatch.end(job.id, result)
-        return web.json_response(self._dispatch.describe(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)))
+        await self._dispatcher.end(job.id, result)
+        return web.json_response(self._dispatcher.describe(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)))
 
     async def delete(self, request: web.Request) -> web.Response:
         async with self._submitting.setdefault(request.match_info["id"], asyncio.Lock()):
             job = await self._own(request)
             if not job.result:
                 raise RefusedError(f"job {job.id} is still {job.state}; cancel it first")
-            await self._dispatch.delete(job.id)
+            await self._dispatcher.delete(job.id)
         return web.json_response({})
 
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
@@ -124,32 +124,34 @@ class JobApi:
             # Its worker has checked the size against the limit as it stood when the attempt began.
             await self._store.receive(body_of(request), path, size)
         except LimitError as error:
-            self._dispatch.note_obstacle(job, f"its {format_size(size)} of outputs wait on the worker: {error}")
+            self._dispatcher.note_obstacle(job, f"its {format_size(size)} of outputs wait on the worker: {error}")
             raise
         return web.json_response({})
 
     async def take_result(self, request: web.Request) -> web.Response:
         result = from_plain(AttemptReport, await read_json(body_of(request)))  # a newer worker may say more
-        await self._dispatch.report(request.match_info["lease"], result)
+        await self._dispatcher.report(request.match_info["lease"], result)
         return web.json_response({})
 
-    async def _accept(self, job_id: str, user: str, spec: JobSpec, archive: AsyncIterator[bytes] | None) -> Job:
-        self._dispatch.check(spec)
+    async def _accept(self, job_id: str, user: str, spec: JobSpec, archive: AsyncIterator[bytes] | None) -> JobRecord:
+        self._dispatcher.check(spec)
         room = await self._store.room()
         try:
             inputs = await self._store.receive(archive, self._store.inputs(job_id), room) if archive else None
-            key, stamp = self._fleet.census.key_of(selector_for(spec)), self._fleet.queue.new_stamp()
-            return await self._dispatch.submit(Job(job_id, user, key, stamp, spec, inputs, submitted=time.time()))
+            key, stamp = self._fleet.worker_counts.key_of(selector_for(spec)), self._fleet.queue.new_stamp()
+            return await self._dispatcher.submit(
+                JobRecord(job_id, user, key, stamp, spec, inputs, submitted=time.time())
+            )
         except Exception:
             await asyncio.to_thread(self._store.delete_files, {job_id})
             raise
 
     async def _log_page(self, request: web.Request) -> dict[str, Any]:
-        job = await self._dispatch.get(request.match_info["id"])
+        job = await self._dispatcher.get(request.match_info["id"])
         attempt, offset = int(number(request, "attempt", len(job.attempts) or 1)), int(number(request, "offset", 0))
         is_last = attempt >= len(job.attempts)
         is_retried = attempt == len(job.attempts) and job.state == "queued"
-        is_over = self._dispatch.is_over(job) or not is_last or is_retried
+        is_over = self._dispatcher.is_over(job) or not is_last or is_retried
         lines = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset)
         return {
             "attempt": attempt,
@@ -159,28 +161,30 @@ class JobApi:
             "last": bool(job.result) and is_last,
         }
 
-    async def _await_end(self, job_id: str, seconds: float) -> Job:
+    async def _await_end(self, job_id: str, seconds: float) -> JobRecord:
         """The job once it is over, or as it is after `seconds`."""
         with contextlib.suppress(asyncio.TimeoutError):
             async with timeout(min(seconds, _LONGEST_WAIT_SECONDS)):
-                while (news := self._news_of(job_id)) and not self._dispatch.is_over(await self._dispatch.get(job_id)):
-                    await news.wait()
-        return await self._dispatch.get(job_id)
+                while (changed := self._next_change(job_id)) and not self._dispatcher.is_over(
+                    await self._dispatcher.get(job_id)
+                ):
+                    await changed.wait()
+        return await self._dispatcher.get(job_id)
 
-    async def _own(self, request: web.Request) -> Job:
-        job = await self._dispatch.get(request.match_info["id"])
+    async def _own(self, request: web.Request) -> JobRecord:
+        job = await self._dispatcher.get(request.match_info["id"])
         request[CALLER].check_owns(job.user, "job")
         return job
 
-    def _attempted(self, request: web.Request) -> Job:
-        return self._dispatch.attempted_as(request.match_info["lease"])
+    def _attempted(self, request: web.Request) -> JobRecord:
+        return self._dispatcher.attempted_as(request.match_info["lease"])
 
-    def _news_of(self, job_id: str) -> asyncio.Event:
-        return self._news.setdefault(job_id, asyncio.Event())
+    def _next_change(self, job_id: str) -> asyncio.Event:
+        return self._job_changes.setdefault(job_id, asyncio.Event())
 
     def _announce(self, job_id: str) -> None:
-        if news := self._news.pop(job_id, None):
-            news.set()
+        if changed := self._job_changes.pop(job_id, None):
+            changed.set()
 
 
 async def _read_submission(request: web.Request) -> tuple[Submission, AsyncIterator[bytes] | None]:

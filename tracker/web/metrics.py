@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from ...common.wire.control import STATES
 from ..fleet import Fleet
-from ..records import Lease
+from ..scheduling.records import LeaseRecord
 from .fleet_api import summarise
 
 _SECONDS = (0.001, 0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400)
@@ -53,7 +53,7 @@ class Metrics(Collector):
             self._lag.observe(max(0, loop.time() - due))
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        workers = GaugeMetricFamily("fleetrpc_workers", "Workers on the roster.", labels=["key", "state"])
+        workers = GaugeMetricFamily("fleetrpc_workers", "Workers that are known.", labels=["key", "state"])
         queue = GaugeMetricFamily("fleetrpc_queue_length", "Devices being waited for.", labels=["key"])
         for key, counts in summarise(self._fleet).items():
             queue.add_metric([key], counts["pending"])
@@ -61,7 +61,7 @@ class Metrics(Collector):
                 workers.add_metric([key, state], counts[state])
         yield from (workers, queue)
 
-    def _note(self, lease: Lease) -> None:
+    def _note(self, lease: LeaseRecord) -> None:
         if lease.ended:
             self._series(self._ended, lease.key, lease.outcome).inc()
             self._series(self._hold, lease.key).observe(max(0, lease.ended - lease.started))

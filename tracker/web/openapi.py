@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp.typedefs import Handler
 
-from .shapes import Error
+from .shapes import ErrorShape
 
 API = "/api/v1"
 
@@ -28,7 +28,7 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "until": (float, "Up to this Unix time."),
     "buckets": (int, "Into how many parts the time is cut. 96 by default."),
     "attempt": (int, "Counted from 1. The last by default."),
-    "wait": (float, "Seconds, up to 20, to wait for news."),
+    "wait": (float, "Seconds, up to 20, to wait for a change."),
     "offset": (int, "How many items, or bytes of a log, to skip."),
     "limit": (int, "The most items to give: 100 by default, and up to 1000."),
 }
@@ -86,7 +86,7 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
         **({"requestBody": {"content": _bodies(route, schemas)}} if route.body else {}),
         "responses": {
             "2XX": {"description": "Done.", "content": _content(route.answer, schemas)},
-            "4XX": {"description": "Refused.", "content": _content(Error, schemas)},
+            "4XX": {"description": "Refused.", "content": _content(ErrorShape, schemas)},
         },
     }
 
@@ -125,9 +125,10 @@ def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
     if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
         return {"type": _TYPES[kind]} if kind in _TYPES else {}
     fields, missing = dataclasses.fields(kind), dataclasses.MISSING
-    schemas[kind.__name__] = {
+    title = kind.__name__.removesuffix("Shape")
+    schemas[title] = {
         "type": "object",
         "properties": {name: _schema(each, schemas) for name, each in typing.get_type_hints(kind).items()},
         "required": [each.name for each in fields if each.default is missing and each.default_factory is missing],
     }
-    return {"$ref": f"#/components/schemas/{kind.__name__}"}
+    return {"$ref": f"#/components/schemas/{title}"}

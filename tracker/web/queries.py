@@ -14,7 +14,7 @@ from ...common.backports import timeout
 from ...common.errors import ConfigError, LimitError, ProtocolError, UnreachableError
 from ...common.net.tcp import give_up_when_stalled
 from ...common.wire.schema import from_options
-from ..database import Database
+from ..storage.database import Database
 
 T = TypeVar("T")
 Page = dict[str, Any]

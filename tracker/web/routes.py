@@ -8,8 +8,8 @@ from aiohttp.typedefs import Handler
 from ...common.settings.credentials import ROLES
 from ...common.wire import control
 from ...common.wire.jobs import AttemptReport
-from ..native import NativeDoor
-from ..relay import Relay
+from ..control.listener import ControlListener
+from ..control.relay import Relay
 from . import shapes
 from .archives import TAR
 from .events import EVENT_STREAM, Events
@@ -26,15 +26,21 @@ _DASHBOARD = Path(__file__).with_name("dashboard")
 
 
 def routes_of(
-    native: NativeDoor, relay: Relay, fleet: FleetApi, jobs: JobApi, tokens: TokenApi, events: Events, metrics: Metrics
+    control_listener: ControlListener,
+    relay: Relay,
+    fleet: FleetApi,
+    jobs: JobApi,
+    tokens: TokenApi,
+    events: Events,
+    metrics: Metrics,
 ) -> list[Route]:
     async def openapi(_: web.Request) -> web.Response:
         return web.json_response(describe(routes))
 
     # fmt: off
     routes = [
-        Route("GET", control.WORKER_ROUTE, _WORKER, native.worker),
-        Route("GET", control.CLIENT_ROUTE, _USER, native.client),
+        Route("GET", control.WORKER_ROUTE, _WORKER, control_listener.worker),
+        Route("GET", control.CLIENT_ROUTE, _USER, control_listener.client),
         Route("GET", control.DIAL_BACK_ROUTE + "/{id}", _WORKER, relay.worker),
         Route("GET", control.RELAY_ROUTE + "/{lease}", _USER, relay.client),
 
@@ -46,54 +52,54 @@ def routes_of(
         Route("GET", "/metrics", _VIEWER, metrics.expose, "Metrics for Prometheus", "text/plain"),
 
         Route("GET", API + "/openapi.json", (), openapi, "This description", "application/json"),
-        Route("GET", API + "/whoami", ROLES, tokens.whoami, "The token's name and role", shapes.Whoami),
+        Route("GET", API + "/whoami", ROLES, tokens.whoami, "The token's name and role", shapes.WhoamiShape),
         Route("GET", API + "/summary", _VIEWER, fleet.summary,
-              "Counts by key, and the first workers and requests", shapes.Summary, "limit"),
+              "Counts by key, and the first workers and requests", shapes.SummaryShape, "limit"),
         Route("GET", API + "/events", _VIEWER, events.stream,
               "Changes as they happen", EVENT_STREAM, "type key"),
         Route("GET", API + "/usage", _VIEWER, fleet.usage,
-              "Use and waiting over time, by key", shapes.Usage, "since until buckets"),
+              "Use and waiting over time, by key", shapes.UsageShape, "since until buckets"),
         Route("GET", API + "/requests", _VIEWER, fleet.requests,
-              "The queue, in order", list[shapes.Request], "key user"),
+              "The queue, in order", list[shapes.RequestShape], "key user"),
 
         Route("GET", API + "/workers", _VIEWER, fleet.workers,
-              "Workers, by name", list[shapes.Worker], "key state label user search"),
-        Route("GET", API + "/workers/{name}", _VIEWER, fleet.worker, "One worker", shapes.Worker),
+              "Workers, by name", list[shapes.WorkerShape], "key state label user search"),
+        Route("GET", API + "/workers/{name}", _VIEWER, fleet.worker, "One worker", shapes.WorkerShape),
         Route("POST", API + "/workers/{name}/drain", _ADMIN, fleet.drain,
-              "Give a worker no new leases", shapes.Worker, body=Order),
-        Route("POST", API + "/workers/{name}/resume", _ADMIN, fleet.resume, "End a drain", shapes.Worker),
-        Route("DELETE", API + "/workers/{name}", _ADMIN, fleet.forget, "Forget an offline worker", shapes.Nothing),
+              "Give a worker no new leases", shapes.WorkerShape, body=Order),
+        Route("POST", API + "/workers/{name}/resume", _ADMIN, fleet.resume, "End a drain", shapes.WorkerShape),
+        Route("DELETE", API + "/workers/{name}", _ADMIN, fleet.forget, "Forget an offline worker", shapes.NothingShape),
 
         Route("GET", API + "/leases", _VIEWER, fleet.leases,
-              "Current and past leases, newest first", list[shapes.Lease], "state key worker user outcome since until"),
+              "Current and past leases, newest first", list[shapes.LeaseShape], "state key worker user outcome since until"),
         Route("POST", API + "/leases/{id}/revoke", _USER, fleet.revoke,
-              "End a lease; users can end their own", shapes.Lease, body=Revocation),
+              "End a lease; users can end their own", shapes.LeaseShape, body=Revocation),
 
-        Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.Job], "key user state"),
+        Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.JobShape], "key user state"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive)",
-              shapes.Job, body=Submission, form={"job": Submission, "inputs": TAR}),
-        Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.Job, "wait"),
+              shapes.JobShape, body=Submission, form={"job": Submission, "inputs": TAR}),
+        Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.JobShape, "wait"),
         Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
-              "What an attempt printed", shapes.LogPage, "attempt offset wait"),
+              "What an attempt printed", shapes.LogPageShape, "attempt offset wait"),
         Route("GET", API + "/jobs/{id}/outputs", _USER, jobs.outputs, "A job's outputs; users get their own", TAR),
-        Route("POST", API + "/jobs/{id}/cancel", _USER, jobs.cancel, "Cancel a job; users their own", shapes.Job),
+        Route("POST", API + "/jobs/{id}/cancel", _USER, jobs.cancel, "Cancel a job; users their own", shapes.JobShape),
         Route("DELETE", API + "/jobs/{id}", _USER, jobs.delete,
-              "Delete a finished job and its files; users their own", shapes.Nothing),
+              "Delete a finished job and its files; users their own", shapes.NothingShape),
 
         Route("GET", API + "/attempts/{lease}/inputs", _WORKER, jobs.send_inputs, "Fetch a job's inputs", TAR),
         Route("PUT", API + "/attempts/{lease}/log", _WORKER, jobs.take_log,
-              "Add to an attempt's log", shapes.LogSize, "offset", "application/jsonl"),
+              "Add to an attempt's log", shapes.LogSizeShape, "offset", "application/jsonl"),
         Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, jobs.take_outputs,
-              "Deliver an attempt's outputs", shapes.Nothing, body=TAR),
+              "Deliver an attempt's outputs", shapes.NothingShape, body=TAR),
         Route("POST", API + "/attempts/{lease}/result", _WORKER, jobs.take_result,
-              "End an attempt", shapes.Nothing, body=AttemptReport),
+              "End an attempt", shapes.NothingShape, body=AttemptReport),
 
-        Route("GET", API + "/tokens", _ADMIN, tokens.page, "Named tokens", list[shapes.Token]),
+        Route("GET", API + "/tokens", _ADMIN, tokens.page, "Named tokens", list[shapes.TokenShape]),
         Route("POST", API + "/tokens", _ADMIN, tokens.create,
-              "Make a token, which is shown only now", shapes.CreatedToken, body=NewToken),
+              "Make a token, which is shown only now", shapes.CreatedTokenShape, body=NewToken),
         Route("DELETE", API + "/tokens/{name}", _ADMIN, tokens.revoke,
-              "Revoke a token, and end its connections, leases and jobs", shapes.Token),
+              "Revoke a token, and end its connections, leases and jobs", shapes.TokenShape),
     ]
     # fmt: on
     return routes

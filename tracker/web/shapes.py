@@ -4,22 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.wire.jobs import Inputs, JobResult
-from ..records import Drain
+from ..scheduling.records import Drain
 
 
 @dataclass
-class Error:
+class ErrorShape:
     error: str
     message: str
 
 
 @dataclass
-class Nothing:
+class NothingShape:
     pass
 
 
 @dataclass
-class Lease:
+class LeaseShape:
     id: str
     worker: str
     key: str
@@ -33,7 +33,7 @@ class Lease:
 
 
 @dataclass
-class Worker:
+class WorkerShape:
     name: str
     key: str
     labels: dict[str, str]
@@ -45,15 +45,15 @@ class Worker:
     state: str
     reason: str
     drain: Drain | None
-    lease: Lease | None
-    last_lease: Lease | None
+    lease: LeaseShape | None
+    last_lease: LeaseShape | None
     last_seen: float
     joined: float | None
     telemetry: dict[str, Any]
 
 
 @dataclass
-class Request:
+class RequestShape:
     id: str
     user: str
     key: str
@@ -68,14 +68,14 @@ class Request:
 
 
 @dataclass
-class Summary:
+class SummaryShape:
     keys: dict[str, dict[str, int]]
-    workers: list[Worker]
-    requests: list[Request]
+    workers: list[WorkerShape]
+    requests: list[RequestShape]
 
 
 @dataclass
-class Series:
+class SeriesShape:
     busy: list[float]
     leases: list[int]
     mean_wait: list[float]
@@ -83,14 +83,14 @@ class Series:
 
 
 @dataclass
-class Usage:
+class UsageShape:
     since: float
     step: float
-    keys: dict[str, Series]
+    keys: dict[str, SeriesShape]
 
 
 @dataclass
-class Attempt:
+class AttemptShape:
     lease: str
     worker: str
     started: float
@@ -99,7 +99,7 @@ class Attempt:
 
 
 @dataclass
-class Job:
+class JobShape:
     id: str
     state: str
     user: str
@@ -107,46 +107,46 @@ class Job:
     submitted: float
     spec: dict[str, Any]
     inputs: Inputs | None
-    attempts: list[Attempt]
+    attempts: list[AttemptShape]
     waiting: str | None
     ended: float | None
     result: JobResult | None
 
 
 @dataclass
-class LogEntry:
+class LogEntryShape:
     stream: str
     text: str
 
 
 @dataclass
-class LogPage:
+class LogPageShape:
     attempt: int
-    entries: list[LogEntry]
+    entries: list[LogEntryShape]
     offset: int
     complete: bool
     last: bool
 
 
 @dataclass
-class LogSize:
+class LogSizeShape:
     size: int
 
 
 @dataclass
-class Token:
+class TokenShape:
     name: str
     role: str
     created: float
 
 
 @dataclass
-class CreatedToken(Token):
+class CreatedTokenShape(TokenShape):
     token: str
 
 
 @dataclass
-class Whoami:
+class WhoamiShape:
     name: str
     role: str
     version: str

@@ -9,9 +9,9 @@ from aiohttp import web
 
 from ...common.wire.control import VERSION
 from ...common.wire.jobs import JobResult
-from ..access import CALLER, Access
+from ..auth.access import CALLER, Access
 from ..fleet import Fleet
-from ..jobs.dispatch import Dispatch
+from ..jobs.dispatcher import JobDispatcher
 from .queries import page, read_body
 
 _COOKIE_SECONDS = 30 * 86400
@@ -41,8 +41,8 @@ def _cookie_name(request: web.Request) -> str:
 
 
 class TokenApi:
-    def __init__(self, access: Access, fleet: Fleet, dispatch: Dispatch) -> None:
-        self._access, self._fleet, self._dispatch = access, fleet, dispatch
+    def __init__(self, access: Access, fleet: Fleet, dispatcher: JobDispatcher) -> None:
+        self._access, self._fleet, self._dispatcher = access, fleet, dispatcher
         self._version = importlib.metadata.version("fleetrpc")
 
     async def whoami(self, request: web.Request) -> web.Response:
@@ -72,8 +72,8 @@ class TokenApi:
         return _setting_cookie(request, "", 0)
 
     async def _end_work_of(self, user: str, why: str) -> None:
-        for job in self._dispatch.unfinished_of(user):
-            await self._dispatch.end(job.id, JobResult("cancelled", why))
+        for job in self._dispatcher.unfinished_of(user):
+            await self._dispatcher.end(job.id, JobResult("cancelled", why))
         for lease in [lease for lease in self._fleet.leases.values() if lease.user == user]:
             self._fleet.revoke(lease, why)
 

@@ -6,16 +6,16 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from ..common import limits
-from ..common.backports import timeout
-from ..common.errors import RefusedError
-from ..common.net.splicing import End, splice
-from ..common.settings.credentials import new_secret
-from ..common.tasks import settle
-from ..common.wire.control import DialBack
-from .access import CALLER
-from .fleet import Fleet
-from .records import Worker
+from ...common import limits
+from ...common.backports import timeout
+from ...common.errors import RefusedError
+from ...common.net.splicing import End, splice
+from ...common.settings.credentials import new_secret
+from ...common.tasks import settle
+from ...common.wire.control import DialBack
+from ..auth.access import CALLER
+from ..fleet import Fleet
+from ..scheduling.records import WorkerRecord
 
 log = logging.getLogger("fleetrpc")
 
@@ -48,7 +48,7 @@ class Relay:
         await over.wait()
         return websocket
 
-    async def join(self, client: End, worker: Worker, opening: bytes = b"") -> None:
+    async def join(self, client: End, worker: WorkerRecord, opening: bytes = b"") -> None:
         """`opening` is what was already read from the client."""
         call, arrival, over = new_secret(), asyncio.Future[web.WebSocketResponse](), asyncio.Event()
         self._expected[call] = arrival, over

@@ -10,16 +10,16 @@ from typing import Any
 
 from aiohttp import web
 
-from ..common.errors import AuthError, ConfigError, NotFoundError, RefusedError
-from ..common.settings.credentials import ROLES, new_secret
-from ..common.wire.control import check_name
-from .database import Database
+from ...common.errors import AuthError, ConfigError, NotFoundError, RefusedError
+from ...common.settings.credentials import ROLES, new_secret
+from ...common.wire.control import check_name
+from ..storage.database import Database
 
 _OWN_NAME = "admin"
 
 
 @dataclass(frozen=True)
-class Caller:
+class TokenHolder:
     name: str
     role: str
     created: float | None = None  # not set for the tracker's own token
@@ -36,14 +36,14 @@ class Caller:
             raise AuthError(f"that {what} is {owner}'s, and this token is {self.name}'s")
 
 
-CALLER = web.RequestKey("caller", Caller)
+CALLER = web.RequestKey("caller", TokenHolder)
 
 
 class Access:
     def __init__(self, database: Database, own_token: str) -> None:
         self._database = database
-        self._callers = {_digest(own_token): Caller(_OWN_NAME, "admin")}
-        self._connections: dict[Caller, set[asyncio.BaseTransport]] = {}
+        self._callers = {_digest(own_token): TokenHolder(_OWN_NAME, "admin")}
+        self._connections: dict[TokenHolder, set[asyncio.BaseTransport]] = {}
         self._changing = asyncio.Lock()
 
     async def load(self) -> None:
@@ -53,13 +53,13 @@ class Access:
                     f"the tracker was given the token {row['name']!r}, which would make that its admin token; "
                     "check FLEETRPC_TOKEN, --token-file and the config file"
                 )
-            self._callers[row["digest"]] = Caller(row["name"], row["role"], row["created"])
+            self._callers[row["digest"]] = TokenHolder(row["name"], row["role"], row["created"])
 
-    def identify(self, token: str) -> Caller | None:
+    def identify(self, token: str) -> TokenHolder | None:
         return self._callers.get(_digest(token))
 
     @contextlib.contextmanager
-    def serving(self, caller: Caller, transport: asyncio.BaseTransport) -> Generator[None]:
+    def serving(self, caller: TokenHolder, transport: asyncio.BaseTransport) -> Generator[None]:
         """The connection is cut if its token is revoked meanwhile."""
         connections = self._connections.setdefault(caller, set())
         connections.add(transport)
@@ -68,10 +68,10 @@ class Access:
         finally:
             connections.discard(transport)
 
-    def named(self) -> list[Caller]:
+    def named(self) -> list[TokenHolder]:
         return sorted((each for each in self._callers.values() if each.created), key=lambda each: each.name)
 
-    async def create(self, name: str, role: str) -> tuple[Caller, str]:
+    async def create(self, name: str, role: str) -> tuple[TokenHolder, str]:
         check_name("a token's name", name)
         if role not in ROLES:
             raise ConfigError(f"the role must be one of {', '.join(ROLES)}")
@@ -80,13 +80,13 @@ class Access:
         async with self._changing:
             if any(each.name == name for each in self._callers.values()):
                 raise RefusedError(f"a token is already named {name!r}; revoke it or choose another name")
-            caller, token = Caller(name, role, time.time()), new_secret()
+            caller, token = TokenHolder(name, role, time.time()), new_secret()
             row = [name, role, _digest(token), caller.created]
             await self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
             self._callers[_digest(token)] = caller
         return caller, token
 
-    async def revoke(self, name: str, sparing: object) -> Caller:
+    async def revoke(self, name: str, sparing: object) -> TokenHolder:
         async with self._changing:
             if not (caller := next((each for each in self.named() if each.name == name), None)):
                 raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")

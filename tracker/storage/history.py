@@ -7,9 +7,9 @@ import sqlite3
 import time
 from typing import Any
 
-from ..common import limits
+from ...common import limits
+from ..scheduling.records import LeaseRecord
 from .database import Database
-from .records import Lease
 
 _GATHER_SECONDS = 0.5
 _DELETE_ROWS = 2000
@@ -38,14 +38,14 @@ class History:
     def __init__(self, database: Database, last_running: float) -> None:
         self.database = database
         self._one_usage_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
-        self._unsaved: dict[Lease, None] = {}
+        self._unsaved: dict[LeaseRecord, None] = {}
         # Those that still run are opened again when their workers come back.
         database.write_soon(
             "UPDATE leases SET ended = max(started, ?), outcome = 'unknown', detail = ? WHERE ended IS NULL",
             [last_running, "the tracker was not running when it ended"],
         )
 
-    def note(self, lease: Lease) -> None:
+    def note(self, lease: LeaseRecord) -> None:
         if not self._unsaved:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.flush)
         self._unsaved[lease] = None

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..common.wire.control import NATIVE, STATES, Profile, State
-from ..common.wire.schema import Message, to_plain
-from .scheduler import Device
+from ...common.wire.control import NATIVE, STATES, Profile, State
+from ...common.wire.schema import Message, to_plain
+from .scheduler import WorkerTraits
 
 
 class WorkerConnection(Protocol):
@@ -22,7 +22,7 @@ class Drain:
 
 
 @dataclass(eq=False)
-class Lease:
+class LeaseRecord:
     id: str
     worker: str
     key: str
@@ -48,23 +48,23 @@ class Lease:
 
 
 @dataclass(eq=False)
-class Worker:
+class WorkerRecord:
     profile: Profile
     last_seen: float
     report: State = field(default_factory=lambda: State("offline", "it has not connected since the tracker started"))
     drain: Drain | None = None
     connection: WorkerConnection | None = None
-    lease: Lease | None = None
+    lease: LeaseRecord | None = None
     transient: bool = False  # it has no lasting name, so it is listed only while it is connected
     joined: float | None = None
     certificate: str | None = None  # the fingerprint of the one that it was given
     is_reachable: bool | None = None  # whether the tracker could connect to it, once that was tried
-    last_lease: Lease | None = None
+    last_lease: LeaseRecord | None = None
     spent: str = ""  # the last offer granted, which must never be granted again
     telemetry: dict[str, Any] = field(default_factory=dict[str, Any])
 
     def __post_init__(self) -> None:
-        self.device = device_of(self.profile)
+        self.traits = traits_of(self.profile)
 
     @property
     def name(self) -> str:
@@ -102,5 +102,5 @@ class Worker:
         }
 
 
-def device_of(profile: Profile) -> Device:
-    return Device(profile.name, profile.key, profile.matched_labels())
+def traits_of(profile: Profile) -> WorkerTraits:
+    return WorkerTraits(profile.name, profile.key, profile.matched_labels())

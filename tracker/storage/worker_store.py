@@ -3,21 +3,21 @@
 import json
 from typing import Any
 
-from ..common.wire.control import Profile
-from ..common.wire.schema import from_plain, to_plain
+from ...common.wire.control import Profile
+from ...common.wire.schema import from_plain, to_plain
+from ..scheduling.records import Drain, WorkerRecord
 from .database import Database
-from .records import Drain, Worker
 
 _SAVE = "INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)"
 
 
-class Roster:
+class WorkerStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def load(self) -> list[Worker]:
+    async def load(self) -> list[WorkerRecord]:
         return [
-            Worker(
+            WorkerRecord(
                 from_plain(Profile, json.loads(row["profile"])),
                 row["last_seen"],
                 drain=row["drain"] and from_plain(Drain, json.loads(row["drain"])),
@@ -25,17 +25,17 @@ class Roster:
             for row in await self._database.look_up("SELECT * FROM workers")
         ]
 
-    def save(self, worker: Worker) -> None:
+    def save(self, worker: WorkerRecord) -> None:
         if not worker.transient:
             self._database.write_soon(_SAVE, _row(worker))
 
-    async def commit(self, worker: Worker) -> None:
+    async def commit(self, worker: WorkerRecord) -> None:
         await self._database.execute(_SAVE, _row(worker))
 
     async def delete(self, name: str) -> None:
         await self._database.execute("DELETE FROM workers WHERE name = ?", [name])
 
 
-def _row(worker: Worker) -> list[Any]:
+def _row(worker: WorkerRecord) -> list[Any]:
     drain = worker.drain and json.dumps(to_plain(worker.drain))
     return [worker.name, json.dumps(to_plain(worker.profile)), drain, worker.last_seen]

@@ -2,7 +2,7 @@ import asyncio
 import gc
 import weakref
 
-from fleetrpc.tracker import collector
+from fleetrpc.tracker import gc_tuning
 
 
 class Cycle:
@@ -11,8 +11,8 @@ class Cycle:
 
 
 async def test_cycles_are_freed_although_pythons_own_collector_is_off(monkeypatch):
-    monkeypatch.setattr(collector, "_CHECK_SECONDS", 0.01)
-    collecting, freed = asyncio.create_task(collector.collect_garbage()), asyncio.Event()
+    monkeypatch.setattr(gc_tuning, "_CHECK_SECONDS", 0.01)
+    collecting, freed = asyncio.create_task(gc_tuning.collect_garbage()), asyncio.Event()
     await asyncio.sleep(0)
     try:
         assert not gc.isenabled()

@@ -17,13 +17,13 @@ from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, RunJob
-from ..clock import Clock
 from ..fleet import Fleet
-from ..queue import Waiter, rank_of, selector_of
-from ..records import Worker, WorkerConnection
-from ..scheduler import Request, Selector
+from ..scheduling.queue import Waiter, rank_of, selector_of
+from ..scheduling.records import WorkerConnection, WorkerRecord
+from ..scheduling.scheduler import QueuedRequest, Selector
+from ..storage.clock import Clock
 from . import rules
-from .records import Attempt, Job
+from .records import Attempt, JobRecord
 from .rules import JobRules
 from .store import JobStore
 
@@ -39,9 +39,11 @@ def selector_for(spec: JobSpec) -> Selector:
     return selector_of({**spec.selector, "protocol": jobs.PROTOCOL})
 
 
-class Dispatch:
-    def __init__(self, fleet: Fleet, store: JobStore, clock: Clock, heartbeat: float, unfinished: list[Job]) -> None:
-        self.on_job: list[Callable[[Job], None]] = []
+class JobDispatcher:
+    def __init__(
+        self, fleet: Fleet, store: JobStore, clock: Clock, heartbeat: float, unfinished: list[JobRecord]
+    ) -> None:
+        self.on_job: list[Callable[[JobRecord], None]] = []
         self._fleet = fleet
         self._store = store
         self._clock = clock
@@ -62,39 +64,39 @@ class Dispatch:
         self._fleet.on_worker.remove(self._worker_changed)
         await self._tasks.close()
 
-    async def get(self, job_id: str) -> Job:
+    async def get(self, job_id: str) -> JobRecord:
         if job := self._rules.unfinished.get(job_id) or await self._store.find(job_id):
             return job
         raise NotFoundError(f"there is no job {job_id!r}; `fleetrpc job list` lists them")
 
-    def describe(self, job: Job) -> dict[str, Any]:
+    def describe(self, job: JobRecord) -> dict[str, Any]:
         waiter = self._waiters.get(job.id) if job.state == "queued" else None
         reasons = self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)
         return {**job.describe(), "waiting": "; ".join(filter(None, reasons)) or None}
 
-    def is_over(self, job: Job) -> bool:
+    def is_over(self, job: JobRecord) -> bool:
         """Whether it has its result, and no more of its log or outputs is on the way."""
         if job.id in self._rules.closing:
             worker = self._fleet.workers.get(job.attempts[-1].worker)
             return not (worker and worker.connection)
         return bool(job.result) and job.id not in self._rules.unfinished
 
-    def unfinished_of(self, user: str) -> list[Job]:
+    def unfinished_of(self, user: str) -> list[JobRecord]:
         return [job for job in self._rules.unfinished.values() if job.user == user]
 
-    def attempted_as(self, lease: str) -> Job:
+    def attempted_as(self, lease: str) -> JobRecord:
         if job := self._rules.attempted_as(lease):
             return job
         raise NotFoundError(f"no job is running as {lease!r}")
 
-    def note_obstacle(self, job: Job, why: str) -> None:
+    def note_obstacle(self, job: JobRecord, why: str) -> None:
         self._rules.obstacles[job.id] = why
 
     def check(self, spec: JobSpec) -> None:
         spec.check()
         self._fleet.queue.check([selector_for(spec)])
 
-    async def submit(self, job: Job) -> Job:
+    async def submit(self, job: JobRecord) -> JobRecord:
         async with self._changing:
             return await self._commit(job)
 
@@ -112,7 +114,7 @@ class Dispatch:
             else:
                 await self._commit(job.after_attempt(report.result, self._now_for(job)))
 
-    async def end(self, job_id: str, result: JobResult) -> Job:
+    async def end(self, job_id: str, result: JobResult) -> JobRecord:
         """A job that has a result keeps it."""
         async with self._changing:
             job = await self.get(job_id)
@@ -125,7 +127,7 @@ class Dispatch:
             self._carry_out(self._rules.closed(job_id))
             await self._store.delete(job_id)
 
-    async def _commit(self, job: Job, *, is_cut_short: bool = False) -> Job:
+    async def _commit(self, job: JobRecord, *, is_cut_short: bool = False) -> JobRecord:
         await self._store.save(job)
         if not job.running:
             self._monotonic_starts.pop(job.id, None)
@@ -134,7 +136,7 @@ class Dispatch:
         self._carry_out(self._rules.job_stored(job, is_cut_short=is_cut_short))
         return job
 
-    def _now_for(self, job: Job) -> float:
+    def _now_for(self, job: JobRecord) -> float:
         """Keeps an attempt's length true although the wall clock was set while it ran."""
         if job.running and job.id in self._monotonic_starts:
             return job.running.started + time.monotonic() - self._monotonic_starts[job.id]
@@ -162,8 +164,8 @@ class Dispatch:
                     for listener in self.on_job:
                         listener(job)
 
-    def _enqueue(self, job: Job, avoid: list[str]) -> None:
-        def granted(workers: list[Worker]) -> None:
+    def _enqueue(self, job: JobRecord, avoid: list[str]) -> None:
+        def granted(workers: list[WorkerRecord]) -> None:
             (worker,) = workers
             assert worker.connection
             attempt = Attempt(worker.report.lease, worker.name, worker.profile.run, time.time())
@@ -177,7 +179,9 @@ class Dispatch:
 
         if self._rules.unfinished.get(job.id) is not job:  # it was cancelled during a delay
             return
-        request = Request(rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, (selector_for(job.spec),))
+        request = QueuedRequest(
+            rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, (selector_for(job.spec),)
+        )
         waited = max(0, self._clock.trusted_now() - job.waiting_since)
         self._waiters[job.id] = Waiter(request, granted, expired, arrived=time.monotonic() - waited)
         try:
@@ -187,7 +191,7 @@ class Dispatch:
         except FleetError as error:
             self._retry_until_stored(self.end, job.id, JobResult("error", error.message))
 
-    async def _begin(self, job: Job, attempt: Attempt, connection: WorkerConnection) -> None:
+    async def _begin(self, job: JobRecord, attempt: Attempt, connection: WorkerConnection) -> None:
         """The order goes only on the connection that made the offer: on a newer one it may be someone else's."""
         try:
             async with self._changing:
@@ -205,7 +209,7 @@ class Dispatch:
         if worker := self._fleet.workers.get(attempt.worker):
             self._worker_changed(worker)
 
-    def _worker_changed(self, worker: Worker) -> None:
+    def _worker_changed(self, worker: WorkerRecord) -> None:
         if worker.connection:
             lease = worker.lease.id if worker.lease else None
             report = rules.WorkerReport(worker.profile.run, lease, worker.report.attempts or ())

@@ -3,19 +3,19 @@
 import itertools
 from collections import Counter
 
-from ..common.wire.control import STATES
-from .scheduler import Device, Labels, Selector
+from ...common.wire.control import STATES
+from .scheduler import Labels, Selector, WorkerTraits
 
 _MOST_KEYS_NAMED = 50
 
 
-class Census:
+class WorkerCounts:
     def __init__(self) -> None:
         self._counts: dict[str, dict[tuple[Labels, str], int]] = {}
-        self._counted: dict[str, tuple[Device, str]] = {}
+        self._counted: dict[str, tuple[WorkerTraits, str]] = {}
 
-    def count(self, device: Device, state: str) -> bool:
-        """Says whether that is news."""
+    def count(self, device: WorkerTraits, state: str) -> bool:
+        """Returns True if the worker's state or traits changed."""
         before = self._counted.get(device.name)
         if before == (device, state):
             return False
@@ -36,7 +36,7 @@ class Census:
             return bool(self.states(selector))
         return any(selector.labels <= labels for labels, _ in self._counts.get(selector.key or "", ()))
 
-    def _uncount(self, device: Device, state: str) -> None:
+    def _uncount(self, device: WorkerTraits, state: str) -> None:
         counts = self._counts[device.key]
         counts[device.labels, state] -= 1
         if not counts[device.labels, state]:

@@ -21,7 +21,7 @@ from .matching import assign
 Labels = frozenset[tuple[str, str]]
 
 
-class Device(NamedTuple):
+class WorkerTraits(NamedTuple):
     """A worker, as far as matching goes. `labels` leaves the name out, so that like workers share them."""
 
     name: str
@@ -37,7 +37,7 @@ class Selector(NamedTuple):
     labels: Labels = frozenset()
     avoid: frozenset[str] = frozenset()
 
-    def fits(self, device: Device) -> bool:
+    def fits(self, device: WorkerTraits) -> bool:
         named = self.key in (None, device.key) and self.name in (None, device.name)
         return named and self.labels <= device.labels and device.name not in self.avoid
 
@@ -48,7 +48,7 @@ class Selector(NamedTuple):
 
 
 @dataclass(order=True, slots=True)
-class Request:
+class QueuedRequest:
     rank: int  # the priority negated, so that the best request sorts first
     stamp: int
     id: str
@@ -57,25 +57,25 @@ class Request:
 
 
 class Match(NamedTuple):
-    request: Request
+    request: QueuedRequest
     workers: list[str]
 
 
 class Scheduler:
     def __init__(self, *, paused: bool = False) -> None:
-        self.waiting: dict[str, Request] = {}
-        self.free: dict[str, Device] = {}
+        self.waiting: dict[str, QueuedRequest] = {}
+        self.free: dict[str, WorkerTraits] = {}
         self.held = Counter[str]()
-        self.groups: dict[str, Request] = {}  # the waiting requests for several devices
-        self.reserver: Request | None = None
+        self.groups: dict[str, QueuedRequest] = {}  # the waiting requests for several devices
+        self.reserver: QueuedRequest | None = None
         self.reserved: set[str] = set()
         self._paused = paused
-        self._queues: dict[tuple[str, str], dict[Selector, dict[str, list[Request]]]] = {}  # then by user
+        self._queues: dict[tuple[str, str], dict[Selector, dict[str, list[QueuedRequest]]]] = {}  # then by user
         self._pools: dict[str, dict[Labels, OrderedDict[str, int]]] = {}
         self._last_served: dict[str, int] = {}
         self._turns = itertools.count(1)
 
-    def submit(self, request: Request) -> list[Match]:
+    def submit(self, request: QueuedRequest) -> list[Match]:
         self.waiting[request.id] = request
         selector, *others = request.selectors
         if others:
@@ -91,13 +91,13 @@ class Scheduler:
             self._dequeue(request)
         return self._settle([])
 
-    def offer(self, device: Device) -> list[Match]:
+    def offer(self, device: WorkerTraits) -> list[Match]:
         self.free[device.name] = device
         pool = self._pools.setdefault(device.key, {}).setdefault(device.labels, OrderedDict())
         pool[device.name] = next(self._turns)
         return self._settle([device.name])
 
-    def reserve(self, request: Request | None) -> list[Match]:
+    def reserve(self, request: QueuedRequest | None) -> list[Match]:
         released, self.reserver, self.reserved = sorted(self.reserved), request, set()
         return self._settle(released)
 
@@ -124,11 +124,11 @@ class Scheduler:
         self._paused = False
         return self._settle(list(self.free))
 
-    def order(self, request: Request) -> tuple[int, int, int, int, str]:
+    def order(self, request: QueuedRequest) -> tuple[int, int, int, int, str]:
         served = self._last_served.get(request.user, 0)
         return request.rank, self.held.get(request.user, 0), served, request.stamp, request.id
 
-    def first(self, count: int) -> list[Request]:
+    def first(self, count: int) -> list[QueuedRequest]:
         """The waiting requests in order. Each queue is in order already, so none is read further than `count`."""
         queues = [queue for shelf in self._queues.values() for by_user in shelf.values() for queue in by_user.values()]
         leading = heapq.nsmallest(count, queues, key=lambda queue: self.order(queue[0]))
@@ -152,7 +152,7 @@ class Scheduler:
                 pending.popleft()
         return matches
 
-    def _best_for(self, device: Device) -> Match | None:
+    def _best_for(self, device: WorkerTraits) -> Match | None:
         heads = [
             queue[0]
             for shelf in (("key", device.key), ("name", device.name))
@@ -168,14 +168,14 @@ class Scheduler:
                 matches.append(match)
         return min(matches, key=lambda match: self.order(match.request), default=None)
 
-    def _kept_from(self, request: Request) -> Collection[str]:
+    def _kept_from(self, request: QueuedRequest) -> Collection[str]:
         return self.reserved if self.reserver and self.reserver < request else ()
 
-    def _possible(self, request: Request) -> Match | None:
+    def _possible(self, request: QueuedRequest) -> Match | None:
         names = [name for name in self._assignment(request) if name]
         return Match(request, names) if len(names) == len(request.selectors) else None
 
-    def _assignment(self, request: Request) -> Sequence[str | None]:
+    def _assignment(self, request: QueuedRequest) -> Sequence[str | None]:
         selectors, barred = request.selectors, self._kept_from(request)
         if len(selectors) == 1:
             return [next(self._free_for(selectors[0], barred), None)]
@@ -201,7 +201,7 @@ class Scheduler:
         self._last_served[match.request.user] = next(self._turns)
         return match
 
-    def _dequeue(self, request: Request) -> None:
+    def _dequeue(self, request: QueuedRequest) -> None:
         del self.waiting[request.id]
         if request is self.reserver:
             self.reserver = None

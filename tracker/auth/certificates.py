@@ -5,9 +5,9 @@ import importlib.util
 import ssl
 from pathlib import Path
 
-from ..common.errors import ConfigError
-from ..common.net.tls import fingerprint, server_context
-from ..common.wire.control import Identity
+from ...common.errors import ConfigError
+from ...common.net.tls import fingerprint, server_context
+from ...common.wire.control import Identity
 
 
 def tracker_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:

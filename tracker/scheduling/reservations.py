@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .census import Census
 from .matching import assign
-from .scheduler import Match, Request, Scheduler
+from .scheduler import Match, QueuedRequest, Scheduler
+from .worker_counts import WorkerCounts
 
 FIRST_TURN_SECONDS = 5.0
 _LONGEST_TURN_SECONDS = 3600.0
@@ -25,8 +25,10 @@ class _Turns:
 
 
 class Reservations:
-    def __init__(self, scheduler: Scheduler, census: Census, carry_out: Callable[[list[Match]], None]) -> None:
-        self._scheduler, self._census, self._carry_out = scheduler, census, carry_out
+    def __init__(
+        self, scheduler: Scheduler, worker_counts: WorkerCounts, carry_out: Callable[[list[Match]], None]
+    ) -> None:
+        self._scheduler, self._worker_counts, self._carry_out = scheduler, worker_counts, carry_out
         self._turns: dict[str, _Turns] = {}
         self._ends_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -50,7 +52,9 @@ class Reservations:
         if chosen or current:
             self._carry_out(self._scheduler.reserve(chosen))
 
-    def is_feasible(self, request: Request) -> bool:
+    def is_feasible(self, request: QueuedRequest) -> bool:
         """Whether the workers in service could serve it if they were all free."""
-        found = {each: self._census.names_in_service(each, len(request.selectors)) for each in set(request.selectors)}
+        found = {
+            each: self._worker_counts.names_in_service(each, len(request.selectors)) for each in set(request.selectors)
+        }
         return all(assign([found[selector] for selector in request.selectors]))

@@ -16,15 +16,15 @@ from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
 from ...common.net.tvm import Network, is_allowed, read_counted
 from ...common.tasks import Tasks
 from ...common.wire import tvm
+from ..control.relay import Relay
 from ..fleet import Fleet
-from ..queue import Waiter
-from ..records import Worker
-from ..relay import Relay
-from ..scheduler import Selector
+from ..scheduling.queue import Waiter
+from ..scheduling.records import WorkerRecord
+from ..scheduling.scheduler import Selector
 from .connection import Connection
 from .proxy import Proxy
 from .requests import SPEAKS_TVM, address_for, request_for
-from .servers import StockServer
+from .servers import TvmServer
 
 log = logging.getLogger("fleetrpc")
 
@@ -32,7 +32,7 @@ _PING, _STOP, _PUT, _REQUEST, _UPDATE_INFO, _SUMMARY, _PENDING_KEYS = range(1, 8
 _SUCCESS, _FAILURE = 0, -1
 
 
-class TvmDoor:
+class TvmListener:
     def __init__(
         self, fleet: Fleet, relay: Relay, networks: Sequence[Network], heartbeat: float, trust: Callable[[int], None]
     ) -> None:
@@ -75,11 +75,11 @@ class TvmDoor:
         self._trust(sock.fileno())
         keep_alive(sock, self._heartbeat)
 
-    def _note_key(self, worker: Worker) -> None:
+    def _note_key(self, worker: WorkerRecord) -> None:
         if tvm.PROTOCOL in worker.profile.protocols:
             self._keys.add(worker.profile.key)
 
-    def _probe_once(self, worker: Worker) -> None:
+    def _probe_once(self, worker: WorkerRecord) -> None:
         """A stock client cannot fall back to the relay, so it is sent only to an address that is known to work."""
 
         async def probe() -> None:
@@ -98,7 +98,7 @@ class _Conversation:
     def __init__(self, fleet: Fleet, keys: set[str], sock: socket.socket, peer: Address) -> None:
         self._keys = keys
         self._fleet, self._socket, self._peer = fleet, sock, peer
-        self._server = StockServer(fleet, peer.host, lambda: hang_up(sock))
+        self._server = TvmServer(fleet, peer.host, lambda: hang_up(sock))
         self._waiters: dict[str, Waiter] = {}
         self._connection = Connection(sock, self._answer)
 
@@ -131,7 +131,7 @@ class _Conversation:
     def _request(self, key: str, priority: float) -> list[Any] | None:
         request_id = str(self._fleet.queue.new_stamp())
 
-        def granted(workers: list[Worker]) -> None:
+        def granted(workers: list[WorkerRecord]) -> None:
             del self._waiters[request_id]
             address = address_for(workers[0], self._peer.host) or Address(*self._socket.getsockname()[:2])
             host, ticket = address.host.removeprefix("::ffff:"), workers[0].report.ticket
@@ -153,7 +153,7 @@ def _summary(fleet: Fleet, keys: set[str]) -> dict[str, Any]:
     servers = [each for each in fleet.workers.values() if each.connection and tvm.PROTOCOL in each.profile.protocols]
     return {
         "queue_info": {
-            key: {"free": fleet.census.states(Selector(key, labels=SPEAKS_TVM))["free"], "pending": pending[key]}
+            key: {"free": fleet.worker_counts.states(Selector(key, labels=SPEAKS_TVM))["free"], "pending": pending[key]}
             for key in sorted(keys | pending.keys())
         },
         "server_info": [

@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..common import limits
-from ..common.errors import ConfigError, LimitError, RefusedError
-from ..common.wire import features
-from ..common.wire.control import Waiting, check_labels
-from .census import Census
-from .records import Worker
+from ...common import limits
+from ...common.errors import ConfigError, LimitError, RefusedError
+from ...common.wire import features
+from ...common.wire.control import Waiting, check_labels
+from .records import WorkerRecord
 from .reservations import Reservations
-from .scheduler import Labels, Match, Request, Scheduler, Selector
+from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector
+from .worker_counts import WorkerCounts
 
 _PLACES_SECONDS = 0.25
 _AVOID_SECONDS = 10.0
@@ -25,10 +25,10 @@ _MOST_PRIORITY = 2**31
 
 @dataclass(eq=False)
 class Waiter:
-    """A door's request. One of `granted` and `expired` is called, unless it is cancelled first."""
+    """A listener's request. One of `granted` and `expired` is called, unless it is cancelled first."""
 
-    request: Request
-    granted: Callable[[list[Worker]], None]
+    request: QueuedRequest
+    granted: Callable[[list[WorkerRecord]], None]
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
     arrived: float = field(default_factory=time.monotonic)
@@ -70,15 +70,17 @@ def rank_of(priority: int) -> int:
 
 
 class Queue:
-    def __init__(self, scheduler: Scheduler, census: Census, grant: Callable[[Waiter, list[str]], None]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, worker_counts: WorkerCounts, grant: Callable[[Waiter, list[str]], None]
+    ) -> None:
         self.on_waiter: list[Callable[[Waiter, bool], None]] = []  # told when one comes, and when it goes
         self._scheduler = scheduler
-        self._census = census
+        self._worker_counts = worker_counts
         self._grant = grant
         self._waiters: dict[str, Waiter] = {}
         self._watchers: set[Waiter] = set()
         self._pending = Counter[Selector]()
-        self._reservations = Reservations(scheduler, census, self.carry_out)
+        self._reservations = Reservations(scheduler, worker_counts, self.carry_out)
         self._last_stamp = 0
         self._telling: asyncio.TimerHandle | None = None
 
@@ -138,12 +140,12 @@ class Queue:
     def pending_by_key(self) -> Counter[str]:
         pending = Counter[str]()
         for selector, count in self._pending.items():
-            if key := self._census.key_of(selector):
+            if key := self._worker_counts.key_of(selector):
                 pending[key] += count
         return pending
 
-    def key_of(self, request: Request) -> str:
-        return self._census.key_of(request.selectors[0])
+    def key_of(self, request: QueuedRequest) -> str:
+        return self._worker_counts.key_of(request.selectors[0])
 
     def in_order(self, most: int = sys.maxsize) -> Iterator[tuple[Waiter, int]]:
         """Each request with its position among those for the same key, as the order stands now."""
@@ -159,7 +161,7 @@ class Queue:
         return {
             "id": request.id,
             "user": request.user,
-            "key": self._census.key_of(first),
+            "key": self._worker_counts.key_of(first),
             "name": first.name,
             "labels": dict(sorted(first.labels)),
             "devices": len(request.selectors),
@@ -179,32 +181,36 @@ class Queue:
         if len(waiter.request.selectors) > 1:  # later, since matches may still be on their way to being granted
             asyncio.get_running_loop().call_soon(self._reservations.review)
 
-    def _without(self, request: Request, names: Collection[str]) -> Request | None:
+    def _without(self, request: QueuedRequest, names: Collection[str]) -> QueuedRequest | None:
         selectors = tuple(selector._replace(avoid=frozenset(names)) for selector in request.selectors)
-        enough = all(self._census.in_service(selector) >= selectors.count(selector) for selector in selectors)
+        enough = all(self._worker_counts.in_service(selector) >= selectors.count(selector) for selector in selectors)
         return replace(request, selectors=selectors) if enough else None
 
-    def _widen(self, request: Request) -> None:
+    def _widen(self, request: QueuedRequest) -> None:
         self.carry_out(self._scheduler.cancel(request.id) + self._scheduler.submit(request))
 
     def _check_abilities(self, selector: Selector) -> None:
         """Waiting for a worker that can never serve the request would hide the cause."""
         key, name = selector.key, selector.name
         for label, ability in _abilities_among(selector.labels):
-            is_lacking = not self._census.has_any(Selector(key, name, frozenset([label])))
-            if is_lacking and self._census.in_service(Selector(key, name)):
+            is_lacking = not self._worker_counts.has_any(Selector(key, name, frozenset([label])))
+            if is_lacking and self._worker_counts.in_service(Selector(key, name)):
                 raise RefusedError(f"{name or key!r} has workers, but none {ability}")
 
     def _place(self, waiter: Waiter, position: int) -> Waiting:
         request = waiter.request
         is_group = request.id in self._scheduler.groups
-        scarcest = min(request.selectors, key=self._census.in_service) if is_group else request.selectors[0]
-        reason, detail = self._census.explain(scarcest)
+        scarcest = min(request.selectors, key=self._worker_counts.in_service) if is_group else request.selectors[0]
+        reason, detail = self._worker_counts.explain(scarcest)
         if reason == "all_busy" and is_group and not self._reservations.is_feasible(request):
             reason, detail = "too_few", f"fewer workers are in service than the {len(request.selectors)} asked for"
-        elif reason == "all_busy" and self._scheduler.reserved and self._census.states(request.selectors[0])["free"]:
+        elif (
+            reason == "all_busy"
+            and self._scheduler.reserved
+            and self._worker_counts.states(request.selectors[0])["free"]
+        ):
             detail += "; free ones are being gathered for a request for several"
-        return Waiting(request.id, position, reason, detail, self._census.keys())
+        return Waiting(request.id, position, reason, detail, self._worker_counts.keys())
 
     def _tell_places(self) -> None:
         self._telling = None

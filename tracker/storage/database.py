@@ -13,7 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..common.errors import ConfigError, FleetError, LimitError, StorageError
+from ...common.errors import ConfigError, FleetError, LimitError, StorageError
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]

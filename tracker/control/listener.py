@@ -1,4 +1,4 @@
-"""The door for fleetrpc's own workers and clients."""
+"""The listener for fleetrpc's own workers and clients."""
 
 import asyncio
 import contextlib
@@ -11,25 +11,25 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from ..common import limits
-from ..common.backports import timeout
-from ..common.errors import FleetError, LimitError, ProtocolError, RefusedError
-from ..common.net.websocket import AcceptedLink, WebSocketLink
-from ..common.wire import control
-from ..common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
-from .access import CALLER, Caller
-from .certificates import mint
-from .fleet import Fleet
-from .queue import Waiter, rank_of, selector_of
-from .records import Lease, Worker
-from .scheduler import Request
+from ...common import limits
+from ...common.backports import timeout
+from ...common.errors import FleetError, LimitError, ProtocolError, RefusedError
+from ...common.net.websocket import AcceptedLink, WebSocketLink
+from ...common.wire import control
+from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
+from ..auth.access import CALLER, TokenHolder
+from ..auth.certificates import mint
+from ..fleet import Fleet
+from ..scheduling.queue import Waiter, rank_of, selector_of
+from ..scheduling.records import LeaseRecord, WorkerRecord
+from ..scheduling.scheduler import QueuedRequest
 
 log = logging.getLogger("fleetrpc")
 
 _LONGEST_PROBE_SECONDS = 3.0
 
 
-class NativeDoor:
+class ControlListener:
     def __init__(self, fleet: Fleet, heartbeat: float, *, tls: bool) -> None:
         self._fleet, self._tls = fleet, tls
         self._heartbeat = heartbeat
@@ -46,7 +46,7 @@ class NativeDoor:
             link.cut("the tracker stopped")
 
     async def _serve(
-        self, request: web.Request, serve: Callable[[WebSocketLink, Hello, Caller], Awaitable[None]]
+        self, request: web.Request, serve: Callable[[WebSocketLink, Hello, TokenHolder], Awaitable[None]]
     ) -> web.StreamResponse:
         websocket = web.WebSocketResponse(compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES)
         await websocket.prepare(request)
@@ -72,7 +72,7 @@ class NativeDoor:
         link.send(Welcome(control.VERSION, self._heartbeat, identity=identity, user=user))
         link.keep_alive(self._heartbeat, phase=random.random())  # or a fleet that joined at once would beat at once
 
-    async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: Caller) -> None:
+    async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: TokenHolder) -> None:
         if not (hello.profile and hello.state):
             raise ProtocolError("a worker's hello needs a profile and a state")
         hello.profile.check()
@@ -106,7 +106,7 @@ class NativeDoor:
             where = ", ".join(other.profile.addresses) or "no address"
             raise RefusedError(f"a live worker is already named {profile.name!r} ({where}); choose another --name")
 
-    async def _serve_client(self, link: WebSocketLink, hello: Hello, caller: Caller) -> None:
+    async def _serve_client(self, link: WebSocketLink, hello: Hello, caller: TokenHolder) -> None:
         user = caller.user(hello.user)
         client = _Client(self._fleet, link, user)
         self._welcome(link, user=user)
@@ -131,7 +131,7 @@ class _Client:
     def __init__(self, fleet: Fleet, link: WebSocketLink, user: str) -> None:
         self._fleet, self._link, self._user = fleet, link, user
         self._waiters: dict[str, Waiter] = {}
-        self._leases = weakref.WeakValueDictionary[str, Lease]()  # the fleet drops a lease at its end
+        self._leases = weakref.WeakValueDictionary[str, LeaseRecord]()  # the fleet drops a lease at its end
 
     def ask(self, message: control.Request) -> None:
         try:
@@ -149,9 +149,9 @@ class _Client:
         queue = self._fleet.queue
         stamp = message.stamp or queue.new_stamp()
         selectors = tuple(map(selector_of, message.selectors))
-        request = Request(rank_of(message.priority), stamp, f"{self._user}/{message.id}", self._user, selectors)
+        request = QueuedRequest(rank_of(message.priority), stamp, f"{self._user}/{message.id}", self._user, selectors)
 
-        def granted(workers: list[Worker]) -> None:
+        def granted(workers: list[WorkerRecord]) -> None:
             del self._waiters[message.id]
             for lease in filter(None, (worker.lease for worker in workers)):
                 self._leases[lease.id] = lease

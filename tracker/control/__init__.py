@@ -1,0 +1,1 @@
+"""The WebSockets of fleetrpc's own workers and clients, and the relay between them."""

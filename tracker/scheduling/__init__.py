@@ -1,0 +1,1 @@
+"""Which request gets which worker, and what is known of each worker and lease."""

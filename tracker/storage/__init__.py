@@ -1,0 +1,1 @@
+"""What the tracker keeps in its database."""
