@@ -3,17 +3,28 @@
 import functools
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 import platformdirs
 
+from ..common.errors import FleetError
 from ..common.ml.targets import parse_targets
 from ..common.net.addresses import WORKER_PORT, Address, port_range, tracker_from_environment
-from ..worker.supervisor.settings import WorkerSettings
+from ..worker.manager.partition import (
+    check_distinct,
+    check_settings,
+    parse_gpus,
+    parse_numbers,
+    partition,
+    pin,
+    separate_ports,
+)
+from ..worker.settings import WorkerSettings
 from .config import entries_of
-from .members import check_distinct, check_settings, members_of, parse_gpus, parse_numbers, pin, separate_ports
+from .exit_codes import exit_for
 from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, complete_file, flattened, pairs_option, tracker_option
 from .serving import check_can_serve, notify_ready, serve, server_options
 
@@ -87,18 +98,19 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 def worker(context: click.Context, /, **given: Any) -> None:
     """Offer this device, to one client at a time. With no tracker named, clients use connect()."""
     check_can_serve()
-    from .crew import run_crew
+    from ..worker.manager.process_manager import run_workers
 
     entries = entries_of(context, given)
     check_settings(entries)
-    members = [member for entry in entries for member in members_of(entry)]
+    members = [member for entry in entries for member in partition(entry)]
     check_distinct(members)
     separate_ports(members)
     jobs = [functools.partial(_run, *_prepare(**member)) for member in members]
     if len(jobs) == 1:
         jobs[0]()
     else:
-        sys.exit(run_crew(jobs, [member["name"] or member["key"] for member in members]))
+        exiting = [functools.partial(_exit_on_error, job) for job in jobs]
+        sys.exit(run_workers(exiting, [member["name"] or member["key"] for member in members]))
 
 
 def _prepare(
@@ -137,6 +149,13 @@ def _run(
         pin(cpus)
     running = Worker(settings, _announce, notify_ready)
     serve(running.run(), silent, scratch, lambda at_once: running.stop(at_once=at_once))
+
+
+def _exit_on_error(job: Callable[[], None]) -> None:
+    try:
+        job()
+    except (FleetError, OSError) as error:
+        exit_for(error)
 
 
 def _announce(name: str, address: Address) -> None:

@@ -13,7 +13,7 @@ from ..common.wire.schema import Message, MessageTable
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
-HOME_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
+WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 
 # Two shared counters. The supervisor writes the number of the call to interrupt. The session counts
 # the starts and ends of its calls, so the count is odd while it works.

@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from ...common.errors import ConfigError
 from ...common.net.addresses import LOOPBACK
+from ...worker.manager.partition import check_settings, known_workers
 from ..config import Table, parse_settings, read_settings, read_toml, tables
-from ..members import check_settings, known_members
 from ..worker import worker as worker_command
 
 _TYPE_NAMES = {str: "a string", list: "a list of strings", bool: "true or false"}
@@ -140,7 +140,7 @@ def _plan(host: Host, shared: Table, entries: list[Table]) -> Plan:
 
     text = as_toml({"name": host.name, "token_file": "../../token", **shared})
     files["worker.toml"] = (text + "".join(f"\n[[worker]]\n{as_toml(entry)}" for entry in entries)).encode()
-    return Plan(host, files, sum(len(known_members(entry)) for entry in _as_parsed(host, shared, entries)))
+    return Plan(host, files, sum(len(known_workers(entry)) for entry in _as_parsed(host, shared, entries)))
 
 
 def _as_parsed(host: Host, shared: Table, entries: list[Table]) -> list[Table]:

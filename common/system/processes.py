@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Collection
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
-PATIENCE_SECONDS = 5.0  # freeing much memory, or a GPU's, takes a while
+KILL_SECONDS = 5.0  # freeing much memory, or a GPU's, takes a while
 
 
 def adopt_orphans() -> None:
@@ -109,7 +109,7 @@ def reap(pid: int) -> bool:
 
 def sweep(keep: Collection[int] = ()) -> list[int]:
     """Kill this process's children, and then theirs as they become its own. Gives those that will not die."""
-    deadline, pause = time.monotonic() + PATIENCE_SECONDS, 0.0001
+    deadline, pause = time.monotonic() + KILL_SECONDS, 0.0001
     while (left := children().difference(keep)) and time.monotonic() < deadline:
         for pid in left:
             kill_group(pid)

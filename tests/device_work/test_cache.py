@@ -5,8 +5,8 @@ import random
 import pytest
 
 from fleetrpc.client import LimitError
-from fleetrpc.worker.cache import Cache
-from fleetrpc.worker.disk import disk_used
+from fleetrpc.worker.host.disk import disk_used
+from fleetrpc.worker.storage.cache import Cache
 from lab import WITHOUT_TVM
 
 MIB = 1 << 20
@@ -82,7 +82,7 @@ def test_a_full_disk_is_an_error_and_leaves_no_entry(lab):
         session.load_module(
             source="""
             import errno
-            from fleetrpc.worker.cache import Addition
+            from fleetrpc.worker.storage.cache import Addition
             def half(chunks):
                 yield next(chunks)[:1000]
                 raise OSError(errno.ENOSPC, "No space left on device")

@@ -4,9 +4,9 @@ import pytest
 from tvm.target import Target, codegen
 
 import stock
-from fleetrpc.cli import members
-from fleetrpc.worker.supervisor import hardware
-from fleetrpc.worker.supervisor.cpus import cpu_target
+from fleetrpc.worker.host import hardware
+from fleetrpc.worker.host.cpus import cpu_target
+from fleetrpc.worker.manager import partition
 
 AARCH64, ARM32, RISCV = "aarch64-unknown-linux-gnu", "armv6l-unknown-linux-gnueabihf", "riscv64-unknown-linux-gnu"
 V8_2 = "fp asimd crc32 atomics fphp asimdhp asimdrdm"
@@ -72,6 +72,6 @@ def test_the_target_is_for_the_cpus_that_the_worker_has(allowed, mcpu):
 
 def test_workers_on_unlike_cores_are_told_apart(monkeypatch):
     monkeypatch.setattr(hardware, "read_cpu_info", lambda: RK3588)
-    monkeypatch.setattr(members, "_cores", lambda cpus: [[cpu] for cpu in cpus])
+    monkeypatch.setattr(partition, "_cores", lambda cpus: [[cpu] for cpu in cpus])
     settings = {"count": 2, "gpus": None, "cpus": list(range(8)), "name": "rock", "labels": {}}
-    assert [each["labels"]["cpu_model"] for each in members.members_of(settings)] == ["cortex-a55", "cortex-a76"]
+    assert [each["labels"]["cpu_model"] for each in partition.partition(settings)] == ["cortex-a55", "cortex-a76"]

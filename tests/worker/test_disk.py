@@ -1,5 +1,5 @@
-from fleetrpc.worker import disk
-from fleetrpc.worker.disk import DiskMeter, disk_used
+from fleetrpc.worker.host import disk
+from fleetrpc.worker.host.disk import DiskMeter, disk_used
 
 
 class Disk:

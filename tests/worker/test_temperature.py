@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from fleetrpc.worker.temperature import read_temperature
+from fleetrpc.worker.host.temperature import read_temperature
 
 
 def add_sensor(root, folder, name, reading):

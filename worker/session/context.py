@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 from ..ipc import Begin, SessionSettings
 
 if TYPE_CHECKING:
-    from ..cache import Cache
+    from ..storage.cache import Cache
 
 settings = SessionSettings()
 lease = Begin(folder=".", temporary=".", protocol="")
 
 
 def cache() -> "Cache":
-    from ..cache import Cache
+    from ..storage.cache import Cache
 
     return Cache(settings.cache_dir, settings.cache_size)

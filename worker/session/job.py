@@ -12,22 +12,22 @@ from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
 from ...common.wire.values import Stream
 from .. import ipc
-from ..builtins import files
-from ..builtins.commands import Running
-from ..outbox import Outbox
+from ..storage.result_spool import ResultSpool
+from .builtins import files
+from .builtins.commands import Running
 
 
 class JobSession:
-    """All that `sock` carries is the path of the attempt's outbox."""
+    """All that `sock` carries is the path of the attempt's spool."""
 
     def __init__(self, sock: socket.socket, counters: memoryview) -> None:
-        self._outbox = Outbox(Path(os.fsdecode(sock.recv(4096))))
+        self._spool = ResultSpool(Path(os.fsdecode(sock.recv(4096))))
         self._counters = counters
         counters[ipc.ACTIVITY] = 1  # a job is never idle
 
     def serve(self) -> ipc.HungUp:
         try:
-            result = self._attempt(self._outbox.order())
+            result = self._attempt(self._spool.order())
         except (FleetError, OSError) as error:
             result = _failure(error)
         return ipc.HungUp(result.outcome, result.detail, result.returncode)
@@ -52,9 +52,9 @@ class JobSession:
         if order.inputs:
             from ...common.files.archive import read_archive
 
-            with self._outbox.inputs.open("rb") as inputs:
+            with self._spool.inputs.open("rb") as inputs:
                 files.upload(Stream(read_archive(inputs)))
-            self._outbox.inputs.unlink()
+            self._spool.inputs.unlink()
 
     def _must_stop(self) -> bool:
         return bool(self._counters[ipc.INTERRUPT])
@@ -64,7 +64,7 @@ class JobSession:
         if listing:
             from ...common.files.archive import write_archive
 
-            with whole_file(self._outbox.outputs) as outputs:
+            with whole_file(self._spool.outputs) as outputs:
                 notes += write_archive(listing, outputs, harmless=OSError)
                 if outputs.tell() > order.most_output_bytes:
                     size, limit = format_size(outputs.tell()), format_size(order.most_output_bytes)
@@ -82,15 +82,15 @@ def _run(command: Command, must_stop: Callable[[], bool]) -> JobResult:
     while True:
         if must_stop():
             running.terminate()
-        news = running.exchange(b"", True, [])
+        status = running.exchange(b"", True, [])
         for name, stream in ("stdout", sys.stdout), ("stderr", sys.stderr):
-            stream.buffer.write(news[name])
+            stream.buffer.write(status[name])
             stream.flush()
         if running.returncode is None:
             continue
         if must_stop():
             return JobResult("revoked", "the job was stopped")
-        if news["timed_out"]:
+        if status["timed_out"]:
             return JobResult("timeout", f"the command passed its limit of {command.timeout:g} s (--timeout)")
         if running.fatal_signal:
             ending = f"was killed by {running.fatal_signal} on {os.environ['FLEETRPC_WORKER_NAME']}"

@@ -21,17 +21,18 @@ from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
 from ...common.wire.schema import from_plain
 from .. import ipc
-from ..builtins.tensor_cache import register_what_tvm_lacks
-from . import context, tvm_runtime
+from . import context
+from .builtins.tensor_cache import register_what_tvm_lacks
 from .dispatch import Dispatcher
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .job import JobSession
 from .preload import load_library, preload
-from .rehearsal import rehearse
-from .threads import limit_threads
-from .tvm_loop import StockSession
+from .runtimes import tvm_runtime
+from .runtimes.threads import limit_threads
+from .tvm_loop import TvmSession
+from .warm_up import warm_up
 
-_NEEDED_FOR_KERNELS = "..builtins.libraries", "gzip", "..cache"  # to link, load and feed them
+_NEEDED_FOR_KERNELS = ".builtins.libraries", "gzip", "..storage.cache"  # to link, load and feed them
 
 
 def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], NoReturn]:
@@ -42,7 +43,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     supervisor.set_inheritable(False)
     versions = {"python": sys.version.split()[0]}
     with contextlib.suppress(ImportError):
-        versions["numpy"] = importlib.import_module(".dlpack", __package__).np.__version__
+        versions["numpy"] = importlib.import_module(".runtimes.dlpack", __package__).np.__version__
         importlib.import_module("ml_dtypes")  # which can take over a second
     versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
     register_what_tvm_lacks()
@@ -52,7 +53,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
     faulthandler.enable()
     if recipe.fork:
-        rehearse()  # before user code, which may replace what it calls
+        warm_up()  # before user code, which may replace what it calls
     for path in recipe.settings.libraries:
         load_library(path)
     for name in recipe.settings.preload:
@@ -61,7 +62,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     loops = {
         NATIVE: Dispatcher,
         jobs.PROTOCOL: JobSession,
-        **({tvm.PROTOCOL: StockSession} if tvm_runtime.has_runtime() else {}),
+        **({tvm.PROTOCOL: TvmSession} if tvm_runtime.has_runtime() else {}),
     }
     gc.freeze()  # or a session's first collection would copy every page
 

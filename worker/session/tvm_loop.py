@@ -12,8 +12,8 @@ from ...common import limits
 from ...common.net.tcp import acknowledge_now
 from ...common.wire import tvm
 from .. import ipc
-from . import tvm_runtime
 from .forks import exit_if_forked
+from .runtimes import tvm_runtime
 
 _INIT, _RETURN, _GET_GLOBAL = 2, 4, 9
 PLAIN_INIT = tvm.packet(struct.pack("<iQ5si", _INIT, 5, b"0.8.0", 0))
@@ -24,7 +24,7 @@ _OLD_GET_GLOBAL = struct.pack("<iii", _GET_GLOBAL, 1, tvm.STRING_BEFORE_0_21)
 _TOO_OLD = "the client has TVM 0.20 or older, and the worker's TVM has the wire format of 0.21 and later"
 
 
-class StockSession:
+class TvmSession:
     def __init__(self, sock: socket.socket, counters: memoryview) -> None:
         self._socket, self._counters = sock, counters
         self._received = memoryview(b"")

@@ -16,12 +16,12 @@ from ...common.wire import features, jobs
 from ...common.wire.control import Outcome, Profile, State
 from ...common.wire.lease import DATA_CHANNEL, Ended
 from .. import ipc
-from ..temperature import read_temperature
-from .health import run_hook
-from .home import Home
+from ..host.temperature import read_temperature
+from ..settings import WorkerSettings
+from ..storage.work_dir import WorkDir
+from .hooks import run_hook
 from .lease import Lease
 from .sessions import Sessions, UnfitError
-from .settings import WorkerSettings
 
 log = logging.getLogger("fleetrpc")
 
@@ -36,15 +36,15 @@ class Device:
     def __init__(
         self,
         settings: WorkerSettings,
-        home: Home,
+        work_dir: WorkDir,
         profile: Profile,
         heartbeat: Callable[[], float],
         changed: Callable[[], None],
     ) -> None:
         self.lease: Lease | None = None
         self.drained = False
-        self.sessions = Sessions(home, settings, self._session_ended)
-        self._settings, self._home, self._profile = settings, home, profile
+        self.sessions = Sessions(work_dir, settings, self._session_ended)
+        self._settings, self._work_dir, self._profile = settings, work_dir, profile
         self._heartbeat, self._changed = heartbeat, changed
         self._state = State("preparing")
         self._last: Outcome | None = None
@@ -54,7 +54,7 @@ class Device:
 
     @property
     def needs_reset(self) -> bool:
-        return bool(self._settings.after_lease) and self._home.owes_reset
+        return bool(self._settings.after_lease) and self._work_dir.owes_reset
 
     def state(self) -> State:
         state, lease = dataclasses.replace(self._state, last=self._last), self.lease
@@ -80,7 +80,7 @@ class Device:
 
     def use_certificate(self, lease: Lease, pem: str | None) -> None:
         try:
-            lease.certificate = self._home.save_certificate(pem) if pem else None
+            lease.certificate = self._work_dir.save_certificate(pem) if pem else None
         except OSError as error:
             lease.end("unfit", str(error))
             raise RefusedError(f"it cannot save its certificate: {error}") from None
@@ -98,7 +98,7 @@ class Device:
     async def start(self) -> ipc.Ready:
         """Load the preloads for the first time, when a failure is the operator's to see."""
         await self._sweep()
-        await self._home.delete_folders()
+        await self._work_dir.delete_folders()
         await self.sessions.prepare()
         return self.sessions.abilities
 
@@ -116,13 +116,13 @@ class Device:
 
     async def close(self) -> None:
         await self.sessions.close()
-        await self._home.delete_folders()
+        await self._work_dir.delete_folders()
         self._set("offline", "it was stopped")
 
     async def _make_fit(self) -> bool:
         if self._dirty and (trouble := await self._sweep()):
             raise UnfitError(trouble)
-        await self._home.delete_folders()
+        await self._work_dir.delete_folders()
         self._check_disk()
         await self._reset()
         await self._hook("--health-probe", self._settings.health_probe)
@@ -140,13 +140,13 @@ class Device:
         return True
 
     def _check_disk(self) -> None:
-        if trouble := self._home.trouble():
+        if trouble := self._work_dir.trouble():
             raise UnfitError(trouble)
 
     async def _reset(self) -> None:
         if self.needs_reset:
             await self._hook("--after-lease", self._settings.after_lease)
-            self._home.owes_reset = False
+            self._work_dir.owes_reset = False
 
     async def _offer(self) -> None:
         lease = self.lease = Lease(self._settings, self.sessions, self._heartbeat)
@@ -171,7 +171,7 @@ class Device:
         while not (
             await asyncio.wait([lease.ready, lease.ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         )[0]:
-            if lease.taken_at is None and (checks_when_idle or self._home.trouble()):
+            if lease.taken_at is None and (checks_when_idle or self._work_dir.trouble()):
                 lease.end("withdrawn", "the worker is checking its health")
 
     async def _begin(self, lease: Lease) -> None:
@@ -180,9 +180,9 @@ class Device:
         self._changed()
         self._check_disk()
         if self._settings.after_lease:
-            self._home.owes_reset = True
+            self._work_dir.owes_reset = True
         await self._hook("--before-lease", self._settings.before_lease)
-        folder, temporary = self._home.make_folders(lease.id)
+        folder, temporary = self._work_dir.make_folders(lease.id)
         if not self.sessions.spare:
             raise UnfitError("the waiting session process died")
         begin = ipc.Begin(str(folder), str(temporary), lease.guest.protocol, lease.guest.start.threads)
@@ -195,9 +195,9 @@ class Device:
     async def _finish(self, lease: Lease) -> None:
         ended = lease.ended.result()
         trouble = "" if self.sessions.spare else await self._end_session(lease)
-        if ended.outcome in _MAY_BE_THE_DISKS_FAULT and ended.returncode != 0 and self._home.trouble():
-            await self._home.delete_folders()
-            if disk_trouble := self._home.trouble():  # so it was not the job that filled it
+        if ended.outcome in _MAY_BE_THE_DISKS_FAULT and ended.returncode != 0 and self._work_dir.trouble():
+            await self._work_dir.delete_folders()
+            if disk_trouble := self._work_dir.trouble():  # so it was not the job that filled it
                 ended = Ended("lost", f"{ended.detail}, while {disk_trouble}")
         tail = self.sessions.output.take_tail()
         await lease.close(dataclasses.replace(ended, output=tail if ended.outcome == "crashed" else ""))
@@ -236,7 +236,7 @@ class Device:
     async def _hook(self, flag: str, command: str | None) -> None:
         if command:
             try:
-                await run_hook(flag, command, self._home.environment(), self._settings.hook_timeout)
+                await run_hook(flag, command, self._work_dir.environment(), self._settings.hook_timeout)
             finally:
                 self.sessions.reap_strays()
 

@@ -19,9 +19,9 @@ from ...common.tasks import Tasks
 from ...common.wire.jobs import LINKS_HEADER, LOST, AttemptReport, Inputs, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
 from ...common.wire.schema import to_plain
-from ..cache import Cache
-from ..outbox import Outbox
-from .job_guest import JobGuest
+from ..storage.cache import Cache
+from ..storage.result_spool import ResultSpool
+from .holders.job import JobHolder
 from .lease import Lease
 
 log = logging.getLogger("fleetrpc")
@@ -39,9 +39,9 @@ class Jobs:
         self._attempts: dict[str, asyncio.Task[None]] = {}
         self._logs_sent: dict[str, int] = {}
         for left in folder.glob("*"):
-            outbox = Outbox(left)
-            result = outbox.result() or AttemptReport(LOST, "the worker was restarted while the job ran")
-            self._attempts[left.name] = self._tasks.start(self._deliver(outbox, result))
+            spool = ResultSpool(left)
+            result = spool.result() or AttemptReport(LOST, "the worker was restarted while the job ran")
+            self._attempts[left.name] = self._tasks.start(self._deliver(spool, result))
 
     @property
     def attempts(self) -> list[str]:
@@ -53,12 +53,12 @@ class Jobs:
             lease.open(order.user, LEASE_CHANNEL, DATA_CHANNEL)
         except FleetError:
             return  # the tracker sees that we do not have it
-        outbox = Outbox(self._folder / order.lease)
-        guest = JobGuest(outbox, order.spec.threads)
+        spool = ResultSpool(self._folder / order.lease)
+        guest = JobHolder(spool, order.spec.threads)
         lease.attach(guest=guest)
         lease.stop_claim_timer()  # the inputs may take any time
-        lease.tasks.start(self._prepare(order, outbox, lease))
-        self._attempts[order.lease] = lease.aftermath = self._tasks.start(self._see_through(outbox, guest))
+        lease.tasks.start(self._prepare(order, spool, lease))
+        self._attempts[order.lease] = lease.aftermath = self._tasks.start(self._see_through(spool, guest))
 
     async def close(self) -> None:
         """What cannot be delivered now is delivered after the next start."""
@@ -66,11 +66,11 @@ class Jobs:
             await asyncio.wait(self._attempts.values(), timeout=_LAST_DELIVERY_SECONDS)
         await self._tasks.close()
 
-    async def _prepare(self, order: RunJob, outbox: Outbox, lease: Lease) -> None:
+    async def _prepare(self, order: RunJob, spool: ResultSpool, lease: Lease) -> None:
         try:
-            outbox.save_order(order)
+            spool.save_order(order)
             if order.inputs:
-                await self._fetch(order.inputs, outbox, cached=order.spec.cache)
+                await self._fetch(order.inputs, spool, cached=order.spec.cache)
         except NotFoundError as error:
             lease.end("error", f"the worker could not fetch the job: {error}")
             return
@@ -79,23 +79,23 @@ class Jobs:
             return
         ours, theirs = socket.socketpair()
         with ours:
-            ours.send(os.fsencode(outbox.folder))
+            ours.send(os.fsencode(spool.folder))
         lease.attach(data=theirs)
 
-    async def _fetch(self, inputs: Inputs, outbox: Outbox, *, cached: bool) -> None:
+    async def _fetch(self, inputs: Inputs, spool: ResultSpool, *, cached: bool) -> None:
         def from_cache() -> bool:
             if source := self._cache.open(inputs.digest):
-                with source, whole_file(outbox.inputs) as copy:
+                with source, whole_file(spool.inputs) as copy:
                     shutil.copyfileobj(source, copy)
             return bool(source)
 
         def to_cache() -> None:
-            with self._cache.adding({inputs.digest: inputs.size}) as addition, outbox.inputs.open("rb") as file:
+            with self._cache.adding({inputs.digest: inputs.size}) as addition, spool.inputs.open("rb") as file:
                 addition.store(inputs.digest, read_chunks(file))
 
         async def download() -> None:
-            with whole_file(outbox.inputs) as file:
-                await self._endpoint.download(f"attempts/{outbox.folder.name}/inputs", file, {LINKS_HEADER: "keep"})
+            with whole_file(spool.inputs) as file:
+                await self._endpoint.download(f"attempts/{spool.folder.name}/inputs", file, {LINKS_HEADER: "keep"})
 
         if not (cached and await asyncio.to_thread(from_cache)):
             await retrying(download, UnreachableError)
@@ -103,27 +103,27 @@ class Jobs:
                 with contextlib.suppress(LimitError, OSError):  # the job does not need the cache
                     await asyncio.to_thread(to_cache)
 
-    async def _see_through(self, outbox: Outbox, guest: JobGuest) -> None:
+    async def _see_through(self, spool: ResultSpool, guest: JobHolder) -> None:
         while not (await asyncio.wait([guest.result], timeout=_LOG_SECONDS))[0]:
             with contextlib.suppress(FleetError, OSError):
-                await self._send_log(outbox)
+                await self._send_log(spool)
         try:
-            await asyncio.to_thread(outbox.save_result, guest.result.result())
+            await asyncio.to_thread(spool.save_result, guest.result.result())
         except OSError as error:
-            log.warning("the result of %s is only in memory: %s", outbox.folder.name, error)
-        await self._deliver(outbox, guest.result.result())
+            log.warning("the result of %s is only in memory: %s", spool.folder.name, error)
+        await self._deliver(spool, guest.result.result())
 
-    async def _deliver(self, outbox: Outbox, result: AttemptReport) -> None:
-        attempt = outbox.folder.name
+    async def _deliver(self, spool: ResultSpool, result: AttemptReport) -> None:
+        attempt = spool.folder.name
         has_sent_outputs = False
 
         async def send() -> None:
             nonlocal has_sent_outputs, result
             self._logs_sent.pop(attempt, None)  # a tracker that lost its power may have less than it said
             try:
-                await self._send_log(outbox)
-                if outbox.outputs.exists() and not has_sent_outputs:
-                    with outbox.outputs.open("rb") as outputs:
+                await self._send_log(spool)
+                if spool.outputs.exists() and not has_sent_outputs:
+                    with spool.outputs.open("rb") as outputs:
                         await self._endpoint.upload("PUT", f"attempts/{attempt}/outputs", outputs)
                     has_sent_outputs = True
             except OSError as error:
@@ -136,14 +136,14 @@ class Jobs:
             )
         except FleetError as error:  # as a rule, it was given up for lost, and has run elsewhere
             log.warning("the tracker does not want the result of %s: %s", attempt, error)
-        await asyncio.to_thread(shutil.rmtree, outbox.folder, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, spool.folder, ignore_errors=True)
         self._logs_sent.pop(attempt, None)
         del self._attempts[attempt]
 
-    async def _send_log(self, outbox: Outbox) -> None:
+    async def _send_log(self, spool: ResultSpool) -> None:
         """The tracker answers each piece with how much of the log it has."""
-        attempt = outbox.folder.name
-        with contextlib.suppress(FileNotFoundError), outbox.log.open("rb") as file:
+        attempt = spool.folder.name
+        with contextlib.suppress(FileNotFoundError), spool.log.open("rb") as file:
             while (offset := self._logs_sent.get(attempt, 0)) < os.fstat(file.fileno()).st_size:
                 piece = os.pread(file.fileno(), _LOG_PIECE_BYTES, offset)
                 answer = await self._endpoint.upload(

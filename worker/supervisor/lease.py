@@ -18,15 +18,15 @@ from ...common.settings.credentials import new_secret
 from ...common.tasks import Tasks, settle
 from ...common.wire.control import Profile
 from ...common.wire.lease import Ended, Start
+from ..settings import WorkerSettings
 from .sessions import Sessions
-from .settings import WorkerSettings
 from .watchdog import Watchdog
 
 STALE_TICKET = "this ticket is not valid any more; ask for a new one"
 _GOODBYE_SECONDS = 0.2
 
 
-class Guest(Protocol):
+class Holder(Protocol):
     """The client, as far as its protocol lets the supervisor speak to it."""
 
     protocol: str
@@ -43,7 +43,7 @@ class Lease:
         self.ticket = new_secret()
         self.holder = ""
         self.taken_at: float | None = None  # when it was granted or claimed, whichever came first
-        self.guest: Guest | None = None
+        self.guest: Holder | None = None
         self.data: socket.socket | None = None
         self.certificate: Path | None = None  # set when the session uses TLS
         self.aftermath: asyncio.Task[None] | None = None  # work that would disturb the next holder's timings
@@ -86,7 +86,7 @@ class Lease:
         self._channels.update(channels)
         self.take(self.holder or peer)
 
-    def attach(self, *, guest: Guest | None = None, data: socket.socket | None = None) -> None:
+    def attach(self, *, guest: Holder | None = None, data: socket.socket | None = None) -> None:
         self.guest, self.data = guest or self.guest, data or self.data
         if self.guest and self.data:
             self.stop_claim_timer()

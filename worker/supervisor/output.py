@@ -12,7 +12,7 @@ from ...common.text import SHOW_BYTES
 _PIPE_BYTES = limits.MIB  # as much as a pipe can be made to hold
 
 
-class Output:
+class OutputPipes:
     """Two pipes that outlive every session. `sink` gets each piece, and `tail` keeps the end."""
 
     def __init__(self) -> None:

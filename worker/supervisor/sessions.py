@@ -24,10 +24,10 @@ from ...common.system.interpreter import module_command
 from ...common.tasks import Tasks, settle
 from ...common.wire.schema import to_plain
 from .. import ipc
-from ..disk import DiskMeter, disk_used, free_bytes
-from .home import Home
-from .output import Output
-from .settings import WorkerSettings
+from ..host.disk import DiskMeter, disk_used, free_bytes
+from ..settings import WorkerSettings
+from ..storage.work_dir import WorkDir
+from .output import OutputPipes
 
 log = logging.getLogger("fleetrpc")
 
@@ -50,11 +50,13 @@ def _shared_memory_file() -> IO[bytes]:
 class Sessions:
     """`on_end` is told how the session process ended, or its data socket."""
 
-    def __init__(self, home: Home, settings: WorkerSettings, on_end: Callable[[ipc.Exited | ipc.HungUp], None]) -> None:
-        self.output = Output()
+    def __init__(
+        self, work_dir: WorkDir, settings: WorkerSettings, on_end: Callable[[ipc.Exited | ipc.HungUp], None]
+    ) -> None:
+        self.output = OutputPipes()
         self.spare = False  # a fresh session process is waiting
         self.abilities = ipc.Ready(0, forked=False)
-        self._home, self._settings, self._on_end = home, settings, on_end
+        self._work_dir, self._settings, self._on_end = work_dir, settings, on_end
         self._fork = not settings.no_fork
         self._counters_file = _shared_memory_file()
         self._counters_file.write(bytes(ipc.COUNTER_BYTES))
@@ -150,8 +152,10 @@ class Sessions:
         return sum(resident.values())
 
     def disk_meter(self, limit: int) -> DiskMeter:
-        home = self._home
-        return DiskMeter(limit, lambda: disk_used(home.folders(), self._session_pids()), lambda: free_bytes(home.path))
+        work_dir = self._work_dir
+        return DiskMeter(
+            limit, lambda: disk_used(work_dir.folders(), self._session_pids()), lambda: free_bytes(work_dir.path)
+        )
 
     def _session_pids(self) -> list[int]:
         template = self._template
@@ -172,13 +176,13 @@ class Sessions:
     async def sweep(self, *, gently: bool = False) -> list[int]:
         """Kill the session and all it started, and give the processes that will not die.
 
-        `gently` first gives its programs SIGTERM, and a grace in which to obey.
+        `gently` first gives its programs SIGTERM, and a grace in which to handle_message.
         """
         self.spare, self._pid = False, None
         self._close_exec_pipe()
         if self._template and not self._spare_died:  # or its forks may be failing, which only a new start would show
             with contextlib.suppress(asyncio.TimeoutError):
-                async with timeout(processes.PATIENCE_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
+                async with timeout(processes.KILL_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
                     if gently:
                         self._template.tell(ipc.TERMINATE)
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
@@ -209,7 +213,7 @@ class Sessions:
                 stdout=self.output.pipes["stdout"][1],
                 stderr=self.output.pipes["stderr"][1],
                 pass_fds=(recipe.socket_fd, recipe.counters_fd),
-                env={**self._home.environment(), ipc.HOME_VARIABLE: str(self._home.path)},
+                env={**self._work_dir.environment(), ipc.WORK_DIR_VARIABLE: str(self._work_dir.path)},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
         self._template = _Template(process, ours, await SocketLink.over(ours, ipc.PROTOCOL), self._ended)
@@ -221,7 +225,7 @@ class Sessions:
         if template := self._template:
             self._template = None
             await template.close()
-        return await asyncio.to_thread(lambda: processes.sweep() or self._home.kill_leftovers())
+        return await asyncio.to_thread(lambda: processes.sweep() or self._work_dir.kill_leftovers())
 
     def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if self._pid:

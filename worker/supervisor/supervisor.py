@@ -1,4 +1,4 @@
-"""Puts a worker together: a device, the door onto it, and the link to a tracker."""
+"""Puts a worker together: a device, the listener for its clients, and the connection to a tracker."""
 
 import asyncio
 import contextlib
@@ -24,15 +24,15 @@ from ...common.wire import features, tvm
 from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile, Revoke, State, Welcome
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
-from ..cache import Cache
+from ..host.hardware import detect_targets
+from ..host.telemetry import measure
+from ..settings import WorkerSettings, default_name
+from ..storage.cache import Cache
+from ..storage.work_dir import WorkDir
 from .device import Device
-from .door import Door
-from .hardware import detect_targets
-from .home import Home
 from .jobs import Jobs
-from .settings import WorkerSettings, default_name
-from .telemetry import measure
-from .uplink import DEFAULT_HEARTBEAT, Uplink
+from .listener import WorkerListener
+from .tracker_connection import DEFAULT_HEARTBEAT, TrackerConnection
 
 log = logging.getLogger("fleetrpc")
 
@@ -77,35 +77,37 @@ class Worker:
         profile.targets = self._targets
         profile.features = list(features.OF_WORKERS)
         profile.check()
-        with contextlib.closing(Home(self._settings.work_dir, name)) as home:
-            self._supervisor = _Supervisor(self._settings, profile, home, self._announce)
+        with contextlib.closing(WorkDir(self._settings.work_dir, name)) as work_dir:
+            self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)
             await self._supervisor.run(self._ready)
 
 
 class _Supervisor:
     def __init__(
-        self, settings: WorkerSettings, profile: Profile, home: Home, announce: Callable[[str, Address], None]
+        self, settings: WorkerSettings, profile: Profile, work_dir: WorkDir, announce: Callable[[str, Address], None]
     ) -> None:
         self._settings, self._profile, self._announce = settings, profile, announce
         self._contact = find_contact(settings.tracker) if settings.tracker else None
         if self._contact and self._contact.url.startswith("https"):  # or each session would import them itself
             settings = dataclasses.replace(settings, preload=["hmac", tls.__name__, *settings.preload])
         self._tasks = Tasks()
-        self._home = home
-        self._uplink: Uplink | None = None
+        self._work_dir = work_dir
+        self._tracker: TrackerConnection | None = None
         self._jobs: Jobs | None = None
         self._is_granted = False  # so the tracker counts the device as busy, and is in no hurry to hear more
-        self.device = Device(settings, home, profile, self._heartbeat, self._report)
-        self._door = Door(profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow)
+        self.device = Device(settings, work_dir, profile, self._heartbeat, self._report)
+        self._listener = WorkerListener(
+            profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow
+        )
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         settings = self._settings
         async with contextlib.AsyncExitStack() as stack:
             joining = contextlib.AsyncExitStack()
             await stack.enter_async_context(joining)  # last to close, so it reports the stop
-            stack.push_async_callback(self._door.closings.close)
+            stack.push_async_callback(self._listener.closings.close)
             stack.push_async_callback(self.device.close)
-            stack.push_async_callback(self._door.listener.close)
+            stack.push_async_callback(self._listener.listener.close)
             ready = await self.device.start()
             self._profile.protocols = ready.protocols
             if settings.tvm_allow and tvm.PROTOCOL not in ready.protocols:
@@ -117,15 +119,15 @@ class _Supervisor:
                 self._listen(settings.host or LOOPBACK)
             parts = [_start(stack, self.device.run())]
             if self._contact:
-                uplink = self._make_uplink(Endpoint(self._contact), stack, joining)
-                parts.append(_start(joining, uplink.run(settings.join_timeout)))
+                connection = self._connect_to_tracker(Endpoint(self._contact), stack, joining)
+                parts.append(_start(joining, connection.run(settings.join_timeout)))
             on_ready()
             done, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
 
-    def _make_uplink(
+    def _connect_to_tracker(
         self, endpoint: Endpoint, stack: contextlib.AsyncExitStack, joining: contextlib.AsyncExitStack
-    ) -> Uplink:
+    ) -> TrackerConnection:
         if endpoint.is_exposed:
             log.warning(
                 "the token crosses the network to %s unencrypted; give the tracker --tls-cert", endpoint.address
@@ -133,18 +135,18 @@ class _Supervisor:
         joining.push_async_callback(endpoint.close)
         joining.push_async_callback(self._tasks.close)
         cache = Cache(self._settings.cache_dir, self._settings.cache_size)
-        self._jobs = Jobs(self._home.path / "jobs", endpoint, cache)
+        self._jobs = Jobs(self._work_dir.path / "jobs", endpoint, cache)
         stack.push_async_callback(self._jobs.close)
-        self._uplink = Uplink(endpoint, self._introduce, self._state, self._obey)
-        sensors = self._home.path, self._settings.temperature_file, os.environ.get("CUDA_VISIBLE_DEVICES")
-        self._tasks.start(self._uplink.keep_measuring(lambda: measure(*sensors)))
-        return self._uplink
+        self._tracker = TrackerConnection(endpoint, self._introduce, self._state, self._handle_message)
+        sensors = self._work_dir.path, self._settings.temperature_file, os.environ.get("CUDA_VISIBLE_DEVICES")
+        self._tasks.start(self._tracker.keep_measuring(lambda: measure(*sensors)))
+        return self._tracker
 
     def _admit_relayed(self, sock: socket.socket) -> None:
-        self._door.listener.admit(sock, Address("the relay", 0))
+        self._listener.listener.admit(sock, Address("the relay", 0))
 
     def _listen(self, host: str) -> Address:
-        address = self._door.listener.listen(host, self._settings.ports)
+        address = self._listener.listener.listen(host, self._settings.ports)
         self._announce(self._profile.name, address)
         return address
 
@@ -152,7 +154,7 @@ class _Supervisor:
         """By default the worker listens where it reaches the tracker, which may change with its network."""
         if self._settings.relay:
             return self._profile
-        bound = self._door.listener.address
+        bound = self._listener.listener.address
         if not bound or not (self._settings.host or bound.host == local_host):
             bound = self._listen(local_host)
         listens_everywhere = (ip := ip_address(bound.host)) and ip.is_unspecified
@@ -165,20 +167,20 @@ class _Supervisor:
         return dataclasses.replace(self.device.state(), attempts=(self._jobs and self._jobs.attempts) or None)
 
     def _heartbeat(self) -> float:
-        return self._uplink.heartbeat if self._uplink else DEFAULT_HEARTBEAT
+        return self._tracker.heartbeat if self._tracker else DEFAULT_HEARTBEAT
 
     def _report(self) -> None:
         self._is_granted &= self.device.state().state in ("busy", "preparing")
-        if self._uplink:
-            self._uplink.report_soon() if self._is_granted else self._uplink.report()
+        if self._tracker:
+            self._tracker.report_soon() if self._is_granted else self._tracker.report()
 
-    def _obey(self, message: Message) -> None:
+    def _handle_message(self, message: Message) -> None:
         lease = self.device.lease
         match message:
             case Welcome(identity=identity):
-                self._door.certificate = identity and identity.pem
-            case DialBack() if self._uplink:
-                self._tasks.start(self._uplink.dial_back(message.id, self._admit_relayed))
+                self._listener.certificate = identity and identity.pem
+            case DialBack() if self._tracker:
+                self._tasks.start(self._tracker.dial_back(message.id, self._admit_relayed))
             case Drained(drained=drained):
                 self.device.drained = drained
             case Granted() if lease and lease.id == message.lease:

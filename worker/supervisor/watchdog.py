@@ -9,8 +9,8 @@ from collections.abc import Callable
 from ...common.errors import LimitError
 from ...common.tasks import Tasks, repeat
 from ...common.units import format_size
+from ..settings import WorkerSettings
 from .sessions import Sessions
-from .settings import WorkerSettings
 
 _TICK_SECONDS = 0.2
 

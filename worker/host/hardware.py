@@ -1,0 +1,79 @@
+"""What this machine is, and so what to compile for it."""
+
+import contextlib
+import json
+import logging
+import os
+import platform
+import struct
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ...common.ml.targets import Target
+from ...common.text import SHOW_BYTES
+from .cpus import cpu_target
+
+log = logging.getLogger("fleetrpc")
+
+_DRIVER_SECONDS = 30
+
+
+@dataclass
+class Gpu:
+    model: str
+    uuid: str
+    memory: int
+    arch: str
+
+
+def list_gpus() -> list[Gpu]:
+    """Those that CUDA_VISIBLE_DEVICES leaves, in the order of nvidia-smi unless CUDA_DEVICE_ORDER says otherwise."""
+    try:
+        listing = subprocess.check_output(
+            [sys.executable, "-I", "-S", Path(__file__).with_name("gpus.py")],
+            env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **os.environ},
+            timeout=_DRIVER_SECONDS,
+        )
+    except subprocess.SubprocessError as error:
+        log.warning("the CUDA driver cannot list its devices: %s", error)
+        return []
+    return [Gpu(**each) for each in json.loads(listing)]
+
+
+def detect_targets() -> dict[str, Target]:
+    allowed = os.sched_getaffinity(0) if sys.platform == "linux" else None
+    targets = {"cpu": cpu_target(_triple(), read_cpu_info(), _read("/proc/device-tree/model"), _cores(), allowed)}
+    for gpu in list_gpus()[:1]:
+        targets["cuda"] = {"kind": "cuda", "arch": gpu.arch, "model": gpu.model}
+    return targets
+
+
+def read_cpu_info() -> str:
+    return _read("/proc/cpuinfo")
+
+
+def _triple() -> str:
+    """This Python's and not the kernel's: a board may run 32-bit programs on a 64-bit kernel."""
+    machine = platform.machine()
+    if sys.platform == "darwin":
+        return f"{machine}-apple-darwin"
+    if struct.calcsize("P") == 4:
+        machine = {"aarch64": "armv7l", "armv8l": "armv7l", "x86_64": "i686"}.get(machine, machine)
+    abi = str(sysconfig.get_config_var("MULTIARCH") or "gnu").rpartition("-")[2]
+    return f"{machine}-unknown-linux-{abi}"
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def _read(path: str) -> str:
+    with contextlib.suppress(OSError):
+        return Path(path).read_text(errors=SHOW_BYTES)
+    return ""

@@ -1,0 +1,1 @@
+"""Running several workers on one host."""

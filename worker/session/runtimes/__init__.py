@@ -1,0 +1,1 @@
+"""TVM, PyTorch and numpy, as far as they are installed."""

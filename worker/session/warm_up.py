@@ -1,0 +1,33 @@
+"""A short session that the template serves to itself.
+
+Python does much on a function's first calls. Done here, that is done once, and not in a copied page of every fork.
+"""
+
+import socket
+
+from ...common.wire.framing import CALL, frame, pack
+from .. import ipc
+from .dispatch import Dispatcher
+from .runtimes import tvm_runtime
+from .tvm_loop import PLAIN_INIT, TvmSession
+
+_TIMES = 20  # Python specialises a function after a few calls
+_ECHO = "fleetrpc.echo"
+_CALLS = b"".join(frame(CALL, pack(call)) for call in (["fleetrpc.get_global_func", [_ECHO], None], [1, [0], None]))
+
+
+def warm_up() -> None:
+    for _ in range(_TIMES):
+        ipc.PROTOCOL.decode(ipc.PROTOCOL.encode(ipc.Begin("", "", "", threads=1)))
+        _play(Dispatcher, _CALLS)
+        if tvm_runtime.has_runtime():
+            _play(TvmSession, PLAIN_INIT)
+            tvm_runtime.ffi.get_global_func(_ECHO)(b"")
+
+
+def _play(session: type[Dispatcher | TvmSession], requests: bytes) -> None:
+    client, server = socket.socketpair()
+    with client, server:
+        client.sendall(requests)
+        client.shutdown(socket.SHUT_WR)
+        session(server, memoryview(bytearray(ipc.COUNTER_BYTES)).cast("q")).serve()

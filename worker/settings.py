@@ -1,0 +1,51 @@
+"""Everything that a worker is started with. The command line documents each and has the defaults."""
+
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..common.ml.targets import Target
+from ..common.net.tvm import Network
+from .ipc import SessionSettings
+
+
+def default_name(key: str) -> str:
+    return f"{socket.gethostname().partition('.')[0]}-{key}"
+
+
+@dataclass
+class WorkerSettings:
+    tracker: str | None
+    join_timeout: float
+    key: str
+    name: str | None
+    labels: dict[str, str]
+    targets: dict[str, Target]
+    preload: list[str]
+    load_library: list[str]
+    tvm_allow: list[Network]
+    no_fork: bool
+    host: str | None
+    ports: range
+    custom_addr: str | None
+    relay: bool
+    work_dir: Path
+    cache_dir: Path
+    cache_size: int
+    max_session_time: float | None
+    idle_timeout: float | None
+    host_timeout: float | None
+    max_session_memory: int | None
+    max_session_disk: int | None
+    before_lease: str | None
+    after_lease: str | None
+    health_probe: str | None
+    probe_interval: float
+    hook_timeout: float
+    max_temperature: float | None
+    temperature_file: Path | None
+
+    def for_sessions(self) -> SessionSettings:
+        sensor = self.temperature_file and str(self.temperature_file.absolute())
+        cache = str(self.cache_dir.absolute()), self.cache_size
+        return SessionSettings(self.preload, self.load_library, self.max_session_disk, *cache, sensor)

@@ -1,0 +1,144 @@
+"""A worker's own folder under --work-dir. Holding its lock is what makes a process this worker."""
+
+import asyncio
+import contextlib
+import fcntl
+import hashlib
+import os
+import secrets
+import time
+from pathlib import Path
+from urllib.parse import quote
+
+import psutil
+
+from ...common import limits
+from ...common.errors import ConfigError, RefusedError
+from ...common.files.local import delete, whole_file
+from ...common.settings.credentials import SECRET_VARIABLES
+from ...common.system import processes
+from ..ipc import WORK_DIR_VARIABLE
+
+_SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
+_SHORT_LINK = "short-link"
+_LONGEST_NAME_BYTES = 255
+_LEAST_FREE_BYTES = limits.MIB
+_LEAST_FREE_FILES = 16
+
+
+def _folder_name(worker: str) -> str:
+    name = quote(worker, safe="").replace(".", "%2E")
+    return name if len(name) <= _LONGEST_NAME_BYTES else hashlib.sha256(worker.encode()).hexdigest()
+
+
+class WorkDir:
+    def __init__(self, work_dir: Path, name: str) -> None:
+        self.path = work_dir.resolve() / _folder_name(name)
+        self._name = name
+        self._saved_certificate = ""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._lock = os.open(self.path, os.O_RDONLY)
+        except OSError as error:
+            raise ConfigError(f"cannot use {self.path} ({error.strerror}); choose another --work-dir") from None
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._lock)
+            raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._short_link().unlink()
+            (self.path / _SHORT_LINK).unlink()
+        os.close(self._lock)
+
+    def environment(self) -> dict[str, str]:
+        """For user code, which must not see the worker's token."""
+        inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
+        return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
+
+    def trouble(self) -> str | None:
+        """Why sessions cannot use this folder now, if they cannot."""
+        if not self.path.exists():  # it is made again with a session's folders
+            return None
+        disk = os.statvfs(self.path)
+        if disk.f_flag & os.ST_RDONLY:
+            return f"the disk of --work-dir is read-only: {self.path}"
+        if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES):
+            return f"the disk of --work-dir is full: {self.path}"
+        return None
+
+    def save_certificate(self, pem: str) -> Path:
+        """In a file, since Python reads a key from nowhere else."""
+        path = self.path / "certificate.pem"
+        if pem != self._saved_certificate or not path.exists():
+            with whole_file(path, 0o600) as file:
+                file.write(pem.encode())
+            self._saved_certificate = pem
+        return path
+
+    @property
+    def owes_reset(self) -> bool:
+        """Whether --after-lease has yet to pass. It is a file, so that it outlasts a worker that is killed."""
+        return (self.path / _OWES_RESET).exists()
+
+    @owes_reset.setter
+    def owes_reset(self, owes: bool) -> None:
+        (self.path / _OWES_RESET).touch() if owes else (self.path / _OWES_RESET).unlink(missing_ok=True)
+
+    def make_folders(self, lease: str) -> tuple[Path, Path]:
+        """A session's working folder, and the one for its temporary files."""
+        folders = self.path / f"{_SESSION}{lease}", self.path / _TEMPORARY
+        for folder in folders:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return folders[0], self._short_path() / _TEMPORARY
+
+    def _short_path(self) -> Path:
+        """A link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""
+        with contextlib.suppress(OSError):
+            return self._short_link()
+        link = Path("/tmp", f"fleetrpc-{secrets.token_hex(4)}")
+        try:
+            (self.path / _SHORT_LINK).unlink(missing_ok=True)
+            (self.path / _SHORT_LINK).symlink_to(link)  # so that a worker that is killed leaves no more than one
+            link.symlink_to(self.path)
+        except OSError:
+            return self.path
+        return link
+
+    def _short_link(self) -> Path:
+        """Raises OSError if there is none. Anyone can write to /tmp, and its old files are cleared away."""
+        link = (self.path / _SHORT_LINK).readlink()
+        if link.lstat().st_uid != os.geteuid() or link.readlink() != self.path:
+            raise FileNotFoundError(link)
+        return link
+
+    def folders(self) -> list[Path]:
+        names = os.listdir(self.path) if self.path.exists() else []
+        return [self.path / name for name in names if name.startswith((_SESSION, _TEMPORARY))]
+
+    async def delete_folders(self) -> None:
+        for folder in self.folders():
+            with contextlib.suppress(FileNotFoundError):
+                try:
+                    folder.rmdir()  # most are empty, and need no thread
+                except OSError:
+                    await asyncio.to_thread(delete, folder)
+
+    def kill_leftovers(self) -> list[int]:
+        """Kill what earlier templates and their sessions left, and give those that will not die."""
+        deadline = time.monotonic() + processes.KILL_SECONDS
+        while (
+            left := [each.pid for each in psutil.process_iter() if self._marks(each)]
+        ) and time.monotonic() < deadline:
+            for pid in left:
+                processes.kill(pid)
+            time.sleep(0.01)
+        return left
+
+    def _marks(self, process: psutil.Process) -> bool:
+        try:
+            return process.pid != os.getpid() and process.environ().get(WORK_DIR_VARIABLE) == str(self.path)
+        except (psutil.Error, OSError):
+            return False

@@ -1,0 +1,65 @@
+"""A submitted job as the holder of a lease."""
+
+import asyncio
+import codecs
+import json
+
+from ....common import limits
+from ....common.tasks import settle
+from ....common.units import format_size
+from ....common.wire import jobs
+from ....common.wire.control import Profile
+from ....common.wire.jobs import AttemptReport
+from ....common.wire.lease import Ended, Start
+from ...storage.result_spool import ResultSpool
+
+_DEVICE_FAULTS = ("lost", "stopped", "unfit", "unclaimed", "withdrawn")
+
+
+class JobHolder:
+    """What the session prints goes to the spool, as one line of JSON for each piece."""
+
+    protocol = jobs.PROTOCOL
+
+    def __init__(self, spool: ResultSpool, threads: int | None) -> None:
+        self.start = Start(threads=threads)
+        self.result = asyncio.Future[AttemptReport]()
+        self._spool = spool
+        self._has_begun = False
+        self._logged = 0
+        self._log_note = ""
+        decoder = codecs.getincrementaldecoder("utf-8")
+        self._decoders = {stream: decoder("surrogateescape") for stream in ("stdout", "stderr")}
+
+    def begin(self, profile: Profile) -> None:
+        self._has_begun = True
+
+    def forward(self, stream: str, data: bytes) -> None:
+        self._log(stream, self._decoders[stream].decode(data))
+
+    def finish(self, ended: Ended) -> None:
+        for stream, decoder in self._decoders.items():
+            self._log(stream, decoder.decode(b"", final=True))
+        is_devices_fault = ended.outcome in _DEVICE_FAULTS
+        report = AttemptReport(jobs.LOST if is_devices_fault else ended.outcome, ended.detail + self._log_note)
+        report.returncode = ended.returncode
+        report.never_started = ended.outcome == "unfit" or (is_devices_fault and not self._has_begun)
+        settle(self.result, report)
+
+    def _log(self, stream: str, text: str) -> None:
+        if not text or self._logged > limits.JOB_LOG_BYTES:
+            return
+        line = _line(stream, text)
+        self._logged += len(line)
+        if self._logged > limits.JOB_LOG_BYTES:
+            line = _line("stderr", f"\nfleetrpc: the log stops at its limit of {format_size(limits.JOB_LOG_BYTES)}\n")
+        try:
+            with self._spool.log.open("a") as log:
+                log.write(line)
+        except OSError as error:  # a full disk may have cut the line, so nothing can follow it
+            self._logged = limits.JOB_LOG_BYTES + 1
+            self._log_note = f"; the worker could not write all of its log: {error.strerror}"
+
+
+def _line(stream: str, text: str) -> str:
+    return json.dumps({"stream": stream, "text": text}) + "\n"

@@ -1,0 +1,58 @@
+"""A stock TVM client. It has only the data socket, so the supervisor speaks there before and after the session."""
+
+import asyncio
+import contextlib
+import select
+import socket
+import sys
+
+from ....common.errors import SessionTimeoutError
+from ....common.net.tcp import keep_alive
+from ....common.wire import tvm
+from ....common.wire.control import Profile
+from ....common.wire.lease import Ended, Start
+from ..lease import Lease
+from ..output import OutputPipes
+
+
+class TvmHolder:
+    protocol = tvm.PROTOCOL
+
+    def __init__(self, lease: Lease, sock: socket.socket, timeout: float | None) -> None:
+        self.start = Start(timeout)
+        self._lease, self._socket = lease, sock
+        self._worker: str | None = None
+        keep_alive(sock, lease.heartbeat())
+
+    def begin(self, profile: Profile) -> None:
+        self._worker = profile.name
+        self._send(tvm.Greeting("server", profile.key, []).encode())
+        self._lease.tasks.start(self._watch_for_hang_up())
+
+    def forward(self, stream: str, data: bytes) -> None:
+        OutputPipes.show(stream, data)  # where a stock server prints it
+
+    def finish(self, ended: Ended) -> None:
+        if not self._worker:
+            self._send(tvm.NO_MATCH)  # makes the client ask the tracker again
+        elif ended.outcome not in ("released", "incompatible"):
+            error = ended.exception(self._worker)
+            prefix = tvm.TIMEOUT_PREFIX if isinstance(error, SessionTimeoutError) else f"{type(error).__name__}: "
+            self._send(tvm.exception_packet(f"{prefix}{error}"))
+
+    def _send(self, data: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._socket.send(data, socket.MSG_DONTWAIT)  # the session has made the socket blocking
+
+    async def _watch_for_hang_up(self) -> None:
+        """A session that is inside a call is not reading, so it would not notice."""
+        if sys.platform == "linux":
+            loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
+            with select.epoll() as watcher:
+                watcher.register(self._socket, select.EPOLLRDHUP)
+                loop.add_reader(watcher, hung_up.set)
+                try:
+                    await hung_up.wait()
+                finally:
+                    loop.remove_reader(watcher)
+            self._lease.end_soon("abandoned", "the client went away during a call")

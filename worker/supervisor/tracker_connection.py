@@ -1,0 +1,122 @@
+"""The worker's connection to its tracker, made again whenever it breaks. Leases do not depend on it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import math
+import socket
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ...common.errors import FleetError, RefusedError, UnreachableError
+from ...common.net.dialling import backoff
+from ...common.net.endpoint import Endpoint
+from ...common.net.splicing import splice
+from ...common.net.websocket import WebSocketLink
+from ...common.tasks import in_daemon_thread, repeat
+from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
+from ...common.wire.schema import Message
+
+log = logging.getLogger("fleetrpc")
+
+DEFAULT_HEARTBEAT = 5.0
+_LONGEST_PAUSE_SECONDS = 2.0
+_PASSING_SECONDS = 0.1
+
+
+class TrackerConnection:
+    """`profile` is given the local address through which the tracker is reached."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        profile: Callable[[str], Profile],
+        state: Callable[[], State],
+        handle_message: Callable[[Message], None],
+    ) -> None:
+        self.endpoint = endpoint
+        self.heartbeat = DEFAULT_HEARTBEAT
+        self._profile, self._state, self._handle_message = profile, state, handle_message
+        self._link: WebSocketLink | None = None
+        self._delayed: asyncio.TimerHandle | None = None
+        self._telemetry: dict[str, Any] | None = None
+
+    def report(self) -> None:
+        if self._delayed:
+            self._delayed.cancel()
+            self._delayed = None
+        if self._link:
+            self._link.send(self._state())
+
+    def report_soon(self) -> None:
+        """For states that often pass within milliseconds, and then need no report."""
+        self._delayed = self._delayed or asyncio.get_running_loop().call_later(_PASSING_SECONDS, self.report)
+
+    async def keep_measuring(self, measure: Callable[[], dict[str, Any]]) -> NoReturn:
+        """On a thread, so that a sensor or a driver that hangs delays no heartbeat."""
+
+        async def update() -> None:
+            is_first = self._telemetry is None
+            self._telemetry = await in_daemon_thread(measure)
+            if is_first and self._link:
+                self._link.send(self._beat())
+
+        await repeat(update, lambda: self.heartbeat)
+
+    async def dial_back(self, call: str, admit: Callable[[socket.socket], None]) -> None:
+        """Bridge the relay to a socket pair, whose other end is then a connection like any other."""
+        with contextlib.suppress(FleetError):
+            async with await self.endpoint.websocket(f"{DIAL_BACK_ROUTE}/{call}") as websocket:
+                ours, theirs = socket.socketpair()
+                with ours:
+                    ours.setblocking(False)
+                    admit(theirs)
+                    await splice(ours, websocket)
+
+    def _beat(self) -> State:
+        return dataclasses.replace(self._state(), telemetry=self._telemetry)
+
+    async def run(self, join_timeout: float) -> NoReturn:
+        """Until the first success a failure is probably a mistake, and is raised. Later ones are outages."""
+        link = await self._connect(UnreachableError, time.monotonic() + (join_timeout or math.inf))
+        while True:
+            log.info("joined the tracker at %s", self.endpoint.address)
+            await self._listen(link)
+            log.warning("lost the tracker (%s); reconnecting", link.why_closed)
+            link = await self._connect(FleetError, math.inf)
+
+    async def _connect(self, passing: type[FleetError], deadline: float) -> WebSocketLink:
+        logged, pauses = "", backoff(_LONGEST_PAUSE_SECONDS)
+        while True:
+            try:
+                link, welcome = await self.endpoint.open(WORKER_ROUTE, self._hello)
+            except passing as error:
+                if isinstance(error, RefusedError) or time.monotonic() > deadline:
+                    raise
+                if math.isinf(deadline) and logged != (logged := str(error)):
+                    log.warning("still trying: %s", error)
+                await asyncio.sleep(next(pauses))
+            else:
+                self.heartbeat = welcome.heartbeat
+                self._handle_message(welcome)
+                return link
+
+    def _hello(self, link: WebSocketLink) -> Hello:
+        return Hello(VERSION, profile=self._profile(link.local_host), state=self._beat())
+
+    async def _listen(self, link: WebSocketLink) -> None:
+        self._link = link
+        link.keep_alive(self.heartbeat, beat=self._beat)
+        try:
+            self.report()  # it may have changed since the hello
+            with contextlib.suppress(ConnectionError, FleetError):
+                while True:
+                    message = await link.receive()
+                    if isinstance(message, Probe):
+                        self.report()
+                    self._handle_message(message)
+        finally:
+            self._link = None
+            await link.close()

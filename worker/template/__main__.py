@@ -1,0 +1,153 @@
+"""The process that loads user code once, and makes a session process ahead of each lease.
+
+It is the parent of all that sessions start, so it can prove them dead. When the supervisor goes, even
+by SIGKILL, its standard input closes, and it kills them and exits.
+"""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from ...common import limits
+from ...common.system import processes
+from ...common.system.interpreter import module_command
+from ...common.wire.schema import from_plain
+from .. import ipc
+from ..session import process as session
+from .inherited_files import InheritedFiles
+
+
+class Template:
+    def __init__(self, recipe: ipc.Recipe) -> None:
+        self._recipe = recipe
+        self._supervisor = socket.socket(fileno=recipe.socket_fd)
+        self._commands = os.dup(0)
+        with open(os.devnull) as nothing:  # user code must not read the commands
+            os.dup2(nothing.fileno(), 0)
+        self._session: int | None = None
+        self._serve: Callable[[bool], NoReturn] | None = None
+        self._wakers: tuple[socket.socket, ...] = ()
+        self._keep: set[int] = set()
+
+    def load(self) -> None:
+        self._serve = session.prepare(self._recipe, self._supervisor)
+        if _has_threads():
+            # A fork would copy their locks and not them. The supervisor starts over without fork.
+            ipc.report(self._supervisor, ipc.Ready(0, forked=False))
+        self._keep = processes.children()  # helpers that a preload started
+
+    def run(self) -> None:
+        inherited = InheritedFiles()
+        child_died, wake = self._wakers = socket.socketpair()
+        wake.setblocking(False)
+        signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # for sessions, until they have a call to interrupt
+        while True:
+            if child_died in select.select([self._commands, child_died], [], [])[0]:
+                child_died.recv(4096)
+                self._reap()
+            elif not (command := os.read(self._commands, 1)):
+                return
+            elif command == ipc.SWEEP:
+                self._sweep(inherited)
+            elif command == ipc.TERMINATE:
+                self._terminate_programs()
+            elif command == ipc.SPAWN:
+                self._spawn(announce=True)
+
+    def _spawn(self, *, announce: bool) -> None:
+        self._session = os.fork()
+        if self._session:
+            return
+        try:
+            os.setsid()
+            processes.die_with_parent()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            os.close(self._commands)
+            for sock in self._wakers:
+                sock.close()
+            if self._serve:
+                self._serve(announce)
+            os.execv(sys.executable, [*module_command(session.__name__, "-u"), sys.argv[1]])
+        except ConnectionError:
+            pass  # the supervisor is stopping
+        except BaseException as error:
+            sys.excepthook(type(error), error, error.__traceback__)
+        finally:
+            os._exit(1)
+
+    def _reap(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (dead := os.waitpid(-1, os.WNOHANG))[0]:
+                self._keep.discard(dead[0])
+                if dead[0] == self._session:
+                    ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
+
+    def _terminate_programs(self) -> None:
+        """The session itself is frozen, so that it answers no more calls, yet keeps its programs' pipes open."""
+
+        def programs() -> list[int]:
+            ours = processes.children() - self._keep
+            family = [pid for child in ours for pid in (child, *processes.descendants(child))]
+            return [pid for pid in family if pid != self._session and processes.is_running(pid)]
+
+        if self._session:
+            processes.kill(self._session, signal.SIGSTOP)
+        signalled = programs()  # kept, since a search can miss a process that is changing its parent
+        for pid in signalled:
+            processes.kill(pid, signal.SIGTERM)
+        processes.wait_until(
+            lambda: not (any(map(processes.is_running, signalled)) or programs()), limits.TERMINATE_SECONDS
+        )
+
+    def _sweep(self, inherited: InheritedFiles) -> None:
+        if self._session:
+            processes.kill_group(self._session)
+            processes.kill(self._session)
+            self._session = None
+        # A session that died early leaves its data socket here, and the next must not find it.
+        while select.select([self._supervisor], [], [], 0)[0] and self._supervisor.recv(4096):
+            pass
+        if self._serve:  # it only waits, so it can be born while the last one dies
+            self._spawn(announce=False)
+        survivors = processes.sweep({*self._keep, self._session or 0})
+        inherited.restore()
+        ipc.report(self._supervisor, ipc.Swept(survivors, self._session))
+
+
+def _has_threads() -> bool:
+    """Libraries that are safe to fork, such as OpenBLAS, stop their threads when it happens."""
+    if not (child := os.fork()):
+        os._exit(0)
+    os.waitpid(child, 0)
+    return processes.thread_count() > 1
+
+
+def main() -> NoReturn:
+    processes.adopt_orphans()
+    for number in signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM:  # under nohup, programs would inherit them ignored
+        signal.signal(number, signal.SIG_DFL)
+    recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
+    template = Template(recipe)
+    try:
+        if recipe.fork:
+            template.load()
+        with contextlib.suppress(ConnectionError):
+            template.run()
+    except Exception as error:
+        sys.excepthook(type(error), error, error.__traceback__)
+    finally:
+        processes.sweep()
+        os._exit(1)  # without waiting for a preload's threads
+
+
+if __name__ == "__main__":
+    main()
