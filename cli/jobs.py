@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from ..client import FleetError, Job, connect_tracker
-from ..client.wishes import selector
+from ..client.leasing.request import selector
 from ..common.wire.jobs import JOB_STATES
 from .exit_codes import job_code
 from .leasing import matching_workers

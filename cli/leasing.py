@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from ..client import Session, Tracker, connect_tracker
-from ..client.api import Api
-from ..client.calls import Caller, Calls
-from ..client.wishes import selector
+from ..client.leasing.request import selector
+from ..client.transport.api import Api
+from ..client.transport.calls import Caller, Calls
 from ..common.errors import ConfigError, RefusedError
 from ..common.wire.control import Waiting
 from . import sharing

@@ -10,8 +10,9 @@ from urllib.parse import quote
 
 import click
 
-from ..client import CommandTimeoutError, FleetError, commands, connect_tracker, files
-from ..client.calls import Caller, Calls
+from ..client import CommandTimeoutError, FleetError, connect_tracker
+from ..client.operations import commands, files
+from ..client.transport.calls import Caller, Calls
 from ..common.files.entries import Listing
 from ..common.paths import check_relative
 from ..common.text import SHOW_BYTES

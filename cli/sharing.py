@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..client.calls import Caller, Calls, Handle, Operation
+from ..client.transport.calls import Caller, Calls, Handle, Operation
 from ..common import limits
 from ..common.errors import FleetError, SessionClosedError
 from ..common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
@@ -177,7 +177,7 @@ class _Guest:
         for handle in self._held:
             handle.__del__()  # now, although a traceback may still refer to it
         with self._turn:
-            self._calls.clean_up("fleetrpc.echo")  # carries the news that the handles were dropped
+            self._calls.clean_up("fleetrpc.echo")  # tells the worker that the handles were dropped
 
     def _pass_on(self) -> None:
         self._channel.next_message()

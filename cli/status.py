@@ -11,7 +11,7 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from ..client import NotFoundError, UnreachableError, connect_tracker
-from ..client.api import Api
+from ..client.transport.api import Api
 from ..common import limits
 from ..common.units import format_duration
 from ..common.wire.control import STATES

@@ -50,9 +50,9 @@ class Outlet:
     def flush(self) -> None:
         pass
 
-    def close(self, patience: float | None) -> None:
+    def close(self, timeout: float | None) -> None:
         self._pieces.put(None)
-        self._writer.join(patience)
+        self._writer.join(timeout)
 
     def _write_all(self, descriptor: int, on_broken: Callable[[], None]) -> None:
         for piece in iter(self._pieces.get, None):

@@ -28,7 +28,7 @@ from ..common.wire.timing import Timing
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job
 from .local import LocalFleet
-from .pool import Pool
+from .pool.blocking import Pool
 from .session import Session, connect
 from .tracker import Tracker, connect_tracker
 

@@ -9,9 +9,9 @@ from ..common import limits
 from ..common.backports import Unpack
 from ..common.wire import exceptions
 from ..common.wire.values import approximate_size
-from .calls import Calls, Handle
-from .questions import ObjectHandle, TensorHandle, ask_worker, call_method, read_attribute
-from .timing import Evaluator, TimingOptions, evaluator
+from .operations.questions import ObjectHandle, TensorHandle, ask_worker, call_method, read_attribute
+from .operations.timing import Evaluator, TimingOptions, evaluator
+from .transport.calls import Calls, Handle
 
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 * limits.MIB

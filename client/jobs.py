@@ -19,11 +19,11 @@ from ..common.net.dialling import retrying
 from ..common.units import checked_seconds
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
-from . import background
-from .api import Api, path_of
-from .commands import Arguments, command_for
-from .files import HostPath, Patterns, Upload, as_list, list_uploads, write_into
-from .wishes import selector
+from .leasing.request import selector
+from .operations.commands import Arguments, command_for
+from .operations.files import HostPath, Patterns, Upload, as_list, list_uploads, write_into
+from .transport import background
+from .transport.api import Api, path_of
 
 LogEntry = tuple[str, str]
 
@@ -73,8 +73,8 @@ def submit(
     id: str | None = None,
 ) -> str:
     wanted, patterns = selector(key, name, labels, device), as_list(download)
-    patience = checked_seconds("wait_timeout", wait_timeout)
-    spec = JobSpec(command_for(args, env, timeout), wanted, patterns, priority, retries, threads, patience, cache)
+    wait_timeout = checked_seconds("wait_timeout", wait_timeout)
+    spec = JobSpec(command_for(args, env, timeout), wanted, patterns, priority, retries, threads, wait_timeout, cache)
     spec.check()
     submission = {"id": id or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
     listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload, exclude, follow_links)

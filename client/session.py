@@ -18,18 +18,19 @@ from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
 from ..common.wire.lease import Start
 from ..common.wire.values import Buffer
-from . import background, commands, files
-from .calls import Calls, Handle
-from .claiming import ask_for_ticket, claim
-from .commands import Arguments, RunOptions
-from .files import HostPath, Patterns
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
-from .lease import Lease
-from .output import OutputOption, output_sink
-from .params import Params
-from .progress import ProgressOption
-from .timing import Evaluator, TimingOptions, evaluator
-from .wishes import start_for
+from .leasing.claiming import ask_for_ticket, claim
+from .leasing.request import start_for
+from .operations import commands, files
+from .operations.commands import Arguments, RunOptions
+from .operations.files import HostPath, Patterns
+from .operations.params import Params
+from .operations.progress import ProgressOption
+from .operations.timing import Evaluator, TimingOptions, evaluator
+from .transport import background
+from .transport.calls import Calls, Handle
+from .transport.lease_channel import LeaseChannel
+from .transport.output import OutputOption, output_sink
 
 S = TypeVar("S", bound="SessionFacts")
 
@@ -39,7 +40,7 @@ class SessionFacts:
 
     _kinds: ClassVar[dict[str, type[Handle]]]
 
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: LeaseChannel) -> None:
         self._calls = Calls(lease, self._kinds)
         self.lease_id = lease.id
         self.worker = lease.worker

@@ -15,19 +15,20 @@ from ..common.net.addresses import LOOPBACK, Address
 from ..common.settings.contact import find_contact
 from ..common.wire import tvm
 from ..common.wire.control import Offer, Waiting
-from . import background, jobs
-from .acquiring import acquire
-from .api import Api
-from .claiming import claim_all
-from .commands import Arguments
-from .files import HostPath
+from . import jobs
 from .jobs import Job, SubmitOptions
-from .lease import Lease
-from .pool import Pool
+from .leasing.acquiring import acquire
+from .leasing.claiming import claim_all
+from .leasing.request import LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from .leasing.tvm import claim_with_tvm, import_tvm_rpc
+from .operations.commands import Arguments
+from .operations.files import HostPath
+from .pool.blocking import Pool
 from .session import Session
-from .stock import claim_with_tvm, import_tvm_rpc
-from .tracker_link import TrackerLink
-from .wishes import RequestOptions, Wanted, Wish, wish_for, wish_for_many
+from .transport import background
+from .transport.api import Api
+from .transport.lease_channel import LeaseChannel
+from .transport.tracker_link import TrackerLink
 
 T = TypeVar("T")
 OnWait = Callable[[Waiting], object]
@@ -42,18 +43,22 @@ class TrackerBase:
     def __repr__(self) -> str:
         return f"<Tracker at {self.address}>"
 
-    def _acquire(self, wrap: Callable[[list[Lease]], T], wish: Wish, on_wait: OnWait | None = None) -> Future[T]:
+    def _acquire(
+        self, wrap: Callable[[list[LeaseChannel]], T], lease_request: LeaseRequest, on_wait: OnWait | None = None
+    ) -> Future[T]:
         async def open_sessions(offers: list[Offer]) -> T:
             # Made on the loop, so that a session whose caller has left is dropped and given back.
-            return wrap(await claim_all(offers, self._api.link.endpoint.contact, wish.start, wish.on_output))
+            return wrap(
+                await claim_all(offers, self._api.link.endpoint.contact, lease_request.start, lease_request.on_output)
+            )
 
-        return self._api.start(acquire, self._api.link, wish, on_wait, open_sessions)
+        return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
 
-    def _acquire_tvm(self, wish: Wish) -> Future[Any]:
+    def _acquire_tvm(self, lease_request: LeaseRequest) -> Future[Any]:
         rpc, tracker = import_tvm_rpc(), self._api.link.endpoint.address
-        wish.selectors[0]["protocol"] = tvm.PROTOCOL
-        claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=wish.start.timeout)
-        return self._api.start(acquire, self._api.link, wish, None, claim)
+        lease_request.selectors[0]["protocol"] = tvm.PROTOCOL
+        claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=lease_request.start.timeout)
+        return self._api.start(acquire, self._api.link, lease_request, None, claim)
 
 
 class Sessions(list[Session]):
@@ -68,7 +73,7 @@ class Sessions(list[Session]):
             session.close()
 
 
-def _one_session(leases: list[Lease]) -> Session:
+def _one_session(leases: list[LeaseChannel]) -> Session:
     return Session(*leases)
 
 
@@ -89,14 +94,14 @@ class Tracker(TrackerBase):
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Session:
         """Wait for a device. `on_wait` is told, on this thread, whenever the request's place or reason changes."""
-        return self._wait_for(_one_session, wish_for(key, **options), on_wait)
+        return self._wait_for(_one_session, request_for(key, **options), on_wait)
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Sessions:
         """Wait for several devices, all or none: `request_many(["phone", "gpu"])`, `request_many("rpi4", 3)`."""
         return self._wait_for(
-            lambda leases: Sessions(map(Session, leases)), wish_for_many(wanted, count, options), on_wait
+            lambda leases: Sessions(map(Session, leases)), request_for_many(wanted, count, options), on_wait
         )
 
     def pool(
@@ -108,7 +113,7 @@ class Tracker(TrackerBase):
         **options: Unpack[RequestOptions],
     ) -> Pool:
         """`retries` is how often an item runs again after it lost its worker."""
-        return Pool(functools.partial(self._acquire, _one_session), wish_for(key, **options), retries, max_workers)
+        return Pool(functools.partial(self._acquire, _one_session), request_for(key, **options), retries, max_workers)
 
     def request_and_run(
         self, key: str | None, func: Callable[[Session], T], *, max_retry: int = 2, **options: Unpack[RequestOptions]
@@ -137,7 +142,7 @@ class Tracker(TrackerBase):
 
     def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
         """Wait for a device and give a stock `tvm.rpc.RPCSession`. The lease ends when that is dropped."""
-        return background.wait(self._acquire_tvm(wish_for(key, **options)))
+        return background.wait(self._acquire_tvm(request_for(key, **options)))
 
     def summary(self) -> dict[str, Any]:
         return self._api.call("GET", "summary")
@@ -162,9 +167,11 @@ class Tracker(TrackerBase):
     def revoke(self, lease: str, reason: str = "") -> None:
         self._api.call("POST", "leases", lease, "revoke", json={"reason": reason})
 
-    def _wait_for(self, wrap: Callable[[list[Lease]], T], wish: Wish, on_wait: OnWait | None) -> T:
+    def _wait_for(
+        self, wrap: Callable[[list[LeaseChannel]], T], lease_request: LeaseRequest, on_wait: OnWait | None
+    ) -> T:
         places = queue.SimpleQueue[Waiting | None]()
-        future = self._acquire(wrap, wish, on_wait and places.put)
+        future = self._acquire(wrap, lease_request, on_wait and places.put)
         future.add_done_callback(lambda _: places.put(None))
         try:
             while on_wait and (place := places.get()):

@@ -94,4 +94,4 @@ def _stop(host: Host, dry: bool) -> Outcome:
 
 
 def _teller(name: str) -> Callable[[str], None]:
-    return lambda news: click.echo(plain(f"{name}: {news}").plain, err=True)
+    return lambda text: click.echo(plain(f"{name}: {text}").plain, err=True)

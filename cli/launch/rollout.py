@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...client.api import Api
+from ...client.transport.api import Api
 from ...common.errors import FleetError, UnreachableError
 from ...common.files.entries import Listing
 from ...common.files.listing import list_bytes, list_tree
@@ -49,10 +49,10 @@ class Registry:
 
 class Rollout:
     def __init__(
-        self, plan: Plan, wheel: tuple[str, bytes], registry: Registry, patience: float, say: Callable[[str], None]
+        self, plan: Plan, wheel: tuple[str, bytes], registry: Registry, join_timeout: float, say: Callable[[str], None]
     ) -> None:
         self._plan, self._host, self._wheel = plan, plan.host, wheel
-        self._registry, self._patience, self._say = registry, patience, say
+        self._registry, self._join_timeout, self._say = registry, join_timeout, say
         self._token_name = f"worker@{plan.host.name}"
 
     def run(self, *, dry: bool) -> Outcome:
@@ -124,8 +124,8 @@ class Rollout:
                 return workers
             if time.monotonic() > inspected + _INSPECT_SECONDS:
                 inspected, is_running = time.monotonic(), run_step(self._host, "inspect")["running"]
-                if not is_running or inspected > started + self._patience:
-                    what = f"did not register within {self._patience:g} s" if is_running else "stopped"
+                if not is_running or inspected > started + self._join_timeout:
+                    what = f"did not register within {self._join_timeout:g} s" if is_running else "stopped"
                     raise FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
             time.sleep(_POLL_SECONDS)
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from ...common.backports import Self
-from ..calls import Calls, Operation
+from ..transport.calls import Calls, Operation
 
 P = ParamSpec("P")
 T = TypeVar("T")

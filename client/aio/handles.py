@@ -7,9 +7,9 @@ from typing import Any, NoReturn
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import handles
-from ..calls import Calls, Handle
-from ..questions import ObjectHandle, TensorHandle, call_method, read_attribute
-from ..timing import TimingOptions, evaluator
+from ..operations.questions import ObjectHandle, TensorHandle, call_method, read_attribute
+from ..operations.timing import TimingOptions, evaluator
+from ..transport.calls import Calls, Handle
 from .bridge import awaitable, on_session_thread, threaded
 
 _OPERATIONS = {"truth": "a test of truth", "len": "len()", "eq": "==", "ne": "!=", "setattr": "setting a field"}

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from .. import background
-from ..dealing import Dealer, Feed, Item
-from ..pool import TOP_UP_SECONDS
-from ..wishes import Wish
+from ..leasing.request import LeaseRequest
+from ..pool.blocking import TOP_UP_SECONDS
+from ..pool.dispatcher import Feed, Item, PoolDispatcher
+from ..transport import background
 from .bridge import Closing
 from .session import Session
 
@@ -20,10 +20,16 @@ T = TypeVar("T")
 class Pool(Closing):
     """Each item is an `async def` function, run as a task, with a session of its own as its first argument."""
 
-    def __init__(self, acquire: Callable[[Wish], Future[Session]], wish: Wish, retries: int, most: int | None) -> None:
+    def __init__(
+        self,
+        acquire: Callable[[LeaseRequest], Future[Session]],
+        lease_request: LeaseRequest,
+        retries: int,
+        most: int | None,
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         defer = functools.partial(background.call_soon, self._loop)
-        self._dealer = Dealer(acquire, self._start, defer, wish, retries, most)
+        self._dispatcher = PoolDispatcher(acquire, self._start, defer, lease_request, retries, most)
         self._running: set[asyncio.Task[Any]] = set()
 
     async def __aexit__(self, *error: object) -> None:
@@ -39,22 +45,22 @@ class Pool(Closing):
             result.add_done_callback(lambda _: task.cancel())
             return task
 
-        result: asyncio.Future[T] = asyncio.wrap_future(self._dealer.submit(work))
+        result: asyncio.Future[T] = asyncio.wrap_future(self._dispatcher.submit(work))
         return result
 
     def map(
         self, function: Callable[..., Awaitable[T]], *iterables: Iterable[Any], return_exceptions: bool = False
     ) -> AsyncIterator[T]:
-        return _Results(self._dealer, self._dealer.feed(function, iterables), return_exceptions)
+        return _Results(self._dispatcher, self._dispatcher.feed(function, iterables), return_exceptions)
 
     async def close(self, *, cancel: bool = False) -> None:
         try:
-            sessions = self._dealer.close(abort=cancel)
+            sessions = self._dispatcher.close(abort=cancel)
             for task in self._running if cancel else ():
                 task.cancel()
             for session in sessions:
                 await session.close()
-            await asyncio.shield(asyncio.wrap_future(self._dealer.idle))
+            await asyncio.shield(asyncio.wrap_future(self._dispatcher.idle))
         except asyncio.CancelledError:
             if not cancel:
                 await self.close(cancel=True)
@@ -67,7 +73,7 @@ class Pool(Closing):
 
         def finish(task: asyncio.Future[Any]) -> None:
             error = asyncio.CancelledError() if task.cancelled() else task.exception()
-            self._dealer.finish(item, None if error else task.result(), error)
+            self._dispatcher.finish(item, None if error else task.result(), error)
 
         def begin() -> None:
             self._running.add(task := asyncio.create_task(run()))
@@ -78,14 +84,14 @@ class Pool(Closing):
 
 
 class _Results(AsyncIterator[Any]):
-    def __init__(self, dealer: Dealer[Session], feed: Feed, return_exceptions: bool) -> None:
-        self._dealer, self._feed, self._return_exceptions = dealer, feed, return_exceptions
+    def __init__(self, dispatcher: PoolDispatcher[Session], feed: Feed, return_exceptions: bool) -> None:
+        self._dispatcher, self._feed, self._return_exceptions = dispatcher, feed, return_exceptions
 
     async def __anext__(self) -> Any:
-        if not self._dealer.top_up(self._feed):
+        if not self._dispatcher.top_up(self._feed):
             raise StopAsyncIteration
         first = asyncio.wrap_future(self._feed.window[0])
         first.add_done_callback(lambda done: done.cancelled() or done.exception())  # `take` reports it
         while not (await asyncio.wait([first], timeout=TOP_UP_SECONDS))[0]:
-            self._dealer.top_up(self._feed)
+            self._dispatcher.top_up(self._feed)
         return self._feed.take(self._return_exceptions)

@@ -7,13 +7,15 @@ from typing import Any, ClassVar
 
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
-from .. import background, params, session
-from ..calls import Handle
-from ..files import HostPath
-from ..output import OutputOption
-from ..progress import ProgressOption
-from ..timing import TimingOptions, evaluator
-from ..wishes import start_for
+from .. import session
+from ..leasing.request import start_for
+from ..operations import params
+from ..operations.files import HostPath
+from ..operations.progress import ProgressOption
+from ..operations.timing import TimingOptions, evaluator
+from ..transport import background
+from ..transport.calls import Handle
+from ..transport.output import OutputOption
 from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 

@@ -6,13 +6,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from ...common.backports import Self, Unpack
-from .. import background, local, tracker
-from ..commands import Arguments
-from ..files import HostPath
+from .. import local, tracker
 from ..jobs import SubmitOptions, submit
-from ..lease import Lease
+from ..leasing.request import LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from ..operations.commands import Arguments
+from ..operations.files import HostPath
 from ..tracker import OnWait
-from ..wishes import RequestOptions, Wanted, Wish, wish_for, wish_for_many
+from ..transport import background
+from ..transport.lease_channel import LeaseChannel
 from .bridge import Closing, Opening, pooled
 from .jobs import Job
 from .pool import Pool
@@ -33,7 +34,7 @@ class Sessions(list[Session]):
         await asyncio.gather(*(session.close() for session in self))
 
 
-def _one_session(leases: list[Lease]) -> Session:
+def _one_session(leases: list[LeaseChannel]) -> Session:
     return Session(*leases)
 
 
@@ -58,13 +59,13 @@ class Tracker(tracker.TrackerBase, Closing):
     def request(
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Opening[Session]:
-        return Opening(lambda: self._wait_for(_one_session, wish_for(key, **options), on_wait))
+        return Opening(lambda: self._wait_for(_one_session, request_for(key, **options), on_wait))
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Opening[Sessions]:
-        wish = wish_for_many(wanted, count, options)
-        return Opening(lambda: self._wait_for(lambda leases: Sessions(map(Session, leases)), wish, on_wait))
+        lease_request = request_for_many(wanted, count, options)
+        return Opening(lambda: self._wait_for(lambda leases: Sessions(map(Session, leases)), lease_request, on_wait))
 
     def pool(
         self,
@@ -74,7 +75,7 @@ class Tracker(tracker.TrackerBase, Closing):
         max_workers: int | None = None,
         **options: Unpack[RequestOptions],
     ) -> Pool:
-        return Pool(functools.partial(self._acquire, _one_session), wish_for(key, **options), retries, max_workers)
+        return Pool(functools.partial(self._acquire, _one_session), request_for(key, **options), retries, max_workers)
 
     async def request_and_run(
         self,
@@ -93,12 +94,14 @@ class Tracker(tracker.TrackerBase, Closing):
     def job(self, id: str) -> Job:
         return Job(self._api, id, self)
 
-    def _wait_for(self, wrap: Callable[[list[Lease]], T], wish: Wish, on_wait: OnWait | None) -> Awaitable[T]:
+    def _wait_for(
+        self, wrap: Callable[[list[LeaseChannel]], T], lease_request: LeaseRequest, on_wait: OnWait | None
+    ) -> Awaitable[T]:
         tell = on_wait and functools.partial(background.call_soon, asyncio.get_running_loop(), on_wait)
-        return asyncio.wrap_future(self._acquire(wrap, wish, tell))
+        return asyncio.wrap_future(self._acquire(wrap, lease_request, tell))
 
     async def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
-        return await asyncio.wrap_future(self._acquire_tvm(wish_for(key, **options)))
+        return await asyncio.wrap_future(self._acquire_tvm(request_for(key, **options)))
 
 
 def connect_tracker(

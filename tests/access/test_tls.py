@@ -6,7 +6,7 @@ import trustme
 
 import raw
 from fleetrpc.client import AuthError, SessionCrashedError, UnreachableError, connect_tracker
-from fleetrpc.client.claiming import claim
+from fleetrpc.client.leasing.claiming import claim
 from fleetrpc.common.net.tls import trusting
 from fleetrpc.common.wire.control import Offer
 from fleetrpc.common.wire.lease import Start

@@ -5,7 +5,7 @@ from concurrent.futures import CancelledError
 import pytest
 
 from fleetrpc.client import SessionClosedError, WaitTimeoutError, WorkerLostError
-from fleetrpc.client.pool_rules import Ask, Complete, PoolRules, Start, Withdraw
+from fleetrpc.client.pool.rules import Ask, Complete, PoolRules, Run, Withdraw
 
 LOST = WorkerLostError("gone", worker="w1")
 TOO_LATE = WaitTimeoutError("no device")
@@ -21,7 +21,7 @@ def with_items(count, retries=1, most=None):
 def test_only_a_few_items_ask_at_once():
     rules = with_items(100)
     assert list(rules.asking) == [0, 1, 2]
-    assert rules.granted(0, is_wanted=True) == [Start(0), Ask(3, [])]
+    assert rules.granted(0, is_wanted=True) == [Run(0), Ask(3, [])]
 
 
 def test_a_lost_item_goes_first_and_avoids_its_worker():
@@ -66,7 +66,7 @@ def test_every_item_completes_once_whatever_happens(seed):
 
     def obey(instructions):
         for each in instructions:
-            {Ask: asking, Start: running}.get(type(each), []).append(each.item)
+            {Ask: asking, Run: running}.get(type(each), []).append(each.item)
             completions[each.item] += isinstance(each, Complete)
         assert len(asking) + len(running) <= 4
 

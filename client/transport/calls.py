@@ -13,12 +13,12 @@ from os import getpid
 from threading import get_ident
 from typing import Any, Protocol
 
-from ..common.errors import FleetError, SessionClosedError, UnsendableError
-from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
-from ..common.wire import exceptions
-from ..common.wire.framing import FREE, RESULT
-from ..common.wire.lease import Ended
-from .lease import Lease
+from ...common.errors import FleetError, SessionClosedError, UnsendableError
+from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
+from ...common.wire import exceptions
+from ...common.wire.framing import FREE, RESULT
+from ...common.wire.lease import Ended
+from .lease_channel import LeaseChannel
 
 _signals: Any = _signal
 _get_handler, _set_handler, SIGINT = _signals.getsignal, _signals.signal, _signals.SIGINT
@@ -67,7 +67,7 @@ class Calls:
 
     is_shared = False
 
-    def __init__(self, lease: Lease, kinds: Mapping[str, type[Handle]]) -> None:
+    def __init__(self, lease: LeaseChannel, kinds: Mapping[str, type[Handle]]) -> None:
         self.lease, self.worker = lease, lease.worker
         self.features = lease.profile.features
         self.dropped: list[int] = []

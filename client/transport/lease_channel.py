@@ -7,14 +7,14 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from ..common import limits
-from ..common.errors import FleetError, SessionClosedError
-from ..common.net.link import SocketLink
-from ..common.net.tcp import hang_up
-from ..common.tasks import settle
-from ..common.wire import lease as wire
-from ..common.wire.control import Failure, Offer, Profile
-from ..common.wire.lease import Ended, Extended, Output, Started
+from ...common import limits
+from ...common.errors import FleetError, SessionClosedError
+from ...common.net.link import SocketLink
+from ...common.net.tcp import hang_up
+from ...common.tasks import settle
+from ...common.wire import lease as wire
+from ...common.wire.control import Failure, Offer, Profile
+from ...common.wire.lease import Ended, Extended, Output, Started
 from . import background
 from .output import OutputSink, SessionOutput
 
@@ -22,7 +22,7 @@ _GOODBYE_SECONDS = 10.0  # over the time that a worker gives a session to die
 _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
-class Lease:
+class LeaseChannel:
     def __init__(self, offer: Offer, link: SocketLink, data: socket.socket, on_output: OutputSink | None) -> None:
         self.id, self.worker, self.data = offer.lease, offer.worker, data
         self.profile = Profile(offer.worker, "")

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ..common import limits
-from ..common.backports import Self
-from ..common.errors import ConfigError
-from .dealing import Dealer, Feed, Item
-from .session import Session
-from .wishes import Wish
+from ...common import limits
+from ...common.backports import Self
+from ...common.errors import ConfigError
+from ..leasing.request import LeaseRequest
+from ..session import Session
+from .dispatcher import Feed, Item, PoolDispatcher
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,12 +23,18 @@ TOP_UP_SECONDS = 0.1  # so that devices which join are fed while an earlier item
 class Pool:
     """Each item runs on the host, on a thread, with a session of its own as its first argument."""
 
-    def __init__(self, acquire: Callable[[Wish], Future[Session]], wish: Wish, retries: int, most: int | None) -> None:
+    def __init__(
+        self,
+        acquire: Callable[[LeaseRequest], Future[Session]],
+        lease_request: LeaseRequest,
+        retries: int,
+        most: int | None,
+    ) -> None:
         self._own_thread = threading.local()
         self._threads = ThreadPoolExecutor(  # it makes only as many as are in use
             limits.REQUESTS, "fleetrpc-pool", setattr, (self._own_thread, "is_current", True)
         )
-        self._dealer = Dealer(acquire, self._start, self._threads.submit, wish, retries, most)
+        self._dispatcher = PoolDispatcher(acquire, self._start, self._threads.submit, lease_request, retries, most)
 
     def __enter__(self) -> Self:
         return self
@@ -38,20 +44,20 @@ class Pool:
 
     def submit(self, function: Callable[Concatenate[Session, P], T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         _blocking(function)
-        return self._dealer.submit(lambda session: function(session, *args, **kwargs))
+        return self._dispatcher.submit(lambda session: function(session, *args, **kwargs))
 
     def map(
         self, function: Callable[..., T], *iterables: Iterable[Any], return_exceptions: bool = False
     ) -> Iterator[T]:
         """Results in order. An item's exception is raised in its turn, and the iterator can go on after it."""
-        return _Results(self._dealer, self._dealer.feed(_blocking(function), iterables), return_exceptions)
+        return _Results(self._dispatcher, self._dispatcher.feed(_blocking(function), iterables), return_exceptions)
 
     def close(self, *, cancel: bool = False) -> None:
         """Wait for every item or, with `cancel` or on Ctrl-C, drop those that wait and end the others' sessions."""
         try:
-            for session in self._dealer.close(abort=cancel):
+            for session in self._dispatcher.close(abort=cancel):
                 session.close()
-            self._dealer.idle.result()
+            self._dispatcher.idle.result()
         except KeyboardInterrupt:
             if not cancel:
                 self.close(cancel=True)
@@ -64,9 +70,9 @@ class Pool:
                 with contextlib.closing(session):
                     result = item.work(session)
             except BaseException as error:
-                self._dealer.finish(item, None, error)
+                self._dispatcher.finish(item, None, error)
             else:
-                self._dealer.finish(item, result, None)
+                self._dispatcher.finish(item, result, None)
 
         self._threads.submit(run)
 
@@ -78,11 +84,11 @@ def _blocking(function: T) -> T:
 
 
 class _Results(Iterator[Any]):
-    def __init__(self, dealer: Dealer[Session], feed: Feed, return_exceptions: bool) -> None:
-        self._dealer, self._feed, self._return_exceptions = dealer, feed, return_exceptions
+    def __init__(self, dispatcher: PoolDispatcher[Session], feed: Feed, return_exceptions: bool) -> None:
+        self._dispatcher, self._feed, self._return_exceptions = dispatcher, feed, return_exceptions
 
     def __next__(self) -> Any:
-        while self._dealer.top_up(self._feed):
+        while self._dispatcher.top_up(self._feed):
             if wait([self._feed.window[0]], TOP_UP_SECONDS).done:
                 return self._feed.take(self._return_exceptions)
         raise StopIteration

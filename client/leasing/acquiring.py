@@ -7,11 +7,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from ..common.errors import FleetError, WaitTimeoutError
-from ..common.net.dialling import backoff
-from ..common.wire.control import Offer, Request, Waiting
-from .tracker_link import TrackerLink
-from .wishes import Wish
+from ...common.errors import FleetError, WaitTimeoutError
+from ...common.net.dialling import backoff
+from ...common.wire.control import Offer, Request, Waiting
+from ..transport.tracker_link import TrackerLink
+from .request import LeaseRequest
 
 T = TypeVar("T")
 log = logging.getLogger("fleetrpc")
@@ -22,20 +22,20 @@ _AVOID_SECONDS = 30.0
 
 async def acquire(
     link: TrackerLink,
-    wish: Wish,
+    lease_request: LeaseRequest,
     on_wait: Callable[[Waiting], object] | None,
     claim: Callable[[list[Offer]], Awaitable[T]],
 ) -> T:
-    request = Request(secrets.token_hex(8), wish.selectors, wish.priority)
-    deadline = None if wish.wait_timeout is None else time.monotonic() + wish.wait_timeout
+    request = Request(secrets.token_hex(8), lease_request.selectors, lease_request.priority)
+    deadline = None if lease_request.wait_timeout is None else time.monotonic() + lease_request.wait_timeout
     failure: FleetError | None = None
     pauses = backoff(_LONGEST_PAUSE_SECONDS)
     while True:
-        request.avoid = [name for name, until in wish.avoid.items() if until > time.monotonic()]
+        request.avoid = [name for name, until in lease_request.avoid.items() if until > time.monotonic()]
         try:
             grant = await link.ask(request, deadline, on_wait)
         except WaitTimeoutError as error:
-            error.message = _too_late(wish, error.message + (f"; before that, {failure}" if failure else ""))
+            error.message = _too_late(lease_request, error.message + (f"; before that, {failure}" if failure else ""))
             raise
         request.stamp = grant.stamp
         try:
@@ -47,11 +47,11 @@ async def acquire(
             if str(error) != str(failure):
                 log.warning("%s; asking again", error)
             failure = error
-        wish.avoid[failure.worker or ""] = time.monotonic() + _AVOID_SECONDS
+        lease_request.avoid[failure.worker or ""] = time.monotonic() + _AVOID_SECONDS
         if deadline and time.monotonic() > deadline:
-            raise WaitTimeoutError(_too_late(wish, str(failure)), reason="not_claimed")
+            raise WaitTimeoutError(_too_late(lease_request, str(failure)), reason="not_claimed")
         await asyncio.sleep(next(pauses))
 
 
-def _too_late(wish: Wish, why: str) -> str:
-    return f"no device within {wish.wait_timeout:g} s (wait_timeout): {why}"
+def _too_late(lease_request: LeaseRequest, why: str) -> str:
+    return f"no device within {lease_request.wait_timeout:g} s (wait_timeout): {why}"

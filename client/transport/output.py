@@ -6,8 +6,8 @@ import logging
 import sys
 from collections.abc import Callable
 
-from ..common.system.output import OutputQueue
-from ..common.text import SHOW_BYTES
+from ...common.system.output import OutputQueue
+from ...common.text import SHOW_BYTES
 
 log = logging.getLogger("fleetrpc")
 OutputSink = Callable[[str, str], object]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .calls import Calls
+from ..transport.calls import Calls
 
 _ALWAYS_TRUE_TYPES = ("function", "builtin_function_or_method", "method", "module", "Function", "Module")
 

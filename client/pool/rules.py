@@ -10,38 +10,38 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
-from ..common.errors import ConfigError, SessionClosedError, WaitTimeoutError, WorkerLostError
+from ...common.errors import ConfigError, SessionClosedError, WaitTimeoutError, WorkerLostError
 
-Item = TypeVar("Item")
+Key = TypeVar("Key")  # whatever stands for an item
 
 _LEAST_ASKING, _MOST_ASKING = 3, 32  # requests in the tracker's queue; more as more devices are in use
 
 
 @dataclass
-class Ask(Generic[Item]):
-    item: Item
+class Ask(Generic[Key]):
+    item: Key
     avoid: list[str]
 
 
 @dataclass
-class Withdraw(Generic[Item]):
+class Withdraw(Generic[Key]):
     """Cancel the item's request, which then comes back as granted or refused."""
 
-    item: Item
+    item: Key
 
 
 @dataclass
-class Start(Generic[Item]):
-    item: Item
+class Run(Generic[Key]):
+    item: Key
 
 
 @dataclass
-class Complete(Generic[Item]):
-    item: Item
+class Complete(Generic[Key]):
+    item: Key
     error: BaseException | None
 
 
-Instruction = Ask[Item] | Withdraw[Item] | Start[Item] | Complete[Item]
+Instruction = Ask[Key] | Withdraw[Key] | Run[Key] | Complete[Key]
 
 
 @dataclass
@@ -50,13 +50,13 @@ class _Progress:
     finished_before_asking: int = 0
 
 
-class PoolRules(Generic[Item]):
+class PoolRules(Generic[Key]):
     def __init__(self, retries: int, most_devices: int | None, *, waits_for_own_items: bool) -> None:
         if retries < 0 or (most_devices is not None and most_devices < 1):
             raise ConfigError("retries must be at least 0, and max_workers at least 1")
-        self.backlog = OrderedDict[Item, _Progress]()
-        self.asking: dict[Item, _Progress] = {}
-        self.running: dict[Item, _Progress] = {}
+        self.backlog = OrderedDict[Key, _Progress]()
+        self.asking: dict[Key, _Progress] = {}
+        self.running: dict[Key, _Progress] = {}
         self.is_closed = False
         self.is_aborted = False
         self._retries = retries
@@ -64,24 +64,24 @@ class PoolRules(Generic[Item]):
         self._waits_for_own_items = waits_for_own_items
         self._finished = 0
 
-    def submitted(self, item: Item) -> list[Instruction[Item]]:
+    def submitted(self, item: Key) -> list[Instruction[Key]]:
         if self.is_closed:
             raise SessionClosedError("the pool is closed")
         self.backlog[item] = _Progress()
         return self._ask_for_more()
 
-    def cancelled(self, item: Item) -> list[Instruction[Item]]:
+    def cancelled(self, item: Key) -> list[Instruction[Key]]:
         if self.backlog.pop(item, None):
             return [Complete(item, CancelledError())]
         return [Withdraw(item)] if item in self.asking else []
 
-    def granted(self, item: Item, *, is_wanted: bool) -> list[Instruction[Item]]:
+    def granted(self, item: Key, *, is_wanted: bool) -> list[Instruction[Key]]:
         if self.is_aborted or not is_wanted:
             return self.refused(item, CancelledError())
         self.running[item] = self.asking.pop(item)
-        return [Start(item), *self._ask_for_more()]
+        return [Run(item), *self._ask_for_more()]
 
-    def refused(self, item: Item, error: BaseException) -> list[Instruction[Item]]:
+    def refused(self, item: Key, error: BaseException) -> list[Instruction[Key]]:
         """`wait_timeout` is for a pool that can get no device, and not for time behind its own other items."""
         progress = self.asking.pop(item)
         has_held_a_device = bool(self.running) or self._finished > progress.finished_before_asking
@@ -89,7 +89,7 @@ class PoolRules(Generic[Item]):
             return self._retry(item, progress, error)
         return [*self._ask_for_more(), Complete(item, error)]
 
-    def finished(self, item: Item, error: BaseException | None) -> list[Instruction[Item]]:
+    def finished(self, item: Key, error: BaseException | None) -> list[Instruction[Key]]:
         progress = self.running.pop(item)
         self._finished += 1
         if isinstance(error, WorkerLostError) and len(progress.lost_on) < self._retries:
@@ -97,7 +97,7 @@ class PoolRules(Generic[Item]):
             return self._retry(item, progress, error)
         return [*self._ask_for_more(), Complete(item, error)]
 
-    def closed(self, *, abort: bool) -> list[Instruction[Item]]:
+    def closed(self, *, abort: bool) -> list[Instruction[Key]]:
         """With `abort`, no further item starts."""
         self.is_closed = True
         if not abort:
@@ -107,17 +107,17 @@ class PoolRules(Generic[Item]):
         self.backlog.clear()
         return [*(Complete(item, CancelledError()) for item in dropped), *(Withdraw(item) for item in self.asking)]
 
-    def _retry(self, item: Item, progress: _Progress, error: BaseException) -> list[Instruction[Item]]:
+    def _retry(self, item: Key, progress: _Progress, error: BaseException) -> list[Instruction[Key]]:
         if self.is_aborted:
             return [Complete(item, error)]
         self.backlog[item] = progress
         self.backlog.move_to_end(item, last=False)
         return self._ask_for_more()
 
-    def _ask_for_more(self) -> list[Instruction[Item]]:
+    def _ask_for_more(self) -> list[Instruction[Key]]:
         running = len(self.running)
         most_asking = min(_LEAST_ASKING + running // 4, _MOST_ASKING, self._most_devices - running)
-        instructions: list[Instruction[Item]] = []
+        instructions: list[Instruction[Key]] = []
         while self.backlog and len(self.asking) < most_asking:
             item, progress = self.backlog.popitem(last=False)
             progress.finished_before_asking = self._finished

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import platformdirs
 
-from ..common import limits
-from ..common.files.identity import digest_of, stamp_of
-from ..common.files.local import whole_file
-from ..common.files.transfer import read_chunks
+from ...common import limits
+from ...common.files.identity import digest_of, stamp_of
+from ...common.files.local import whole_file
+from ...common.files.transfer import read_chunks
 
 _WORTH_REMEMBERING_BYTES = limits.MIB
 
@@ -24,7 +24,7 @@ class Digests:
         self._path, self._status = path, path.stat()
         self._known: dict[str, str] = {}
         self._is_settled = _is_settled(self._status)
-        self._has_news = False
+        self._has_changed = False
         if self._status.st_size >= _WORTH_REMEMBERING_BYTES:
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
                 self._known = dict(json.loads(self._memo().read_bytes())[stamp_of(self._status)])
@@ -33,7 +33,7 @@ class Digests:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._has_news and self._is_settled and self._status.st_size >= _WORTH_REMEMBERING_BYTES:
+        if self._has_changed and self._is_settled and self._status.st_size >= _WORTH_REMEMBERING_BYTES:
             with contextlib.suppress(OSError), whole_file(self._memo()) as memo:
                 memo.write(json.dumps({stamp_of(self._status): self._known}).encode())
 
@@ -43,7 +43,7 @@ class Digests:
         if key not in self._known:
             with self._path.open("rb") as file:
                 file.seek(offset)
-                self._known[key], self._has_news = digest_of(read_chunks(file, size), algorithm), True
+                self._known[key], self._has_changed = digest_of(read_chunks(file, size), algorithm), True
         return self._known[key]
 
     def _memo(self) -> Path:

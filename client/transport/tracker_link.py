@@ -11,14 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from ..common.backports import timeout
-from ..common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
-from ..common.net.addresses import Contact
-from ..common.net.dialling import backoff
-from ..common.net.endpoint import Endpoint
-from ..common.net.websocket import WebSocketLink
-from ..common.tasks import settle
-from ..common.wire.control import (
+from ...common.backports import timeout
+from ...common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
+from ...common.net.addresses import Contact
+from ...common.net.dialling import backoff
+from ...common.net.endpoint import Endpoint
+from ...common.net.websocket import WebSocketLink
+from ...common.tasks import settle
+from ...common.wire.control import (
     CLIENT_ROUTE,
     VERSION,
     Cancel,
@@ -30,7 +30,7 @@ from ..common.wire.control import (
     Request,
     Waiting,
 )
-from ..common.wire.schema import Message
+from ...common.wire.schema import Message
 from . import background
 
 _LONGEST_PAUSE_SECONDS = 1.0  # under the time that a restarted tracker holds its grants back

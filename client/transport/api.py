@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from ..common import limits
-from ..common.errors import SessionClosedError
+from ...common import limits
+from ...common.errors import SessionClosedError
 from . import background
 from .tracker_link import TrackerLink
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypedDict
 
-from ..common.wire.schema import from_plain, to_plain
-from ..common.wire.timing import Timing, TimingPlan
-from .calls import Calls, Handle
+from ...common.wire.schema import from_plain, to_plain
+from ...common.wire.timing import Timing, TimingPlan
+from ..transport.calls import Calls, Handle
 
 Evaluator = Callable[..., Timing]
 

@@ -6,10 +6,10 @@ the blocking client asks the worker, and the asyncio client, which cannot wait i
 
 from typing import Any, NoReturn
 
-from ..common.errors import MissingAttributeError, RemoteError
-from ..common.wire.features import OBJECT_QUESTIONS
+from ...common.errors import MissingAttributeError, RemoteError
+from ...common.wire.features import OBJECT_QUESTIONS
+from ..transport.calls import Calls, Handle
 from . import compat
-from .calls import Calls, Handle
 
 
 def ask_worker(calls: Calls, question: str, *arguments: Any) -> Any:

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypedDict
 
-from ..common.errors import ConfigError
-from ..common.files.entries import CAN_MAKE_LINKS
-from ..common.ml.devices import NAMES, parse_device
-from ..common.suggestions import suggest
-from ..common.units import checked_seconds
-from ..common.wire.control import NATIVE, check_labels, check_priority
-from ..common.wire.features import FILE_DETAILS
-from ..common.wire.lease import Start, check_threads
-from .output import OutputOption, OutputSink, output_sink
+from ...common.errors import ConfigError
+from ...common.files.entries import CAN_MAKE_LINKS
+from ...common.ml.devices import NAMES, parse_device
+from ...common.suggestions import suggest
+from ...common.units import checked_seconds
+from ...common.wire.control import NATIVE, check_labels, check_priority
+from ...common.wire.features import FILE_DETAILS
+from ...common.wire.lease import Start, check_threads
+from ..transport.output import OutputOption, OutputSink, output_sink
 
 Wanted = str | Iterable[str | Mapping[str, object]]
 
 
 @dataclass
-class Wish:
+class LeaseRequest:
     selectors: list[dict[str, str]]
     priority: int
     wait_timeout: float | None
@@ -59,7 +59,7 @@ class RequestOptions(TypedDict, total=False):
     output: OutputOption
 
 
-def wish_for(
+def request_for(
     key: str | None,
     *,
     name: str | None = None,
@@ -71,21 +71,21 @@ def wish_for(
     session_timeout: float | None = None,
     output: OutputOption = False,
     **unknown: object,
-) -> Wish:
+) -> LeaseRequest:
     if unknown:  # or Python would name this function, which the caller has never heard of
         hint = suggest(min(unknown), RequestOptions.__annotations__)
         raise TypeError(f"a request has no option {min(unknown)!r}{hint}")
     check_priority(int(priority))
     start, waiting = start_for(session_timeout, output, threads), checked_seconds("wait_timeout", wait_timeout)
-    return Wish([selector(key, name, labels, device)], int(priority), waiting, start, output_sink(output))
+    return LeaseRequest([selector(key, name, labels, device)], int(priority), waiting, start, output_sink(output))
 
 
-def wish_for_many(wanted: Wanted, count: int, options: RequestOptions) -> Wish:
+def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> LeaseRequest:
     """Each of `wanted` is a key, or labels, among which may be `key`, `name` and `device`."""
     if count < 1:
         raise ConfigError(f"count must be at least 1, not {count}")
-    wish = wish_for(None, **options)
-    common, selectors = wish.selectors[0], list[dict[str, str]]()
+    lease_request = request_for(None, **options)
+    common, selectors = lease_request.selectors[0], list[dict[str, str]]()
     for each in [wanted] if isinstance(wanted, str) else wanted:
         selectors.append(selector(None, None, {**common, **({"key": each} if isinstance(each, str) else each)}, None))
-    return dataclasses.replace(wish, selectors=selectors * count)
+    return dataclasses.replace(lease_request, selectors=selectors * count)

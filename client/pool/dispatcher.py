@@ -14,10 +14,10 @@ from concurrent.futures import CancelledError, Future
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from ..common.errors import SessionClosedError
-from . import pool_rules
-from .pool_rules import Instruction, PoolRules
-from .wishes import Wish
+from ...common.errors import SessionClosedError
+from ..leasing.request import LeaseRequest
+from . import rules
+from .rules import Instruction, PoolRules
 
 S = TypeVar("S")
 
@@ -66,25 +66,25 @@ class Feed:
         return future.result()
 
 
-class Dealer(Generic[S]):
+class PoolDispatcher(Generic[S]):
     """`start` runs an item, closes its session, and then calls `finish`. `defer` calls a function where user code
     may run. Neither may block."""
 
     def __init__(
         self,
-        acquire: Callable[[Wish], Future[S]],
+        acquire: Callable[[LeaseRequest], Future[S]],
         start: Callable[[Item[S], S], None],
         defer: Callable[[Callable[[], None]], object],
-        wish: Wish,
+        lease_request: LeaseRequest,
         retries: int,
         most: int | None,
     ) -> None:
         self.idle = Future[None]()  # done once the pool is closed and every item is complete
-        self._rules = PoolRules[Item[S]](retries, most, waits_for_own_items=bool(wish.wait_timeout))
+        self._rules = PoolRules[Item[S]](retries, most, waits_for_own_items=bool(lease_request.wait_timeout))
         self._acquire = acquire
         self._start = start
         self._defer = defer
-        self._wish = wish
+        self._lease_request = lease_request
         self._unread_feeds: set[Feed] = set()
         self._incomplete: set[Item[S]] = set()
         self._lock = threading.RLock()
@@ -108,12 +108,12 @@ class Dealer(Generic[S]):
 
     def top_up(self, feed: Feed) -> bool:
         """Take just enough of a `map`'s items to keep every device busy, and say whether any result is to come."""
-        rules = self._rules
+        backlog, running = self._rules.backlog, self._rules.running
         self._unread_feeds.discard(feed)
-        if rules.is_closed and feed.window:
+        if self._rules.is_closed and feed.window:
             return True
-        while not feed.window or len(rules.backlog) < max(_LEAST_LOOKAHEAD, len(rules.running)):
-            if len(feed.window) >= _MOST_HELD_BACK + 2 * len(rules.running) or not (work := next(feed.works, None)):
+        while not feed.window or len(backlog) < max(_LEAST_LOOKAHEAD, len(running)):
+            if len(feed.window) >= _MOST_HELD_BACK + 2 * len(running) or not (work := next(feed.works, None)):
                 break
             feed.window.append(self.submit(work))
         return bool(feed.window)
@@ -137,26 +137,26 @@ class Dealer(Generic[S]):
         return sessions
 
     def _carry_out(self, instructions: list[Instruction[Item[S]]]) -> None:
-        completions: list[pool_rules.Complete[Item[S]]] = []
+        completions: list[rules.Complete[Item[S]]] = []
         for instruction in instructions:  # which grows if a request fails at once
             match instruction:
-                case pool_rules.Ask(item, avoid):
+                case rules.Ask(item, avoid):
                     instructions += self._ask(item, avoid)
-                case pool_rules.Withdraw(item):
+                case rules.Withdraw(item):
                     if request := item.request:
                         request.cancel()
-                case pool_rules.Start(item):
+                case rules.Run(item):
                     assert item.request
                     self._start(item, item.request.result())
-                case pool_rules.Complete():
+                case rules.Complete():
                     completions.append(instruction)
         if completions:
             self._defer(functools.partial(self._complete, completions))
 
     def _ask(self, item: Item[S], lost_on: list[str]) -> list[Instruction[Item[S]]]:
-        avoid = self._wish.avoid | dict.fromkeys(lost_on, math.inf) if lost_on else self._wish.avoid
+        avoid = self._lease_request.avoid | dict.fromkeys(lost_on, math.inf) if lost_on else self._lease_request.avoid
         try:
-            request = item.request = self._acquire(dataclasses.replace(self._wish, avoid=avoid))
+            request = item.request = self._acquire(dataclasses.replace(self._lease_request, avoid=avoid))
         except SessionClosedError as error:
             with self._lock:
                 return self._rules.refused(item, error)
@@ -186,7 +186,7 @@ class Dealer(Generic[S]):
         self._carry_out(instructions)
         self._check_idle()
 
-    def _complete(self, completions: list[pool_rules.Complete[Item[S]]]) -> None:
+    def _complete(self, completions: list[rules.Complete[Item[S]]]) -> None:
         """One call takes them all, since an aborted pool can end thousands of items at once."""
         for each in completions:
             each.item.complete(each.error)

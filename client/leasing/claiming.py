@@ -7,26 +7,26 @@ import ssl
 import time
 from collections.abc import Awaitable, Callable, Generator
 
-from ..common import limits
-from ..common.backports import timeout
-from ..common.errors import FleetError, UnreachableError
-from ..common.net import tls
-from ..common.net.addresses import Address, Contact, parse_address
-from ..common.net.dialling import dial
-from ..common.net.endpoint import Endpoint
-from ..common.net.link import SocketLink
-from ..common.net.sockets import explain, read_message, readable, write_message
-from ..common.net.splicing import splice
-from ..common.net.tcp import keep_alive
-from ..common.settings.credentials import inner_proof, proof
-from ..common.wire import lease as wire
-from ..common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
-from ..common.wire.lease import Start
-from ..common.wire.protocols import preamble
-from . import background
-from .api import path_of
-from .lease import Lease
-from .output import OutputSink
+from ...common import limits
+from ...common.backports import timeout
+from ...common.errors import FleetError, UnreachableError
+from ...common.net import tls
+from ...common.net.addresses import Address, Contact, parse_address
+from ...common.net.dialling import dial
+from ...common.net.endpoint import Endpoint
+from ...common.net.link import SocketLink
+from ...common.net.sockets import explain, read_message, readable, write_message
+from ...common.net.splicing import splice
+from ...common.net.tcp import keep_alive
+from ...common.settings.credentials import inner_proof, proof
+from ...common.wire import lease as wire
+from ...common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
+from ...common.wire.lease import Start
+from ...common.wire.protocols import preamble
+from ..transport import background
+from ..transport.api import path_of
+from ..transport.lease_channel import LeaseChannel
+from ..transport.output import OutputSink
 
 Opener = Callable[[], Awaitable[socket.socket]]
 
@@ -37,7 +37,9 @@ _REMEMBER_SECONDS = 600.0
 _relayed_until: dict[tuple[str, ...], float] = {}  # by addresses that did not work
 
 
-async def claim_all(offers: list[Offer], contact: Contact, start: Start, on_output: OutputSink | None) -> list[Lease]:
+async def claim_all(
+    offers: list[Offer], contact: Contact, start: Start, on_output: OutputSink | None
+) -> list[LeaseChannel]:
     """All or none."""
     if len(offers) == 1:
         return [await claim(offers[0], contact, start, on_output)]
@@ -52,7 +54,7 @@ async def claim_all(offers: list[Offer], contact: Contact, start: Start, on_outp
         raise
 
 
-async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> Lease:
+async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
     addresses, failure = [parse_address(address, 0) for address in offer.addresses], None
     if not (contact and offer.relay):
@@ -94,7 +96,7 @@ async def ask_for_ticket(address: Address, token: str) -> Offer:
     return Offer(offer.worker, offer.lease, offer.ticket, [str(address)])
 
 
-async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: OutputSink | None) -> Lease:
+async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Open both connections together, and wait until the session can take calls."""
     pin = offer.certificate
     with contextlib.ExitStack() as undo, _naming(offer.worker):
@@ -115,7 +117,7 @@ async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: 
         check_version(welcome.version)
         link.keep_alive(welcome.heartbeat)
         secured = pin and undo.enter_context(tls.pinning().wrap_socket(data, do_handshake_on_connect=False))
-        lease = Lease(offer, link, secured or data, on_output)
+        lease = LeaseChannel(offer, link, secured or data, on_output)
         await lease.started()
         if secured and pin:
             await _shake_hands(secured, offer.ticket, pin)

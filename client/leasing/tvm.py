@@ -5,9 +5,9 @@ import importlib
 import math
 from typing import Any
 
-from ..common.errors import ConfigError, UnreachableError
-from ..common.net.addresses import Address, parse_address
-from ..common.wire.control import Offer
+from ...common.errors import ConfigError, UnreachableError
+from ...common.net.addresses import Address, parse_address
+from ...common.wire.control import Offer
 from .claiming import is_reachable
 
 

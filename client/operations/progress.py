@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 
-from ..common.wire.values import Part
+from ...common.wire.values import Part
 
 Report = Callable[[int, int], object]  # the bytes done, and all bytes
 ProgressOption = bool | Report

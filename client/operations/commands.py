@@ -11,15 +11,15 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import IO, Any, TypedDict
 
-from ..common import limits
-from ..common.errors import CommandTimeoutError, ConfigError
-from ..common.system.programs import signal_name
-from ..common.text import SHOW_BYTES
-from ..common.units import checked_seconds
-from ..common.wire.jobs import Command
-from ..common.wire.schema import to_plain
-from ..common.wire.values import Buffer
-from .calls import Caller
+from ...common import limits
+from ...common.errors import CommandTimeoutError, ConfigError
+from ...common.system.programs import signal_name
+from ...common.text import SHOW_BYTES
+from ...common.units import checked_seconds
+from ...common.wire.jobs import Command
+from ...common.wire.schema import to_plain
+from ...common.wire.values import Buffer
+from ..transport.calls import Caller
 from .files import HostPath
 
 Arguments = Iterable[HostPath | bytes]
@@ -78,10 +78,10 @@ def run(
         try:
             process = calls.call("fleetrpc.run", to_plain(command))
         except (KeyboardInterrupt, InterruptedError):
-            calls.clean_up("fleetrpc.echo")  # carries the news that its handle was dropped, which stops it
+            calls.clean_up("fleetrpc.echo")  # tells the worker that its handle was dropped, which stops it
             raise
         try:
-            last = _attend(calls, process, source, sinks, signals)
+            last = _pump(calls, process, source, sinks, signals)
         except BaseException:
             calls.clean_up("fleetrpc.call_method", process, "stop", _GRACE_SECONDS)
             raise
@@ -95,7 +95,7 @@ def run(
     return subprocess.CompletedProcess(command.args, last["returncode"], **output)
 
 
-def _attend(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
+def _pump(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
     """In a shared session the waiting is done here, since a call that waited would keep the others out."""
     unsent, pause = b"", 0.0
     while True:
@@ -103,16 +103,16 @@ def _attend(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any]
         del signals[: len(sending)]
         wants_output = not any(getattr(sink, "is_full", False) for sink in sinks.values())
         order = unsent, source.ended, sending, wants_output, not calls.is_shared
-        news = calls.call("fleetrpc.call_method", process, "exchange", *order)
-        unsent = unsent[news["accepted"] :]
+        status = calls.call("fleetrpc.call_method", process, "exchange", *order)
+        unsent = unsent[status["accepted"] :]
         for name, sink in sinks.items():
-            if news[name]:
-                sink.write(news[name])
+            if status[name]:
+                sink.write(status[name])
                 sink.flush()
-        if news["returncode"] is not None:
-            return news
+        if status["returncode"] is not None:
+            return status
         if calls.is_shared:
-            is_quiet = not (news["stdout"] or news["stderr"] or news["accepted"])
+            is_quiet = not (status["stdout"] or status["stderr"] or status["accepted"])
             time.sleep(pause := min(2 * pause + 0.001, _LONGEST_PAUSE_SECONDS) if is_quiet else 0)
 
 

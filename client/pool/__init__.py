@@ -1,0 +1,1 @@
+"""Fanning work over every matching device."""
