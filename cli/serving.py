@@ -17,8 +17,8 @@ import click
 
 from ..common.errors import ConfigError
 from ..common.net.tvm import parse_networks
-from .options import PORT, Parsed, flattened, together
-from .streams import output_that_never_waits
+from .options.flags import PORT, Parsed, flattened, together
+from .terminal.streams import output_that_never_waits
 
 server_options = together(
     click.option(

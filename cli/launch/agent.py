@@ -157,7 +157,7 @@ class Systemd:
         return subprocess.run(command, capture_output=True, text=True, errors="backslashreplace").stdout
 
 
-class Device:
+class Installation:
     def __init__(self, folder: str, systemd: bool) -> None:
         self._folder = Path(folder).expanduser().absolute()
         self._services = Systemd(self._folder), Detached(self._folder)
@@ -257,7 +257,7 @@ def _unpack(folder: Path) -> None:
 def main() -> None:
     order = json.loads(sys.stdin.buffer.readline())
     try:
-        device = Device(order["folder"], order["systemd"])
+        device = Installation(order["folder"], order["systemd"])
         if order["step"] != "inspect":
             device.lock()
         answer = {"result": getattr(device, order["step"])(**order["arguments"])}

@@ -11,14 +11,14 @@ from pathlib import Path
 import click
 
 from ...client import connect_tracker
+from ...client.internal import api_of
 from ...common.errors import ConfigError, FleetError, UnreachableError
 from ...common.suggestions import suggest
-from ..leasing import api_of
-from ..options import FILE, INTERVAL, tracker_option
-from ..tables import plain, show, table
+from ..options.flags import FILE, INTERVAL, tracker_option
+from ..terminal.tables import plain, show, table
 from .inventory import Host, Plan, read_inventory
 from .remote import run_step
-from .rollout import Outcome, Registry, Rollout
+from .rollout import HostResult, Registry, Rollout
 from .wheels import own_wheel
 
 _FAILURES = ("failed", "unreachable", "rolled back", "quarantined")
@@ -57,7 +57,7 @@ def launch(
             api = api_of(stack.enter_context(connect_tracker(tracker or lab.tracker, tls_ca=lab.tls_ca)))
             contact, registry, wheel = api.link.endpoint.contact, Registry(api), own_wheel()
 
-            def roll_out(plan: Plan) -> Outcome:
+            def roll_out(plan: Plan) -> HostResult:
                 return Rollout(plan, wheel, registry, join_timeout, _teller(plan.host.name)).run(dry=dry_run)
 
             tasks = {
@@ -75,22 +75,22 @@ def launch(
     sys.exit(int(any(result in _FAILURES for result, _ in outcomes.values())))
 
 
-def _attempt(name: str, task: Callable[[], Outcome]) -> Outcome:
+def _attempt(name: str, task: Callable[[], HostResult]) -> HostResult:
     try:
         outcome = task()
     except (FleetError, OSError) as error:
-        outcome = Outcome("unreachable" if isinstance(error, UnreachableError) else "failed", str(error))
+        outcome = HostResult("unreachable" if isinstance(error, UnreachableError) else "failed", str(error))
     _teller(name)(outcome.result)
     return outcome
 
 
-def _stop(host: Host, dry: bool) -> Outcome:
+def _stop(host: Host, dry: bool) -> HostResult:
     is_running = run_step(host, "inspect")["running"]
     if dry:
-        return Outcome("would change", "stop") if is_running else Outcome("unchanged", "it is not running")
+        return HostResult("would change", "stop") if is_running else HostResult("unchanged", "it is not running")
     _teller(host.name)("stopping once its current lease has ended")
     run_step(host, "stop")
-    return Outcome("stopped", "" if is_running else "it was not running")
+    return HostResult("stopped", "" if is_running else "it was not running")
 
 
 def _teller(name: str) -> Callable[[str], None]:

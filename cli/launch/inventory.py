@@ -11,8 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from ...common.errors import ConfigError
 from ...common.net.addresses import LOOPBACK
 from ...worker.manager.partition import check_settings, known_workers
-from ..config import Table, parse_settings, read_settings, read_toml, tables
-from ..worker import worker as worker_command
+from ..commands.worker import worker as worker_command
+from ..options.config import Table, parse_settings, read_settings, read_toml, tables
 
 _TYPE_NAMES = {str: "a string", list: "a list of strings", bool: "true or false"}
 _PATHS_ON_THE_DEVICE = ("work_dir", "cache_dir", "temperature_file", "load_library")

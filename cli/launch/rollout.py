@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...client.transport.api import Api
+from ...client.internal import Api
 from ...common.errors import FleetError, UnreachableError
 from ...common.files.entries import Listing
 from ...common.files.listing import list_bytes, list_tree
@@ -21,7 +21,7 @@ _POLL_SECONDS = 0.3
 _INSPECT_SECONDS = 2.0
 
 
-class Outcome(NamedTuple):
+class HostResult(NamedTuple):
     result: str
     detail: str
 
@@ -55,7 +55,7 @@ class Rollout:
         self._registry, self._join_timeout, self._say = registry, join_timeout, say
         self._token_name = f"worker@{plan.host.name}"
 
-    def run(self, *, dry: bool) -> Outcome:
+    def run(self, *, dry: bool) -> HostResult:
         device = run_step(self._host, "inspect")
         env = _identity(self._wheel[1], self._host.packages, self._host.python, device["markers"]["python_version"])
         release, former = _identity(env, self._plan.files), device["release"]
@@ -70,7 +70,7 @@ class Rollout:
         if not changes:
             return _outcome("unchanged", self._registry.online(release), device)
         if dry:
-            return Outcome("would change", changes)
+            return HostResult("would change", changes)
         if needs["install"]:
             self._install(env, device)
         run_step(self._host, "stage", _listed(self._plan.files), release=release, env=env)
@@ -129,13 +129,13 @@ class Rollout:
                     raise FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
             time.sleep(_POLL_SECONDS)
 
-    def _go_back(self, former: str, error: FleetError) -> Outcome:
+    def _go_back(self, former: str, error: FleetError) -> HostResult:
         self._say(f"{error}; going back to the previous release")
         try:
             self._switch(former, 1, was_running=False)
         except FleetError as second:
             raise FleetError(f"{error}; and with the previous release, {second}") from None
-        return Outcome("rolled back", str(error))
+        return HostResult("rolled back", str(error))
 
 
 def _identity(*parts: object) -> str:
@@ -146,7 +146,9 @@ def _listed(files: dict[str, bytes]) -> Listing:
     return [each for name, content in files.items() for each in list_bytes(content, name)]
 
 
-def _outcome(result: str, workers: list[dict[str, Any]], device: dict[str, Any]) -> Outcome:
+def _outcome(result: str, workers: list[dict[str, Any]], device: dict[str, Any]) -> HostResult:
     names = ", ".join(each["name"] + (f" ({each['reason']})" if each["reason"] else "") for each in workers)
     caveat = "" if device["service"] == "systemd" else "; without systemd it will not outlive a reboot"
-    return Outcome("quarantined" if any(each["state"] == "quarantined" for each in workers) else result, names + caveat)
+    return HostResult(
+        "quarantined" if any(each["state"] == "quarantined" for each in workers) else result, names + caveat
+    )

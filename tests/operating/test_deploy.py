@@ -71,7 +71,7 @@ def test_launch_drives_systemd_with_a_valid_unit(tmp_path, monkeypatch):
         (tmp_path / name).write_text(f'#!/bin/sh\necho "$2" >> {tmp_path}/{name}.calls')
         (tmp_path / name).chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    device = agent.Device(str(tmp_path), systemd=True)
+    device = agent.Installation(str(tmp_path), systemd=True)
     device.switch("release")
     (unit,) = tmp_path.glob("*.service")
     verified = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)

@@ -71,7 +71,8 @@ def routes_of(
         Route("DELETE", API + "/workers/{name}", _ADMIN, fleet.forget, "Forget an offline worker", shapes.NothingShape),
 
         Route("GET", API + "/leases", _VIEWER, fleet.leases,
-              "Current and past leases, newest first", list[shapes.LeaseShape], "state key worker user outcome since until"),
+              "Current and past leases, newest first", list[shapes.LeaseShape],
+              "state key worker user outcome since until"),
         Route("POST", API + "/leases/{id}/revoke", _USER, fleet.revoke,
               "End a lease; users can end their own", shapes.LeaseShape, body=Revocation),
 

@@ -21,7 +21,7 @@ from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .hooks import run_hook
 from .lease import Lease
-from .sessions import Sessions, UnfitError
+from .session_process import SessionProcess, UnfitError
 
 log = logging.getLogger("fleetrpc")
 
@@ -43,7 +43,7 @@ class Device:
     ) -> None:
         self.lease: Lease | None = None
         self.drained = False
-        self.sessions = Sessions(work_dir, settings, self._session_ended)
+        self.sessions = SessionProcess(work_dir, settings, self._session_ended)
         self._settings, self._work_dir, self._profile = settings, work_dir, profile
         self._heartbeat, self._changed = heartbeat, changed
         self._state = State("preparing")

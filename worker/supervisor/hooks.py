@@ -6,7 +6,7 @@ import tempfile
 from ...common.backports import timeout
 from ...common.system import processes
 from ...common.text import SHOW_BYTES
-from .sessions import UnfitError
+from .session_process import UnfitError
 
 _LAST_WORDS_BYTES = 400
 

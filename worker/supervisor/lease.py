@@ -19,7 +19,7 @@ from ...common.tasks import Tasks, settle
 from ...common.wire.control import Profile
 from ...common.wire.lease import Ended, Start
 from ..settings import WorkerSettings
-from .sessions import Sessions
+from .session_process import SessionProcess
 from .watchdog import Watchdog
 
 STALE_TICKET = "this ticket is not valid any more; ask for a new one"
@@ -38,7 +38,7 @@ class Holder(Protocol):
 
 
 class Lease:
-    def __init__(self, settings: WorkerSettings, sessions: Sessions, heartbeat: Callable[[], float]) -> None:
+    def __init__(self, settings: WorkerSettings, sessions: SessionProcess, heartbeat: Callable[[], float]) -> None:
         self.id = secrets.token_hex(6)
         self.ticket = new_secret()
         self.holder = ""

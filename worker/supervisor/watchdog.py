@@ -10,13 +10,13 @@ from ...common.errors import LimitError
 from ...common.tasks import Tasks, repeat
 from ...common.units import format_size
 from ..settings import WorkerSettings
-from .sessions import Sessions
+from .session_process import SessionProcess
 
 _TICK_SECONDS = 0.2
 
 
 class Watchdog:
-    def __init__(self, settings: WorkerSettings, sessions: Sessions, end: Callable[[str, str], None]) -> None:
+    def __init__(self, settings: WorkerSettings, sessions: SessionProcess, end: Callable[[str, str], None]) -> None:
         self._settings, self._sessions, self._end = settings, sessions, end
         self._most = settings.max_session_time or math.inf
         self._asked = self._allowed = math.inf  # seconds from the start

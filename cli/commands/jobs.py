@@ -11,12 +11,12 @@ from typing import Any
 
 import click
 
-from ..client import FleetError, Job, connect_tracker
-from ..client.leasing.request import selector
-from ..common.wire.jobs import JOB_STATES
-from .exit_codes import job_code
-from .leasing import matching_workers
-from .options import (
+from ...client import FleetError, Job, connect_tracker
+from ...client.internal import selector
+from ...common.wire.jobs import JOB_STATES
+from ..exit_codes import job_code
+from ..leasing.sessions import matching_workers
+from ..options.flags import (
     COMMAND_SETTINGS,
     DURATION,
     command_argument,
@@ -26,7 +26,7 @@ from .options import (
     together,
     tracker_option,
 )
-from .tables import ago, coloured, show, table
+from ..terminal.tables import ago, coloured, show, table
 
 _COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "command", "detail"]
 _TABLE_ROWS = 50

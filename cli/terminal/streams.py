@@ -11,8 +11,8 @@ from collections.abc import Callable, Generator
 from concurrent import futures
 from typing import Any
 
-from ..common.system.output import OutputQueue
-from ..common.text import SHOW_BYTES
+from ...common.system.output import OutputQueue
+from ...common.text import SHOW_BYTES
 
 _MOST_PIECES = 16
 _STALL_SECONDS = 0.2

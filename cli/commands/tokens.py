@@ -8,15 +8,15 @@ from typing import Any
 
 import click
 
-from ..client import connect_tracker
-from ..common.errors import ConfigError
-from ..common.net.addresses import Contact, tracker_from_environment
-from ..common.net.endpoint import Endpoint
-from ..common.settings.contact import login_file, save_login, url_of
-from ..common.settings.credentials import ROLES, find_token
-from .leasing import api_of
-from .options import json_option, tracker_option
-from .tables import ago, show, table
+from ...client import connect_tracker
+from ...client.internal import api_of
+from ...common.errors import ConfigError
+from ...common.net.addresses import Contact, tracker_from_environment
+from ...common.net.endpoint import Endpoint
+from ...common.settings.contact import login_file, save_login, url_of
+from ...common.settings.credentials import ROLES, find_token
+from ..options.flags import json_option, tracker_option
+from ..terminal.tables import ago, show, table
 
 
 @click.group()

@@ -10,10 +10,10 @@ from typing import Any
 import click
 import platformdirs
 
-from ..common.errors import FleetError
-from ..common.ml.targets import parse_targets
-from ..common.net.addresses import WORKER_PORT, Address, port_range, tracker_from_environment
-from ..worker.manager.partition import (
+from ...common.errors import FleetError
+from ...common.ml.targets import parse_targets
+from ...common.net.addresses import WORKER_PORT, Address, port_range, tracker_from_environment
+from ...worker.manager.partition import (
     check_distinct,
     check_settings,
     parse_gpus,
@@ -22,11 +22,21 @@ from ..worker.manager.partition import (
     pin,
     separate_ports,
 )
-from ..worker.settings import WorkerSettings
-from .config import entries_of
-from .exit_codes import exit_for
-from .options import DURATION, INTERVAL, PORT, SIZE, Parsed, complete_file, flattened, pairs_option, tracker_option
-from .serving import check_can_serve, notify_ready, serve, server_options
+from ...worker.settings import WorkerSettings
+from ..exit_codes import exit_for
+from ..options.config import entries_of
+from ..options.flags import (
+    DURATION,
+    INTERVAL,
+    PORT,
+    SIZE,
+    Parsed,
+    complete_file,
+    flattened,
+    pairs_option,
+    tracker_option,
+)
+from ..serving import check_can_serve, notify_ready, serve, server_options
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -98,7 +108,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 def worker(context: click.Context, /, **given: Any) -> None:
     """Offer this device, to one client at a time. With no tracker named, clients use connect()."""
     check_can_serve()
-    from ..worker.manager.process_manager import run_workers
+    from ...worker.manager.process_manager import run_workers
 
     entries = entries_of(context, given)
     check_settings(entries)
@@ -142,7 +152,7 @@ def _prepare(
 def _run(
     settings: WorkerSettings, env: dict[str, str], cpus: list[int] | None, silent: bool, scratch: Path | None
 ) -> None:
-    from ..worker.supervisor.supervisor import Worker
+    from ...worker.supervisor.supervisor import Worker
 
     os.environ.update(env)
     if cpus:

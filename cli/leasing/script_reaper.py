@@ -14,9 +14,9 @@ from pathlib import Path
 
 import psutil
 
-from ..common.system.interpreter import module_command
-from ..common.system.programs import CannotRunError, explain_exit, signal_name, start_program
-from .exit_codes import QUIET_SIGNALS, shell_code
+from ...common.system.interpreter import module_command
+from ...common.system.programs import CannotRunError, explain_exit, signal_name, start_program
+from ..exit_codes import QUIET_SIGNALS, shell_code
 
 STOPPERS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _GRACE_SECONDS = 5.0
@@ -29,10 +29,10 @@ def start(command: Sequence[str], environment: dict[str, str]) -> "subprocess.Po
     return subprocess.Popen([*module_command(__name__), str(os.getpid()), *command], env=environment, close_fds=False)
 
 
-def stop(keeper: "subprocess.Popen[bytes]") -> None:
+def stop(reaper: "subprocess.Popen[bytes]") -> None:
     if sys.platform == "win32":  # where being terminated leaves it no time
-        _stop_descendants(keeper.pid)
-    keeper.terminate()
+        _stop_descendants(reaper.pid)
+    reaper.terminate()
 
 
 def on_signals(numbers: list[int], handler: Callable[[], None]) -> None:
@@ -42,7 +42,7 @@ def on_signals(numbers: list[int], handler: Callable[[], None]) -> None:
             signal.signal(number, lambda _number, _frame: handler())
 
 
-def _keep(holder: int, command: list[str]) -> int:
+def _run_script(holder: int, command: list[str]) -> int:
     stops: list[None] = []
     on_signals([signal.SIGINT], lambda: None)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # the holder's only way to speak
@@ -66,7 +66,7 @@ def _adopt_orphans() -> Callable[[int], object]:
     """So that they can be found. Gives what collects the dead ones."""
     if sys.platform != "linux":
         return lambda _: None
-    from ..common.system import processes
+    from ...common.system import processes
 
     processes.adopt_orphans()
     return lambda script: list(map(processes.reap, processes.children() - {script}))
@@ -98,7 +98,7 @@ def _is_in_our_session(process: psutil.Process) -> bool:
 
 if __name__ == "__main__":
     try:
-        sys.exit(shell_code(_keep(int(sys.argv[1]), sys.argv[2:])))
+        sys.exit(shell_code(_run_script(int(sys.argv[1]), sys.argv[2:])))
     except CannotRunError as error:
         print(f"fleetrpc: {error}", file=sys.stderr)
         sys.exit(error.code)

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ..common.settings.contact import find_contact
-from . import keeper, sharing
-from .exit_codes import shell_code
-from .leasing import own_lease, to_stderr
-from .options import COMMAND_SETTINGS, DURATION, command_argument, request_options
+from ...common.settings.contact import find_contact
+from ..exit_codes import shell_code
+from ..leasing import script_reaper, sharing
+from ..leasing.sessions import own_lease, to_stderr
+from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, request_options
 
 
 @click.command(context_settings=COMMAND_SETTINGS)
@@ -26,10 +26,10 @@ def lease(command: tuple[str, ...], **request: Any) -> None:
     """
     tracker = find_contact(request["tracker"]).url
     with own_lease(output=to_stderr, **request) as calls, sharing.share(calls, tracker, request["threads"]) as found_by:
-        script = keeper.start(command, {**os.environ, **found_by})
-        keeper.on_signals([signal.SIGINT], lambda: None)  # the terminal sends it to the script too
-        keeper.on_signals(keeper.STOPPERS, lambda: keeper.stop(script))
-        calls.lease.finished.add_done_callback(lambda _: keeper.stop(script))
+        script = script_reaper.start(command, {**os.environ, **found_by})
+        script_reaper.on_signals([signal.SIGINT], lambda: None)  # the terminal sends it to the script too
+        script_reaper.on_signals(script_reaper.STOPPERS, lambda: script_reaper.stop(script))
+        calls.lease.finished.add_done_callback(lambda _: script_reaper.stop(script))
         returncode = script.wait()
         if ended := calls.lease.ended:
             raise ended.exception(calls.worker)

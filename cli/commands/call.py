@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from .leasing import leased, to_stderr
-from .options import DURATION, request_options
+from ..leasing.sessions import leased, to_stderr
+from ..options.flags import DURATION, request_options
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -14,17 +14,17 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..client.transport.calls import Caller, Calls, Handle, Operation
-from ..common import limits
-from ..common.errors import FleetError, SessionClosedError
-from ..common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
-from ..common.net.channel import AbortedError, Channel, ChannelBrokenError
-from ..common.settings.credentials import new_secret
-from ..common.wire.exceptions import error_named, name_of
-from ..common.wire.framing import ERROR, RESULT
-from ..common.wire.lease import Ended
-from ..common.wire.schema import from_plain
-from ..common.wire.values import Part, Stream
+from ...client.internal import Caller, Calls, Handle, Operation
+from ...common import limits
+from ...common.errors import FleetError, SessionClosedError
+from ...common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
+from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
+from ...common.settings.credentials import new_secret
+from ...common.wire.exceptions import error_named, name_of
+from ...common.wire.framing import ERROR, RESULT
+from ...common.wire.lease import Ended
+from ...common.wire.schema import from_plain
+from ...common.wire.values import Part, Stream
 
 VARIABLE = "FLEETRPC_LEASE"
 
@@ -52,7 +52,7 @@ def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str
         with contextlib.suppress(OSError):
             while True:
                 threading.Thread(
-                    target=_Guest(server.accept()[0], calls, turn).serve, args=(secret,), daemon=True
+                    target=_InnerCommand(server.accept()[0], calls, turn).serve, args=(secret,), daemon=True
                 ).start()
 
     with socket.create_server((LOOPBACK, 0)) as server:
@@ -151,7 +151,7 @@ class _LeftError(Exception):
     """The command has gone. Unlike a broken channel, that does not end the session."""
 
 
-class _Guest:
+class _InnerCommand:
     """The holder's end of one command's connection."""
 
     def __init__(self, sock: socket.socket, calls: Calls, turn: threading.Lock) -> None:

@@ -2,8 +2,8 @@
 
 import click
 
-from ..client import connect_tracker
-from .options import DURATION, tracker_option
+from ...client import connect_tracker
+from ..options.flags import DURATION, tracker_option
 
 
 @click.command()

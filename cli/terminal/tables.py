@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ..common.units import format_duration
+from ...common.units import format_duration
 
 _COLOURS = {
     "green": ("free", "succeeded", "ok"),

@@ -10,17 +10,16 @@ from urllib.parse import quote
 
 import click
 
-from ..client import CommandTimeoutError, FleetError, connect_tracker
-from ..client.operations import commands, files
-from ..client.transport.calls import Caller, Calls
-from ..common.files.entries import Listing
-from ..common.paths import check_relative
-from ..common.text import SHOW_BYTES
-from . import sharing
-from .exit_codes import INTERRUPTED, QUIET_SIGNALS, exit_code, shell_code
-from .leasing import calls_of, leased, matching_workers
-from .options import COMMAND_SETTINGS, command_argument, job_options, request_options
-from .streams import Labelled, Outlet, standard_input
+from ...client import CommandTimeoutError, FleetError, connect_tracker, internal
+from ...client.internal import Caller, Calls, calls_of
+from ...common.files.entries import Listing
+from ...common.paths import check_relative
+from ...common.text import SHOW_BYTES
+from ..exit_codes import INTERRUPTED, QUIET_SIGNALS, exit_code, shell_code
+from ..leasing import sharing
+from ..leasing.sessions import leased, matching_workers
+from ..options.flags import COMMAND_SETTINGS, command_argument, job_options, request_options
+from ..terminal.streams import Labelled, Outlet, standard_input
 
 _INTERRUPTS_TO_ABANDON = 3
 _SIGPIPE = 13
@@ -32,7 +31,7 @@ _SIGPIPE = 13
 @command_argument
 def run(
     command: tuple[str, ...],
-    uploads: tuple[files.Upload, ...],
+    uploads: tuple[internal.Upload, ...],
     exclude: tuple[str, ...],
     follow_links: bool,
     downloads: tuple[str, ...],
@@ -46,10 +45,10 @@ def run(
 
     The exit code is the command's. 124 is a time-out, and 200 and above are faults of the fleet.
     """
-    commands.command_for(command, env, timeout)  # mistakes show before the wait
+    internal.command_for(command, env, timeout)  # mistakes show before the wait
     for pattern in downloads:
         check_relative(pattern)
-    listing = files.list_uploads(uploads, exclude, follow_links)
+    listing = internal.list_uploads(uploads, exclude, follow_links)
     task = _Task(command, {"env": env, "timeout": timeout}, listing, list(downloads), cache)
     with contextlib.closing(task):
         code = task.run_everywhere(request) if everywhere else task.run_once(request)
@@ -124,17 +123,17 @@ class _Task:
             if name not in QUIET_SIGNALS:
                 self._say(f"the command was killed by {name} on {calls.worker}")
 
-        files.upload(calls, self._uploads, self._cache, progress)
+        internal.upload(calls, self._uploads, self._cache, progress)
         if self._interrupts:
             return INTERRUPTED
         try:
             signals = self._running[calls] = []
-            result = commands.run(calls, self._command, signals, on_killed=report_signal, **self._options, **streams)
+            result = internal.run(calls, self._command, signals, on_killed=report_signal, **self._options, **streams)
         except CommandTimeoutError as error:
             result = error
         finally:
             del self._running[calls]
-        for note in files.download_matching(calls, self._downloads, to, progress) if self._downloads else ():
+        for note in internal.download_matching(calls, self._downloads, to, progress) if self._downloads else ():
             self._say(f"worker {calls.worker}: {note}")
         if isinstance(result, CommandTimeoutError):
             raise result

@@ -13,20 +13,20 @@ from typing import Any
 
 import click
 
-from ..client import FleetError, LimitError, Session, connect_tracker
-from ..common import limits
-from ..common.errors import UnreachableError
-from ..common.net.addresses import Contact, parse_tracker
-from ..common.net.dialling import dial
-from ..common.net.endpoint import Endpoint
-from ..common.net.sockets import explain
-from ..common.settings.contact import find_contact
-from ..common.units import format_size
-from ..common.wire.control import check_version
-from .exit_codes import exit_code
-from .leasing import calls_of
-from .options import DURATION, tracker_option
-from .tables import plain, screen
+from ...client import FleetError, LimitError, Session, connect_tracker
+from ...client.internal import calls_of
+from ...common import limits
+from ...common.errors import UnreachableError
+from ...common.net.addresses import Contact, parse_tracker
+from ...common.net.dialling import dial
+from ...common.net.endpoint import Endpoint
+from ...common.net.sockets import explain
+from ...common.settings.contact import find_contact
+from ...common.units import format_size
+from ...common.wire.control import check_version
+from ..exit_codes import exit_code
+from ..options.flags import DURATION, tracker_option
+from ..terminal.tables import plain, screen
 
 _SAMPLE_SECONDS = 0.5
 _SLOW_CALL_SECONDS = 0.02

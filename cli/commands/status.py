@@ -10,14 +10,13 @@ import click
 from rich.console import Group, RenderableType
 from rich.live import Live
 
-from ..client import NotFoundError, UnreachableError, connect_tracker
-from ..client.transport.api import Api
-from ..common import limits
-from ..common.units import format_duration
-from ..common.wire.control import STATES
-from .leasing import api_of
-from .options import pairs_option, tracker_option
-from .tables import ago, coloured, plain, screen, show, table
+from ...client import NotFoundError, UnreachableError, connect_tracker
+from ...client.internal import Api, api_of
+from ...common import limits
+from ...common.units import format_duration
+from ...common.wire.control import STATES
+from ..options.flags import pairs_option, tracker_option
+from ..terminal.tables import ago, coloured, plain, screen, show, table
 
 _WATCH_SECONDS = 1.0
 _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from ..client import LocalFleet
-from .options import pairs_option
-from .serving import check_can_serve
+from ...client import LocalFleet
+from ..options.flags import pairs_option
+from ..serving import check_can_serve
 
 
 @click.command()

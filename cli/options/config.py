@@ -9,11 +9,11 @@ import click
 import platformdirs
 from click.core import ParameterSource
 
-from ..common.backports import tomllib
-from ..common.errors import ConfigError
-from ..common.net.addresses import tracker_from_environment
-from ..common.suggestions import suggest
-from ..common.text import is_utf8, read_text
+from ...common.backports import tomllib
+from ...common.errors import ConfigError
+from ...common.net.addresses import tracker_from_environment
+from ...common.suggestions import suggest
+from ...common.text import is_utf8, read_text
 
 Table = dict[str, Any]
 

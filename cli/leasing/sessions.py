@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
-from ..client import Session, Tracker, connect_tracker
-from ..client.leasing.request import selector
-from ..client.transport.api import Api
-from ..client.transport.calls import Caller, Calls
-from ..common.errors import ConfigError, RefusedError
-from ..common.wire.control import Waiting
+from ...client import Tracker, connect_tracker
+from ...client.internal import Caller, Calls, calls_of, selector
+from ...common.errors import ConfigError, RefusedError
+from ...common.wire.control import Waiting
 from . import sharing
 
 _IN_SERVICE = "free", "busy", "cooling"
@@ -35,14 +33,6 @@ def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Ca
 def own_lease(tracker: str | None, key: str | None, **options: Any) -> Generator[Calls]:
     with connect_tracker(tracker) as connection, connection.request(key, on_wait=_show_place, **options) as session:
         yield calls_of(session)
-
-
-def calls_of(session: Session) -> Calls:
-    return session._calls  # pyright: ignore[reportPrivateUsage] - private to users, not to our commands
-
-
-def api_of(tracker: Tracker) -> Api:
-    return tracker._api  # pyright: ignore[reportPrivateUsage]
 
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:

@@ -47,7 +47,7 @@ def _shared_memory_file() -> IO[bytes]:
     return tempfile.TemporaryFile(buffering=0)
 
 
-class Sessions:
+class SessionProcess:
     """`on_end` is told how the session process ended, or its data socket."""
 
     def __init__(

@@ -7,10 +7,10 @@ from typing import Any
 import click
 import platformdirs
 
-from ..common.net.addresses import LOOPBACK, TRACKER_PORT, port_range
-from ..tracker.settings import TrackerSettings
-from .options import FILE, INTERVAL, PORT, SIZE, config_option
-from .serving import check_can_serve, notify_ready, serve, server_options
+from ...common.net.addresses import LOOPBACK, TRACKER_PORT, port_range
+from ...tracker.settings import TrackerSettings
+from ..options.flags import FILE, INTERVAL, PORT, SIZE, config_option
+from ..serving import check_can_serve, notify_ready, serve, server_options
 
 
 @click.command()
@@ -35,7 +35,7 @@ def tracker(
 
 
 async def _run(settings: TrackerSettings) -> None:
-    from ..tracker.server import running_tracker
+    from ...tracker.server import running_tracker
 
     async with running_tracker(settings) as address:
         click.echo(f"tracker listening on {address}")

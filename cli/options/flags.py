@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import click
 from click.shell_completion import CompletionItem
 
-from ..common.errors import ConfigError
-from ..common.units import parse_duration, parse_size
+from ...common.errors import ConfigError
+from ...common.units import parse_duration, parse_size
 from .config import apply_config
 
 F = TypeVar("F", bound=Callable[..., Any])

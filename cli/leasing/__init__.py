@@ -1,0 +1,1 @@
+"""How commands get a device, and how a script under `fleetrpc lease` shares one."""

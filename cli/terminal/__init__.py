@@ -1,0 +1,1 @@
+"""Tables, and this process's standard streams."""
