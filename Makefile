@@ -1,10 +1,13 @@
 PYTHON ?= python3
 PYTEST = .venv/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test slow-test lint bench chaos packages
+.PHONY: demo quick test slow-test lint bench chaos packages
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
+
+quick: .venv/installed
+	.venv/bin/pytest --quiet tests/unit
 
 test: packages .venv/installed
 	$(PYTEST) -m 'not slow'

@@ -2,13 +2,12 @@ import gc
 import os
 import signal
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 from hypothesis import settings
 
-from lab import WITHOUT_TVM, Lab, is_alive, until
+from lab import Lab, is_alive, until
 
 settings.register_profile("repeatable", deadline=None, derandomize=True, database=None)
 settings.load_profile("repeatable")
@@ -64,39 +63,3 @@ def no_leaks():
     if leaked():
         gc.collect()
         until(lambda: not leaked(), f"leaks to end: {leaked()}", seconds=10)
-
-
-@pytest.fixture(scope="module")
-def hidden():
-    """The modules that workers lack."""
-    return WITHOUT_TVM
-
-
-@pytest.fixture
-def lab(tmp_path, hidden, no_leaks):
-    lab = Lab(tmp_path, hidden)
-    yield lab
-    lab.close()
-
-
-@pytest.fixture(scope="module")
-def shared_lab(tmp_path_factory, hidden):
-    """One tracker and one worker, for tests that leave both as they found them."""
-    lab = Lab(tmp_path_factory.mktemp("lab"), hidden)
-    lab.start_tracker(heartbeat=5)
-    lab.start_worker()
-    yield lab
-    lab.close()
-
-
-@pytest.fixture
-def session(shared_lab, no_leaks):
-    with shared_lab.client.request("board", wait_timeout=40) as session:
-        yield session
-
-
-@pytest.fixture
-def threads(no_leaks):
-    pool = ThreadPoolExecutor(16)
-    yield pool
-    pool.shutdown(wait=False, cancel_futures=True)

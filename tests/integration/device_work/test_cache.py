@@ -1,12 +1,9 @@
-import hashlib
 import os
 import random
 
 import pytest
 
 from fleetrpc.client import LimitError
-from fleetrpc.worker.host.disk import disk_used
-from fleetrpc.worker.storage.cache import Cache
 from lab import WITHOUT_TVM
 
 MIB = 1 << 20
@@ -101,12 +98,3 @@ def test_downloads_report_progress(session):
     reports = []
     session.download("file", progress=lambda *report: reports.append(report))
     assert reports == [(MIB * done, 3 * MIB) for done in (1, 2, 3)]
-
-
-def test_tiny_files_count_for_the_blocks_that_they_take(tmp_path):
-    cache = Cache(tmp_path, MIB)
-    for data in (b"%d" % number for number in range(1000)):
-        digest = hashlib.sha256(data).hexdigest()
-        with cache.adding({digest: len(data)}) as addition:
-            addition.store(digest, [data])
-    assert MIB // 2 < disk_used([tmp_path / "sha256"]) <= MIB

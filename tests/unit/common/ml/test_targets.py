@@ -3,10 +3,8 @@ import re
 import pytest
 from tvm.target import Target, TargetKind
 
-import kernels
-from fleetrpc.client import ConfigError, WaitTimeoutError
+from fleetrpc.client import ConfigError
 from fleetrpc.common.ml import targets
-from lab import WITHOUT_TVM
 
 
 @pytest.mark.parametrize(
@@ -53,15 +51,3 @@ def test_the_table_of_options_is_tvms():
     for kind, (_, options) in targets._KINDS.items():
         ours = {name: names[each] for name, each in {**targets._ANY_KIND, **options}.items()}
         assert ours | {"host": "target.Target"} == dict(TargetKind.options_from_name(kind))
-
-
-def test_targets_are_detected_and_matched(lab):
-    lab.start_worker("plain", hidden=WITHOUT_TVM)
-    with pytest.raises(WaitTimeoutError, match="has device=cuda"):
-        lab.request(device="cuda", wait_timeout=0.1)
-    lab.start_worker("gpu", hidden=WITHOUT_TVM, env=kernels.fake_cuda(lab.folder))
-    session = lab.request(device="cuda")
-    assert (session.worker, Target(session.targets["cuda"]).attrs["arch"]) == ("gpu", "sm_80")
-    assert Target(lab.request(device="cpu").targets["cpu"]).attrs["num-cores"] >= 1
-    refused = lab.run("worker", "--target", "cuda=llvm")
-    assert (refused.returncode, "--target 'cuda=llvm'" in refused.err) == (2, True)

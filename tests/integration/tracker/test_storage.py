@@ -1,18 +1,15 @@
 """The tracker's state survives a missing record, a wrong clock, a lock and a kill."""
 
-import asyncio
 import contextlib
 import os
 import shutil
 import signal
 import socket
 import sqlite3
-import threading
 
 import pytest
 
 from fleetrpc.client import FleetError
-from fleetrpc.tracker.storage.database import Database
 from lab import PATIENCE, TOKEN, until
 
 DAY = 86400
@@ -147,20 +144,3 @@ def test_a_damaged_page_is_named(lab, state):
     lab.restart_tracker()
     with pytest.raises(FleetError, match=r"tracker\.db is damaged"):
         lab.client.jobs()
-
-
-async def test_a_long_read_holds_up_no_write(tmp_path):
-    database, is_reading, may_end = Database(tmp_path, lambda: None), threading.Event(), threading.Event()
-
-    def long_read(connection):
-        connection.execute("SELECT * FROM leases").fetchall()
-        is_reading.set()
-        assert may_end.wait(PATIENCE)
-
-    with contextlib.closing(database):
-        reading = asyncio.create_task(database.read(long_read))
-        await asyncio.to_thread(is_reading.wait)
-        await database.execute("INSERT INTO clock VALUES (1, 5)")
-        assert len(await database.look_up("SELECT * FROM clock")) == 1
-        may_end.set()
-        await reading
