@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 import click
 
 from ..common import errors
-from ..common.wire.lease import Ended
+from ..common.wire.states import Outcome
 
 INTERRUPTED = 130
 QUIET_SIGNALS = ("SIGINT", "SIGPIPE")  # a shell, too, does not mention that these ended a program
@@ -45,5 +45,4 @@ def shell_code(returncode: int) -> int:
 def job_code(result: dict[str, Any]) -> int:
     if result["returncode"] is not None:
         return shell_code(result["returncode"])
-    own = {"expired": errors.WaitTimeoutError(""), "error": errors.FleetError("")}
-    return exit_code(own.get(result["outcome"]) or Ended(result["outcome"], "").exception(""))
+    return exit_code(Outcome(result["outcome"]).meaning.error(""))

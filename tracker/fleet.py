@@ -11,6 +11,7 @@ from collections.abc import Callable
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
 from ..common.wire.control import Decline, Drained, Granted, Profile, Revoke, State
+from ..common.wire.states import Outcome, WorkerState
 from .scheduling.queue import Queue, Waiter
 from .scheduling.records import Drain, LeaseRecord, WorkerConnection, WorkerRecord, traits_of
 from .scheduling.scheduler import Scheduler
@@ -67,20 +68,20 @@ class Fleet:
         worker.joined, worker.certificate, worker.is_reachable = time.time(), certificate, None
         self._worker_store.save(worker)
         self._tell_drain(worker)
-        if state.state == "free" and state.lease == worker.spent:  # it never heard of the grant
+        if state.state == WorkerState.FREE and state.lease == worker.spent:  # it never heard of the grant
             connection.send(Decline(state.lease))
         self.report(worker, state)
         return worker
 
     def report(self, worker: WorkerRecord, state: State) -> None:
-        if state.state == "quarantined" and state.reason != worker.report.reason:
+        if state.state == WorkerState.QUARANTINED and state.reason != worker.report.reason:
             log.warning("worker %s is quarantined: %s", worker.name, state.reason)
         worker.report, worker.last_seen = state, time.time()
         worker.telemetry = state.telemetry or worker.telemetry
         if worker.lease and worker.lease.id != state.lease:
             known = state.last and state.last.lease == worker.lease.id and state.last
-            self._end_lease(worker, *((known.outcome, known.detail) if known else ("unclaimed", "")))
-        if state.state == "busy" and state.lease and not (worker.lease or state.lease in self.leases):
+            self._end_lease(worker, *((known.outcome, known.detail) if known else (Outcome.UNCLAIMED, "")))
+        if state.state == WorkerState.BUSY and state.lease and not (worker.lease or state.lease in self.leases):
             self._scheduler.hold(state.holder)
             started = time.time() - state.held_for
             self._begin_lease(worker, LeaseRecord(state.lease, worker.name, worker.profile.key, state.holder, started))
@@ -90,8 +91,8 @@ class Fleet:
     def leave(self, worker: WorkerRecord, connection: WorkerConnection, why: str) -> None:
         """Does nothing if the worker has a newer connection."""
         if worker.connection is connection:
-            worker.connection, worker.report = None, State("offline", why)
-            self._end_lease(worker, "lost", f"the tracker lost the worker: {why}")
+            worker.connection, worker.report = None, State(WorkerState.OFFLINE, why)
+            self._end_lease(worker, Outcome.LOST, f"the tracker lost the worker: {why}")
             self._worker_store.save(worker)
             self._refresh(worker)
             if worker.transient and not worker.drain:
@@ -146,9 +147,9 @@ class Fleet:
     def _refresh(self, worker: WorkerRecord) -> None:
         state = worker.state
         self._count(worker, state)
-        if state != "free":
+        if state != WorkerState.FREE:
             self._scheduler.withdraw(worker.name)
-        is_new_offer = state == "free" and worker.name not in self._scheduler.free
+        is_new_offer = state == WorkerState.FREE and worker.name not in self._scheduler.free
         self.queue.carry_out(self._scheduler.offer(worker.traits) if is_new_offer else [])
         for listener in self.on_worker:
             listener(worker)
@@ -166,7 +167,7 @@ class Fleet:
             )
             lease.ticket = worker.report.ticket
             self._begin_lease(worker, lease)
-            self._count(worker, "busy")
+            self._count(worker, WorkerState.BUSY)
             if worker.connection:
                 worker.connection.send(Granted(lease.id, lease.user))
         waiter.granted(workers)
@@ -176,7 +177,7 @@ class Fleet:
         worker.spent = lease.id
         self._announce(lease)
 
-    def _end_lease(self, worker: WorkerRecord, outcome: str, detail: str) -> None:
+    def _end_lease(self, worker: WorkerRecord, outcome: Outcome, detail: str) -> None:
         if lease := worker.lease:
             worker.lease, worker.last_lease = None, lease
             self.leases.pop(lease.id, None)

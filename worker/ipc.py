@@ -9,16 +9,18 @@ import socket
 from dataclasses import dataclass, field
 
 from ..common.wire.schema import Message, MessageTable
+from ..common.wire.states import Outcome
 
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 
-# Two shared counters. The supervisor writes the number of the call to interrupt. The session counts
-# the starts and ends of its calls, so the count is odd while it works.
-INTERRUPT, ACTIVITY = 0, 1
-COUNTER_BYTES = 16
+# Numbers in memory that the supervisor and the session share.
+INTERRUPT = 0  # the number of the call to interrupt, which the supervisor writes
+ACTIVITY = 1  # a count of the starts and ends of calls, and so odd while the session works
+OWES_ANSWER = 2  # 1 while the session has a request of a TVM client's that it has not begun to answer
+COUNTER_BYTES = 24
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Begin(Message):
 class HungUp(Message):
     """The session has stopped serving its data socket."""
 
-    outcome: str
+    outcome: Outcome
     detail: str
     returncode: int | None = None  # of a job's command
 

@@ -13,7 +13,7 @@ import click
 
 from ...client import FleetError, Job, connect_tracker
 from ...client.internal import selector
-from ...common.wire.jobs import JOB_STATES
+from ...common.wire.states import JobState
 from ..exit_codes import job_code
 from ..leasing.sessions import matching_workers
 from ..options.flags import (
@@ -73,7 +73,7 @@ def job() -> None:
 @json_option
 @click.option("--key")
 @click.option("--user")
-@click.option("--state", type=click.Choice(JOB_STATES))
+@click.option("--state", type=click.Choice([each.value for each in JobState]))
 @click.option("--limit", type=click.IntRange(1), help=f"The most jobs. [default: {_TABLE_ROWS}; with --json, all]")
 def list_jobs(tracker: str | None, as_json: bool, limit: int | None, **filters: Any) -> None:
     """List jobs, newest first."""
@@ -139,7 +139,7 @@ def cancel(tracker: str | None, as_json: bool, job_id: str) -> None:
     """Stop a job, or take it out of the queue."""
     with _job(tracker, job_id) as found:
         record = found.cancel()
-    outcome = "is cancelled" if record["state"] == "cancelled" else f"had already {record['state']}"
+    outcome = "is cancelled" if record["state"] == JobState.CANCELLED else f"had already {record['state']}"
     click.echo(json.dumps(record, indent=2) if as_json else f"job {job_id} {outcome}")
 
 

@@ -14,7 +14,7 @@ from ...client import NotFoundError, UnreachableError, connect_tracker
 from ...client.internal import Api, api_of
 from ...common import limits
 from ...common.units import format_duration
-from ...common.wire.control import STATES
+from ...common.wire.states import Outcome, WorkerState
 from ..options.flags import pairs_option, tracker_option
 from ..terminal.tables import ago, coloured, plain, screen, show, table
 
@@ -25,7 +25,7 @@ _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
 @click.command()
 @tracker_option
 @click.option("--key", help="Only this key.")
-@click.option("--state", type=click.Choice(STATES), help="Only workers in this state.")
+@click.option("--state", type=click.Choice([each.value for each in WorkerState]), help="Only workers in this state.")
 @click.option("--user", help="Only what this user holds and waits for.")
 @pairs_option("--label", "labels", help="Only workers with this label. Repeatable.")
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows of each table.")
@@ -87,7 +87,7 @@ def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
     if not keys:
         return plain(f"No workers yet. On a device, run: fleetrpc worker --tracker {address} --key KEY")
     columns = ["total", "free", "busy", "pending"]
-    columns += [state for state in ("cooling", "quarantined", "drained", "offline") if _sum(keys, state)]
+    columns += [state for state in WorkerState if state not in columns and _sum(keys, state)]
     parts = [table(["key", *columns], ([key, *(counts[each] for each in columns)] for key, counts in keys.items()))]
     if workers := summary["workers"]:
         headings = ["worker", "key", "state", "holder", "for", "lease", "load", "labels", "tvm", "note"]
@@ -102,7 +102,7 @@ def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
 
 
 def _sum(keys: dict[str, dict[str, int]], column: str) -> int:
-    return sum(counts[column] for counts in keys.values())
+    return sum(counts.get(column, 0) for counts in keys.values())
 
 
 def _title(title: str, rows: list[Any], limit: int) -> str:
@@ -116,11 +116,9 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
     state = coloured(worker["state"])
     last = worker["last_lease"]
-    failed = (
-        last and last["outcome"] not in ("released", "exited", "ended", "unclaimed") and f"last lease: {last['detail']}"
-    )
+    failed = last and not Outcome(last["outcome"]).meaning.is_ordinary and f"last lease: {last['detail']}"
     tvm = worker["versions"].get("tvm", "stock" if "tvm" in worker["protocols"] else "")
-    readings: dict[str, Any] = worker["telemetry"] if worker["state"] != "offline" else {}
+    readings: dict[str, Any] = worker["telemetry"] if worker["state"] != WorkerState.OFFLINE else {}
     load = " ".join(
         form.format(readings[name]) for name, form in _READINGS.items() if isinstance(readings.get(name), int | float)
     )

@@ -13,6 +13,7 @@ from ...client.internal import Api
 from ...common.errors import FleetError, UnreachableError
 from ...common.files.entries import Listing
 from ...common.files.listing import list_bytes, list_tree
+from ...common.wire.states import WorkerState
 from . import wheels
 from .inventory import Plan
 from .remote import run_step
@@ -43,7 +44,7 @@ class Registry:
         return [
             each
             for each in self._workers
-            if each["versions"].get("release", "") == release and each["state"] != "offline"
+            if each["versions"].get("release", "") == release and each["state"] != WorkerState.OFFLINE
         ]
 
 
@@ -150,5 +151,5 @@ def _outcome(result: str, workers: list[dict[str, Any]], device: dict[str, Any])
     names = ", ".join(each["name"] + (f" ({each['reason']})" if each["reason"] else "") for each in workers)
     caveat = "" if device["service"] == "systemd" else "; without systemd it will not outlive a reboot"
     return HostResult(
-        "quarantined" if any(each["state"] == "quarantined" for each in workers) else result, names + caveat
+        "quarantined" if any(each["state"] == WorkerState.QUARANTINED for each in workers) else result, names + caveat
     )

@@ -10,9 +10,10 @@ from ...client import Tracker, connect_tracker
 from ...client.internal import Caller, Calls, calls_of, selector
 from ...common.errors import ConfigError, RefusedError
 from ...common.wire.control import Waiting
+from ...common.wire.states import IN_SERVICE, WorkerState
 from . import sharing
 
-_IN_SERVICE = "free", "busy", "cooling"
+_IN_SERVICE = (*IN_SERVICE, WorkerState.COOLING)  # which passes by itself
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ from ...common.wire.exceptions import error_named, name_of
 from ...common.wire.framing import ERROR, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.schema import from_plain
+from ...common.wire.states import Outcome
 from ...common.wire.values import Part, Stream
 
 VARIABLE = "FLEETRPC_LEASE"
@@ -169,7 +170,7 @@ class _InnerCommand:
             threading.Thread(target=self._watch, daemon=True).start()
             self._channel.next_message()
             if (seconds := self._channel.value()) is not None:
-                why = Ended("timeout", f"a call passed its limit of {seconds:g} s (--timeout)")
+                why = Ended(Outcome.TIMEOUT, f"a call passed its limit of {seconds:g} s (--timeout)")
                 self._calls.lease.give_up(seconds, why, lambda: not self._left.is_set())
             while True:
                 self._pass_on()

@@ -9,12 +9,13 @@ from rich.table import Table
 from rich.text import Text
 
 from ...common.units import format_duration
+from ...common.wire.states import JobState, WorkerState
 
 _COLOURS = {
-    "green": ("free", "succeeded", "ok"),
-    "blue": ("busy", "running"),
-    "yellow": ("cooling", "drained", "queued"),
-    "red": ("quarantined", "failed"),
+    "green": (WorkerState.FREE, JobState.SUCCEEDED),
+    "blue": (WorkerState.BUSY, WorkerState.PREPARING, JobState.RUNNING),
+    "yellow": (WorkerState.COOLING, WorkerState.DRAINED, JobState.QUEUED),
+    "red": (WorkerState.QUARANTINED, JobState.FAILED),
 }
 
 

@@ -18,6 +18,7 @@ from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.framing import FREE, RESULT
 from ...common.wire.lease import Ended
+from ...common.wire.states import Outcome
 from .lease_channel import LeaseChannel
 
 _signals: Any = _signal
@@ -118,7 +119,7 @@ class Calls:
                     if stop:
                         raise stop from None
         except ChannelBrokenError as error:  # outside the lock, which the user's `output` function may want
-            self.lease.await_cause(Ended("disconnected", f"the data connection broke: {error}"))
+            self.lease.await_cause(Ended(Outcome.DISCONNECTED, f"the data connection broke: {error}"))
             self.lease.await_output()
             raise self._why_ended() from None
 
@@ -192,7 +193,7 @@ class Calls:
     def _end_if_out_of_step(self, error: BaseException) -> None:
         if not isinstance(error, ChannelBrokenError):
             why = f"the session was ended, because {type(error).__name__} broke into one of its calls"
-            self.lease.give_up(0, Ended("interrupted", why))
+            self.lease.give_up(0, Ended(Outcome.INTERRUPTED, why))
             self.lease.has_ended.wait()
 
     def _interrupt(self, call: int) -> None:

@@ -13,8 +13,9 @@ from ...common.net.link import SocketLink
 from ...common.net.tcp import hang_up
 from ...common.tasks import settle
 from ...common.wire import lease as wire
-from ...common.wire.control import Failure, Offer, Profile
+from ...common.wire.control import Beat, Failure, Offer, Probe, Profile
 from ...common.wire.lease import Ended, Extended, Output, Started
+from ...common.wire.states import Outcome
 from . import background
 from .output import OutputSink, SessionOutput
 
@@ -57,7 +58,7 @@ class LeaseChannel:
     def release(self) -> None:
         background.call_soon(self._loop, self._link.send, wire.Release())
         seconds = limits.LAST_OUTPUT_SECONDS if self._output else _GOODBYE_SECONDS
-        self.give_up(seconds, Ended("released", "the session was closed"))
+        self.give_up(seconds, Ended(Outcome.RELEASED, "the session was closed"))
 
     def await_cause(self, symptom: Ended) -> None:
         """The data socket has closed. Wait for the worker to say why, or else end the lease with `symptom`."""
@@ -83,7 +84,7 @@ class LeaseChannel:
     def interrupt(self, call: int, is_running: Callable[[], bool]) -> None:
         why = f"the session was ended: a call did not stop within {limits.INTERRUPT_SECONDS:g} s of its interruption"
         background.call_soon(self._loop, self._link.send, wire.Interrupt(call))
-        self.give_up(limits.INTERRUPT_SECONDS, Ended("interrupted", why), is_running)
+        self.give_up(limits.INTERRUPT_SECONDS, Ended(Outcome.INTERRUPTED, why), is_running)
 
     def give_up(self, seconds: float, ended: Ended, provided: Callable[[], bool] = lambda: True) -> None:
         """End the lease from this side, unless the worker has ended it by then."""
@@ -113,18 +114,20 @@ class LeaseChannel:
                         self._output.put(stream, data)
                     case Extended() | Failure() as answer if self._extensions:
                         settle(self._extensions.popleft(), answer)
+                    case Probe():
+                        self._link.send(Beat())
                     case Ended() as ended:
                         self._end(ended)
                     case _:
                         pass
         except (ConnectionError, FleetError) as error:
-            self._end(Ended("lost", f"the worker{' or the relay' if self.relayed else ''} was lost: {error}"))
+            self._end(Ended(Outcome.LOST, f"the worker{' or the relay' if self.relayed else ''} was lost: {error}"))
         if self._output:
             await self._output.close()
 
     def _end(self, ended: Ended) -> None:
         if not self.ended:
-            self.ended = ended = (ended.outcome == "released" and self._cause_of_release) or ended
+            self.ended = ended = (ended.outcome == Outcome.RELEASED and self._cause_of_release) or ended
             hang_up(self.data)
             self._link.cut(ended.detail)
             settle(self._started, ended)

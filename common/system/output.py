@@ -8,8 +8,25 @@ from concurrent.futures import Future
 from .. import limits
 
 
-def gap_note(dropped: int) -> bytes:
-    return b"\n[fleetrpc: %d bytes of output dropped]\n" % dropped
+class DroppingWriter:
+    """Passes output on while there is room for it. A note on `stderr` takes the place of what was dropped."""
+
+    def __init__(self, write: Callable[[str, bytes], None], is_full: Callable[[], bool]) -> None:
+        self._write = write
+        self._is_full = is_full
+        self._dropped_bytes = 0
+
+    def write(self, stream: str, data: bytes) -> None:
+        if self._is_full():
+            self._dropped_bytes += len(data)
+        else:
+            self.report_dropped()
+            self._write(stream, data)
+
+    def report_dropped(self) -> None:
+        if self._dropped_bytes:
+            self._write("stderr", b"\n[fleetrpc: %d bytes of output dropped]\n" % self._dropped_bytes)
+            self._dropped_bytes = 0
 
 
 class OutputQueue:
@@ -27,7 +44,11 @@ class OutputQueue:
         self._all_delivered.set_running_or_notify_cancel()
         self._queued_bytes = 0
         self._delivered_bytes = 0
-        self._dropped_bytes = 0
+        self._writer = DroppingWriter(self._enqueue, lambda: self.waiting_bytes > limits.UNSENT_BYTES)
+
+    @property
+    def waiting_bytes(self) -> int:
+        return self._queued_bytes - self._delivered_bytes
 
     @property
     def is_current_thread(self) -> bool:
@@ -35,25 +56,16 @@ class OutputQueue:
 
     def put(self, stream: str, data: bytes) -> None:
         with self._lock:
-            if self._queued_bytes - self._delivered_bytes > limits.UNSENT_BYTES:
-                self._dropped_bytes += len(data)
-            else:
-                self._report_dropped()
-                self._enqueue(stream, data)
+            self._writer.write(stream, data)
 
     def close(self) -> Future[None]:
         """The future is done once everything is delivered."""
         with self._lock:
-            self._report_dropped()
+            self._writer.report_dropped()
             self._pieces.put(None)
             if not self._thread:
                 self._all_delivered.set_result(None)
         return self._all_delivered
-
-    def _report_dropped(self) -> None:
-        if self._dropped_bytes:
-            self._enqueue("stderr", gap_note(self._dropped_bytes))
-            self._dropped_bytes = 0
 
     def _enqueue(self, stream: str, data: bytes) -> None:
         self._queued_bytes += len(data)

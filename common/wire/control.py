@@ -8,12 +8,12 @@ from ..errors import ConfigError, FleetError, ProtocolError
 from .exceptions import error_named, name_of
 from .features import label_for
 from .schema import Message
+from .states import Outcome, WorkerState
 
 M = TypeVar("M", bound=Message)
 
 VERSION = 1
 NATIVE = "fleetrpc"
-STATES = ("free", "busy", "cooling", "quarantined", "drained", "offline")
 WORKER_ROUTE = "/ws/worker"
 CLIENT_ROUTE = "/ws/client"
 RELAY_ROUTE = "/ws/relay"
@@ -101,25 +101,35 @@ class Profile:
 
 
 @dataclass
-class Outcome:
+class LeaseEnd:
     """How a lease ended."""
 
     lease: str
-    outcome: str
+    outcome: Outcome
     detail: str = ""
+    held_for: float | None = None
+
+
+@dataclass
+class PastLease:
+    """A lease that ended so lately that the tracker may not have heard of it, or not have stored it."""
+
+    end: LeaseEnd
+    holder: str
+    seconds_ago: float
 
 
 @dataclass
 class State(Message):
     """All that changes about a worker. Sent on each change, and as its heartbeat."""
 
-    state: str
+    state: WorkerState
     reason: str = ""
     lease: str = ""  # on offer when free, held when busy
     ticket: str = field(default="", repr=False)
     holder: str = ""
     held_for: float = 0
-    last: Outcome | None = None
+    last: LeaseEnd | None = None
     telemetry: dict[str, Any] | None = None
     attempts: list[str] | None = None  # the leases of jobs that it runs, or whose results it has yet to deliver
 
@@ -131,6 +141,7 @@ class Hello(Message):
     user: str = ""
     profile: Profile | None = None
     state: State | None = None
+    past_leases: list[PastLease] | None = None
 
 
 @dataclass
@@ -187,7 +198,7 @@ class Drained(Message):
 
 @dataclass
 class Probe(Message):
-    """Asks a worker for its state now."""
+    """Asks for a sign of life now: a worker's state, or a client's beat."""
 
 
 @dataclass

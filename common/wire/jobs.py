@@ -10,11 +10,10 @@ from ..text import is_utf8
 from .control import check_priority
 from .lease import check_threads
 from .schema import Message
+from .states import Outcome
 
 PROTOCOL = "job"
-JOB_STATES = ("queued", "running", "succeeded", "failed", "cancelled")
 LINKS_HEADER = "Fleetrpc-Links"  # with the value `keep`, asks for an archive whose links are not made copies
-LOST = "lost"  # the one outcome that is retried
 
 
 @dataclass
@@ -89,7 +88,7 @@ class RunJob(Message):
 class JobResult:
     """`returncode` is set when the outcome is `exited`."""
 
-    outcome: str
+    outcome: Outcome
     detail: str = ""
     returncode: int | None = None
 

@@ -5,22 +5,12 @@ from dataclasses import dataclass, field
 from .. import errors
 from .control import Profile
 from .schema import Message
+from .states import Outcome
 
 MAGIC = b"FRPC"
 LEASE_CHANNEL, DATA_CHANNEL, TICKET_CHANNEL = "lease", "data", "ticket"
 
 _MOST_THREADS = 4096
-_ERROR_BY_OUTCOME: dict[str, type[errors.FleetError]] = {
-    "timeout": errors.SessionTimeoutError,
-    "idle": errors.SessionTimeoutError,
-    "crashed": errors.SessionCrashedError,
-    "limit": errors.LimitError,
-    "revoked": errors.LeaseRevokedError,
-    "stopped": errors.WorkerLostError,
-    "lost": errors.WorkerLostError,
-    "disconnected": errors.WorkerLostError,
-    "unfit": errors.RefusedError,
-}
 
 
 @dataclass
@@ -98,12 +88,11 @@ class Release(Message):
 
 @dataclass
 class Ended(Message):
-    outcome: str
+    outcome: Outcome
     detail: str
     signal: int | None = None
     output: str = ""
     returncode: int | None = None  # of a job's command
 
     def exception(self, worker: str) -> errors.FleetError:
-        kind = _ERROR_BY_OUTCOME.get(self.outcome, errors.SessionClosedError)
-        return kind(self.detail, worker=worker, signal=self.signal, output=self.output)
+        return self.outcome.meaning.error(self.detail, worker=worker, signal=self.signal, output=self.output)

@@ -36,6 +36,7 @@ LEASE_PROTOCOL = MessageTable(
     ("welcome", control.Welcome),
     ("beat", control.Beat),
     ("failure", control.Failure),
+    ("probe", control.Probe),
     ("start", lease.Start),
     ("started", lease.Started),
     ("output", lease.Output),

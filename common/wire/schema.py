@@ -1,6 +1,7 @@
 """Dataclasses as msgpack maps. Reading checks every type, and ignores fields it does not know."""
 
 import dataclasses
+import enum
 import functools
 import math
 import types
@@ -19,6 +20,19 @@ _LEAVES = frozenset({str, int, bool})  # need no check but that of their type
 
 
 _type_hints = functools.cache(typing.get_type_hints)
+
+
+class WireEnum(str, enum.Enum):
+    """Travels as its text. A text that only a newer peer knows is kept, as a value that equals no member."""
+
+    __str__ = str.__str__
+    __format__ = str.__format__  # pyright: ignore[reportAssignmentType]
+
+    @classmethod
+    def _missing_(cls, value: object) -> Any:
+        unknown = str.__new__(cls, value)
+        unknown._name_ = unknown._value_ = str(value)
+        return unknown
 
 
 class Message:
@@ -109,6 +123,8 @@ def _reader(kind: Any) -> Reader:
     if origin is dict:
         item = _reader(arguments[1])
         return lambda value: {_exactly(str, key): item(each) for key, each in _exactly(dict, value).items()}
+    if isinstance(kind, enum.EnumMeta):
+        return lambda value: kind(_exactly(str, value))
     if dataclasses.is_dataclass(kind):
         return _dataclass_reader(kind)
     return functools.partial(_exactly, kind)

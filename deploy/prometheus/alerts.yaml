@@ -8,7 +8,7 @@ groups:
         annotations: {summary: "The tracker {{ $labels.instance }} does not answer."}
 
       - alert: WaitingForNoWorker
-        expr: fleetrpc_queue_length > 0 unless on (instance, key) fleetrpc_workers{state=~"free|busy"} > 0
+        expr: fleetrpc_queue_length > 0 unless on (instance, key) fleetrpc_workers{state=~"free|busy|preparing"} > 0
         for: 10m
         labels: {severity: critical}
         annotations: {summary: "Requests wait for {{ $labels.key }}, and no such worker is in service."}

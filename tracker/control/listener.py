@@ -17,6 +17,7 @@ from ...common.errors import FleetError, LimitError, ProtocolError, RefusedError
 from ...common.net.websocket import AcceptedLink, WebSocketLink
 from ...common.wire import control
 from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
+from ...common.wire.states import WorkerState
 from ..auth.access import CALLER, TokenHolder
 from ..auth.certificates import mint
 from ..fleet import Fleet
@@ -87,7 +88,7 @@ class ControlListener:
                 if isinstance(message, State) and worker.connection is link:
                     self._fleet.report(worker, message)
         finally:
-            why = worker.report.reason if worker.report.state == "offline" else link.why_closed
+            why = worker.report.reason if worker.report.state == WorkerState.OFFLINE else link.why_closed
             log.info("worker %s left: %s", worker.name, why)
             self._fleet.leave(worker, link, why)
 

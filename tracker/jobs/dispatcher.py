@@ -17,6 +17,7 @@ from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, RunJob
+from ...common.wire.states import JobState, Outcome
 from ..fleet import Fleet
 from ..scheduling.queue import Waiter, rank_of, selector_of
 from ..scheduling.records import WorkerConnection, WorkerRecord
@@ -70,7 +71,7 @@ class JobDispatcher:
         raise NotFoundError(f"there is no job {job_id!r}; `fleetrpc job list` lists them")
 
     def describe(self, job: JobRecord) -> dict[str, Any]:
-        waiter = self._waiters.get(job.id) if job.state == "queued" else None
+        waiter = self._waiters.get(job.id) if job.state == JobState.QUEUED else None
         reasons = self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)
         return {**job.describe(), "waiting": "; ".join(filter(None, reasons)) or None}
 
@@ -155,7 +156,7 @@ class JobDispatcher:
                 case rules.TakeBack(lease):
                     self._retry_until_stored(self._take_back, lease)
                 case rules.MarkLost(lease, why):
-                    self._retry_until_stored(self.report, lease, AttemptReport(jobs.LOST, why))
+                    self._retry_until_stored(self.report, lease, AttemptReport(Outcome.LOST, why))
                 case rules.StartAbsenceTimer(name):
                     self._start_absence_timer(name, self._absence_seconds)
                 case rules.StopAbsenceTimer(name):
@@ -175,7 +176,7 @@ class JobDispatcher:
         def expired(place: Waiting) -> None:
             cause = self._rules.obstacles.get(job.id, place.detail)
             why = f"no device within {job.spec.wait_timeout:g} s (--wait-timeout): {cause}"
-            self._retry_until_stored(self.end, job.id, JobResult("expired", why))
+            self._retry_until_stored(self.end, job.id, JobResult(Outcome.EXPIRED, why))
 
         if self._rules.unfinished.get(job.id) is not job:  # it was cancelled during a delay
             return
@@ -189,7 +190,7 @@ class JobDispatcher:
                 self._waiters[job.id], job.spec.wait_timeout and job.spec.wait_timeout - waited, avoid
             )
         except FleetError as error:
-            self._retry_until_stored(self.end, job.id, JobResult("error", error.message))
+            self._retry_until_stored(self.end, job.id, JobResult(Outcome.ERROR, error.message))
 
     async def _begin(self, job: JobRecord, attempt: Attempt, connection: WorkerConnection) -> None:
         """The order goes only on the connection that made the offer: on a newer one it may be someone else's."""

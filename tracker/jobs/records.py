@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from ...common.wire.jobs import LOST, Inputs, JobResult, JobSpec
+from ...common.wire.jobs import Inputs, JobResult, JobSpec
+from ...common.wire.states import JobState, Outcome
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ class JobRecord:
         return next((attempt for attempt in self.attempts[-1:] if not attempt.result), None)
 
     @property
-    def state(self) -> str:
+    def state(self) -> JobState:
         if not self.result:
-            return "running" if self.running else "queued"
-        if self.result.outcome == "cancelled":
-            return "cancelled"
-        return "succeeded" if self.result.returncode == 0 else "failed"
+            return JobState.RUNNING if self.running else JobState.QUEUED
+        if self.result.outcome == Outcome.CANCELLED:
+            return JobState.CANCELLED
+        return JobState.SUCCEEDED if self.result.returncode == 0 else JobState.FAILED
 
     def with_attempt(self, attempt: Attempt) -> "JobRecord":
         return replace(self, attempts=[*self.attempts, attempt])
@@ -57,7 +58,7 @@ class JobRecord:
 
     def after_attempt(self, result: JobResult, now: float) -> "JobRecord":
         """Queued again if the attempt was lost and may be repeated, and otherwise ended."""
-        is_retried = result.outcome == LOST and len(self.attempts) <= self.spec.retries
+        is_retried = result.outcome == Outcome.LOST and len(self.attempts) <= self.spec.retries
         return self._with_attempt_ended(result, now) if is_retried else self.ended_with(result, now)
 
     def ended_with(self, result: JobResult, now: float) -> "JobRecord":

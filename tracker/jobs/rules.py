@@ -11,6 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ...common.wire.states import JobState
 from .records import JobRecord
 
 _LONGEST_DELAY_SECONDS = 300
@@ -98,9 +99,9 @@ class JobRules:
         if job.running:
             self._job_ids[job.running.lease] = job.id
             self._leases_on.setdefault(job.running.worker, set()).add(job.running.lease)
-        if job.state == "queued":
+        if job.state == JobState.QUEUED:
             instructions.append(self.requeue(job))
-        if job.state != "queued" or job.id not in self._failed_starts:
+        if job.state != JobState.QUEUED or job.id not in self._failed_starts:
             self.obstacles.pop(job.id, None)
         return [*instructions, Announce(job)]
 

@@ -13,6 +13,7 @@ from ...common import limits
 from ...common.errors import ConfigError, LimitError, RefusedError
 from ...common.wire import features
 from ...common.wire.control import Waiting, check_labels
+from ...common.wire.states import WorkerState
 from .records import WorkerRecord
 from .reservations import Reservations
 from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector
@@ -207,7 +208,7 @@ class Queue:
         elif (
             reason == "all_busy"
             and self._scheduler.reserved
-            and self._worker_counts.states(request.selectors[0])["free"]
+            and self._worker_counts.states(request.selectors[0])[WorkerState.FREE]
         ):
             detail += "; free ones are being gathered for a request for several"
         return Waiting(request.id, position, reason, detail, self._worker_counts.keys())

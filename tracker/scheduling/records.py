@@ -4,8 +4,9 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ...common.wire.control import NATIVE, STATES, Profile, State
+from ...common.wire.control import NATIVE, Profile, State
 from ...common.wire.schema import Message, to_plain
+from ...common.wire.states import WORKER_STATES, Outcome, WorkerState
 from .scheduler import WorkerTraits
 
 
@@ -30,7 +31,7 @@ class LeaseRecord:
     started: float
     waited: float | None = None
     ended: float | None = None
-    outcome: str | None = None
+    outcome: Outcome | None = None
     detail: str = ""
     ticket: str = field(default="", repr=False)
 
@@ -51,7 +52,9 @@ class LeaseRecord:
 class WorkerRecord:
     profile: Profile
     last_seen: float
-    report: State = field(default_factory=lambda: State("offline", "it has not connected since the tracker started"))
+    report: State = field(
+        default_factory=lambda: State(WorkerState.OFFLINE, "it has not connected since the tracker started")
+    )
     drain: Drain | None = None
     connection: WorkerConnection | None = None
     lease: LeaseRecord | None = None
@@ -75,24 +78,24 @@ class WorkerRecord:
         return NATIVE in self.profile.protocols
 
     @property
-    def state(self) -> str:
+    def state(self) -> WorkerState:
         reported = self.report.state
         if not self.connection:
-            return "offline"
+            return WorkerState.OFFLINE
         if self.lease:
-            return "busy"
+            return WorkerState.BUSY
         if self.drain:
-            return "drained"
-        if reported == "free" and self.report.lease == self.spent:
-            return "busy"
-        return reported if reported in STATES else "busy"
+            return WorkerState.DRAINED
+        if reported == WorkerState.FREE and self.report.lease == self.spent:
+            return WorkerState.BUSY
+        return reported if reported in WORKER_STATES else WorkerState.BUSY
 
     def describe(self) -> dict[str, Any]:
         state = self.state
         return {
             **{name: value for name, value in vars(self.profile).items() if name != "run"},
             "state": state,
-            "reason": self.drain.reason if self.drain and state == "drained" else self.report.reason,
+            "reason": self.drain.reason if self.drain and state == WorkerState.DRAINED else self.report.reason,
             "drain": to_plain(self.drain),
             "lease": self.lease and self.lease.describe(),
             "last_lease": self.last_lease and self.last_lease.describe(),

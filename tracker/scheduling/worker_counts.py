@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 
-from ...common.wire.control import STATES
+from ...common.wire.states import IN_SERVICE, WORKER_STATES
 from .scheduler import Labels, Selector, WorkerTraits
 
 _MOST_KEYS_NAMED = 50
@@ -71,21 +71,21 @@ class WorkerCounts:
 
     def in_service(self, selector: Selector) -> int:
         states = self.states(selector)
-        return states["free"] + states["busy"]
+        return sum(states[each] for each in IN_SERVICE)
 
     def names_in_service(self, selector: Selector, most: int) -> list[str]:
         """Visits workers, so it is only for the rare request for several devices."""
         known = self._counted.values() if self.in_service(selector) else ()
-        names = (device.name for device, state in known if state in ("free", "busy") and selector.fits(device))
+        names = (device.name for device, state in known if state in IN_SERVICE and selector.fits(device))
         return list(itertools.islice(names, most))
 
     def explain(self, selector: Selector) -> tuple[str, str]:
         """Why a request waits: a word for programs and a sentence for people."""
         selector = selector._replace(avoid=frozenset[str]())
         states = self.states(selector)
-        tally = ", ".join(f"{states[state]} {state}" for state in STATES if states[state])
+        tally = ", ".join(f"{states[state]} {state}" for state in WORKER_STATES if states[state])
         which = f"named {selector.name!r}" if selector.name else f"with key {selector.key!r}"
-        if states["free"] or states["busy"]:
+        if any(states[each] for each in IN_SERVICE):
             return "all_busy", f"all busy (workers {which}: {tally})"
         if states:
             return "none_online", f"none online and in service (workers {which}: {tally})"

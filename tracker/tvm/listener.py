@@ -16,6 +16,7 @@ from ...common.net.tcp import acknowledge_now, hang_up, keep_alive
 from ...common.net.tvm import Network, is_allowed, read_counted
 from ...common.tasks import Tasks
 from ...common.wire import tvm
+from ...common.wire.states import WorkerState
 from ..control.relay import Relay
 from ..fleet import Fleet
 from ..scheduling.queue import Waiter
@@ -153,7 +154,10 @@ def _summary(fleet: Fleet, keys: set[str]) -> dict[str, Any]:
     servers = [each for each in fleet.workers.values() if each.connection and tvm.PROTOCOL in each.profile.protocols]
     return {
         "queue_info": {
-            key: {"free": fleet.worker_counts.states(Selector(key, labels=SPEAKS_TVM))["free"], "pending": pending[key]}
+            key: {
+                "free": fleet.worker_counts.states(Selector(key, labels=SPEAKS_TVM))[WorkerState.FREE],
+                "pending": pending[key],
+            }
             for key in sorted(keys | pending.keys())
         },
         "server_info": [

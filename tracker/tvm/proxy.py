@@ -19,8 +19,9 @@ from ...common.net.tcp import hang_up
 from ...common.settings.credentials import new_secret
 from ...common.tasks import settle
 from ...common.wire import tvm
-from ...common.wire.control import Decline, Granted, Outcome, State
+from ...common.wire.control import Decline, Granted, LeaseEnd, State
 from ...common.wire.schema import Message
+from ...common.wire.states import Outcome, WorkerState
 from ..control.relay import Relay
 from ..fleet import Fleet
 from ..scheduling.queue import Waiter
@@ -95,8 +96,8 @@ class _DialledIn:
             await loop.sock_sendall(self._socket, greeting.encode())
             await loop.sock_sendall(client, self._greeting.encode())
             await splice(client, self._socket, count)
-            ended = worker.lease and Outcome(worker.lease.id, "ended", "the session's connection was closed")
-            self._fleet.report(worker, State("offline", last=ended))
+            ended = worker.lease and LeaseEnd(worker.lease.id, Outcome.ENDED, "the session's connection was closed")
+            self._fleet.report(worker, State(WorkerState.OFFLINE, last=ended))
         finally:
             self._over.set()
             self._fleet.leave(worker, self, "the connection was closed")

@@ -8,12 +8,13 @@ from ...common import limits
 from ...common.errors import LimitError
 from ...common.net.addresses import Address, parse_address
 from ...common.wire import tvm
-from ...common.wire.control import Outcome, Profile, State, check_name
+from ...common.wire.control import LeaseEnd, Profile, State, check_name
 from ...common.wire.schema import Message
+from ...common.wire.states import Outcome, WorkerState
 from ..fleet import Fleet
 from ..scheduling.records import WorkerRecord
 
-_UNTOLD = "ended", "a stock TVM server does not say how a session ended"
+_UNTOLD = Outcome.ENDED, "a stock TVM server does not say how a session ended"
 
 
 class TvmServer:
@@ -55,7 +56,7 @@ class TvmServer:
         for worker in self._workers:
             if worker.connection is self:
                 # The Android app hangs up after every session, so this need not be a loss.
-                self._fleet.report(worker, State("offline", last=_last_outcome(worker)))
+                self._fleet.report(worker, State(WorkerState.OFFLINE, last=_last_outcome(worker)))
                 self._fleet.leave(worker, self, "the connection was closed")
 
 
@@ -71,8 +72,8 @@ def unused_name(fleet: Fleet, stem: str) -> str:
 
 
 def offer(ticket: str, after: WorkerRecord | None = None) -> State:
-    return State("free", lease=secrets.token_hex(6), ticket=ticket, last=after and _last_outcome(after))
+    return State(WorkerState.FREE, lease=secrets.token_hex(6), ticket=ticket, last=after and _last_outcome(after))
 
 
-def _last_outcome(worker: WorkerRecord) -> Outcome | None:
-    return worker.lease and Outcome(worker.lease.id, *_UNTOLD)
+def _last_outcome(worker: WorkerRecord) -> LeaseEnd | None:
+    return worker.lease and LeaseEnd(worker.lease.id, *_UNTOLD)

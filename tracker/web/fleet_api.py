@@ -11,7 +11,8 @@ from aiohttp import web
 
 from ...common import limits
 from ...common.errors import ConfigError, RefusedError
-from ...common.wire.control import NATIVE, STATES
+from ...common.wire.control import NATIVE
+from ...common.wire.states import WORKER_STATES
 from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..scheduling.records import Drain, LeaseRecord, WorkerRecord
@@ -38,7 +39,11 @@ def summarise(fleet: Fleet) -> dict[str, Any]:
     keys: dict[str, dict[str, int]] = {}
     for key in sorted(states.keys() | pending.keys()):
         counts = states.get(key, Counter[str]())
-        keys[key] = {"total": counts.total(), **{state: counts[state] for state in STATES}, "pending": pending[key]}
+        keys[key] = {
+            "total": counts.total(),
+            **{state: counts[state] for state in WORKER_STATES},
+            "pending": pending[key],
+        }
     return keys
 
 
@@ -66,7 +71,7 @@ class FleetApi:
             found = [worker for worker in found if _has_labels(worker, pairs)]
         if keys := query.getall("key", ()):
             found = [worker for worker in found if worker.traits.key in keys]
-        if states := choices(request, "state", STATES):
+        if states := choices(request, "state", WORKER_STATES):
             found = [worker for worker in found if worker.state in states]
         if users := query.getall("user", ()):
             found = [worker for worker in found if worker.lease and worker.lease.user in users]

@@ -16,8 +16,9 @@ from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedError
 from ...common.units import format_size
-from ...common.wire.jobs import JOB_STATES, AttemptReport, JobResult, JobSpec, check_id
+from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, check_id
 from ...common.wire.schema import from_options, from_plain
+from ...common.wire.states import JobState, Outcome
 from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher, selector_for
@@ -57,7 +58,7 @@ class JobApi:
         return web.json_response(self._dispatcher.describe(job), status=201)
 
     async def page(self, request: web.Request) -> web.Response:
-        choices(request, "state", JOB_STATES)
+        choices(request, "state", tuple(JobState))
         filters = "user", "key", "state"
         page = await stored_page(
             request, self._store.database, "jobs", "stamp", filters, lambda row: self._dispatcher.describe(job_of(row))
@@ -92,7 +93,7 @@ class JobApi:
 
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
-        result = JobResult("cancelled", f"{request[CALLER].name} cancelled the job")
+        result = JobResult(Outcome.CANCELLED, f"{request[CALLER].name} cancelled the job")
         await self._dispatcher.end(job.id, result)
         return web.json_response(self._dispatcher.describe(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)))
 
@@ -150,7 +151,7 @@ class JobApi:
         job = await self._dispatcher.get(request.match_info["id"])
         attempt, offset = int(number(request, "attempt", len(job.attempts) or 1)), int(number(request, "offset", 0))
         is_last = attempt >= len(job.attempts)
-        is_retried = attempt == len(job.attempts) and job.state == "queued"
+        is_retried = attempt == len(job.attempts) and job.state == JobState.QUEUED
         is_over = self._dispatcher.is_over(job) or not is_last or is_retried
         lines = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset)
         return {

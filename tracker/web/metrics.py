@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
-from ...common.wire.control import STATES
+from ...common.wire.states import WORKER_STATES
 from ..fleet import Fleet
 from ..scheduling.records import LeaseRecord
 from .fleet_api import summarise
@@ -57,7 +57,7 @@ class Metrics(Collector):
         queue = GaugeMetricFamily("fleetrpc_queue_length", "Devices being waited for.", labels=["key"])
         for key, counts in summarise(self._fleet).items():
             queue.add_metric([key], counts["pending"])
-            for state in STATES:
+            for state in WORKER_STATES:
                 workers.add_metric([key, state], counts[state])
         yield from (workers, queue)
 

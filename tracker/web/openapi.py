@@ -1,6 +1,7 @@
 """A route, and the OpenAPI description of a table of them."""
 
 import dataclasses
+import enum
 import importlib.metadata
 import re
 import types
@@ -122,6 +123,8 @@ def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
         return {"type": "array", "items": arguments[0]}
     if origin is dict:
         return {"type": "object", "additionalProperties": arguments[1]}
+    if isinstance(kind, enum.EnumMeta):
+        return {"type": "string"}  # and no list of values, since a later release may have more
     if not (isinstance(kind, type) and dataclasses.is_dataclass(kind)):
         return {"type": _TYPES[kind]} if kind in _TYPES else {}
     fields, missing = dataclasses.fields(kind), dataclasses.MISSING

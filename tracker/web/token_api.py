@@ -9,6 +9,7 @@ from aiohttp import web
 
 from ...common.wire.control import VERSION
 from ...common.wire.jobs import JobResult
+from ...common.wire.states import Outcome
 from ..auth.access import CALLER, Access
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
@@ -73,7 +74,7 @@ class TokenApi:
 
     async def _end_work_of(self, user: str, why: str) -> None:
         for job in self._dispatcher.unfinished_of(user):
-            await self._dispatcher.end(job.id, JobResult("cancelled", why))
+            await self._dispatcher.end(job.id, JobResult(Outcome.CANCELLED, why))
         for lease in [lease for lease in self._fleet.leases.values() if lease.user == user]:
             self._fleet.revoke(lease, why)
 

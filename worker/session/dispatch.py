@@ -9,6 +9,7 @@ from typing import Any
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.framing import CALL, ERROR, FREE, RESULT
+from ...common.wire.states import Outcome
 from ..ipc import ACTIVITY, INTERRUPT, HungUp
 from ..registry import get_global_func
 from .coroutines import finish
@@ -36,7 +37,7 @@ class Dispatcher:
                     self._counters[ACTIVITY] += 1
                 elif kind == FREE:
                     self._handles.free(self._channel.value())
-        return HungUp("disconnected", "the session's data connection was cut")
+        return HungUp(Outcome.DISCONNECTED, "the session's data connection was cut")
 
     def _answer(self) -> None:
         try:

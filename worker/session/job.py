@@ -10,6 +10,7 @@ from ...common.errors import FleetError, LimitError, is_disk_fault
 from ...common.files.local import whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
+from ...common.wire.states import Outcome
 from ...common.wire.values import Stream
 from .. import ipc
 from ..storage.result_spool import ResultSpool
@@ -37,10 +38,10 @@ class JobSession:
             self._unpack_inputs(order)
         except OSError as error:
             if is_disk_fault(error):
-                return JobResult("unfit", f"its inputs cannot be unpacked: {error}")
+                return JobResult(Outcome.UNFIT, f"its inputs cannot be unpacked: {error}")
             raise
         if self._must_stop():
-            return JobResult("revoked", "the job was stopped before its command began")
+            return JobResult(Outcome.REVOKED, "the job was stopped before its command began")
         result = _run(order.spec.command, self._must_stop)
         try:
             self._pack_outputs(order)
@@ -74,7 +75,7 @@ class JobSession:
 
 
 def _failure(error: Exception, context: str = "") -> JobResult:
-    return JobResult("limit" if isinstance(error, LimitError) else "error", f"{context}{error}")
+    return JobResult(Outcome.LIMIT if isinstance(error, LimitError) else Outcome.ERROR, f"{context}{error}")
 
 
 def _run(command: Command, must_stop: Callable[[], bool]) -> JobResult:
@@ -89,11 +90,11 @@ def _run(command: Command, must_stop: Callable[[], bool]) -> JobResult:
         if running.returncode is None:
             continue
         if must_stop():
-            return JobResult("revoked", "the job was stopped")
+            return JobResult(Outcome.REVOKED, "the job was stopped")
         if status["timed_out"]:
-            return JobResult("timeout", f"the command passed its limit of {command.timeout:g} s (--timeout)")
+            return JobResult(Outcome.TIMEOUT, f"the command passed its limit of {command.timeout:g} s (--timeout)")
         if running.fatal_signal:
             ending = f"was killed by {running.fatal_signal} on {os.environ['FLEETRPC_WORKER_NAME']}"
         else:
             ending = f"exited with code {running.returncode}"
-        return JobResult("exited", f"the command {ending}", running.returncode)
+        return JobResult(Outcome.EXITED, f"the command {ending}", running.returncode)

@@ -20,6 +20,7 @@ from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
 from ...common.wire.schema import from_plain
+from ...common.wire.states import Outcome
 from .. import ipc
 from . import context
 from .builtins.tensor_cache import register_what_tvm_lacks
@@ -77,7 +78,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
         if secured := _secured(data, context.lease):
             ipc.report(supervisor, loops[context.lease.protocol](secured, counters).serve())
         else:
-            ipc.report(supervisor, ipc.HungUp("disconnected", "the client's TLS handshake failed"))
+            ipc.report(supervisor, ipc.HungUp(Outcome.DISCONNECTED, "the client's TLS handshake failed"))
         while True:
             signal.pause()  # an exit would look like a crash
 

@@ -11,11 +11,13 @@ import struct
 from ...common import limits
 from ...common.net.tcp import acknowledge_now
 from ...common.wire import tvm
+from ...common.wire.states import Outcome
 from .. import ipc
 from .forks import exit_if_forked
 from .runtimes import tvm_runtime
 
-_INIT, _RETURN, _GET_GLOBAL = 2, 4, 9
+_SHUTDOWN, _INIT, _RETURN, _GET_GLOBAL = 1, 2, 4, 9
+_GOODBYE = tvm.packet(tvm.INTEGER.pack(_SHUTDOWN))
 PLAIN_INIT = tvm.packet(struct.pack("<iQ5si", _INIT, 5, b"0.8.0", 0))
 _NO_VALUES = tvm.packet(struct.pack("<ii", _RETURN, 0))
 _RUNTIMES_ANSWER_BYTES = 20
@@ -34,11 +36,11 @@ class TvmSession:
         try:
             if self._is_too_old():
                 self._socket.sendall(tvm.exception_packet(_TOO_OLD, tvm.STRING_BEFORE_0_21))
-                return ipc.HungUp("incompatible", _TOO_OLD)
+                return ipc.HungUp(Outcome.INCOMPATIBLE, _TOO_OLD)
             tvm_runtime.ffi.get_global_func("rpc.ServerLoop")(self._send, self._receive)
         except Exception as error:
-            return ipc.HungUp("disconnected", f"TVM's server loop failed: {error}")
-        return ipc.HungUp("released", "the session was closed")
+            return ipc.HungUp(Outcome.DISCONNECTED, f"TVM's server loop failed: {error}")
+        return ipc.HungUp(Outcome.RELEASED, "the session was closed")
 
     def _is_too_old(self) -> bool:
         opening = self._socket.recv(len(PLAIN_INIT), socket.MSG_WAITALL)
@@ -53,6 +55,7 @@ class TvmSession:
 
     def _send(self, data: bytes) -> int:
         exit_if_forked()
+        self._counters[ipc.OWES_ANSWER] = 0
         if swallowed := min(self._to_swallow, len(data)):
             self._to_swallow -= swallowed
             return swallowed
@@ -64,8 +67,10 @@ class TvmSession:
             if size != _LENGTH_BYTES:  # the client is holding the rest of a packet back
                 acknowledge_now(self._socket)
             self._counters[ipc.ACTIVITY] += self._counters[ipc.ACTIVITY] % 2
+            self._counters[ipc.OWES_ANSWER] = 0
             with contextlib.suppress(ConnectionError):
                 self._received = memoryview(self._socket.recv(64 * limits.KIB if size < limits.MIB else limits.MIB))
             self._counters[ipc.ACTIVITY] += 1
+        self._counters[ipc.OWES_ANSWER] = not _GOODBYE.endswith(self._received)  # nothing, or a goodbye, needs none
         data, self._received = self._received[:size], self._received[size:]
         return data.tobytes()

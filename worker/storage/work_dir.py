@@ -7,6 +7,7 @@ import hashlib
 import os
 import secrets
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,6 +18,7 @@ from ...common.errors import ConfigError, RefusedError
 from ...common.files.local import delete, whole_file
 from ...common.settings.credentials import SECRET_VARIABLES
 from ...common.system import processes
+from ..host.disk import BLOCK_BYTES, statuses_in
 from ..ipc import WORK_DIR_VARIABLE
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
@@ -58,14 +60,16 @@ class WorkDir:
         inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
         return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
 
-    def trouble(self) -> str | None:
-        """Why sessions cannot use this folder now, if they cannot."""
+    def trouble(self, once_deleted: Iterable[Path] = ()) -> str | None:
+        """Why sessions cannot use this folder, if they cannot: now, or once these folders have been deleted."""
         if not self.path.exists():  # it is made again with a session's folders
             return None
         disk = os.statvfs(self.path)
         if disk.f_flag & os.ST_RDONLY:
             return f"the disk of --work-dir is read-only: {self.path}"
-        if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES):
+        freed = [status for folder in once_deleted for status in statuses_in(folder)]
+        free_bytes = disk.f_bavail * disk.f_frsize + sum(status.st_blocks for status in freed) * BLOCK_BYTES
+        if free_bytes < _LEAST_FREE_BYTES or (disk.f_files and disk.f_favail + len(freed) < _LEAST_FREE_FILES):
             return f"the disk of --work-dir is full: {self.path}"
         return None
 
@@ -85,7 +89,10 @@ class WorkDir:
 
     @owes_reset.setter
     def owes_reset(self, owes: bool) -> None:
-        (self.path / _OWES_RESET).touch() if owes else (self.path / _OWES_RESET).unlink(missing_ok=True)
+        if owes:
+            (self.path / _OWES_RESET).touch()
+        else:
+            (self.path / _OWES_RESET).unlink(missing_ok=True)
 
     def make_folders(self, lease: str) -> tuple[Path, Path]:
         """A session's working folder, and the one for its temporary files."""

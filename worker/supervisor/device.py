@@ -1,38 +1,44 @@
-"""The cycle of one device: make it fit, offer it, serve the lease, clean up.
-
-No offer is made until the last session's processes are proven dead and its files are gone.
-"""
+"""One device: it feeds events to the lease's state machine, and carries out the actions that come back, in order."""
 
 import asyncio
+import contextlib
 import dataclasses
+import functools
 import logging
+import math
+import secrets
 import time
 from collections.abc import Callable
 
+from ...common import limits
+from ...common.backports import timeout
 from ...common.errors import RefusedError
-from ...common.settings.credentials import inner_proof
-from ...common.system.programs import signal_name
+from ...common.settings.credentials import inner_proof, new_secret
+from ...common.tasks import repeat
 from ...common.wire import features, jobs
-from ...common.wire.control import Outcome, Profile, State
+from ...common.wire.control import LeaseEnd, Profile, State
 from ...common.wire.lease import DATA_CHANNEL, Ended
+from ...common.wire.states import Outcome, WorkerState
 from .. import ipc
-from ..host.temperature import read_temperature
 from ..settings import WorkerSettings
+from ..storage.endings import RecentEndings
 from ..storage.work_dir import WorkDir
-from .hooks import run_hook
+from .attachment import Attachment
+from .fitness import Fitness
 from .lease import Lease
+from .lease_machine import LIVE_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
 from .session_process import SessionProcess, UnfitError
+from .watchdog import TICK_SECONDS, Watchdog
 
 log = logging.getLogger("fleetrpc")
 
-_COOLING_SECONDS = 0.5
-_AFTERMATH_SECONDS = 60
-_ENDED_WITH_A_GRACE = ("revoked", "timeout", "idle")
-_MAY_BE_THE_DISKS_FAULT = ("exited", "error")
-_UNREMARKABLE = ("released", "exited", "withdrawn", "unclaimed")
+_STOPPED = Ended(Outcome.STOPPED, "the worker was stopped")
+_RETRY_SECONDS = 1.0
 
 
 class Device:
+    """`changed` is told whenever `state()` may have changed."""
+
     def __init__(
         self,
         settings: WorkerSettings,
@@ -41,226 +47,259 @@ class Device:
         heartbeat: Callable[[], float],
         changed: Callable[[], None],
     ) -> None:
-        self.lease: Lease | None = None
-        self.drained = False
-        self.sessions = SessionProcess(work_dir, settings, self._session_ended)
-        self._settings, self._work_dir, self._profile = settings, work_dir, profile
-        self._heartbeat, self._changed = heartbeat, changed
-        self._state = State("preparing")
-        self._last: Outcome | None = None
-        self._stopping = False
-        self._dirty = True  # processes or files may be left
-        self._news = asyncio.Event()
+        self.settings = settings
+        self.work_dir = work_dir
+        self.heartbeat = heartbeat
+        self.is_drained = False
+        self.attachment: Attachment | None = None  # for the present offer or lease
+        self.endings = RecentEndings(work_dir.path)
+        self.process = SessionProcess(work_dir, settings, self._process_ended)
+        self.fitness = Fitness(settings, work_dir, self.process, self._announce)
+        self._profile = profile
+        self._changed = changed
+        self._machine = LeaseMachine()
+        self._actions = asyncio.Queue[Action]()
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_attachment: Attachment | None = None
+        self._is_stopping = False
+        self._next_change = asyncio.Event()
 
-    @property
-    def needs_reset(self) -> bool:
-        return bool(self._settings.after_lease) and self._work_dir.owes_reset
+    # What the rest of the supervisor asks.
 
     def state(self) -> State:
-        state, lease = dataclasses.replace(self._state, last=self._last), self.lease
+        lease, last = self._machine.lease, self.endings.last
         if lease and lease.taken_at is not None:
-            held_for = time.monotonic() - lease.taken_at
-            return dataclasses.replace(state, state="busy", lease=lease.id, holder=lease.holder, held_for=held_for)
-        return dataclasses.replace(state, state="free", lease=lease.id, ticket=lease.ticket) if lease else state
+            held_for = lease.held_for(time.monotonic())
+            return State(WorkerState.BUSY, lease=lease.id, holder=lease.holder, held_for=held_for, last=last)
+        if lease and self._machine.state is LeaseState.OFFERED:
+            return State(WorkerState.FREE, lease=lease.id, ticket=lease.ticket, last=last)
+        return State(self.fitness.state, self.fitness.reason, last=last)
 
-    async def free_lease(self, *, wait_for_holder: bool) -> Lease:
-        """The offer, for a client that comes without the tracker. It always waits out a clean-up."""
-        while not (self.drained or self._stopping):
-            lease = self.lease
-            if lease and not lease.ended.done():
-                if lease.taken_at is None:
-                    return lease
-                if not wait_for_holder:
-                    held_for = time.monotonic() - lease.taken_at
-                    raise RefusedError(f"it is busy: {lease.holder} has held it for {held_for:.0f} s")
-            elif self._state.state != "preparing":
-                raise RefusedError(f"it is {self._state.state}: {self._state.reason}")
-            await self._news.wait()
+    def attachment_for(self, lease_id: str) -> Attachment | None:
+        return self.attachment if self.attachment and self.attachment.lease.id == lease_id else None
+
+    async def await_offer(self, *, wait_for_holder: bool) -> Attachment:
+        """For a client that comes without the tracker. It always waits out a clean-up."""
+        while not (self.is_drained or self._is_stopping):
+            if self.attachment and self._machine.state is LeaseState.OFFERED:
+                return self.attachment
+            state = self.state()
+            if self._machine.state in LIVE_STATES and not wait_for_holder:
+                raise RefusedError(f"it is busy: {state.holder} has held it for {state.held_for:.0f} s")
+            if state.state not in (WorkerState.BUSY, WorkerState.PREPARING):
+                raise RefusedError(f"it is {state.state}: {state.reason}")
+            await self._next_change.wait()
         raise RefusedError("it is drained")
 
-    def use_certificate(self, lease: Lease, pem: str | None) -> None:
-        try:
-            lease.certificate = self._work_dir.save_certificate(pem) if pem else None
-        except OSError as error:
-            lease.end("unfit", str(error))
-            raise RefusedError(f"it cannot save its certificate: {error}") from None
-
     def stop(self, *, at_once: bool) -> None:
-        self._stopping = True
-        self._announce()
-        if self.lease and (at_once or not self.lease.ready.done()):
-            self.lease.end("stopped", "the worker was stopped")
-        elif self.lease:
-            log.info("stopping when %s's lease ends; a second signal stops at once", self.lease.holder)
+        """Have `run` return, once the present lease has ended and the device is reset."""
+        self._is_stopping = True
+        if at_once or self._machine.state in WAITING_STATES:
+            self._handle(LeaseEvent.ENDED, cause=_STOPPED)
+        elif self._machine.lease:
+            log.info("stopping when %s's lease ends; a second signal stops at once", self._machine.lease.holder)
         else:
             log.info("stopping when --after-lease has run; a second signal stops at once")
+        self._wake()
+
+    # The device's life.
 
     async def start(self) -> ipc.Ready:
         """Load the preloads for the first time, when a failure is the operator's to see."""
-        await self._sweep()
-        await self._work_dir.delete_folders()
-        await self.sessions.prepare()
-        return self.sessions.abilities
+        await self.process.sweep()
+        await self.work_dir.delete_folders()
+        await self.process.prepare()
+        return self.process.abilities
 
     async def run(self) -> None:
-        while not self._stopping:
-            try:
-                if await self._make_fit() and not self._stopping:
-                    await self._offer()
-            except Exception as error:
-                if str(error) != self._state.reason:
-                    log.warning("quarantined: %s", error, exc_info=not isinstance(error, UnfitError | OSError))
-                self._set("quarantined", str(error))
-                await self._pause(min(self._settings.probe_interval, 1 if self._dirty else 60))
-        await self._reset()
+        performers = {
+            Action.PREPARE: self._prepare,
+            Action.PUBLISH_OFFER: self._publish_offer,
+            Action.START_SESSION: self._start_session,
+            Action.PROBE_HOLDER: self._probe_holder,
+            Action.STOP_PROCESSES: self._stop_processes,
+            Action.DETACH: self._detach,
+            Action.DELETE_FILES: self._delete_files,
+        }
+        self._enqueue(LeaseMachine.FIRST_ACTIONS)
+        checks = asyncio.create_task(repeat(self._check_when_free, lambda: self.settings.probe_interval / 4))
+        try:
+            while self.attachment or not self._is_stopping:
+                await performers[await self._actions.get()]()
+        finally:
+            checks.cancel()
+        await self.fitness.reset()
 
     async def close(self) -> None:
-        await self.sessions.close()
-        await self._work_dir.delete_folders()
-        self._set("offline", "it was stopped")
+        if self.attachment:  # `run` was cancelled
+            self._handle(LeaseEvent.ENDED, cause=_STOPPED)
+            await self.process.sweep()
+            self._handle(LeaseEvent.PROCESSES_GONE)
+            await self._detach()
+        await self.process.close()
+        await self.work_dir.delete_folders()
+        self.fitness.set(WorkerState.OFFLINE, "it was stopped")
 
-    async def _make_fit(self) -> bool:
-        if self._dirty and (trouble := await self._sweep()):
-            raise UnfitError(trouble)
-        await self._work_dir.delete_folders()
-        self._check_disk()
-        await self._reset()
-        await self._hook("--health-probe", self._settings.health_probe)
-        if limit := self._settings.max_temperature:
-            degrees = await asyncio.to_thread(read_temperature, self._settings.temperature_file)
-            if degrees is None:
-                raise UnfitError("--max-temperature is set, but no sensor can be read; check --temperature-file")
-            if degrees > limit:
-                self._set("cooling", f"at {degrees:.0f} °C, over {limit:g} °C (--max-temperature)")
-                await self._pause(_COOLING_SECONDS)
-                return False
-        if not self.sessions.spare and self._state.state != "quarantined":
-            self._set("preparing", "it is loading its preloads")
-        await self.sessions.prepare()
-        return True
+    # Events.
 
-    def _check_disk(self) -> None:
-        if trouble := self._work_dir.trouble():
-            raise UnfitError(trouble)
+    def _handle(
+        self, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None, timeout: float | None = None
+    ) -> None:
+        lease, now = self._machine.lease, time.monotonic()
+        self._enqueue(self._machine.handle(event, now, holder=holder, cause=cause, timeout=timeout))
+        if lease and lease.cause and lease.taken_at is not None and not self._machine.lease:
+            # In the same step in which `state()` stops showing the lease, or a heartbeat could show neither.
+            self.endings.add(
+                LeaseEnd(lease.id, lease.cause.outcome, lease.cause.detail, lease.held_for(now)), lease.holder
+            )
 
-    async def _reset(self) -> None:
-        if self.needs_reset:
-            await self._hook("--after-lease", self._settings.after_lease)
-            self._work_dir.owes_reset = False
+    def _handle_for(self, lease: Lease, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None) -> None:
+        if lease is self._machine.lease:
+            self._handle(event, holder=holder, cause=cause)
 
-    async def _offer(self) -> None:
-        lease = self.lease = Lease(self._settings, self.sessions, self._heartbeat)
-        self._set("preparing")
+    def _enqueue(self, actions: tuple[Action, ...]) -> None:
+        for action in actions:
+            self._actions.put_nowait(action)
+        deadline = self._machine.deadline
+        if self._timer and self._timer.when() != deadline:
+            self._timer.cancel()
+            self._timer = None
+        if not self._timer and deadline < math.inf:
+            self._timer = asyncio.get_running_loop().call_at(deadline, self._deadline_reached)
+
+    def _deadline_reached(self) -> None:
+        self._timer = None
+        self._note_activity()
+        self._enqueue(self._machine.time_passed(time.monotonic()))
+
+    def _note_activity(self) -> None:
+        if self._machine.lease and self.process.has_been_active():
+            self._machine.lease.note_activity(time.monotonic())
+
+    def _process_ended(self, cause: Ended) -> None:
+        is_symptom = cause.outcome is Outcome.DISCONNECTED
+        self._handle(LeaseEvent.DATA_CLOSED if is_symptom else LeaseEvent.PROCESS_ENDED, cause=cause)
+
+    async def _check_when_free(self) -> None:
+        lease = self._machine.lease
+        is_due = lease and time.monotonic() - lease.offered_at >= self.settings.probe_interval
+        if is_due and self._machine.state is LeaseState.OFFERED and self.fitness.needs_check_when_free():
+            self._handle(LeaseEvent.CHECK_DUE)
+
+    # Actions.
+
+    async def _prepare(self) -> None:
+        while self._machine.state is LeaseState.PREPARING and not self._is_stopping:
+            if self.fitness.state is not WorkerState.PREPARING:
+                await self._pause(self.fitness.pause_seconds)
+            if not self._is_stopping and await self.fitness.check() and not self._is_stopping:
+                self._offer()
+
+    def _offer(self) -> None:
+        lease = Lease(
+            id=secrets.token_hex(6),
+            ticket=new_secret(),
+            offered_at=time.monotonic(),
+            claim_seconds=max(limits.MISSED_BEATS * self.heartbeat(), limits.CLAIM_SECONDS),
+            most_seconds=self.settings.max_session_time or math.inf,
+            idle_seconds=self.settings.idle_timeout or math.inf,
+        )
+        self._enqueue(self._machine.offer(lease))
+        if lease is self._machine.lease:
+            self.attachment = Attachment(lease, functools.partial(self._handle_for, lease))
+            self.fitness.mark_fit()
+
+    async def _publish_offer(self) -> None:
+        self._announce()
+
+    async def _start_session(self) -> None:
+        self._announce()
         try:
-            await self._await_claim(lease)
-            if not lease.ended.done():
-                await self._begin(lease)
-            await asyncio.wait([lease.ended])
-        except (UnfitError, OSError) as error:
-            lease.end("unfit", str(error))
-            raise
-        finally:
-            lease.end("stopped", "the worker was stopped")
-            await self._finish(lease)
-        if lease.aftermath and not self._stopping:
-            await asyncio.wait([lease.aftermath], timeout=_AFTERMATH_SECONDS)
-
-    async def _await_claim(self, lease: Lease) -> None:
-        checks_when_idle = self._settings.health_probe or self._settings.max_temperature
-        seconds = self._settings.probe_interval
-        while not (
-            await asyncio.wait([lease.ready, lease.ended], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-        )[0]:
-            if lease.taken_at is None and (checks_when_idle or self._work_dir.trouble()):
-                lease.end("withdrawn", "the worker is checking its health")
-
-    async def _begin(self, lease: Lease) -> None:
-        assert lease.data
-        assert lease.guest
-        self._changed()
-        self._check_disk()
-        if self._settings.after_lease:
-            self._work_dir.owes_reset = True
-        await self._hook("--before-lease", self._settings.before_lease)
-        folder, temporary = self._work_dir.make_folders(lease.id)
-        if not self.sessions.spare:
-            raise UnfitError("the waiting session process died")
-        begin = ipc.Begin(str(folder), str(temporary), lease.guest.protocol, lease.guest.start.threads)
-        begin.client_features = [each for each in features.OF_WORKERS if each in lease.guest.start.features]
-        if lease.certificate:
-            begin.certificate, begin.proof = str(lease.certificate), inner_proof(lease.ticket, DATA_CHANNEL)
-        self.sessions.begin(begin, lease.data)
-        lease.begin(self._profile)
-
-    async def _finish(self, lease: Lease) -> None:
-        ended = lease.ended.result()
-        trouble = "" if self.sessions.spare else await self._end_session(lease)
-        if ended.outcome in _MAY_BE_THE_DISKS_FAULT and ended.returncode != 0 and self._work_dir.trouble():
-            await self._work_dir.delete_folders()
-            if disk_trouble := self._work_dir.trouble():  # so it was not the job that filled it
-                ended = Ended("lost", f"{ended.detail}, while {disk_trouble}")
-        tail = self.sessions.output.take_tail()
-        await lease.close(dataclasses.replace(ended, output=tail if ended.outcome == "crashed" else ""))
-        if lease.taken_at is not None:
-            self._last = Outcome(lease.id, ended.outcome, ended.detail)
-        if ended.outcome not in _UNREMARKABLE and lease.claimed:
-            log.info("lease %s of %s ended: %s", lease.id, lease.holder, ended.detail)
-        self.lease = None
-        self._set("quarantined" if trouble else "preparing", trouble)
-
-    async def _end_session(self, lease: Lease) -> str:
-        is_gentle = lease.ended.result().outcome in _ENDED_WITH_A_GRACE
-        if is_gentle and lease.guest and lease.guest.protocol == jobs.PROTOCOL:
-            await self.sessions.stop_job()
-            return await self._sweep()
-        return await self._sweep(gently=is_gentle)
-
-    async def _sweep(self, *, gently: bool = False) -> str:
-        """Kill what sessions started. Gives the reason for a quarantine, if there is one."""
-        survivors = ", ".join(map(str, await self.sessions.sweep(gently=gently)))
-        self._dirty = bool(survivors)
-        return survivors and f"these processes of the last session will not die: {survivors}"
-
-    def _session_ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
-        if not (lease := self.lease):
-            self._dirty = True
-        elif isinstance(exited, ipc.HungUp) and exited.outcome == "disconnected":
-            lease.end_soon(exited.outcome, exited.detail)
-        elif isinstance(exited, ipc.HungUp):
-            lease.end(exited.outcome, exited.detail, returncode=exited.returncode)
-        elif not lease.ready.done():
-            lease.end("withdrawn", "the waiting session process died")
+            await self.fitness.before_lease()
+            if self.attachment and self._machine.state is LeaseState.STARTING:
+                self._hand_over(self.attachment)
+        except Exception as error:
+            self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
+            self.fitness.quarantine(error)
         else:
-            lease.end("crashed", _describe_death(exited), -exited.code if exited.code < 0 else None)
+            self.fitness.mark_fit()
 
-    async def _hook(self, flag: str, command: str | None) -> None:
-        if command:
+    def _hand_over(self, attachment: Attachment) -> None:
+        lease, holder, data = attachment.lease, attachment.holder, attachment.data
+        assert holder
+        assert data
+        folder, temporary = self.work_dir.make_folders(lease.id)
+        begin = ipc.Begin(str(folder), str(temporary), holder.protocol, holder.start.threads)
+        begin.client_features = [each for each in features.OF_WORKERS if each in holder.start.features]
+        if attachment.certificate:
+            begin.certificate = str(attachment.certificate)
+            begin.proof = inner_proof(lease.ticket, DATA_CHANNEL)
+        self.process.begin(begin, data, holder.forward)
+        self._handle(LeaseEvent.STARTED, timeout=holder.start.timeout)
+        holder.begin(self._profile)
+        if self.settings.idle_timeout or self.settings.max_session_memory or self.settings.max_session_disk:
+            watch = functools.partial(self._watch, Watchdog(self.settings, self.process, attachment))
+            attachment.tasks.start(repeat(watch, lambda: TICK_SECONDS))
+
+    async def _watch(self, watchdog: Watchdog) -> None:
+        self._note_activity()
+        await watchdog.check()
+
+    async def _probe_holder(self) -> None:
+        if self.attachment and self.attachment.holder:
+            self.attachment.holder.probe()
+
+    async def _stop_processes(self) -> None:
+        if self._machine.state is LeaseState.STUCK:
+            await self._pause(_RETRY_SECONDS)
+        cause = self._machine.lease and self._machine.lease.cause
+        is_gentle = bool(cause and cause.outcome.meaning.gives_grace)
+        holder = self.attachment and self.attachment.holder
+        if is_gentle and holder and holder.protocol == jobs.PROTOCOL and not self.process.spare:
+            await self.process.stop_job()
+            is_gentle = False
+        if survivors := await self.process.sweep_if_used(gently=is_gentle):
+            pids = ", ".join(map(str, survivors))
+            self.fitness.quarantine(UnfitError(f"these processes of the last session will not die: {pids}"))
+        self._handle(LeaseEvent.PROCESSES_SURVIVED if survivors else LeaseEvent.PROCESSES_GONE)
+
+    async def _detach(self) -> None:
+        attachment, self.attachment = self.attachment, None
+        if not (attachment and (cause := attachment.lease.cause)):
+            return
+        last_output = self.process.take_last_output()
+        self._last_attachment = attachment
+        await attachment.close(
+            dataclasses.replace(cause, output=last_output if cause.outcome is Outcome.CRASHED else "")
+        )
+        if attachment.is_claimed and not cause.outcome.meaning.is_ordinary:
+            log.info("lease %s of %s ended: %s", attachment.lease.id, attachment.lease.holder, cause.detail)
+        self._announce()
+
+    async def _delete_files(self) -> None:
+        attachment, self._last_attachment = self._last_attachment, None
+        while not self._is_stopping:
             try:
-                await run_hook(flag, command, self._work_dir.environment(), self._settings.hook_timeout)
-            finally:
-                self.sessions.reap_strays()
+                await self.work_dir.delete_folders()
+                break
+            except OSError as error:
+                self.fitness.quarantine(error)
+                await self._pause(self.fitness.pause_seconds)
+        if attachment and attachment.holder:
+            await attachment.holder.wait_until_quiet()
+        self._handle(LeaseEvent.FILES_GONE)
 
     async def _pause(self, seconds: float) -> None:
-        if not self._stopping:
-            waiting = asyncio.ensure_future(self._news.wait())
-            await asyncio.wait([waiting], timeout=seconds)
-            waiting.cancel()
-
-    def _set(self, state: str, reason: str = "") -> None:
-        self._state = State(state, reason)
-        self._announce()
-        self._changed()
+        """Cut short when the worker is stopped."""
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(seconds):
+                while not self._is_stopping:
+                    await self._next_change.wait()
 
     def _announce(self) -> None:
-        self._news.set()
-        self._news = asyncio.Event()
+        self._wake()
+        self._changed()
 
-
-def _describe_death(exited: ipc.Exited) -> str:
-    if exited.template:
-        return "the session was killed by SIGKILL, because the worker's template process died"
-    if exited.code >= 0:
-        return f"the session's process exited with code {exited.code}"
-    name = signal_name(-exited.code)
-    hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
-    return f"the session crashed with {name}{hint}"
+    def _wake(self) -> None:
+        self._next_change.set()
+        self._next_change = asyncio.Event()

@@ -11,10 +11,8 @@ from .session_process import UnfitError
 _LAST_WORDS_BYTES = 400
 
 
-async def run_hook(flag: str, command: str | None, environment: dict[str, str], seconds: float) -> None:
-    """Run a shell command, if one is set. A failure makes the worker unfit."""
-    if not command:
-        return
+async def run_hook(flag: str, command: str, environment: dict[str, str], seconds: float) -> None:
+    """Run a shell command. A failure makes the worker unfit."""
     # A file, since a daemon that the command starts (adb does) would keep a pipe open.
     with tempfile.TemporaryFile() as output:
         process = await asyncio.create_subprocess_shell(

@@ -7,7 +7,6 @@ import logging
 import os
 import shutil
 import socket
-from pathlib import Path
 
 from ...common import limits
 from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, UnreachableError
@@ -16,13 +15,16 @@ from ...common.files.transfer import read_chunks
 from ...common.net.dialling import retrying
 from ...common.net.endpoint import Endpoint
 from ...common.tasks import Tasks
-from ...common.wire.jobs import LINKS_HEADER, LOST, AttemptReport, Inputs, RunJob, check_id
+from ...common.wire.jobs import LINKS_HEADER, AttemptReport, Inputs, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
 from ...common.wire.schema import to_plain
+from ...common.wire.states import Outcome
 from ..storage.cache import Cache
 from ..storage.result_spool import ResultSpool
+from ..storage.work_dir import WorkDir
+from .attachment import Attachment
 from .holders.job import JobHolder
-from .lease import Lease
+from .lease_machine import LeaseEvent
 
 log = logging.getLogger("fleetrpc")
 
@@ -33,32 +35,35 @@ _LAST_DELIVERY_SECONDS = 5.0
 
 
 class Jobs:
-    def __init__(self, folder: Path, endpoint: Endpoint, cache: Cache) -> None:
-        self._folder, self._endpoint, self._cache = folder, endpoint, cache
+    def __init__(self, work_dir: WorkDir, endpoint: Endpoint, cache: Cache) -> None:
+        self._work_dir = work_dir
+        self._folder = work_dir.path / "jobs"
+        self._endpoint = endpoint
+        self._cache = cache
         self._tasks = Tasks()
         self._attempts: dict[str, asyncio.Task[None]] = {}
         self._logs_sent: dict[str, int] = {}
-        for left in folder.glob("*"):
+        for left in self._folder.glob("*"):
             spool = ResultSpool(left)
-            result = spool.result() or AttemptReport(LOST, "the worker was restarted while the job ran")
+            result = spool.result() or AttemptReport(Outcome.LOST, "the worker was restarted while the job ran")
             self._attempts[left.name] = self._tasks.start(self._deliver(spool, result))
 
     @property
     def attempts(self) -> list[str]:
         return list(self._attempts)
 
-    def run(self, order: RunJob, lease: Lease) -> None:
+    def run(self, order: RunJob, attachment: Attachment) -> None:
         try:
             check_id(order.lease)
-            lease.open(order.user, LEASE_CHANNEL, DATA_CHANNEL)
+            attachment.open(order.user, LEASE_CHANNEL, DATA_CHANNEL, event=LeaseEvent.JOB_ACCEPTED)
         except FleetError:
             return  # the tracker sees that we do not have it
         spool = ResultSpool(self._folder / order.lease)
-        guest = JobHolder(spool, order.spec.threads)
-        lease.attach(guest=guest)
-        lease.stop_claim_timer()  # the inputs may take any time
-        lease.tasks.start(self._prepare(order, spool, lease))
-        self._attempts[order.lease] = lease.aftermath = self._tasks.start(self._see_through(spool, guest))
+        holder = JobHolder(spool, self._work_dir, order.spec.threads)
+        attachment.attach(holder=holder)
+        attachment.tasks.start(self._prepare(order, spool, attachment))
+        holder.delivery = self._tasks.start(self._follow_and_deliver(spool, holder))
+        self._attempts[order.lease] = holder.delivery
 
     async def close(self) -> None:
         """What cannot be delivered now is delivered after the next start."""
@@ -66,21 +71,21 @@ class Jobs:
             await asyncio.wait(self._attempts.values(), timeout=_LAST_DELIVERY_SECONDS)
         await self._tasks.close()
 
-    async def _prepare(self, order: RunJob, spool: ResultSpool, lease: Lease) -> None:
+    async def _prepare(self, order: RunJob, spool: ResultSpool, attachment: Attachment) -> None:
         try:
             spool.save_order(order)
             if order.inputs:
                 await self._fetch(order.inputs, spool, cached=order.spec.cache)
         except NotFoundError as error:
-            lease.end("error", f"the worker could not fetch the job: {error}")
+            attachment.end_lease(Outcome.ERROR, f"the worker could not fetch the job: {error}")
             return
         except (FleetError, OSError) as error:
-            lease.end("unfit", f"the worker could not fetch the job: {error}")
+            attachment.end_lease(Outcome.UNFIT, f"the worker could not fetch the job: {error}")
             return
         ours, theirs = socket.socketpair()
         with ours:
             ours.send(os.fsencode(spool.folder))
-        lease.attach(data=theirs)
+        attachment.attach(data=theirs)
 
     async def _fetch(self, inputs: Inputs, spool: ResultSpool, *, cached: bool) -> None:
         def from_cache() -> bool:
@@ -103,15 +108,15 @@ class Jobs:
                 with contextlib.suppress(LimitError, OSError):  # the job does not need the cache
                     await asyncio.to_thread(to_cache)
 
-    async def _see_through(self, spool: ResultSpool, guest: JobHolder) -> None:
-        while not (await asyncio.wait([guest.result], timeout=_LOG_SECONDS))[0]:
+    async def _follow_and_deliver(self, spool: ResultSpool, holder: JobHolder) -> None:
+        while not (await asyncio.wait([holder.result], timeout=_LOG_SECONDS))[0]:
             with contextlib.suppress(FleetError, OSError):
                 await self._send_log(spool)
         try:
-            await asyncio.to_thread(spool.save_result, guest.result.result())
+            await asyncio.to_thread(spool.save_result, holder.result.result())
         except OSError as error:
             log.warning("the result of %s is only in memory: %s", spool.folder.name, error)
-        await self._deliver(spool, guest.result.result())
+        await self._deliver(spool, holder.result.result())
 
     async def _deliver(self, spool: ResultSpool, result: AttemptReport) -> None:
         attempt = spool.folder.name
@@ -127,7 +132,7 @@ class Jobs:
                         await self._endpoint.upload("PUT", f"attempts/{attempt}/outputs", outputs)
                     has_sent_outputs = True
             except OSError as error:
-                result = AttemptReport(LOST, f"the worker cannot read the job's log or outputs: {error}")
+                result = AttemptReport(Outcome.LOST, f"the worker cannot read the job's log or outputs: {error}")
             await self._endpoint.json("POST", f"attempts/{attempt}/result", json=to_plain(result))
 
         try:

@@ -1,110 +1,83 @@
-"""One offer of the device, and the lease that it becomes once its ticket is shown.
+"""One offer of the device, and the lease that it becomes: its holder, its time limits, and why it ended.
 
-Whatever ends a lease calls `end`. The first cause stands, and the supervisor does the rest.
+No I/O and no clock. Times are seconds on the caller's monotonic clock.
 """
 
-import asyncio
-import secrets
-import socket
-import time
-from collections.abc import Callable
-from pathlib import Path
-from typing import Protocol
+import math
+from dataclasses import dataclass, field
 
-from ...common import limits
-from ...common.errors import RefusedError
-from ...common.net.tcp import hang_up
-from ...common.settings.credentials import new_secret
-from ...common.tasks import Tasks, settle
-from ...common.wire.control import Profile
-from ...common.wire.lease import Ended, Start
-from ..settings import WorkerSettings
-from .session_process import SessionProcess
-from .watchdog import Watchdog
-
-STALE_TICKET = "this ticket is not valid any more; ask for a new one"
-_GOODBYE_SECONDS = 0.2
+from ...common.errors import LimitError
+from ...common.wire.lease import Ended
+from ...common.wire.states import Outcome
 
 
-class Holder(Protocol):
-    """The client, as far as its protocol lets the supervisor speak to it."""
-
-    protocol: str
-    start: Start
-
-    def begin(self, profile: Profile) -> None: ...
-    def forward(self, stream: str, data: bytes) -> None: ...
-    def finish(self, ended: Ended) -> None: ...
-
-
+@dataclass
 class Lease:
-    def __init__(self, settings: WorkerSettings, sessions: SessionProcess, heartbeat: Callable[[], float]) -> None:
-        self.id = secrets.token_hex(6)
-        self.ticket = new_secret()
-        self.holder = ""
-        self.taken_at: float | None = None  # when it was granted or claimed, whichever came first
-        self.guest: Holder | None = None
-        self.data: socket.socket | None = None
-        self.certificate: Path | None = None  # set when the session uses TLS
-        self.aftermath: asyncio.Task[None] | None = None  # work that would disturb the next holder's timings
-        self.ready = asyncio.Future[None]()
-        self.ended = asyncio.Future[Ended]()
-        self.settings, self.sessions, self.heartbeat = settings, sessions, heartbeat
-        self.watchdog = Watchdog(settings, sessions, self.end)
-        self.tasks = Tasks()
-        self._channels: set[str] = set()
-        self._claim_timer: asyncio.TimerHandle | None = None
+    id: str
+    ticket: str = field(repr=False)
+    offered_at: float
+    claim_seconds: float  # for a holder to arrive
+    most_seconds: float = math.inf  # --max-session-time
+    idle_seconds: float = math.inf  # --idle-timeout
 
-    @property
-    def claimed(self) -> bool:
-        return bool(self._channels)
+    holder: str = ""
+    taken_at: float | None = None  # when it was granted or claimed, whichever came first
+    symptom: Ended | None = None  # what becomes the cause if the holder shows no other
+    cause: Ended | None = None
 
-    def end(self, outcome: str, detail: str, signal: int | None = None, returncode: int | None = None) -> None:
-        settle(self.ended, Ended(outcome, detail, signal, returncode=returncode))
+    _started_at: float = math.inf
+    _active_at: float = math.inf
+    _asked_seconds: float = math.inf
+    _allowed_seconds: float = math.inf
 
-    def end_soon(self, outcome: str, detail: str) -> None:
-        """For a symptom, whose cause may be about to arrive by another way."""
-        asyncio.get_running_loop().call_later(_GOODBYE_SECONDS, self.end, outcome, detail)
-
-    def take(self, holder: str) -> None:
-        """The offer is someone's, who now has a limited time to arrive."""
+    def take(self, holder: str, now: float) -> None:
         self.holder = holder
         if self.taken_at is None:
-            self.taken_at = time.monotonic()
-            seconds = max(limits.MISSED_BEATS * self.heartbeat(), limits.CLAIM_SECONDS)
-            why = f"the client did not connect within {seconds:g} s"
-            self._claim_timer = asyncio.get_running_loop().call_later(seconds, self.end, "unclaimed", why)
+            self.taken_at = now
 
-    def stop_claim_timer(self) -> None:
-        if self._claim_timer:
-            self._claim_timer.cancel()
+    def held_for(self, now: float) -> float:
+        return 0 if self.taken_at is None else now - self.taken_at
 
-    def open(self, peer: str, *channels: str) -> None:
-        """Each channel can be opened once, which is what keeps a second client out."""
-        if self.ended.done() or self._channels.intersection(channels):
-            raise RefusedError(STALE_TICKET)
-        self._channels.update(channels)
-        self.take(self.holder or peer)
+    def start(self, timeout: float | None, now: float) -> None:
+        self._started_at = self._active_at = now
+        self._asked_seconds = self._allowed_seconds = timeout or math.inf
 
-    def attach(self, *, guest: Holder | None = None, data: socket.socket | None = None) -> None:
-        self.guest, self.data = guest or self.guest, data or self.data
-        if self.guest and self.data:
-            self.stop_claim_timer()
-            settle(self.ready, None)
+    def note_activity(self, now: float) -> None:
+        self._active_at = now
 
-    def begin(self, profile: Profile) -> None:
-        assert self.guest
-        self.sessions.output.sink = self.guest.forward
-        self.tasks.start(self.watchdog.watch(self.guest.start.timeout, self.tasks))
-        self.guest.begin(profile)
+    def extend(self, seconds: float | None, now: float) -> float | None:
+        """Add to the time limit, and give the seconds that remain. By default the first limit starts again."""
+        self.note_activity(now)
+        if self._allowed_seconds < math.inf:
+            again = now - self._started_at + self._asked_seconds
+            wanted = again if seconds is None else self._allowed_seconds + seconds
+            if wanted > self.most_seconds:
+                limit = f"{self.most_seconds:g} s (--max-session-time)"
+                raise LimitError(f"cannot extend the session to {wanted:.1f} s: the limit is {limit}")
+            self._allowed_seconds = max(self._allowed_seconds, wanted)
+        return None if math.isinf(self._ends_at) else self._ends_at - now
 
-    async def close(self, ended: Ended) -> None:
-        """Tell the client why. Call once the session is dead, so that its output is complete."""
-        self.sessions.output.sink = self.sessions.output.show
-        self.stop_claim_timer()
-        if self.guest:
-            self.guest.finish(ended)
-        if self.data:
-            hang_up(self.data)  # a process that will not die may still hold it
-            self.data.close()
-        await self.tasks.close()
+    @property
+    def claim_deadline(self) -> float:
+        return math.inf if self.taken_at is None else self.taken_at + self.claim_seconds
+
+    @property
+    def session_deadline(self) -> float:
+        return min(self._ends_at, self._active_at + self.idle_seconds)
+
+    def why_unclaimed(self) -> Ended:
+        return Ended(Outcome.UNCLAIMED, f"the client did not connect within {self.claim_seconds:g} s")
+
+    def why_overdue(self) -> Ended:
+        if self.session_deadline < self._ends_at:
+            limit = f"{self.idle_seconds:g} s (--idle-timeout)"
+            return Ended(Outcome.IDLE, f"the session made no call for {limit}; extend() also counts as one")
+        if self._allowed_seconds <= self.most_seconds:
+            advice = "raise session_timeout (--timeout) or call extend()"
+            return Ended(Outcome.TIMEOUT, f"the session passed its limit of {self._allowed_seconds:g} s; {advice}")
+        limit = f"{self.most_seconds:g} s (--max-session-time)"
+        return Ended(Outcome.TIMEOUT, f"the session passed the worker's limit of {limit}")
+
+    @property
+    def _ends_at(self) -> float:
+        return self._started_at + min(self._allowed_seconds, self.most_seconds)

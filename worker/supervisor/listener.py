@@ -18,11 +18,13 @@ from ...common.settings.credentials import new_secret, proof
 from ...common.tasks import Tasks
 from ...common.wire import tvm
 from ...common.wire.control import Failure, Offer, Profile, check_version
-from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL, MAGIC, TICKET_CHANNEL, Answer, Challenge, Preamble
+from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL, MAGIC, TICKET_CHANNEL, Answer, Challenge, Preamble, Start
+from ...common.wire.states import Outcome
+from .attachment import STALE_TICKET, Attachment
 from .device import Device
 from .holders.native import serve_lease_channel
 from .holders.tvm import TvmHolder
-from .lease import STALE_TICKET, Lease
+from .lease_machine import LeaseEvent
 
 log = logging.getLogger("fleetrpc")
 
@@ -33,10 +35,13 @@ class WorkerListener:
     """`token` is set on a worker without a tracker, which hands out its tickets itself."""
 
     def __init__(self, profile: Profile, device: Device, token: str | None, tvm_allow: Sequence[Network]) -> None:
-        self.listener = Listener(self._receive, limits.STRANGERS_AT_WORKER)
+        self.connections = Listener(self._receive, limits.STRANGERS_AT_WORKER)
         self.closings = Tasks()
         self.certificate: str | None = None  # with its key, in PEM
-        self._profile, self._device, self._token, self._tvm_allow = profile, device, token, tvm_allow
+        self._profile = profile
+        self._device = device
+        self._token = token
+        self._tvm_allow = tvm_allow
 
     async def _receive(self, sock: socket.socket, peer: Address) -> None:
         magic = await read_exactly(sock, len(MAGIC))
@@ -59,21 +64,27 @@ class WorkerListener:
         return await _close_gently(sock)
 
     def _attach(self, sock: socket.socket, preamble: Preamble, peer: Address) -> None:
-        channel, lease = preamble.channel, self._device.lease
+        channel, attachment = preamble.channel, self._device.attachment
         if channel not in (LEASE_CHANNEL, DATA_CHANNEL):
             raise ProtocolError(f"this worker has no channel {channel[:40]!r}")
-        if not (lease and hmac.compare_digest(preamble.proof, proof(lease.ticket, channel))):
+        if not (attachment and hmac.compare_digest(preamble.proof, proof(attachment.lease.ticket, channel))):
             raise RefusedError(STALE_TICKET)
         if bool(self.certificate) != (tls.FEATURE in preamble.features):
             raise AuthError(f"this worker's sessions {'must' if self.certificate else 'cannot'} use TLS")
-        lease.open(peer.host, channel)
-        self._device.use_certificate(lease, self.certificate)
-        self.listener.trust(sock.fileno())
+        attachment.open(peer.host, channel)
+        try:
+            attachment.certificate = (
+                self._device.work_dir.save_certificate(self.certificate) if self.certificate else None
+            )
+        except OSError as error:
+            attachment.end_lease(Outcome.UNFIT, str(error))
+            raise RefusedError(f"it cannot save its certificate: {error}") from None
+        self.connections.trust(sock.fileno())
         if channel == DATA_CHANNEL:
             keep_alive(sock, limits.HANDSHAKE_SECONDS)
-            lease.attach(data=sock)
+            attachment.attach(data=sock)
         else:
-            lease.tasks.start(serve_lease_channel(lease, sock, self.closings))
+            attachment.tasks.start(serve_lease_channel(self._device, attachment, sock, self.closings))
 
     async def _issue_ticket(self, sock: socket.socket, peer: Address) -> Offer:
         if not self._token:
@@ -83,27 +94,28 @@ class WorkerListener:
         answer = await read_message(sock, Answer)
         if not hmac.compare_digest(answer.proof, proof(self._token, nonce)):
             raise AuthError("the token is not this worker's; set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to its token")
-        lease = await self._device.free_lease(wait_for_holder=False)
-        lease.take(peer.host)
-        return Offer(self._profile.name, lease.id, lease.ticket, [])
+        attachment = await self._device.await_offer(wait_for_holder=False)
+        attachment.report(LeaseEvent.GRANTED, holder=peer.host)
+        return Offer(self._profile.name, attachment.lease.id, attachment.lease.ticket, [])
 
     async def _receive_tvm(self, sock: socket.socket, peer: Address) -> None:
         acknowledge_now(sock)
         greeting = tvm.Greeting.parse(await read_counted(sock, limits.GREETING_BYTES))
         if tvm.PROTOCOL not in self._profile.protocols:
             raise RefusedError("this worker has no TVM runtime")
-        timeout, lease = greeting.timeout, self._device.lease
-        if not (lease and hmac.compare_digest(greeting.key.encode(), lease.ticket.encode())):
-            lease = await self._lease_without_ticket(sock, greeting, peer)
-        lease.open(f"tvm@{peer.host}", LEASE_CHANNEL, DATA_CHANNEL)
-        self.listener.trust(sock.fileno())
-        lease.attach(guest=TvmHolder(lease, sock, timeout), data=sock)
+        start, attachment = Start(greeting.timeout), self._device.attachment
+        if not (attachment and hmac.compare_digest(greeting.key.encode(), attachment.lease.ticket.encode())):
+            attachment = await self._offer_without_ticket(sock, greeting, peer)
+        attachment.open(f"tvm@{peer.host}", LEASE_CHANNEL, DATA_CHANNEL)
+        self.connections.trust(sock.fileno())
+        keep_alive(sock, self._device.heartbeat())
+        attachment.attach(holder=TvmHolder(attachment, self._device.process, sock, start), data=sock)
 
-    async def _lease_without_ticket(self, sock: socket.socket, greeting: tvm.Greeting, peer: Address) -> Lease:
+    async def _offer_without_ticket(self, sock: socket.socket, greeting: tvm.Greeting, peer: Address) -> Attachment:
         if greeting.key not in ("", self._profile.key) or not is_allowed(peer.host, self._tvm_allow):
             raise RefusedError("its key or its network is not this worker's")
-        self.listener.trust(sock.fileno())
-        return await self._device.free_lease(wait_for_holder=True)  # as it would at a stock server
+        self.connections.trust(sock.fileno())
+        return await self._device.await_offer(wait_for_holder=True)  # as it would at a server of TVM's
 
 
 async def _close_gently(sock: socket.socket) -> None:

@@ -1,4 +1,4 @@
-"""The supervisor's hold on its template, and through it on the one session process."""
+"""The one session process, which the supervisor has its template fork, and kill with all that it started."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,16 @@ from ...common.errors import FleetError
 from ...common.net.link import SocketLink
 from ...common.system import processes
 from ...common.system.interpreter import module_command
-from ...common.tasks import Tasks, settle
+from ...common.system.programs import signal_name
+from ...common.wire.lease import Ended
 from ...common.wire.schema import to_plain
+from ...common.wire.states import Outcome
 from .. import ipc
 from ..host.disk import DiskMeter, disk_used, free_bytes
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .output import OutputPipes
+from .template_link import TemplateLink
 
 log = logging.getLogger("fleetrpc")
 
@@ -50,27 +53,41 @@ def _shared_memory_file() -> IO[bytes]:
 class SessionProcess:
     """`on_end` is told how the session process ended, or its data socket."""
 
-    def __init__(
-        self, work_dir: WorkDir, settings: WorkerSettings, on_end: Callable[[ipc.Exited | ipc.HungUp], None]
-    ) -> None:
+    def __init__(self, work_dir: WorkDir, settings: WorkerSettings, on_end: Callable[[Ended], None]) -> None:
         self.output = OutputPipes()
         self.spare = False  # a fresh session process is waiting
         self.abilities = ipc.Ready(0, forked=False)
-        self._work_dir, self._settings, self._on_end = work_dir, settings, on_end
+        self._work_dir = work_dir
+        self._settings = settings
+        self._on_end = on_end
+        self._survivors: list[int] = []
+        self._last_activity = 0
         self._fork = not settings.no_fork
         self._counters_file = _shared_memory_file()
         self._counters_file.write(bytes(ipc.COUNTER_BYTES))
         self._counters = ipc.map_counters(self._counters_file.fileno())
-        self._template: _Template | None = None
+        self._template: TemplateLink | None = None
         self._pid: int | None = None
         self._load_seconds: float | None = None
-        self._spare_died = False
+        self._needs_new_template = False
         self._exec_pipe: int | None = None
         self._has_stopped_serving = asyncio.Event()
 
+    def has_been_active(self) -> bool:
+        """Whether it is in a call, or has made one since this was last asked."""
+        before, self._last_activity = self._last_activity, self._counters[ipc.ACTIVITY]
+        return self._last_activity != before or self._last_activity % 2 == 1
+
     @property
-    def activity(self) -> int:
-        return self._counters[ipc.ACTIVITY]
+    def owes_an_answer(self) -> bool:
+        """To a client of TVM's."""
+        return bool(self._counters[ipc.OWES_ANSWER])
+
+    def take_last_output(self) -> str:
+        """The end of what the session printed. What comes after this is the worker's own."""
+        tail = self.output.take_tail()
+        self.output.sink = self.output.show
+        return tail
 
     async def prepare(self) -> None:
         """Have a fresh session process wait for a lease."""
@@ -90,7 +107,7 @@ class SessionProcess:
                 await self._stop_template()
             self.output.take_tail()
 
-    async def _spawn(self, template: "_Template") -> ipc.Ready | ipc.Swept | None:
+    async def _spawn(self, template: TemplateLink) -> ipc.Ready | ipc.Swept | None:
         """The first load has no limit, since its operator is watching. It shows how long later ones may take."""
         if self._load_seconds is None:
             start = time.monotonic()
@@ -108,10 +125,15 @@ class SessionProcess:
             await self._stop_template()
             raise UnfitError(f"loading the preloads took longer than {limit:.3g} s (--hook-timeout)") from None
 
-    def begin(self, begin: ipc.Begin, data: socket.socket) -> None:
+    def begin(self, begin: ipc.Begin, data: socket.socket, on_output: Callable[[str, bytes], None]) -> None:
+        if not self.spare:
+            raise UnfitError("the waiting session process died")
         self.spare = False
+        self.output.sink = on_output
         self._has_stopped_serving.clear()
-        self._counters[ipc.INTERRUPT] = self._counters[ipc.ACTIVITY] = 0
+        self._last_activity = 0
+        for counter in ipc.INTERRUPT, ipc.ACTIVITY, ipc.OWES_ANSWER:
+            self._counters[counter] = 0
         if self._template:
             self._exec_pipe, held = os.pipe()
             asyncio.get_running_loop().add_reader(self._exec_pipe, self._exec_pipe_closed)
@@ -124,7 +146,7 @@ class SessionProcess:
         with contextlib.suppress(psutil.Error):
             if self._pid and (program := psutil.Process(self._pid).exe()):
                 why = f"the session's process became {program} by exec, or closed its connections; use subprocess"
-                self._ended(ipc.HungUp("crashed", why))
+                self._ended(ipc.HungUp(Outcome.CRASHED, why))
 
     def _close_exec_pipe(self) -> None:
         if self._exec_pipe is not None:
@@ -173,21 +195,26 @@ class SessionProcess:
             async with timeout(limits.TERMINATE_SECONDS + _PACKING_SECONDS):
                 await self._has_stopped_serving.wait()
 
+    async def sweep_if_used(self, *, gently: bool) -> list[int]:
+        """A process that is still waiting for its lease can serve the next one."""
+        return await self.sweep(gently=gently) if self._survivors or not self.spare else []
+
     async def sweep(self, *, gently: bool = False) -> list[int]:
         """Kill the session and all it started, and give the processes that will not die.
 
-        `gently` first gives its programs SIGTERM, and a grace in which to handle_message.
+        `gently` first gives its programs SIGTERM, and a grace in which to obey.
         """
         self.spare, self._pid = False, None
         self._close_exec_pipe()
-        if self._template and not self._spare_died:  # or its forks may be failing, which only a new start would show
+        if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.KILL_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
                     if gently:
                         self._template.tell(ipc.TERMINATE)
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
                         self._adopt(self._template, reply.spare)
-                        return reply.survivors
+                        self._survivors = reply.survivors
+                        return self._survivors
         return await self._stop_template()
 
     async def close(self) -> None:
@@ -196,11 +223,11 @@ class SessionProcess:
         self.output.close()
         self._counters_file.close()
 
-    def _adopt(self, template: "_Template", pid: int | None) -> None:
+    def _adopt(self, template: TemplateLink, pid: int | None) -> None:
         if pid and not template.has_lost_session:
             self.spare, self._pid = True, pid
 
-    async def _start_template(self) -> "_Template":
+    async def _start_template(self) -> TemplateLink:
         ours, theirs = socket.socketpair()
         with theirs:
             recipe = ipc.Recipe(
@@ -216,88 +243,36 @@ class SessionProcess:
                 env={**self._work_dir.environment(), ipc.WORK_DIR_VARIABLE: str(self._work_dir.path)},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
-        self._template = _Template(process, ours, await SocketLink.over(ours, ipc.PROTOCOL), self._ended)
+        self._template = TemplateLink(process, ours, await SocketLink.over(ours, ipc.PROTOCOL), self._ended)
         return self._template
 
     async def _stop_template(self) -> list[int]:
         """With the template gone, its orphans are this process's to kill."""
-        self._spare_died = False
         if template := self._template:
             self._template = None
             await template.close()
-        return await asyncio.to_thread(lambda: processes.sweep() or self._work_dir.kill_leftovers())
+        self._survivors = await asyncio.to_thread(lambda: processes.sweep() or self._work_dir.kill_leftovers())
+        self._needs_new_template = bool(self._survivors)  # no template's sweep would find these
+        return self._survivors
 
     def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
         if self._pid:
             self._has_stopped_serving.set()
-            self._spare_died, self.spare = self.spare, False
-            self._on_end(exited)
+            if self.spare:  # its forks may be failing, which only a new start would show
+                self._needs_new_template = True
+            self.spare = False
+            self._on_end(_cause_of(exited))
 
 
-class _Template:
-    def __init__(
-        self,
-        process: asyncio.subprocess.Process,
-        sock: socket.socket,
-        link: SocketLink,
-        on_end: Callable[[ipc.Exited | ipc.HungUp], None],
-    ) -> None:
-        self.process = process
-        self._socket, self._link, self._on_end = sock, link, on_end
-        self._reply: asyncio.Future[ipc.Ready | ipc.Swept | None] = asyncio.Future()
-        self._command = b""
-        self.has_lost_session = False  # since its last answer
-        self._tasks = Tasks()
-        self._tasks.start(self._listen())
-        self._death = self._tasks.start(self._await_death())
-
-    def tell(self, command: bytes) -> None:
-        if self.process.stdin and not self._death.done():
-            self.process.stdin.write(command)
-
-    async def ask(self, command: bytes) -> ipc.Ready | ipc.Swept | None:
-        """`None` means that the process to answer died."""
-        if self._death.done():
-            return None
-        self._command, self._reply = command, asyncio.Future()
-        self.tell(command)
-        return await self._reply
-
-    def pass_descriptors(self, begin: ipc.Begin, descriptors: list[int]) -> None:
-        with contextlib.suppress(OSError):  # a death is reported by other means
-            socket.send_fds(self._socket, [ipc.PROTOCOL.framed(begin)], descriptors)
-
-    async def close(self) -> None:
-        await self._tasks.close()
-        self._link.close()
-        if self.process.returncode is None:
-            processes.kill(self.process.pid)
-        await self.process.wait()
-
-    async def _listen(self) -> None:
-        try:
-            while True:
-                match await self._link.receive():
-                    case ipc.HungUp() as hung_up:
-                        self._on_end(hung_up)
-                    case ipc.Exited() as exited:
-                        self.has_lost_session = True
-                        self._on_end(exited)
-                        if self._command == ipc.SPAWN:
-                            settle(self._reply, None)
-                    case ipc.Ready() as ready if self._command == ipc.SPAWN:
-                        self.has_lost_session = False
-                        settle(self._reply, ready)
-                    case ipc.Swept() as swept:
-                        self.has_lost_session = False
-                        settle(self._reply, swept)
-                    case _:
-                        pass
-        except (ConnectionError, FleetError):  # user code may have written to the descriptor
-            processes.kill(self.process.pid)
-
-    async def _await_death(self) -> None:
-        await self.process.wait()
-        self.has_lost_session = True
-        self._on_end(ipc.Exited(-signal.SIGKILL, template=True))
-        settle(self._reply, None)
+def _cause_of(report: ipc.Exited | ipc.HungUp) -> Ended:
+    if isinstance(report, ipc.HungUp):
+        return Ended(report.outcome, report.detail, returncode=report.returncode)
+    if report.code >= 0:
+        return Ended(Outcome.CRASHED, f"the session's process exited with code {report.code}")
+    name = signal_name(-report.code)
+    if report.template:
+        detail = f"the session was killed by {name}, because the worker's template process died"
+    else:
+        hint = " (the kernel does this when memory runs out)" if name == "SIGKILL" else ""
+        detail = f"the session crashed with {name}{hint}"
+    return Ended(Outcome.CRASHED, detail, signal=-report.code)

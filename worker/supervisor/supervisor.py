@@ -24,6 +24,7 @@ from ...common.wire import features, tvm
 from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile, Revoke, State, Welcome
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
+from ...common.wire.states import Outcome, WorkerState
 from ..host.hardware import detect_targets
 from ..host.telemetry import measure
 from ..settings import WorkerSettings, default_name
@@ -31,6 +32,7 @@ from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
 from .device import Device
 from .jobs import Jobs
+from .lease_machine import LeaseEvent
 from .listener import WorkerListener
 from .tracker_connection import DEFAULT_HEARTBEAT, TrackerConnection
 
@@ -45,7 +47,9 @@ class Worker:
     def __init__(
         self, settings: WorkerSettings, announce: Callable[[str, Address], None], ready: Callable[[], None]
     ) -> None:
-        self._settings, self._announce, self._ready = settings, announce, ready
+        self._settings = settings
+        self._announce = announce
+        self._ready = ready
         self._supervisor: _Supervisor | None = None
         self._targets = detect_targets() | settings.targets
 
@@ -65,9 +69,9 @@ class Worker:
         raise RefusedError(f"every name from {stem} on is taken; choose one with --name")
 
     def stop(self, *, at_once: bool) -> bool:
-        """Says whether a lease, or the reset after it, is being wound up. If not, `run` can simply be cancelled."""
+        """Returns True if `run` will end by itself, after a lease or its reset. If not, it can simply be cancelled."""
         device = self._supervisor and self._supervisor.device
-        if not (device and (device.lease or (device.needs_reset and not at_once))):
+        if not (device and (device.attachment or (device.fitness.owes_reset and not at_once))):
             return False
         device.stop(at_once=at_once)
         return True
@@ -86,7 +90,9 @@ class _Supervisor:
     def __init__(
         self, settings: WorkerSettings, profile: Profile, work_dir: WorkDir, announce: Callable[[str, Address], None]
     ) -> None:
-        self._settings, self._profile, self._announce = settings, profile, announce
+        self._settings = settings
+        self._profile = profile
+        self._announce = announce
         self._contact = find_contact(settings.tracker) if settings.tracker else None
         if self._contact and self._contact.url.startswith("https"):  # or each session would import them itself
             settings = dataclasses.replace(settings, preload=["hmac", tls.__name__, *settings.preload])
@@ -107,7 +113,7 @@ class _Supervisor:
             await stack.enter_async_context(joining)  # last to close, so it reports the stop
             stack.push_async_callback(self._listener.closings.close)
             stack.push_async_callback(self.device.close)
-            stack.push_async_callback(self._listener.listener.close)
+            stack.push_async_callback(self._listener.connections.close)
             ready = await self.device.start()
             self._profile.protocols = ready.protocols
             if settings.tvm_allow and tvm.PROTOCOL not in ready.protocols:
@@ -135,18 +141,20 @@ class _Supervisor:
         joining.push_async_callback(endpoint.close)
         joining.push_async_callback(self._tasks.close)
         cache = Cache(self._settings.cache_dir, self._settings.cache_size)
-        self._jobs = Jobs(self._work_dir.path / "jobs", endpoint, cache)
+        self._jobs = Jobs(self._work_dir, endpoint, cache)
         stack.push_async_callback(self._jobs.close)
-        self._tracker = TrackerConnection(endpoint, self._introduce, self._state, self._handle_message)
+        self._tracker = TrackerConnection(
+            endpoint, self._introduce, self._state, self._handle_message, self.device.endings
+        )
         sensors = self._work_dir.path, self._settings.temperature_file, os.environ.get("CUDA_VISIBLE_DEVICES")
         self._tasks.start(self._tracker.keep_measuring(lambda: measure(*sensors)))
         return self._tracker
 
     def _admit_relayed(self, sock: socket.socket) -> None:
-        self._listener.listener.admit(sock, Address("the relay", 0))
+        self._listener.connections.admit(sock, Address("the relay", 0))
 
     def _listen(self, host: str) -> Address:
-        address = self._listener.listener.listen(host, self._settings.ports)
+        address = self._listener.connections.listen(host, self._settings.ports)
         self._announce(self._profile.name, address)
         return address
 
@@ -154,7 +162,7 @@ class _Supervisor:
         """By default the worker listens where it reaches the tracker, which may change with its network."""
         if self._settings.relay:
             return self._profile
-        bound = self._listener.listener.address
+        bound = self._listener.connections.address
         if not bound or not (self._settings.host or bound.host == local_host):
             bound = self._listen(local_host)
         listens_everywhere = (ip := ip_address(bound.host)) and ip.is_unspecified
@@ -170,28 +178,32 @@ class _Supervisor:
         return self._tracker.heartbeat if self._tracker else DEFAULT_HEARTBEAT
 
     def _report(self) -> None:
-        self._is_granted &= self.device.state().state in ("busy", "preparing")
-        if self._tracker:
-            self._tracker.report_soon() if self._is_granted else self._tracker.report()
+        if not self._tracker:
+            return
+        if self._is_granted and self.device.state().state in (WorkerState.BUSY, WorkerState.PREPARING):
+            self._tracker.report_soon()
+        else:
+            self._is_granted = False
+            self._tracker.report()
 
     def _handle_message(self, message: Message) -> None:
-        lease = self.device.lease
+        attachment = self.device.attachment_for(getattr(message, "lease", ""))
         match message:
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
             case DialBack() if self._tracker:
                 self._tasks.start(self._tracker.dial_back(message.id, self._admit_relayed))
-            case Drained(drained=drained):
-                self.device.drained = drained
-            case Granted() if lease and lease.id == message.lease:
-                lease.take(message.user)
+            case Drained(drained=is_drained):
+                self.device.is_drained = is_drained
+            case Granted() if attachment:
                 self._is_granted = True
-            case Decline() if lease and lease.id == message.lease and not lease.claimed:
-                lease.end("unclaimed", "the client did not take it")
-            case RunJob() if lease and lease.id == message.lease and self._jobs:
-                self._jobs.run(message, lease)
-            case Revoke() if lease and lease.id == message.lease:
-                lease.end("revoked", message.reason)
+                attachment.report(LeaseEvent.GRANTED, holder=message.user)
+            case Decline() if attachment:
+                attachment.report(LeaseEvent.DECLINED)
+            case RunJob() if attachment and self._jobs:
+                self._jobs.run(message, attachment)
+            case Revoke() if attachment:
+                attachment.end_lease(Outcome.REVOKED, message.reason)
             case _:
                 pass
 

@@ -18,6 +18,7 @@ from ...common.net.websocket import WebSocketLink
 from ...common.tasks import in_daemon_thread, repeat
 from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
 from ...common.wire.schema import Message
+from ..storage.endings import RecentEndings
 
 log = logging.getLogger("fleetrpc")
 
@@ -35,10 +36,14 @@ class TrackerConnection:
         profile: Callable[[str], Profile],
         state: Callable[[], State],
         handle_message: Callable[[Message], None],
+        endings: RecentEndings,
     ) -> None:
         self.endpoint = endpoint
         self.heartbeat = DEFAULT_HEARTBEAT
-        self._profile, self._state, self._handle_message = profile, state, handle_message
+        self._profile = profile
+        self._state = state
+        self._handle_message = handle_message
+        self._endings = endings
         self._link: WebSocketLink | None = None
         self._delayed: asyncio.TimerHandle | None = None
         self._telemetry: dict[str, Any] | None = None
@@ -104,7 +109,8 @@ class TrackerConnection:
                 return link
 
     def _hello(self, link: WebSocketLink) -> Hello:
-        return Hello(VERSION, profile=self._profile(link.local_host), state=self._beat())
+        profile, past_leases = self._profile(link.local_host), self._endings.past_leases()
+        return Hello(VERSION, profile=profile, state=self._beat(), past_leases=past_leases)
 
     async def _listen(self, link: WebSocketLink) -> None:
         self._link = link
@@ -114,9 +120,11 @@ class TrackerConnection:
             with contextlib.suppress(ConnectionError, FleetError):
                 while True:
                     message = await link.receive()
+                    self._endings.tracker_heard()
                     if isinstance(message, Probe):
                         self.report()
                     self._handle_message(message)
         finally:
             self._link = None
+            self._endings.tracker_lost()
             await link.close()

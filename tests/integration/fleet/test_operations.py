@@ -5,7 +5,14 @@ import sqlite3
 
 import pytest
 
-from fleetrpc.client import LeaseRevokedError, RefusedError, RemoteError, SessionCrashedError, WorkerLostError
+from fleetrpc.client import (
+    LeaseRevokedError,
+    RefusedError,
+    RemoteError,
+    SessionCrashedError,
+    WaitTimeoutError,
+    WorkerLostError,
+)
 from lab import until
 
 
@@ -137,3 +144,23 @@ def test_a_reset_is_neither_forgotten_nor_cut_short(lab):
     assert worker.wait() == 0
     lab.start_worker("w1", *hook)
     assert log.read_text().split() == ["begun", "done"]
+
+
+def test_a_worker_that_runs_a_hook_is_shown_as_preparing(lab):
+    lab.start_worker("w1", "--after-lease", "until [ -e gate ]; do sleep 0.05; done")
+    lab.request().close()
+    shown = lab.await_state("w1", "preparing")
+    assert (shown["reason"], shown["lease"]) == ("it is running --after-lease", None)
+    (lab.folder / "gate").touch()
+    lab.await_state("w1", "free")
+
+
+def test_a_failed_before_lease_quarantines_until_it_passes(lab):
+    lab.start_worker("w1", "--before-lease", "echo >> tries; test -e mended", "--probe-interval", 0.05)
+    with pytest.raises(WaitTimeoutError):
+        lab.request(wait_timeout=1)
+    until(lambda: len((lab.folder / "tries").read_text()) > 5)
+    assert lab.worker()["state"] == "quarantined"
+    assert len(lab.client.leases()) == 1
+    (lab.folder / "mended").touch()
+    assert lab.request().worker == "w1"

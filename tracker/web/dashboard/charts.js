@@ -2,7 +2,7 @@ import { now } from "./api.js";
 import { h } from "./dom.js";
 import { clock, duration, toneOf } from "./format.js";
 
-export const STATES = ["free", "busy", "cooling", "quarantined", "drained", "offline"];
+export const STATES = ["free", "busy", "preparing", "cooling", "quarantined", "drained", "offline"];
 
 const percent = (fraction) => `${(100 * Math.min(1, Math.max(0, fraction))).toFixed(2)}%`;
 

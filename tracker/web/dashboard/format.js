@@ -30,7 +30,7 @@ export const command = (args) =>
 
 const TONES = {
   good: ["free", "succeeded", "released", "exited", "ended"],
-  active: ["busy", "running"],
+  active: ["busy", "preparing", "running"],
   warn: ["cooling", "drained", "timeout", "idle", "limit", "revoked", "abandoned"],
   bad: ["quarantined", "failed", "crashed", "lost", "unfit", "error", "disconnected", "incompatible", "stopped"],
 };

@@ -11,20 +11,25 @@ from ....common.wire import jobs
 from ....common.wire.control import Profile
 from ....common.wire.jobs import AttemptReport
 from ....common.wire.lease import Ended, Start
+from ....common.wire.states import Outcome
 from ...storage.result_spool import ResultSpool
+from ...storage.work_dir import WorkDir
+from ..attachment import Holder
 
-_DEVICE_FAULTS = ("lost", "stopped", "unfit", "unclaimed", "withdrawn")
+_DELIVERY_SECONDS = 60
 
 
-class JobHolder:
+class JobHolder(Holder):
     """What the session prints goes to the spool, as one line of JSON for each piece."""
 
     protocol = jobs.PROTOCOL
 
-    def __init__(self, spool: ResultSpool, threads: int | None) -> None:
+    def __init__(self, spool: ResultSpool, work_dir: WorkDir, threads: int | None) -> None:
         self.start = Start(threads=threads)
         self.result = asyncio.Future[AttemptReport]()
+        self.delivery: asyncio.Task[None] | None = None
         self._spool = spool
+        self._work_dir = work_dir
         self._has_begun = False
         self._logged = 0
         self._log_note = ""
@@ -40,11 +45,24 @@ class JobHolder:
     def finish(self, ended: Ended) -> None:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
-        is_devices_fault = ended.outcome in _DEVICE_FAULTS
-        report = AttemptReport(jobs.LOST if is_devices_fault else ended.outcome, ended.detail + self._log_note)
-        report.returncode = ended.returncode
-        report.never_started = ended.outcome == "unfit" or (is_devices_fault and not self._has_begun)
+        outcome, detail = ended.outcome, ended.detail + self._log_note
+        if outcome is Outcome.UNFIT or (not self._has_begun and outcome not in (Outcome.REVOKED, Outcome.ERROR)):
+            report = AttemptReport(Outcome.LOST, detail, never_started=True)
+        elif outcome.meaning.is_devices_fault:
+            report = AttemptReport(Outcome.LOST, detail)
+        elif ended.returncode != 0 and outcome in (Outcome.EXITED, Outcome.ERROR) and self._others_filled_the_disk():
+            report = AttemptReport(Outcome.LOST, f"{detail}, while {self._work_dir.trouble()}")
+        else:
+            report = AttemptReport(outcome, detail, ended.returncode)
         settle(self.result, report)
+
+    async def wait_until_quiet(self) -> None:
+        if self.delivery:
+            await asyncio.wait([self.delivery], timeout=_DELIVERY_SECONDS)
+
+    def _others_filled_the_disk(self) -> bool:
+        work_dir = self._work_dir
+        return bool(work_dir.trouble() and work_dir.trouble(once_deleted=[*work_dir.folders(), self._spool.folder]))
 
     def _log(self, stream: str, text: str) -> None:
         if not text or self._logged > limits.JOB_LOG_BYTES:

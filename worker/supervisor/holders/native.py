@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import hmac
 import socket
-from pathlib import Path
+import time
 
 from ....common import limits
 from ....common.backports import timeout
@@ -13,9 +13,9 @@ from ....common.net import tls
 from ....common.net.link import SocketLink
 from ....common.net.sockets import write_message
 from ....common.settings.credentials import inner_proof
-from ....common.system.output import gap_note
+from ....common.system.output import DroppingWriter
 from ....common.tasks import Tasks
-from ....common.wire.control import NATIVE, VERSION, Failure, Profile, Welcome
+from ....common.wire.control import NATIVE, VERSION, Beat, Failure, Probe, Profile, Welcome
 from ....common.wire.lease import (
     LEASE_CHANNEL,
     Answer,
@@ -29,37 +29,42 @@ from ....common.wire.lease import (
     Start,
     Started,
 )
-from ..lease import Lease
+from ....common.wire.states import Outcome
+from ..attachment import Attachment, Holder
+from ..device import Device
+from ..lease_machine import LeaseEvent
+from ..session_process import SessionProcess
 
 _HOST_BEATS = 6  # more than a worker gets: a host's own code may keep its Python busy
 _PIECE_BYTES = 8 * limits.KIB  # each is a sign of life, so it must cross a slow link within a heartbeat
 
 
-async def serve_lease_channel(lease: Lease, sock: socket.socket, closings: Tasks) -> None:
+async def serve_lease_channel(device: Device, attachment: Attachment, sock: socket.socket, closings: Tasks) -> None:
     """`closings` is for work that outlasts the lease."""
-    guest = None
     try:
-        link = await (_secured(lease, sock, lease.certificate) if lease.certificate else SocketLink.over(sock))
+        link = await _open(attachment, sock)
     except (OSError, FleetError) as error:
         sock.close()
-        lease.end("unclaimed", f"the client's TLS handshake failed: {error}")
+        attachment.end_lease(Outcome.UNCLAIMED, f"the client's TLS handshake failed: {error}")
         return
+    holder, heartbeat, host_timeout = None, device.heartbeat(), device.settings.host_timeout
     try:
-        heartbeat, patience = lease.heartbeat(), lease.settings.host_timeout
         link.send(Welcome(VERSION, heartbeat))
         link.keep_alive(
             heartbeat,
-            max(2, round(patience / heartbeat)) if patience else _HOST_BEATS,
-            on_silence=lambda why: lease.end("abandoned", f"the client went away: {why} (--host-timeout)"),
+            max(2, round(host_timeout / heartbeat)) if host_timeout else _HOST_BEATS,
+            on_silence=lambda why: attachment.end_lease(
+                Outcome.ABANDONED, f"the client went away: {why} (--host-timeout)"
+            ),
         )
         with contextlib.suppress(ConnectionError, FleetError):
-            guest = NativeHolder(lease, link, await link.expect(Start))
-            lease.attach(guest=guest)
-            await guest.listen()
-        lease.end("abandoned", f"the client went away: {link.why_closed}")
+            holder = NativeHolder(attachment, device.process, link, await link.expect(Start))
+            attachment.attach(holder=holder)
+            await holder.listen()
+        attachment.end_lease(Outcome.ABANDONED, f"the client went away: {link.why_closed}")
     finally:
-        if guest and guest.start.output:
-            closings.start(_close_once_read(link, lease.heartbeat()))
+        if holder and holder.start.output:
+            closings.start(_close_once_read(link, heartbeat))
         else:
             link.close()
 
@@ -76,11 +81,14 @@ async def _close_once_read(link: SocketLink, heartbeat: float) -> None:
         link.close()
 
 
-async def _secured(lease: Lease, sock: socket.socket, certificate: Path) -> SocketLink:
+async def _open(attachment: Attachment, sock: socket.socket) -> SocketLink:
+    if not attachment.certificate:
+        return await SocketLink.over(sock)
     await write_message(sock, Proceed())
-    link = await SocketLink.accepting(sock, tls.server_context(certificate))
+    link = await SocketLink.accepting(sock, tls.server_context(attachment.certificate))
     try:
-        if not hmac.compare_digest((await link.expect(Answer)).proof, inner_proof(lease.ticket, LEASE_CHANNEL)):
+        answer = await link.expect(Answer)
+        if not hmac.compare_digest(answer.proof, inner_proof(attachment.lease.ticket, LEASE_CHANNEL)):
             raise AuthError("it does not have the ticket")
     except BaseException:
         link.cut("it was refused")
@@ -88,51 +96,52 @@ async def _secured(lease: Lease, sock: socket.socket, certificate: Path) -> Sock
     return link
 
 
-class NativeHolder:
+class NativeHolder(Holder):
     protocol = NATIVE
 
-    def __init__(self, lease: Lease, link: SocketLink, start: Start) -> None:
+    def __init__(self, attachment: Attachment, process: SessionProcess, link: SocketLink, start: Start) -> None:
         self.start = start
-        self._lease, self._link = lease, link
-        self._dropped_output = 0
+        self._attachment = attachment
+        self._process = process
+        self._link = link
+        self._output = DroppingWriter(self._send_output, lambda: link.unsent > limits.UNSENT_BYTES // 2)
 
     async def listen(self) -> None:
         while True:
             match await self._link.receive():
                 case Interrupt(call=call):
-                    self._lease.sessions.interrupt(call)
+                    self._process.interrupt(call)
                 case Extend(seconds=seconds):
                     self._extend(seconds)
                 case Release():
-                    self._lease.end("released", "the session was closed")
+                    self._attachment.end_lease(Outcome.RELEASED, "the session was closed")
+                case Beat():
+                    self._attachment.report(LeaseEvent.HOLDER_ANSWERED)
                 case _:
                     pass
+
+    def probe(self) -> None:
+        """A client answers with a beat at once, or in release 0.1.0 when its next one is due."""
+        self._link.send(Probe())
 
     def begin(self, profile: Profile) -> None:
         self._link.send(Started(profile))
 
     def forward(self, stream: str, data: bytes) -> None:
         """Output that the host is too slow for is dropped: waiting would change the session's timings."""
-        if not self.start.output:
-            return
-        if self._link.unsent > limits.UNSENT_BYTES // 2:
-            self._dropped_output += len(data)
-            return
-        self._report_dropped()
+        if self.start.output:
+            self._output.write(stream, data)
+
+    def finish(self, ended: Ended) -> None:
+        self._output.report_dropped()
+        self._link.send(ended)
+
+    def _send_output(self, stream: str, data: bytes) -> None:
         for start in range(0, len(data), _PIECE_BYTES):
             self._link.send(Output(stream, data[start : start + _PIECE_BYTES]))
 
-    def finish(self, ended: Ended) -> None:
-        self._report_dropped()
-        self._link.send(ended)
-
-    def _report_dropped(self) -> None:
-        if self._dropped_output:
-            self._link.send(Output("stderr", gap_note(self._dropped_output)))
-            self._dropped_output = 0
-
     def _extend(self, seconds: float | None) -> None:
         try:
-            self._link.send(Extended(self._lease.watchdog.extend(seconds)))
+            self._link.send(Extended(self._attachment.lease.extend(seconds, time.monotonic())))
         except LimitError as error:
             self._link.send(Failure.of(error))

@@ -1,4 +1,4 @@
-"""A stock TVM client. It has only the data socket, so the supervisor speaks there before and after the session."""
+"""A client of TVM's own. It has only the data socket, so the supervisor speaks there before and after the session."""
 
 import asyncio
 import contextlib
@@ -7,27 +7,35 @@ import socket
 import sys
 
 from ....common.errors import SessionTimeoutError
-from ....common.net.tcp import keep_alive
 from ....common.wire import tvm
 from ....common.wire.control import Profile
 from ....common.wire.lease import Ended, Start
-from ..lease import Lease
+from ....common.wire.states import Outcome
+from ..attachment import Attachment, Holder
+from ..lease_machine import LeaseEvent
 from ..output import OutputPipes
+from ..session_process import SessionProcess
+
+_WATCH_SECONDS = 0.02
 
 
-class TvmHolder:
+class TvmHolder(Holder):
     protocol = tvm.PROTOCOL
 
-    def __init__(self, lease: Lease, sock: socket.socket, timeout: float | None) -> None:
-        self.start = Start(timeout)
-        self._lease, self._socket = lease, sock
+    def __init__(self, attachment: Attachment, process: SessionProcess, sock: socket.socket, start: Start) -> None:
+        self.start = start
+        self._attachment = attachment
+        self._process = process
+        self._socket = sock
         self._worker: str | None = None
-        keep_alive(sock, lease.heartbeat())
 
     def begin(self, profile: Profile) -> None:
         self._worker = profile.name
         self._send(tvm.Greeting("server", profile.key, []).encode())
-        self._lease.tasks.start(self._watch_for_hang_up())
+        self._attachment.tasks.start(self._watch_for_hang_up())
+
+    def probe(self) -> None:
+        self._attachment.report(LeaseEvent.HOLDER_ANSWERED)  # it has no other connection on which to ask
 
     def forward(self, stream: str, data: bytes) -> None:
         OutputPipes.show(stream, data)  # where a stock server prints it
@@ -35,7 +43,7 @@ class TvmHolder:
     def finish(self, ended: Ended) -> None:
         if not self._worker:
             self._send(tvm.NO_MATCH)  # makes the client ask the tracker again
-        elif ended.outcome not in ("released", "incompatible"):
+        elif ended.outcome not in (Outcome.RELEASED, Outcome.INCOMPATIBLE):
             error = ended.exception(self._worker)
             prefix = tvm.TIMEOUT_PREFIX if isinstance(error, SessionTimeoutError) else f"{type(error).__name__}: "
             self._send(tvm.exception_packet(f"{prefix}{error}"))
@@ -55,4 +63,6 @@ class TvmHolder:
                     await hung_up.wait()
                 finally:
                     loop.remove_reader(watcher)
-            self._lease.end_soon("abandoned", "the client went away during a call")
+            while not self._process.owes_an_answer:  # noqa: ASYNC110 - otherwise the session reports the end itself
+                await asyncio.sleep(_WATCH_SECONDS)
+            self._attachment.end_lease(Outcome.ABANDONED, "the client went away during a call")

@@ -1,0 +1,80 @@
+"""One holder's connections to a lease. They come and go apart from the lease and from its session process."""
+
+import socket
+from pathlib import Path
+from typing import Protocol
+
+from ...common.errors import RefusedError
+from ...common.net.tcp import hang_up
+from ...common.tasks import Tasks
+from ...common.wire.control import Profile
+from ...common.wire.lease import Ended, Start
+from ...common.wire.states import Outcome
+from .lease import Lease
+from .lease_machine import LeaseEvent
+
+STALE_TICKET = "this ticket is not valid any more; ask for a new one"
+
+
+class Holder(Protocol):
+    """A client or a job, as far as its protocol lets the supervisor speak to it."""
+
+    protocol: str
+    start: Start
+
+    def begin(self, profile: Profile) -> None: ...
+    def forward(self, stream: str, data: bytes) -> None: ...
+
+    def probe(self) -> None:
+        """Have HOLDER_ANSWERED follow if the holder is still there, and the end of the lease if it is not."""
+
+    def finish(self, ended: Ended) -> None: ...
+
+    async def wait_until_quiet(self) -> None:
+        """Wait for work of its own that would disturb the next holder's timings."""
+
+
+class EventSink(Protocol):
+    def __call__(self, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None) -> None: ...
+
+
+class Attachment:
+    """`report` passes events to the lease's machine, and drops them once the device has gone on to another lease."""
+
+    def __init__(self, lease: Lease, report: EventSink) -> None:
+        self.lease = lease
+        self.report = report
+        self.holder: Holder | None = None
+        self.data: socket.socket | None = None
+        self.certificate: Path | None = None  # set when the session uses TLS
+        self.tasks = Tasks()  # which end with the attachment
+        self._channels: set[str] = set()
+
+    @property
+    def is_claimed(self) -> bool:
+        return bool(self._channels)
+
+    def open(self, peer: str, *channels: str, event: LeaseEvent = LeaseEvent.CONNECTED) -> None:
+        """Each channel can be opened once, which is what keeps a second client out."""
+        if self.lease.cause or self._channels.intersection(channels):
+            raise RefusedError(STALE_TICKET)
+        self._channels.update(channels)
+        self.report(event, holder=peer)
+
+    def attach(self, *, holder: Holder | None = None, data: socket.socket | None = None) -> None:
+        self.holder = holder or self.holder
+        self.data = data or self.data
+        if self.holder and self.data:
+            self.report(LeaseEvent.ATTACHED)
+
+    def end_lease(self, outcome: Outcome, detail: str) -> None:
+        self.report(LeaseEvent.ENDED, cause=Ended(outcome, detail))
+
+    async def close(self, ended: Ended) -> None:
+        """Tell the holder why. Call it once the session is dead, so that its output is complete."""
+        if self.holder:
+            self.holder.finish(ended)
+        if self.data:
+            hang_up(self.data)  # a process that will not die may still hold it
+            self.data.close()
+        await self.tasks.close()

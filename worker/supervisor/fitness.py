@@ -1,0 +1,118 @@
+"""Whether the device is fit for a lease: its disk, its hooks, its temperature and its preloads."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from ...common.wire.states import WorkerState
+from ..host.temperature import read_temperature
+from ..settings import WorkerSettings
+from ..storage.work_dir import WorkDir
+from .hooks import run_hook
+from .session_process import SessionProcess, UnfitError
+
+log = logging.getLogger("fleetrpc")
+
+_COOLING_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 60.0
+
+
+class Fitness:
+    """`state` and `reason` are what the worker reports while it has no lease. `changed` is told of each change."""
+
+    def __init__(
+        self, settings: WorkerSettings, work_dir: WorkDir, process: SessionProcess, changed: Callable[[], None]
+    ) -> None:
+        self.state = WorkerState.PREPARING
+        self.reason = ""
+        self._settings = settings
+        self._work_dir = work_dir
+        self._process = process
+        self._changed = changed
+        self._before_lease_has_failed = False
+
+    @property
+    def owes_reset(self) -> bool:
+        return bool(self._settings.after_lease) and self._work_dir.owes_reset
+
+    @property
+    def pause_seconds(self) -> float:
+        """Before a device that is not fit is checked again."""
+        if self.state is WorkerState.COOLING:
+            return _COOLING_SECONDS
+        return min(self._settings.probe_interval, _LONGEST_PAUSE_SECONDS)
+
+    def needs_check_when_free(self) -> bool:
+        return bool(self._settings.health_probe or self._settings.max_temperature or self._work_dir.trouble())
+
+    async def check(self) -> bool:
+        """Do all that must come before an offer. Returns False, with the reason in `state`, if the device is unfit."""
+        try:
+            self._check_disk()
+            await self.reset()
+            if self._before_lease_has_failed:  # no holder is sent here again until it is seen to work
+                await self.before_lease()
+                await self.reset()
+            await self._hook("--health-probe", self._settings.health_probe)
+            if not await self._is_cool():
+                return False
+            if not self._process.spare:
+                self._say_doing("it is loading its preloads")
+                await self._process.prepare()
+        except Exception as error:
+            self.quarantine(error)
+            return False
+        return True
+
+    def mark_fit(self) -> None:
+        self.state, self.reason = WorkerState.PREPARING, ""
+
+    async def before_lease(self) -> None:
+        self._check_disk()
+        if self._settings.after_lease:
+            self._work_dir.owes_reset = True
+        self._before_lease_has_failed = True
+        await self._hook("--before-lease", self._settings.before_lease)
+        self._before_lease_has_failed = False
+
+    async def reset(self) -> None:
+        if self.owes_reset:
+            await self._hook("--after-lease", self._settings.after_lease)
+            self._work_dir.owes_reset = False
+
+    def quarantine(self, error: Exception) -> None:
+        if str(error) != self.reason:
+            is_expected = isinstance(error, UnfitError | OSError)
+            log.warning("quarantined: %s", error, exc_info=None if is_expected else error)
+        self.set(WorkerState.QUARANTINED, str(error))
+
+    def set(self, state: WorkerState, reason: str) -> None:
+        self.state, self.reason = state, reason
+        self._changed()
+
+    def _say_doing(self, work: str) -> None:
+        """A device that was found unfit stays so until all its checks have passed."""
+        if self.state is WorkerState.PREPARING:
+            self.set(WorkerState.PREPARING, work)
+
+    def _check_disk(self) -> None:
+        if trouble := self._work_dir.trouble():
+            raise UnfitError(trouble)
+
+    async def _is_cool(self) -> bool:
+        if not (limit := self._settings.max_temperature):
+            return True
+        degrees = await asyncio.to_thread(read_temperature, self._settings.temperature_file)
+        if degrees is None:
+            raise UnfitError("--max-temperature is set, but no sensor can be read; check --temperature-file")
+        if degrees > limit:
+            self.set(WorkerState.COOLING, f"at {degrees:.0f} °C, over {limit:g} °C (--max-temperature)")
+        return degrees <= limit
+
+    async def _hook(self, flag: str, command: str | None) -> None:
+        if command:
+            self._say_doing(f"it is running {flag}")
+            try:
+                await run_hook(flag, command, self._work_dir.environment(), self._settings.hook_timeout)
+            finally:
+                self._process.reap_strays()

@@ -1,0 +1,84 @@
+"""The supervisor's end of its conversation with one template process."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+from collections.abc import Callable
+
+from ...common.errors import FleetError
+from ...common.net.link import SocketLink
+from ...common.system import processes
+from ...common.tasks import Tasks, settle
+from .. import ipc
+
+
+class TemplateLink:
+    def __init__(
+        self,
+        process: asyncio.subprocess.Process,
+        sock: socket.socket,
+        link: SocketLink,
+        on_end: Callable[[ipc.Exited | ipc.HungUp], None],
+    ) -> None:
+        self.process = process
+        self._socket = sock
+        self._link = link
+        self._on_end = on_end
+        self._reply: asyncio.Future[ipc.Ready | ipc.Swept | None] = asyncio.Future()
+        self._command = b""
+        self.has_lost_session = False  # since its last answer
+        self._tasks = Tasks()
+        self._tasks.start(self._listen())
+        self._death = self._tasks.start(self._await_death())
+
+    def tell(self, command: bytes) -> None:
+        if self.process.stdin and not self._death.done():
+            self.process.stdin.write(command)
+
+    async def ask(self, command: bytes) -> ipc.Ready | ipc.Swept | None:
+        """`None` means that the process to answer died."""
+        if self._death.done():
+            return None
+        self._command, self._reply = command, asyncio.Future()
+        self.tell(command)
+        return await self._reply
+
+    def pass_descriptors(self, begin: ipc.Begin, descriptors: list[int]) -> None:
+        with contextlib.suppress(OSError):  # a death is reported by other means
+            socket.send_fds(self._socket, [ipc.PROTOCOL.framed(begin)], descriptors)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+        self._link.close()
+        if self.process.returncode is None:
+            processes.kill(self.process.pid)
+        await self.process.wait()
+
+    async def _listen(self) -> None:
+        try:
+            while True:
+                match await self._link.receive():
+                    case ipc.HungUp() as hung_up:
+                        self._on_end(hung_up)
+                    case ipc.Exited() as exited:
+                        self.has_lost_session = True
+                        self._on_end(exited)
+                        if self._command == ipc.SPAWN:
+                            settle(self._reply, None)
+                    case ipc.Ready() as ready if self._command == ipc.SPAWN:
+                        self.has_lost_session = False
+                        settle(self._reply, ready)
+                    case ipc.Swept() as swept:
+                        self.has_lost_session = False
+                        settle(self._reply, swept)
+                    case _:
+                        pass
+        except (ConnectionError, FleetError):  # user code may have written to the descriptor
+            processes.kill(self.process.pid)
+
+    async def _await_death(self) -> None:
+        await self.process.wait()
+        self.has_lost_session = True
+        self._on_end(ipc.Exited(-signal.SIGKILL, template=True))
+        settle(self._reply, None)
