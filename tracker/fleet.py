@@ -1,21 +1,25 @@
 """The tracker's picture of the fleet, which every listener reads and changes.
 
-It is soft state: workers report their whole state, and the picture follows. A worker is the authority
-on its lease. Every change to a worker ends in `_refresh`, which brings counts and offers into line.
+Workers report their whole state, and the picture follows: a worker is the authority on its lease. A lease is kept,
+marked unconfirmed, while its worker is out of touch, and is settled by what the worker says when it returns.
+Every change to a worker ends in `_refresh`, which brings counts and offers into line.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
-from ..common.wire.control import Decline, Drained, Granted, Profile, Revoke, State
+from ..common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State
 from ..common.wire.states import Outcome, WorkerState
+from .scheduling.changes import Changes
 from .scheduling.queue import Queue, Waiter
 from .scheduling.records import Drain, LeaseRecord, WorkerConnection, WorkerRecord, traits_of
 from .scheduling.scheduler import Scheduler
 from .scheduling.worker_counts import WorkerCounts
+from .storage.history import History
+from .storage.revocations import Revocations
 from .storage.worker_store import WorkerStore
 
 log = logging.getLogger("fleetrpc")
@@ -25,20 +29,38 @@ RESTART_PAUSE_SECONDS = 2.0
 
 
 class Fleet:
-    def __init__(self, worker_store: WorkerStore, remembered: list[WorkerRecord], *, restarted: bool) -> None:
-        self.workers = {worker.name: worker for worker in remembered}
+    def __init__(
+        self, worker_store: WorkerStore, history: History, revocations: Revocations, *, restarted: bool
+    ) -> None:
+        self.workers: dict[str, WorkerRecord] = {}
         self.leases: dict[str, LeaseRecord] = {}
         self.worker_counts = WorkerCounts()
         self.on_lease: list[Callable[[LeaseRecord], None]] = []  # told when a lease begins and when it ends
         self.on_worker: list[Callable[[WorkerRecord], None]] = []  # told of every report and change
         self.on_state: list[Callable[[WorkerRecord], None]] = []  # told when a worker's state is another
         self._worker_store = worker_store
+        self._history = history
+        self._revocations = revocations
+        self._changes = Changes()
         self._scheduler = Scheduler(paused=restarted)
-        self.queue = Queue(self._scheduler, self.worker_counts, self._grant)
-        for worker in remembered:
-            self._refresh(worker)
+        self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant)
         if restarted:
             asyncio.get_running_loop().call_later(RESTART_PAUSE_SECONDS, self._resume_matching)
+
+    def restore(self, workers: list[WorkerRecord], unconfirmed: list[LeaseRecord]) -> None:
+        """Take up what was stored before a restart. `unconfirmed` has the oldest lease first."""
+        self.workers.update((worker.name, worker) for worker in workers)
+        with self._changes:
+            for lease in reversed(unconfirmed):
+                worker = self.workers.get(lease.worker)
+                if worker and worker.reports_leases and not worker.lease and lease.id not in self.leases:
+                    self._scheduler.hold(lease.user)
+                    self._begin_lease(worker, lease)
+                else:
+                    lease.end(Outcome.UNKNOWN, "the tracker was not running when it ended")
+                    self._history.save(lease)
+            for worker in workers:
+                self._refresh(worker)
 
     def worker(self, name: str) -> WorkerRecord:
         if name not in self.workers:
@@ -50,11 +72,15 @@ class Fleet:
             raise NotFoundError(f"there is no current lease {lease_id!r}; `fleetrpc status` lists them")
         return self.leases[lease_id]
 
+    # What workers say.
+
     def join(
         self,
         profile: Profile,
         state: State,
         connection: WorkerConnection,
+        *,
+        past_leases: Sequence[PastLease] = (),
         transient: bool = False,
         certificate: str | None = None,
     ) -> WorkerRecord:
@@ -63,14 +89,18 @@ class Fleet:
         if former := worker.connection:
             self.leave(worker, former, "it was replaced by a new connection")
             former.cut("it was replaced by a new connection")
-        worker.profile, worker.traits = profile, traits_of(profile)
-        worker.connection, worker.transient = connection, transient
-        worker.joined, worker.certificate, worker.is_reachable = time.time(), certificate, None
-        self._worker_store.save(worker)
-        self._tell_drain(worker)
-        if state.state == WorkerState.FREE and state.lease == worker.spent:  # it never heard of the grant
-            connection.send(Decline(state.lease))
-        self.report(worker, state)
+        with self._changes:
+            self._settle(worker, past_leases)
+            if profile.run != worker.profile.run:
+                self._end_lease(worker, Outcome.LOST, "the worker was restarted")
+            worker.profile, worker.traits = profile, traits_of(profile)
+            worker.connection, worker.transient = connection, transient
+            worker.joined, worker.certificate, worker.is_reachable = time.time(), certificate, None
+            self._worker_store.save(worker)
+            if state.state == WorkerState.FREE and state.lease == worker.spent:  # it never heard of the grant
+                connection.send(Decline(state.lease))
+            self.report(worker, state)
+            self._tell_drain(worker)
         return worker
 
     def report(self, worker: WorkerRecord, state: State) -> None:
@@ -78,113 +108,161 @@ class Fleet:
             log.warning("worker %s is quarantined: %s", worker.name, state.reason)
         worker.report, worker.last_seen = state, time.time()
         worker.telemetry = state.telemetry or worker.telemetry
-        if worker.lease and worker.lease.id != state.lease:
-            known = state.last and state.last.lease == worker.lease.id and state.last
-            self._end_lease(worker, *((known.outcome, known.detail) if known else (Outcome.UNCLAIMED, "")))
-        if state.state == WorkerState.BUSY and state.lease and not (worker.lease or state.lease in self.leases):
-            self._scheduler.hold(state.holder)
-            started = time.time() - state.held_for
-            self._begin_lease(worker, LeaseRecord(state.lease, worker.name, worker.profile.key, state.holder, started))
-            self._enforce_deadline(worker)
-        self._refresh(worker)
+        with self._changes:
+            if worker.lease and worker.lease.id != state.lease:
+                self._end_as_reported(worker, worker.lease, state.last)
+            if worker.lease:
+                self._confirm(worker.lease)
+            elif state.state == WorkerState.BUSY and state.lease and state.lease not in self.leases:
+                self._adopt_lease(worker, state)
+            if worker.lease:
+                self._send_revocation(worker.lease)
+            self._refresh(worker)
 
     def leave(self, worker: WorkerRecord, connection: WorkerConnection, why: str) -> None:
         """Does nothing if the worker has a newer connection."""
-        if worker.connection is connection:
+        if worker.connection is not connection:
+            return
+        with self._changes:
             worker.connection, worker.report = None, State(WorkerState.OFFLINE, why)
-            self._end_lease(worker, Outcome.LOST, f"the tracker lost the worker: {why}")
+            if worker.lease and worker.reports_leases:
+                worker.lease.unconfirmed_since = worker.lease.started + worker.lease.age
+                self._history.save(worker.lease)
+            else:
+                self._end_lease(worker, Outcome.LOST, f"the tracker lost the worker: {why}")
             self._worker_store.save(worker)
             self._refresh(worker)
             if worker.transient and not worker.drain:
-                self.remove(worker.name)
+                self._remove(worker.name)
+
+    # What operators want.
 
     async def drain(self, name: str, drain: Drain | None) -> WorkerRecord:
         """Take a worker out of service, or put it back. Returns once that is on disk."""
         worker = self.worker(name)
-        worker.drain = drain
-        self._tell_drain(worker)
-        self._refresh(worker)
+        with self._changes:
+            worker.drain = drain
+            self._tell_drain(worker)
+            self._refresh(worker)
         try:
             await self._worker_store.commit(worker)
         except (LimitError, StorageError) as error:
-            self._worker_store.save(worker)
             error.message = f"it is done, but a restart of the tracker may undo it: {error.message}"
             raise
         return worker
 
-    def revoke(self, lease: LeaseRecord, reason: str) -> None:
-        if connection := self.workers[lease.worker].connection:
-            connection.send(Revoke(lease.id, reason))
+    async def revoke(self, lease: LeaseRecord, reason: str) -> None:
+        self._revocations.revoke_lease(lease.id, reason)
+        self._send_revocation(lease)
+        await self._revocations.wait_until_stored()
+
+    async def revoke_all_of(self, user: str, reason: str) -> None:
+        """Also those leases of which the tracker will hear only later."""
+        self._revocations.revoke_user(user, reason)
+        for lease in self.leases.values():
+            self._send_revocation(lease)
+        await self._revocations.wait_until_stored()
 
     async def forget(self, name: str) -> None:
-        if self.worker(name).connection:
+        worker = self.worker(name)
+        if worker.connection:
             raise RefusedError(f"worker {name} is online; stop it first, or use `fleetrpc drain`")
-        self.remove(name)
+        with self._changes:
+            self._end_lease(worker, Outcome.LOST, "the worker did not come back, and was forgotten")
+            self._remove(name)
         await self._worker_store.delete(name)
 
-    def remove(self, name: str) -> None:
+    def _remove(self, name: str) -> None:
         del self.workers[name]
         self.worker_counts.remove(name)
+
+    def _send_revocation(self, lease: LeaseRecord) -> None:
+        """It is sent again with each of the worker's reports, until one shows that the lease has ended."""
+        if (reason := self._revocations.reason_for(lease)) and (connection := self.workers[lease.worker].connection):
+            connection.send(Revoke(lease.id, reason))
 
     def _tell_drain(self, worker: WorkerRecord) -> None:
         if worker.connection:
             worker.connection.send(Drained(worker.drain is not None))
-        if worker.drain and worker.drain.deadline:
-            self._enforce_deadline(worker)
+        self._enforce_deadline(worker)
 
     def _enforce_deadline(self, worker: WorkerRecord) -> None:
         drain = worker.drain
-        if not (drain and drain.deadline and worker.lease):
+        if not (drain and drain.deadline and worker.lease and worker.connection):
             return
         if drain.deadline > time.time():
             asyncio.get_running_loop().call_later(drain.deadline - time.time(), self._enforce_deadline, worker)
         else:
-            self.revoke(worker.lease, f"{drain.by} drained the worker and the deadline passed: {drain.reason}")
+            reason = f"{drain.by} drained the worker and the deadline passed: {drain.reason}"
+            worker.connection.send(Revoke(worker.lease.id, reason))
+
+    # Offers and leases.
 
     def _resume_matching(self) -> None:
         self.queue.carry_out(self._scheduler.resume())
 
     def _refresh(self, worker: WorkerRecord) -> None:
         state = worker.state
-        self._count(worker, state)
-        if state != WorkerState.FREE:
+        if state is not WorkerState.FREE:
             self._scheduler.withdraw(worker.name)
-        is_new_offer = state == WorkerState.FREE and worker.name not in self._scheduler.free
-        self.queue.carry_out(self._scheduler.offer(worker.traits) if is_new_offer else [])
-        for listener in self.on_worker:
-            listener(worker)
+        elif worker.name not in self._scheduler.free:
+            self.queue.carry_out(self._scheduler.offer(worker.traits))
+        self._count(worker)
+        self._changes.tell(self.on_worker, worker)
 
-    def _count(self, worker: WorkerRecord, state: str) -> None:
-        if self.worker_counts.count(worker.traits, state):
-            for listener in self.on_state:
-                listener(worker)
+    def _count(self, worker: WorkerRecord) -> None:
+        if self.worker_counts.count(worker.traits, worker.state):
+            self._changes.tell(self.on_state, worker)
 
     def _grant(self, waiter: Waiter, names: list[str]) -> None:
-        workers = [self.workers[name] for name in names]
+        workers, user = [self.workers[name] for name in names], waiter.request.user
         for worker in workers:
-            lease = LeaseRecord(
-                worker.report.lease, worker.name, worker.profile.key, waiter.request.user, time.time(), waiter.waited
-            )
+            lease = LeaseRecord(worker.report.lease, worker.name, worker.profile.key, user, time.time(), waiter.waited)
             lease.ticket = worker.report.ticket
             self._begin_lease(worker, lease)
-            self._count(worker, WorkerState.BUSY)
+            self._count(worker)
             if worker.connection:
-                worker.connection.send(Granted(lease.id, lease.user))
-        waiter.granted(workers)
+                worker.connection.send(Granted(lease.id, user))
+        self._changes.tell([waiter.granted], workers)
+
+    def _adopt_lease(self, worker: WorkerRecord, state: State) -> None:
+        """One that this tracker did not grant, or did not store before it was killed."""
+        self._scheduler.hold(state.holder)
+        started = time.time() - state.held_for
+        self._begin_lease(worker, LeaseRecord(state.lease, worker.name, worker.profile.key, state.holder, started))
+        self._enforce_deadline(worker)
 
     def _begin_lease(self, worker: WorkerRecord, lease: LeaseRecord) -> None:
         worker.lease = self.leases[lease.id] = lease
         worker.spent = lease.id
-        self._announce(lease)
+        self._history.save(lease)
+        self._changes.tell(self.on_lease, lease)
 
-    def _end_lease(self, worker: WorkerRecord, outcome: Outcome, detail: str) -> None:
+    def _confirm(self, lease: LeaseRecord) -> None:
+        if lease.unconfirmed_since is not None:
+            lease.unconfirmed_since = None
+            self._history.save(lease)
+
+    def _settle(self, worker: WorkerRecord, past_leases: Sequence[PastLease]) -> None:
+        for past in past_leases:
+            if worker.lease and worker.lease.id == past.end.lease:
+                self._end_as_reported(worker, worker.lease, past.end)
+            else:
+                self._history.fill_in(worker, past)
+
+    def _end_as_reported(self, worker: WorkerRecord, lease: LeaseRecord, last: LeaseEnd | None) -> None:
+        if last and last.lease == lease.id:
+            self._end_lease(worker, last.outcome, last.detail, last.held_for)
+        elif lease.unconfirmed_since is not None and last:
+            self._end_lease(worker, Outcome.UNKNOWN, "it ended while the worker was out of touch")
+        else:
+            self._end_lease(worker, Outcome.UNCLAIMED, "")
+
+    def _end_lease(self, worker: WorkerRecord, outcome: Outcome, detail: str, held_for: float | None = None) -> None:
         if lease := worker.lease:
             worker.lease, worker.last_lease = None, lease
             self.leases.pop(lease.id, None)
             self._scheduler.release(lease.user)
-            lease.ended, lease.outcome, lease.detail = lease.started + lease.age, outcome, detail
-            self._announce(lease)
-
-    def _announce(self, lease: LeaseRecord) -> None:
-        for listener in self.on_lease:
-            listener(lease)
+            lease.end(outcome, detail, held_for)
+            self._history.save(lease)
+            self._changes.tell(self.on_lease, lease)

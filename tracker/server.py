@@ -31,6 +31,7 @@ from .settings import TrackerSettings
 from .storage.clock import Clock
 from .storage.database import Database
 from .storage.history import History
+from .storage.revocations import Revocations
 from .storage.worker_store import WorkerStore
 from .tvm.listener import TvmListener
 from .web.application import application
@@ -83,20 +84,17 @@ async def _assemble(
     jobs_folder = settings.state_dir / "jobs"
     database = stack.enter_context(contextlib.closing(Database(settings.state_dir, lambda: check_unused(jobs_folder))))
     clock = await Clock.load(database, settings.retention)
-    access, worker_store, history = (
-        Access(database, token),
-        WorkerStore(database),
-        History(database, clock.trusted_now()),
-    )
-    stack.callback(history.flush)
     stack.callback(clock.save)
+    access, revocations = Access(database, token), Revocations(database)
     await access.load()
+    await revocations.load()
     store = JobStore(database, jobs_folder, JobLimits(settings.max_job_size, settings.max_job_storage))
-    remembered, unfinished = await worker_store.load(), await store.load_unfinished()
+    unfinished = await store.load_unfinished()
 
-    fleet = Fleet(worker_store, remembered, restarted=not database.is_new)
+    worker_store, history = WorkerStore(database), History(database)
+    fleet = Fleet(worker_store, history, revocations, restarted=not database.is_new)
+    fleet.restore(await worker_store.load(), await history.load_unconfirmed(clock.trusted_now()))
     fleet.queue.continue_after(await store.last_stamp())
-    fleet.on_lease.append(history.note)
     dispatcher = JobDispatcher(fleet, store, clock, settings.heartbeat, unfinished)
     metrics, events, chores = Metrics(fleet), Events(fleet, dispatcher), Tasks()
     control_listener = ControlListener(fleet, settings.heartbeat, tls=is_secure)
@@ -114,11 +112,11 @@ async def _assemble(
     chores.start(metrics.watch_lag())
     chores.start(repeat(clock.watch, lambda: _CLOCK_SECONDS))
 
-    async def expire(records: History | JobStore) -> None:
+    async def expire(records: History | JobStore | Revocations) -> None:
         clock.save()
         await records.expire(clock.trusted_now() - settings.retention)
 
-    for records in history, store:
+    for records in history, store, revocations:
         chores.start(repeat(functools.partial(expire, records), lambda: min(settings.retention / 2, _EXPIRY_SECONDS)))
     return runner, tvm_listener
 

@@ -114,6 +114,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     held = [lease["user"], format_duration(lease["age"]), lease["id"]] if lease else [None] * 3
     labels = " ".join(f"{name}={value}" for name, value in worker["labels"].items())
     draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
+    unconfirmed = lease and lease.get("unconfirmed_since") and "the lease is unconfirmed"
     state = coloured(worker["state"])
     last = worker["last_lease"]
     failed = last and not Outcome(last["outcome"]).meaning.is_ordinary and f"last lease: {last['detail']}"
@@ -130,7 +131,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
         load,
         labels,
         tvm,
-        draining or worker["reason"] or failed or "",
+        "; ".join(str(note) for note in (unconfirmed, draining or worker["reason"] or failed) if note),
     ]
 
 

@@ -14,6 +14,7 @@ from yarl import URL
 from .. import limits
 from ..backports import timeout
 from ..errors import AuthError, FleetError, LimitError, UnreachableError
+from ..wire import features
 from ..wire.control import REFUSAL_HEADER, Failure, Hello, Welcome, check_version
 from ..wire.schema import from_plain
 from .addresses import Contact, is_loopback, parse_tracker
@@ -36,7 +37,7 @@ class Endpoint:
         context = _context(contact.tls_ca) if self._url.startswith("https") else True
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, use_dns_cache=False, ssl=context),
-            headers={"Authorization": f"Bearer {contact.token}"},
+            headers={"Authorization": f"Bearer {contact.token}", features.HEADER: features.PREPARING_STATE},
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=_SILENCE_SECONDS),
         )
 

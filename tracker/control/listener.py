@@ -80,7 +80,8 @@ class ControlListener:
         await self._check_name_is_free(hello.profile)
         identity = mint() if self._tls else None
         self._welcome(link, identity)
-        worker = self._fleet.join(hello.profile, hello.state, link, certificate=identity and identity.fingerprint)
+        certificate, past_leases = identity and identity.fingerprint, hello.past_leases or ()
+        worker = self._fleet.join(hello.profile, hello.state, link, past_leases=past_leases, certificate=certificate)
         log.info("worker %s joined with key %s", worker.name, worker.profile.key)
         try:
             while True:

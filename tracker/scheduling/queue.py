@@ -14,6 +14,7 @@ from ...common.errors import ConfigError, LimitError, RefusedError
 from ...common.wire import features
 from ...common.wire.control import Waiting, check_labels
 from ...common.wire.states import WorkerState
+from .changes import Changes
 from .records import WorkerRecord
 from .reservations import Reservations
 from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector
@@ -72,11 +73,16 @@ def rank_of(priority: int) -> int:
 
 class Queue:
     def __init__(
-        self, scheduler: Scheduler, worker_counts: WorkerCounts, grant: Callable[[Waiter, list[str]], None]
+        self,
+        scheduler: Scheduler,
+        worker_counts: WorkerCounts,
+        changes: Changes,
+        grant: Callable[[Waiter, list[str]], None],
     ) -> None:
         self.on_waiter: list[Callable[[Waiter, bool], None]] = []  # told when one comes, and when it goes
         self._scheduler = scheduler
         self._worker_counts = worker_counts
+        self._changes = changes
         self._grant = grant
         self._waiters: dict[str, Waiter] = {}
         self._watchers: set[Waiter] = set()
@@ -120,20 +126,23 @@ class Queue:
         if avoid and (narrower := self._without(request, avoid)):
             waiter.timers.append(loop.call_later(_AVOID_SECONDS, self._widen, request))
             request = narrower
-        self._announce(waiter, waiting=True)
-        self.carry_out(self._scheduler.submit(request))
+        with self._changes:
+            self._announce(waiter, waiting=True)
+            self.carry_out(self._scheduler.submit(request))
 
     def cancel(self, waiter: Waiter) -> None:
         if self._waiters.get(waiter.request.id) is waiter:
-            self._remove(waiter)
-            self.carry_out(self._scheduler.cancel(waiter.request.id))
+            with self._changes:
+                self._remove(waiter)
+                self.carry_out(self._scheduler.cancel(waiter.request.id))
 
     def carry_out(self, matches: list[Match]) -> None:
         """Act on the result of an event, which may also have moved those who still wait."""
-        for request, workers in matches:
-            waiter = self._waiters[request.id]
-            self._remove(waiter)
-            self._grant(waiter, workers)
+        with self._changes:
+            for request, workers in matches:
+                waiter = self._waiters[request.id]
+                self._remove(waiter)
+                self._grant(waiter, workers)
         if self._watchers and not self._telling:
             pause = _PLACES_SECONDS * (1 + len(self._waiters) // 1000)  # a long queue takes long to sort
             self._telling = asyncio.get_running_loop().call_later(pause, self._tell_places)
@@ -177,8 +186,7 @@ class Queue:
         return self._place(waiter, 0).detail
 
     def _announce(self, waiter: Waiter, *, waiting: bool) -> None:
-        for listener in self.on_waiter:
-            listener(waiter, waiting)
+        self._changes.tell(self.on_waiter, waiter, waiting)
         if len(waiter.request.selectors) > 1:  # later, since matches may still be on their way to being granted
             asyncio.get_running_loop().call_soon(self._reservations.review)
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from ...common.wire import tvm
 from ...common.wire.control import NATIVE, Profile, State
 from ...common.wire.schema import Message, to_plain
 from ...common.wire.states import WORKER_STATES, Outcome, WorkerState
@@ -33,6 +34,7 @@ class LeaseRecord:
     ended: float | None = None
     outcome: Outcome | None = None
     detail: str = ""
+    unconfirmed_since: float | None = None  # while its worker is out of touch
     ticket: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
@@ -42,6 +44,12 @@ class LeaseRecord:
     def age(self) -> float:
         """In seconds, which setting the wall clock does not change."""
         return self.ended - self.started if self.ended else time.monotonic() - self._monotonic_start
+
+    def end(self, outcome: Outcome, detail: str, held_for: float | None = None) -> None:
+        """Where the worker does not say how long it was held, it lasted as long as it was known to be alive."""
+        known_until = self.unconfirmed_since or self.started + self.age
+        self.ended = known_until if held_for is None else self.started + max(0, held_for)
+        self.outcome, self.detail, self.unconfirmed_since = outcome, detail, None
 
     def describe(self) -> dict[str, Any]:
         public = {name: value for name, value in vars(self).items() if name not in ("ticket", "_monotonic_start")}
@@ -74,6 +82,11 @@ class WorkerRecord:
         return self.profile.name
 
     @property
+    def reports_leases(self) -> bool:
+        """A server of TVM's does not, so its lease cannot outlast its connection."""
+        return self.profile.protocols != [tvm.PROTOCOL]
+
+    @property
     def can_dial_back(self) -> bool:
         return NATIVE in self.profile.protocols
 
@@ -87,7 +100,7 @@ class WorkerRecord:
         if self.drain:
             return WorkerState.DRAINED
         if reported == WorkerState.FREE and self.report.lease == self.spent:
-            return WorkerState.BUSY
+            return WorkerState.PREPARING
         return reported if reported in WORKER_STATES else WorkerState.BUSY
 
     def describe(self) -> dict[str, Any]:

@@ -8,12 +8,13 @@ The time in which the tracker was not running is treated as such a jump. Records
 import logging
 import time
 
-from .database import Database
+from .database import BatchedWrite, Database
 
 log = logging.getLogger("fleetrpc")
 
 _JUMP_SECONDS = 60.0
 _LONGEST_DOUBT_SECONDS = 7 * 86400.0
+_SAVE = BatchedWrite[float]("INSERT OR REPLACE INTO clock {rows}", 2, lambda trusted: [1, trusted])
 _NEWEST_RECORD = """
     SELECT max(coalesce((SELECT max(ended) FROM leases), 0), coalesce((SELECT max(ended) FROM jobs), 0),
         coalesce((SELECT max(started) FROM leases WHERE ended IS NULL), 0))
@@ -61,4 +62,4 @@ class Clock:
         self.trusted_now()
 
     def save(self) -> None:
-        self._database.write_soon("INSERT OR REPLACE INTO clock VALUES (1, ?)", [self.trusted_now()])
+        self._database.write_soon(_SAVE, self.trusted_now())

@@ -6,12 +6,13 @@ Writes happen in order on one thread. Reads have threads and connections of thei
 import asyncio
 import contextlib
 import fcntl
+import json
 import logging
 import sqlite3
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ...common.errors import ConfigError, FleetError, LimitError, StorageError
 
@@ -39,17 +40,31 @@ _MIGRATIONS = [
     """,
     """
     CREATE TABLE clock (id INTEGER PRIMARY KEY CHECK (id = 1), trusted REAL NOT NULL);
+    CREATE TABLE revocations (kind TEXT, name TEXT, at REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (kind, name));
+    ALTER TABLE leases ADD COLUMN unconfirmed_since REAL;
     """,
 ]
-_GATHER_SECONDS = 0.2
+_GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file
 _FRESHNESS_SECONDS = 1.0  # that a long read waits for the writes before it
-_MOST_UNWRITTEN = 100_000
+_MOST_UNWRITTEN = 10_000  # batches
 _READERS = 3
 
 
 class DamagedError(StorageError):
     """Trying again will not help."""
+
+
+class BatchedWrite(Generic[T]):
+    """A statement that stores many items at once. `{rows}` in it stands for the rows that `row_of` makes of them.
+
+    They travel as one JSON list, since `executemany` would take the interpreter's lock for every row.
+    """
+
+    def __init__(self, statement: str, columns: int, row_of: Callable[[T], Sequence[Any]]) -> None:
+        values = ", ".join(f"json_extract(value, '$[{index}]')" for index in range(columns))
+        self.statement = statement.format(rows=f"SELECT {values} FROM json_each(?) WHERE true")
+        self.row_of = row_of
 
 
 class Database:
@@ -79,17 +94,20 @@ class Database:
         self._writer = ThreadPoolExecutor(1, "database")
         self._look_ups = ThreadPoolExecutor(1, "database-look-up")
         self._readers = ThreadPoolExecutor(_READERS, "database-reader")
-        self._gathered: list[tuple[str, Sequence[Any]]] = []
+        self._gathered: dict[BatchedWrite[Any], dict[Any, None]] = {}
         self._unwritten: list[tuple[str, Sequence[Any]]] = []  # belongs to the writer's thread
 
     async def change(self, work: Work[T]) -> T:
         """Do `work` as one transaction, after all earlier writes. It is on disk when this returns."""
-        writes, self._gathered = self._gathered, []
-        return await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._change, writes, work)))
+        return await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._change, self._take_gathered(), work)))
 
     async def execute(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         """A change of one statement."""
         return await self.change(lambda connection: connection.execute(statement, values).fetchall())
+
+    async def wait_for_writes(self) -> None:
+        """Returns once all that was given to `write_soon` is on disk."""
+        await self.change(lambda _: None)
 
     async def look_up(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         """For a short read, which waits neither for a write nor for a long read."""
@@ -105,11 +123,14 @@ class Database:
         await asyncio.wait([asyncio.wrap_future(self._flush())], timeout=_FRESHNESS_SECONDS)
         return await asyncio.wrap_future(self._readers.submit(self._read, work))
 
-    def write_soon(self, statement: str, values: Sequence[Any]) -> None:
-        """For what nobody waits on. Such writes are gathered, and kept while the disk is full or the file locked."""
+    def write_soon(self, write: BatchedWrite[T], item: T) -> None:
+        """For what nobody waits on. An item is written once however often it is given, as it is by then.
+
+        Such writes are kept while the disk is full or the file is locked.
+        """
         if not self._gathered:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, lambda: self._gathered and self._flush())
-        self._gathered.append((statement, values))
+        self._gathered.setdefault(write, {})[item] = None
 
     def close(self) -> None:
         self._flush()
@@ -126,8 +147,11 @@ class Database:
         return connection
 
     def _flush(self) -> Future[None]:
-        writes, self._gathered = self._gathered, []
-        return self._writer.submit(self._write_or_keep, writes)
+        return self._writer.submit(self._write_or_keep, self._take_gathered())
+
+    def _take_gathered(self) -> list[tuple[str, Sequence[Any]]]:
+        gathered, self._gathered = self._gathered, {}
+        return [(write.statement, [json.dumps(list(map(write.row_of, items)))]) for write, items in gathered.items()]
 
     def _write_or_keep(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
         try:

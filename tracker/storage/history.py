@@ -1,59 +1,69 @@
 """Past and present leases in the database. They are written in batches, after their grants have left."""
 
 import asyncio
-import json
 import operator
 import sqlite3
 import time
 from typing import Any
 
 from ...common import limits
-from ..scheduling.records import LeaseRecord
-from .database import Database
+from ...common.wire.control import PastLease
+from ...common.wire.states import Outcome
+from ..scheduling.records import LeaseRecord, WorkerRecord
+from .database import BatchedWrite, Database
 
-_GATHER_SECONDS = 0.5
 _DELETE_ROWS = 2000
-_COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail")
-# A batch is one JSON list, since `executemany` would take the interpreter's lock for every row.
-_SAVE = f"""
-    INSERT INTO leases SELECT {", ".join(f"json_extract(value, '$[{index}]')" for index in range(len(_COLUMNS)))}
-    FROM json_each(?) WHERE true ON CONFLICT (id, worker)
-    DO UPDATE SET ended = excluded.ended, outcome = excluded.outcome, detail = excluded.detail
+_COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail", "unconfirmed_since")
+_UPSERT = """
+    INSERT INTO leases {rows} ON CONFLICT (id, worker) DO UPDATE
+    SET outcome = excluded.outcome, detail = excluded.detail, unconfirmed_since = excluded.unconfirmed_since,
+        ended = leases.started + excluded.ended - excluded.started
 """
+_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS), operator.attrgetter(*_COLUMNS))
+_FILL_IN = BatchedWrite[LeaseRecord](
+    f"{_UPSERT} WHERE coalesce(leases.outcome, '{Outcome.UNKNOWN}') IN ('{Outcome.UNKNOWN}', '{Outcome.LOST}')",
+    len(_COLUMNS),
+    _SAVE.row_of,
+)
 
 # A lease adds to the bucket in which it began and to those that it ran on into. Few do the second.
 _BEGUN = """
     SELECT key, CAST((started - :since) / :step AS INTEGER) AS bucket, count(*), avg(waited), max(waited),
-        total(min(coalesce(ended, :now), :since + :step * (CAST((started - :since) / :step AS INTEGER) + 1)) - started)
+        total(min(coalesce(ended, unconfirmed_since, :now),
+            :since + :step * (CAST((started - :since) / :step AS INTEGER) + 1)) - started)
     FROM leases WHERE (ended IS NULL OR ended >= :since) AND started >= :since AND started < :until GROUP BY 1, 2
 """
 _RAN_ON = """
-    SELECT key, started, coalesce(ended, :now) FROM leases
+    SELECT key, started, coalesce(ended, unconfirmed_since, :now) FROM leases
     WHERE (ended IS NULL OR ended >= :since) AND started < :until AND (started < :since
-        OR CAST((started - :since) / :step AS INTEGER) < CAST((coalesce(ended, :now) - :since) / :step AS INTEGER))
+        OR CAST((started - :since) / :step AS INTEGER)
+            < CAST((coalesce(ended, unconfirmed_since, :now) - :since) / :step AS INTEGER))
 """
 
 
 class History:
-    def __init__(self, database: Database, last_running: float) -> None:
+    def __init__(self, database: Database) -> None:
         self.database = database
         self._one_usage_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
-        self._unsaved: dict[LeaseRecord, None] = {}
-        # Those that still run are opened again when their workers come back.
-        database.write_soon(
-            "UPDATE leases SET ended = max(started, ?), outcome = 'unknown', detail = ? WHERE ended IS NULL",
-            [last_running, "the tracker was not running when it ended"],
-        )
 
-    def note(self, lease: LeaseRecord) -> None:
-        if not self._unsaved:
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self.flush)
-        self._unsaved[lease] = None
+    async def load_unconfirmed(self, last_running: float) -> list[LeaseRecord]:
+        """The leases that had not ended when the tracker stopped, oldest first."""
+        rows = await self.database.look_up("SELECT * FROM leases WHERE ended IS NULL ORDER BY rowid")
+        leases = [LeaseRecord(**dict(row)) for row in rows]
+        for lease in leases:
+            lease.unconfirmed_since = lease.unconfirmed_since or max(lease.started, last_running)
+        return leases
 
-    def flush(self) -> None:
-        leases, self._unsaved = self._unsaved, {}
-        if leases:
-            self.database.write_soon(_SAVE, [json.dumps(list(map(operator.attrgetter(*_COLUMNS), leases)))])
+    def save(self, lease: LeaseRecord) -> None:
+        self.database.write_soon(_SAVE, lease)
+
+    def fill_in(self, worker: WorkerRecord, past: PastLease) -> None:
+        """Record a lease's end from its worker's report, unless its true end is recorded already."""
+        held_for = past.end.held_for or 0
+        started = time.time() - past.seconds_ago - held_for
+        lease = LeaseRecord(past.end.lease, worker.name, worker.profile.key, past.holder, started)
+        lease.end(past.end.outcome, past.end.detail, held_for)
+        self.database.write_soon(_FILL_IN, lease)
 
     async def expire(self, before: float) -> None:
         ((newest,),) = await self.database.look_up("SELECT coalesce(max(rowid), 0) FROM leases")
@@ -85,7 +95,6 @@ class History:
                 for bucket in range(first, min(buckets, int(last) + 1)):
                     series(key)["busy"][bucket] += min(1, last - bucket)
 
-        self.flush()
         async with self._one_usage_at_a_time:
             await self.database.read(read)
         return keys

@@ -6,9 +6,15 @@ from typing import Any
 from ...common.wire.control import Profile
 from ...common.wire.schema import from_plain, to_plain
 from ..scheduling.records import Drain, WorkerRecord
-from .database import Database
+from .database import BatchedWrite, Database
 
-_SAVE = "INSERT OR REPLACE INTO workers VALUES (?, ?, ?, ?)"
+
+def _row(worker: WorkerRecord) -> list[Any]:
+    drain = worker.drain and json.dumps(to_plain(worker.drain))
+    return [worker.name, json.dumps(to_plain(worker.profile)), drain, worker.last_seen]
+
+
+_SAVE = BatchedWrite("INSERT OR REPLACE INTO workers {rows}", 4, _row)
 
 
 class WorkerStore:
@@ -27,15 +33,11 @@ class WorkerStore:
 
     def save(self, worker: WorkerRecord) -> None:
         if not worker.transient:
-            self._database.write_soon(_SAVE, _row(worker))
+            self._database.write_soon(_SAVE, worker)
 
     async def commit(self, worker: WorkerRecord) -> None:
-        await self._database.execute(_SAVE, _row(worker))
+        self._database.write_soon(_SAVE, worker)
+        await self._database.wait_for_writes()
 
     async def delete(self, name: str) -> None:
         await self._database.execute("DELETE FROM workers WHERE name = ?", [name])
-
-
-def _row(worker: WorkerRecord) -> list[Any]:
-    drain = worker.drain and json.dumps(to_plain(worker.drain))
-    return [worker.name, json.dumps(to_plain(worker.profile)), drain, worker.last_seen]

@@ -17,6 +17,7 @@ from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..scheduling.records import Drain, LeaseRecord, WorkerRecord
 from ..storage.history import History
+from . import compat
 from .queries import bounds, choices, number, page, read_body, stored_page
 
 _SUMMARY_ROWS = 100
@@ -77,7 +78,8 @@ class FleetApi:
             found = [worker for worker in found if worker.lease and worker.lease.user in users]
         if text := query.get("search", "").casefold():
             found = [worker for worker in found if text in worker.name.casefold()]
-        return web.json_response(page(request, sorted(found, key=lambda each: each.name), WorkerRecord.describe))
+        describe = compat.describer_of_workers(request)
+        return web.json_response(page(request, sorted(found, key=lambda each: each.name), describe))
 
     async def worker(self, request: web.Request) -> web.Response:
         return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
@@ -107,7 +109,6 @@ class FleetApi:
             if state not in ("current", "past"):
                 raise ConfigError("a lease's state is current or past")
             conditions["(ended IS NULL) = ?"] = state == "current"
-        self._history.flush()
         filters = "key", "worker", "user", "outcome"
         return web.json_response(
             await stored_page(request, self._history.database, "leases", "rowid", filters, describe, conditions)
@@ -144,5 +145,7 @@ class FleetApi:
         request[CALLER].check_owns(lease.user, "lease")
         if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
             raise RefusedError(f"{lease.worker} is a stock TVM server, whose sessions the tracker cannot end")
-        self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {order.reason or 'no reason given'}")
+        await self._fleet.revoke(
+            lease, f"{request[CALLER].name} revoked the lease: {order.reason or 'no reason given'}"
+        )
         return web.json_response(lease.describe())

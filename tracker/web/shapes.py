@@ -29,6 +29,7 @@ class LeaseShape:
     ended: float | None
     outcome: str | None
     detail: str
+    unconfirmed_since: float | None
     age: float
 
 

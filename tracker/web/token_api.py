@@ -75,8 +75,7 @@ class TokenApi:
     async def _end_work_of(self, user: str, why: str) -> None:
         for job in self._dispatcher.unfinished_of(user):
             await self._dispatcher.end(job.id, JobResult(Outcome.CANCELLED, why))
-        for lease in [lease for lease in self._fleet.leases.values() if lease.user == user]:
-            self._fleet.revoke(lease, why)
+        await self._fleet.revoke_all_of(user, why)
 
 
 def _setting_cookie(request: web.Request, token: str, seconds: int) -> web.Response:

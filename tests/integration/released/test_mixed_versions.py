@@ -75,3 +75,13 @@ def test_a_request_for_a_feature_is_refused_where_no_worker_has_it(fleets):
     fleets["released"].await_state("w1", "free")
     with pytest.raises(RefusedError, match="none has the feature 'file-details'"):
         fleets["released"].client.request("board", labels=needs)
+
+
+def test_a_released_run_on_all_waits_for_a_worker_that_is_preparing(lab, released):
+    lab.start_worker("w1", "--after-lease", "until [ -e gate ]; do sleep 0.05; done")
+    lab.request().close()
+    lab.await_state("w1", "preparing")
+    running = lab.fleetrpc("run", "--key", "board", "--all", "echo", python=released)
+    lab.await_pending(1)
+    (lab.folder / "gate").touch()
+    assert running.wait(PATIENCE) == 0

@@ -40,7 +40,8 @@ export function axis(start, span, parts) {
 
 export function lane(leases, start, span) {
   const block = (lease) => {
-    const [from, to, outcome] = [Math.max(start, lease.started), lease.ended ?? now(), lease.outcome ?? "running"];
+    const [from, to] = [Math.max(start, lease.started), lease.ended ?? lease.unconfirmed_since ?? now()];
+    const outcome = lease.outcome ?? (lease.unconfirmed_since ? "unconfirmed" : "running");
     const title = `${lease.user}, ${clock(lease.started)}, for ${duration(to - lease.started)}: ${lease.detail || outcome}`;
     const style = `left: ${percent((from - start) / span)}; width: ${percent((to - from) / span)}`;
     return h(`span.${toneOf(outcome)}`, { style, title }, (to - from) / span > 0.06 && lease.user);
