@@ -15,7 +15,7 @@ from ..common.errors import UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
 from ..common.files.entries import CAN_MAKE_LINKS, Listing
 from ..common.files.local import temporary_file
-from ..common.net.dialling import retrying
+from ..common.retry import retrying
 from ..common.units import checked_seconds
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain

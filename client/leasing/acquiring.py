@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from ...common.errors import FleetError, WaitTimeoutError
-from ...common.net.dialling import backoff
+from ...common.retry import backoff
 from ...common.wire.control import Offer, Request, Waiting
 from ..transport.tracker_link import TrackerLink
 from .request import LeaseRequest

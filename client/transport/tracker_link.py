@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from ...common.backports import timeout
 from ...common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
 from ...common.net.addresses import Contact
-from ...common.net.dialling import backoff
 from ...common.net.endpoint import Endpoint
 from ...common.net.websocket import WebSocketLink
+from ...common.retry import FIRST_PAUSE_SECONDS, retrying
 from ...common.tasks import settle
 from ...common.wire.control import (
     CLIENT_ROUTE,
@@ -139,15 +139,14 @@ class TrackerLink:
             await self._reconnect()
 
     async def _reconnect(self) -> None:
-        for pause in backoff(_LONGEST_PAUSE_SECONDS):
-            await asyncio.sleep(pause)
-            try:
-                return await self._connect()
-            except AuthError as error:
-                self._fail_all(error)
-            except FleetError as error:
-                self._outage = str(error)
-        return None
+        await asyncio.sleep(FIRST_PAUSE_SECONDS)  # or a tracker that drops each connection would be dialled without end
+        await retrying(self._connect, FleetError, longest_pause=_LONGEST_PAUSE_SECONDS, on_failure=self._note_failure)
+
+    def _note_failure(self, error: Exception) -> None:
+        if isinstance(error, AuthError):
+            self._fail_all(error)
+        else:
+            self._outage = str(error)
 
     async def _connect_if_allowed(self) -> None:
         """A viewer cannot ask for devices, but can use the API."""

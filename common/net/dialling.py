@@ -2,11 +2,8 @@
 
 import asyncio
 import logging
-import math
-import random
 import socket
-import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from ..backports import timeout
@@ -20,31 +17,6 @@ Passing = type[Exception] | tuple[type[Exception], ...]
 log = logging.getLogger("fleetrpc")
 
 _HEAD_START = 0.25  # for each address over the next, as in RFC 8305
-
-
-def backoff(longest: float) -> Iterator[float]:
-    """Pauses between attempts. The jitter keeps a whole fleet from returning in one instant."""
-    pause = 0.05
-    while True:
-        yield random.uniform(pause / 2, pause)
-        pause = min(pause * 2, longest)
-
-
-async def retrying(
-    work: Callable[[], Awaitable[T]], passing: Passing, seconds: float = math.inf, *, longest_pause: float = 1.0
-) -> T:
-    """Try again after the errors that may pass, for `seconds` from the first."""
-    deadline, pauses, logged = None, backoff(longest_pause), ""
-    while True:
-        try:
-            return await work()
-        except passing as error:
-            deadline = deadline or time.monotonic() + seconds
-            if time.monotonic() > deadline:
-                raise
-            if logged != (logged := str(error)):
-                log.info("trying again: %s", error)
-        await asyncio.sleep(next(pauses))
 
 
 async def dial(addresses: Sequence[Address], seconds: float) -> socket.socket:

@@ -12,7 +12,7 @@ from typing import Any
 
 from ...common import limits
 from ...common.errors import FleetError, LimitError, NotFoundError, StorageError
-from ...common.net.dialling import retrying
+from ...common.retry import retrying
 from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting

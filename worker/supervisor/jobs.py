@@ -12,8 +12,8 @@ from ...common import limits
 from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, UnreachableError
 from ...common.files.local import whole_file
 from ...common.files.transfer import read_chunks
-from ...common.net.dialling import retrying
 from ...common.net.endpoint import Endpoint
+from ...common.retry import retrying
 from ...common.tasks import Tasks
 from ...common.wire.jobs import LINKS_HEADER, AttemptReport, Inputs, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL

@@ -6,15 +6,14 @@ import dataclasses
 import logging
 import math
 import socket
-import time
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from ...common.errors import FleetError, RefusedError, UnreachableError
-from ...common.net.dialling import backoff
 from ...common.net.endpoint import Endpoint
 from ...common.net.splicing import splice
 from ...common.net.websocket import WebSocketLink
+from ...common.retry import retrying
 from ...common.tasks import in_daemon_thread, repeat
 from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
 from ...common.wire.schema import Message
@@ -85,28 +84,29 @@ class TrackerConnection:
 
     async def run(self, join_timeout: float) -> NoReturn:
         """Until the first success a failure is probably a mistake, and is raised. Later ones are outages."""
-        link = await self._connect(UnreachableError, time.monotonic() + (join_timeout or math.inf))
+        link = await self._connect(UnreachableError, join_timeout or math.inf)
         while True:
             log.info("joined the tracker at %s", self.endpoint.address)
             await self._listen(link)
             log.warning("lost the tracker (%s); reconnecting", link.why_closed)
             link = await self._connect(FleetError, math.inf)
 
-    async def _connect(self, passing: type[FleetError], deadline: float) -> WebSocketLink:
-        logged, pauses = "", backoff(_LONGEST_PAUSE_SECONDS)
-        while True:
-            try:
-                link, welcome = await self.endpoint.open(WORKER_ROUTE, self._hello)
-            except passing as error:
-                if isinstance(error, RefusedError) or time.monotonic() > deadline:
-                    raise
-                if math.isinf(deadline) and logged != (logged := str(error)):
-                    log.warning("still trying: %s", error)
-                await asyncio.sleep(next(pauses))
-            else:
-                self.heartbeat = welcome.heartbeat
-                self._handle_message(welcome)
-                return link
+    async def _connect(self, passing: type[FleetError], seconds: float) -> WebSocketLink:
+        def give_up_if_refused(error: Exception) -> None:
+            if isinstance(error, RefusedError):  # another worker has this one's name
+                raise error
+
+        link, welcome = await retrying(
+            lambda: self.endpoint.open(WORKER_ROUTE, self._hello),
+            passing,
+            seconds,
+            longest_pause=_LONGEST_PAUSE_SECONDS,
+            log_level=logging.WARNING if math.isinf(seconds) else logging.DEBUG,
+            on_failure=give_up_if_refused,
+        )
+        self.heartbeat = welcome.heartbeat
+        self._handle_message(welcome)
+        return link
 
     def _hello(self, link: WebSocketLink) -> Hello:
         profile, past_leases = self._profile(link.local_host), self._endings.past_leases()
