@@ -1,10 +1,11 @@
-"""Making connections, and making them again."""
+"""Making connections."""
 
 import asyncio
-import logging
 import socket
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
+
+import aiohappyeyeballs
 
 from ..backports import timeout
 from ..errors import UnreachableError
@@ -12,24 +13,23 @@ from .addresses import Address, ip_address
 from .sockets import explain
 from .tcp import configure
 
-T = TypeVar("T")
-Passing = type[Exception] | tuple[type[Exception], ...]
-log = logging.getLogger("fleetrpc")
-
-_HEAD_START = 0.25  # for each address over the next, as in RFC 8305
+_HEAD_START_SECONDS = 0.25  # for each address over the next, as in RFC 8305
 
 
 async def dial(addresses: Sequence[Address], seconds: float) -> socket.socket:
-    """Connect to whichever address answers first. A failure lists them all, with what each did."""
+    """Connect to whichever address answers first. A failure lists them all, with the cause."""
     failures: list[str] = []
     targets = [target for address in addresses for target in await _resolve(address, failures)]
-    if len(targets) == 1:
-        sock = await _connect(targets[0], seconds, failures)
-    else:
-        sock = await _race(targets, seconds, failures)
-    if sock is None:
-        raise UnreachableError("; ".join(failures) or "it has no address")
-    return sock
+    if targets:
+        try:
+            async with timeout(seconds + _HEAD_START_SECONDS * (len(targets) - 1)):
+                sock = await aiohappyeyeballs.start_connection(targets, happy_eyeballs_delay=_HEAD_START_SECONDS)
+        except (OSError, asyncio.TimeoutError) as error:
+            failures += _describe(error, targets)
+        else:
+            configure(sock)
+            return sock
+    raise UnreachableError("; ".join(failures) or "it has no address")
 
 
 async def _resolve(address: Address, failures: list[str]) -> list[Any]:
@@ -42,38 +42,8 @@ async def _resolve(address: Address, failures: list[str]) -> list[Any]:
         return []
 
 
-async def _race(targets: list[Any], seconds: float, failures: list[str]) -> socket.socket | None:
-    running: set[asyncio.Task[socket.socket | None]] = set()
-    try:
-        while targets or running:
-            if targets:
-                running.add(asyncio.create_task(_connect(targets.pop(0), seconds, failures)))
-            patience = _HEAD_START if targets else None
-            done, _ = await asyncio.wait(running, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-            for attempt in done:
-                running.remove(attempt)
-                if sock := attempt.result():
-                    return sock
-        return None
-    finally:
-        for attempt in running:
-            if not attempt.cancel() and (loser := attempt.result()):
-                loser.close()
-
-
-async def _connect(target: Any, seconds: float, failures: list[str]) -> socket.socket | None:
-    family, *_, where = target
-    sock = None
-    try:
-        sock = socket.socket(family)
-        configure(sock)
-        async with timeout(seconds):
-            await asyncio.get_running_loop().sock_connect(sock, where)
-    except BaseException as error:
-        if sock:
-            sock.close()
-        if not isinstance(error, OSError | asyncio.TimeoutError):
-            raise
-        failures.append(f"{Address(*where[:2])}: {explain(error)}")
-        return None
-    return sock
+def _describe(error: OSError | asyncio.TimeoutError, targets: list[Any]) -> list[str]:
+    tried = [str(Address(*target[-1][:2])) for target in targets]
+    if isinstance(error, asyncio.TimeoutError) or error.errno:
+        return [f"{address}: {explain(error)}" for address in tried]
+    return [f"{', '.join(tried)}: {error}"]  # they failed in different ways, which the library's message lists
