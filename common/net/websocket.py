@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import socket
-import struct
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from aiohttp.web import WebSocketResponse
 
 _GOODBYE_SECONDS = 1.0
-_BINARY_FRAME = 0x82  # RFC 6455, section 5.2
 
 
 class WebSocketLink(Link):
@@ -25,7 +23,7 @@ class WebSocketLink(Link):
         super().__init__(TRACKER_PROTOCOL)
         self._websocket = websocket
         self._socket: Any = websocket.get_extra_info("socket")
-        self._outbox: deque[bytes] = deque()
+        self._waiting: deque[bytes] = deque()
         self._unsent = 0
         self._sender: asyncio.Task[None] | None = None
 
@@ -38,14 +36,14 @@ class WebSocketLink(Link):
         return self._unsent
 
     def _write(self, body: bytes) -> None:
-        self._outbox.append(body)
+        self._waiting.append(body)
         self._unsent += len(body)
-        self._sender = self._sender or asyncio.create_task(self._send_outbox())
+        self._sender = self._sender or asyncio.create_task(self._send_waiting())
 
-    async def _send_outbox(self) -> None:
+    async def _send_waiting(self) -> None:
         with contextlib.suppress(OSError):  # the reader reports the loss
-            while self._outbox:
-                body = self._outbox.popleft()
+            while self._waiting:
+                body = self._waiting.popleft()
                 self._unsent -= len(body)
                 await self._websocket.send_bytes(body)
         self._sender = None
@@ -72,28 +70,3 @@ class WebSocketLink(Link):
                     await self._websocket.close()
         finally:
             self._abort()
-
-
-class AcceptedLink(WebSocketLink):
-    """A server's frames need no mask, so they go straight to the transport, which saves a task for each."""
-
-    def __init__(self, websocket: "WebSocketResponse", transport: asyncio.Transport) -> None:
-        super().__init__(websocket)
-        self._transport = transport
-
-    @property
-    def unsent(self) -> int:
-        return 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()
-
-    def _write(self, body: bytes) -> None:
-        size = len(body)
-        if size < 126:
-            header = bytes((_BINARY_FRAME, size))
-        else:
-            header = (
-                struct.pack(">BBH", _BINARY_FRAME, 126, size)
-                if size < 2**16
-                else struct.pack(">BBQ", _BINARY_FRAME, 127, size)
-            )
-        if not self._transport.is_closing():
-            self._transport.write(header + body)

@@ -14,7 +14,7 @@ from aiohttp import web
 from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import FleetError, LimitError, ProtocolError, RefusedError
-from ...common.net.websocket import AcceptedLink, WebSocketLink
+from ...common.net.websocket import WebSocketLink
 from ...common.wire import control
 from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
 from ...common.wire.states import WorkerState
@@ -51,8 +51,7 @@ class ControlListener:
     ) -> web.StreamResponse:
         websocket = web.WebSocketResponse(compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES)
         await websocket.prepare(request)
-        assert request.transport
-        link = AcceptedLink(websocket, request.transport)
+        link = WebSocketLink(websocket)
         self._links.add(link)
         try:
             async with timeout(limits.HANDSHAKE_SECONDS):
