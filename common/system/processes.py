@@ -1,4 +1,4 @@
-"""Finding and killing every process that a session started.
+"""Finding and killing every process that a session, a command or a script started.
 
 On Linux a subreaper adopts all orphans below it, so once it has no children, nothing is left. Elsewhere
 only the session's process group can be found.
@@ -13,6 +13,11 @@ import sys
 import time
 from collections.abc import Callable, Collection
 
+from .. import limits
+
+Finder = Callable[[], Collection[int]]  # searches for processes afresh, and gives their ids
+
+_SIGKILL: int = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, that one cannot be caught either
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 KILL_SECONDS = 5.0  # freeing much memory, or a GPU's, takes a while
 
@@ -66,28 +71,15 @@ def thread_count() -> int:
         return psutil.Process().num_threads()
 
 
-def kill_group(leader: int, number: int = signal.SIGKILL) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(leader, number)
+def kill_group(leader: int, number: int = _SIGKILL) -> None:
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, number)
 
 
-def kill(pid: int, number: int = signal.SIGKILL) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
+def kill(pid: int, number: int = _SIGKILL) -> None:
+    with contextlib.suppress(OSError):
         os.kill(pid, number)
-
-
-def group_exists(leader: int) -> bool:
-    try:
-        os.killpg(leader, 0)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
-
-
-def wait_until(condition: Callable[[], object], seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
 
 
 def is_running(pid: int) -> bool:
@@ -99,18 +91,37 @@ def is_running(pid: int) -> bool:
     return False
 
 
+def is_in_session(pid: int, leader: int) -> bool:
+    with contextlib.suppress(OSError):
+        return os.getsid(pid) == leader
+    return False
+
+
 def reap(pid: int) -> bool:
-    """Collect a child if it is dead, and say whether it is gone."""
-    try:
-        return os.waitpid(pid, os.WNOHANG)[0] != 0
-    except ChildProcessError:
-        return True
+    """Collect a child if it is dead. Returns True if it was."""
+    with contextlib.suppress(ChildProcessError):
+        return sys.platform != "win32" and os.waitpid(pid, os.WNOHANG)[0] != 0
+    return False
 
 
-def sweep(keep: Collection[int] = ()) -> list[int]:
-    """Kill this process's children, and then theirs as they become its own. Gives those that will not die."""
+def wait_until(condition: Callable[[], object], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
+def terminate_all(find: Finder) -> None:
+    """Send SIGTERM to the processes, and give them, and any that they start, a grace in which to end."""
+    signalled = list(find())  # kept, since a search can miss a process that is changing its parent
+    for pid in signalled:
+        kill(pid, signal.SIGTERM)
+    wait_until(lambda: not any(map(is_running, [*signalled, *find()])), limits.TERMINATE_SECONDS)
+
+
+def kill_all(find: Finder) -> list[int]:
+    """Kill the processes, and search again until there are none. Gives those that will not die."""
     deadline, pause = time.monotonic() + KILL_SECONDS, 0.0001
-    while (left := children().difference(keep)) and time.monotonic() < deadline:
+    while (left := find()) and time.monotonic() < deadline:
         for pid in left:
             kill_group(pid)
             kill(pid)
@@ -118,3 +129,8 @@ def sweep(keep: Collection[int] = ()) -> list[int]:
             time.sleep(pause)
             pause = min(pause * 1.3, 0.02)
     return sorted(left)
+
+
+def sweep(keep: Collection[int] = ()) -> list[int]:
+    """Kill this process's children, and then theirs as they become its own."""
+    return kill_all(lambda: children().difference(keep))

@@ -6,7 +6,6 @@ import fcntl
 import hashlib
 import os
 import secrets
-import time
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
@@ -135,14 +134,7 @@ class WorkDir:
 
     def kill_leftovers(self) -> list[int]:
         """Kill what earlier templates and their sessions left, and give those that will not die."""
-        deadline = time.monotonic() + processes.KILL_SECONDS
-        while (
-            left := [each.pid for each in psutil.process_iter() if self._marks(each)]
-        ) and time.monotonic() < deadline:
-            for pid in left:
-                processes.kill(pid)
-            time.sleep(0.01)
-        return left
+        return processes.kill_all(lambda: [each.pid for each in psutil.process_iter() if self._marks(each)])
 
     def _marks(self, process: psutil.Process) -> bool:
         try:

@@ -14,7 +14,6 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from ...common import limits
 from ...common.system import processes
 from ...common.system.interpreter import module_command
 from ...common.wire.schema import from_plain
@@ -97,16 +96,11 @@ class Template:
         def programs() -> list[int]:
             ours = processes.children() - self._keep
             family = [pid for child in ours for pid in (child, *processes.descendants(child))]
-            return [pid for pid in family if pid != self._session and processes.is_running(pid)]
+            return [pid for pid in family if pid != self._session]
 
         if self._session:
             processes.kill(self._session, signal.SIGSTOP)
-        signalled = programs()  # kept, since a search can miss a process that is changing its parent
-        for pid in signalled:
-            processes.kill(pid, signal.SIGTERM)
-        processes.wait_until(
-            lambda: not (any(map(processes.is_running, signalled)) or programs()), limits.TERMINATE_SECONDS
-        )
+        processes.terminate_all(programs)
 
     def _sweep(self, inherited: InheritedFiles) -> None:
         if self._session:

@@ -3,9 +3,7 @@
 import pytest
 
 # psutil goes first, since only its Linux half needs them.
-HIDE_UNIX = (
-    "import sys, psutil; sys.modules.update(dict.fromkeys(['fcntl', 'resource', 'fleetrpc.common.system.processes']))"
-)
+HIDE_UNIX = "import sys, psutil; sys.modules.update(dict.fromkeys(['fcntl', 'resource']))"
 
 
 @pytest.fixture

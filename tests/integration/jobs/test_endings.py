@@ -82,3 +82,9 @@ def test_a_cancelled_job_keeps_the_end_of_its_log_and_what_it_saved(shared_lab, 
     assert job.cancel()["state"] == "cancelled"
     assert "".join(text for _, text in job.logs()) == "started\nsaving\n"
     assert job.fetch(tmp_path) == ["saved"]
+
+
+def test_a_program_in_a_process_group_of_its_own_can_save_its_work_too(session):
+    with pytest.raises(CommandTimeoutError):
+        session.run(["sh", "-c", 'timeout 600 "$@"; :', "sh", *SAVING, "saved"], timeout=1)
+    assert session.listdir() == ["saved"]

@@ -157,14 +157,17 @@ class Running:
 
 
 def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) -> None:
-    def is_gone() -> bool:
-        return process.poll() is not None and not processes.group_exists(process.pid)
+    def family() -> set[int]:
+        """Its descendants, and the orphans that have stayed in its session, whom the template has adopted."""
+        in_session = (pid for pid in processes.descendants(os.getppid()) if processes.is_in_session(pid, process.pid))
+        return set(filter(processes.is_running, {*in_session, *processes.descendants(process.pid)}))
 
     if process.poll() is None:
         terminated.set()
-        processes.kill_group(process.pid, signal.SIGTERM)
-        processes.wait_until(is_gone, limits.TERMINATE_SECONDS)
+        processes.terminate_all(family)
         processes.kill_group(process.pid)
+        process.wait()  # first, or its exit code would be collected below
+        processes.kill_all(family)
 
 
 @register_global_func("fleetrpc.run")
