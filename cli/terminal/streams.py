@@ -2,19 +2,19 @@
 
 import contextlib
 import io
+import math
 import os
-import queue
 import select
 import sys
-import threading
 from collections.abc import Callable, Generator
 from concurrent import futures
 from typing import Any
 
+from ...common import limits
 from ...common.system.output import OutputQueue
 from ...common.text import SHOW_BYTES
 
-_MOST_PIECES = 16
+_MOST_WAITING_BYTES = limits.MIB
 _STALL_SECONDS = 0.2
 _LAST_OUTPUT_SECONDS = 2.0
 
@@ -33,39 +33,33 @@ class Outlet:
 
     def __init__(self, descriptor: int, on_broken: Callable[[], None]) -> None:
         self.failure: OSError | None = None
-        self._pieces = queue.SimpleQueue[bytes | None]()
-        self._progress = threading.Condition()
-        self._writer = threading.Thread(target=self._write_all, args=(descriptor, on_broken), daemon=True)
-        self._writer.start()
+        self._descriptor = descriptor
+        self._on_broken = on_broken
+        self._queue = OutputQueue(self._deliver, most_bytes=math.inf)  # its caller holds back while it `is_full`
 
     @property
     def is_full(self) -> bool:
         """Waits a moment, since a reader that is merely behind will soon have made room."""
-        with self._progress:
-            return not self._progress.wait_for(lambda: self._pieces.qsize() <= _MOST_PIECES, _STALL_SECONDS)
+        return not self._queue.wait_for_room(_MOST_WAITING_BYTES, _STALL_SECONDS)
 
     def write(self, data: bytes) -> None:
-        self._pieces.put(data)
+        self._queue.put("", data)
 
     def flush(self) -> None:
         pass
 
     def close(self, timeout: float | None) -> None:
-        self._pieces.put(None)
-        self._writer.join(timeout)
+        futures.wait([self._queue.close()], timeout)
 
-    def _write_all(self, descriptor: int, on_broken: Callable[[], None]) -> None:
-        for piece in iter(self._pieces.get, None):
-            try:
-                write_all(descriptor, piece)
-            except OSError as error:
-                self.failure = None if isinstance(error, BrokenPipeError) else error
-                on_broken()
-            with self._progress:
-                self._progress.notify_all()
+    def _deliver(self, _stream: str, data: bytes) -> None:
+        try:
+            _write_all(self._descriptor, data)
+        except OSError as error:
+            self.failure = None if isinstance(error, BrokenPipeError) else error
+            self._on_broken()
 
 
-def write_all(descriptor: int, data: bytes) -> None:
+def _write_all(descriptor: int, data: bytes) -> None:
     while data:
         try:
             data = data[os.write(descriptor, data) :]
@@ -87,7 +81,7 @@ class _NeverWaiting(io.RawIOBase):
 
     def _deliver(self, _stream: str, data: bytes) -> None:
         with contextlib.suppress(OSError):
-            write_all(self._descriptor, data)
+            _write_all(self._descriptor, data)
 
 
 @contextlib.contextmanager
@@ -106,7 +100,9 @@ class Labelled:
     """Passes on whole lines, each after a label."""
 
     def __init__(self, label: str, outlet: Outlet) -> None:
-        self._label, self._outlet, self._rest = f"[{label}] ".encode(), outlet, b""
+        self._label = f"[{label}] ".encode()
+        self._outlet = outlet
+        self._rest = b""
 
     @property
     def is_full(self) -> bool:

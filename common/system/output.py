@@ -35,20 +35,24 @@ class OutputQueue:
     `put` never waits. What does not fit in the queue is dropped, and a note on `stderr` takes its place.
     """
 
-    def __init__(self, deliver: Callable[[str, bytes], None]) -> None:
+    def __init__(self, deliver: Callable[[str, bytes], None], most_bytes: float = limits.UNSENT_BYTES) -> None:
         self._deliver = deliver
         self._pieces = queue.SimpleQueue[tuple[str, bytes] | None]()
         self._thread: threading.Thread | None = None
-        self._lock = threading.RLock()
+        self._lock = threading.Condition()
         self._all_delivered = Future[None]()
         self._all_delivered.set_running_or_notify_cancel()
         self._queued_bytes = 0
         self._delivered_bytes = 0
-        self._writer = DroppingWriter(self._enqueue, lambda: self.waiting_bytes > limits.UNSENT_BYTES)
+        self._writer = DroppingWriter(self._enqueue, lambda: self._holds_more_than(most_bytes))
 
-    @property
-    def waiting_bytes(self) -> int:
-        return self._queued_bytes - self._delivered_bytes
+    def wait_for_room(self, most_bytes: int, seconds: float) -> bool:
+        """Returns False if more than `most_bytes` are still waiting after `seconds`."""
+        with self._lock:
+            return self._lock.wait_for(lambda: not self._holds_more_than(most_bytes), seconds)
+
+    def _holds_more_than(self, size: float) -> bool:
+        return self._queued_bytes - self._delivered_bytes > size
 
     @property
     def is_current_thread(self) -> bool:
@@ -78,6 +82,8 @@ class OutputQueue:
         try:
             for stream, data in iter(self._pieces.get, None):
                 self._deliver(stream, data)
-                self._delivered_bytes += len(data)
+                with self._lock:
+                    self._delivered_bytes += len(data)
+                    self._lock.notify_all()
         finally:
             self._all_delivered.set_result(None)
