@@ -6,7 +6,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any, TypedDict
+from typing import IO, Any
 
 import aiohttp
 
@@ -19,7 +19,7 @@ from ..common.retry import retrying
 from ..common.units import checked_seconds
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
-from .leasing.request import selector
+from .leasing.request import DeviceOptions, request_for
 from .operations.commands import Arguments, command_for
 from .operations.files import HostPath, Patterns, Upload, as_list, list_uploads, write_into
 from .transport import background
@@ -31,8 +31,8 @@ _POLL_SECONDS = 20
 _TRANSFER_RETRY_SECONDS = 30.0
 
 
-class SubmitOptions(TypedDict, total=False):
-    """docs/jobs.md describes each."""
+class SubmitOptions(DeviceOptions, total=False):
+    """`Tracker.submit` describes each."""
 
     upload: Iterable[Upload]
     exclude: Patterns
@@ -42,42 +42,27 @@ class SubmitOptions(TypedDict, total=False):
     timeout: float | None
     retries: int
     cache: bool
-    name: str | None
-    labels: Mapping[str, object] | None
-    device: str | None
-    threads: int | None
-    priority: int
-    wait_timeout: float | None
     id: str | None
 
 
-def submit(
-    api: Api,
-    key: str | None,
-    args: Arguments,
-    *,
-    upload: Iterable[Upload] = (),
-    exclude: Patterns = (),
-    follow_links: bool = False,
-    download: Patterns = (),
-    env: Mapping[str, str] | None = None,
-    timeout: float | None = None,
-    retries: int = 2,
-    cache: bool = False,
-    name: str | None = None,
-    labels: Mapping[str, object] | None = None,
-    device: str | None = None,
-    threads: int | None = None,
-    priority: int = 1,
-    wait_timeout: float | None = None,
-    id: str | None = None,
-) -> str:
-    wanted, patterns = selector(key, name, labels, device), as_list(download)
-    wait_timeout = checked_seconds("wait_timeout", wait_timeout)
-    spec = JobSpec(command_for(args, env, timeout), wanted, patterns, priority, retries, threads, wait_timeout, cache)
+def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -> str:
+    """Gives the job's id."""
+    request = request_for(key, options, SubmitOptions)
+    spec = JobSpec(
+        command=command_for(args, options.get("env"), options.get("timeout")),
+        selector=request.selectors[0],
+        download=as_list(options.get("download", ())),
+        priority=request.priority,
+        retries=options.get("retries", JobSpec.retries),
+        threads=request.start.threads,
+        wait_timeout=request.wait_timeout,
+        cache=options.get("cache", False),
+    )
     spec.check()
-    submission = {"id": id or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
-    listing = list_uploads([upload] if isinstance(upload, str | os.PathLike) else upload, exclude, follow_links)
+    submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
+    upload = options.get("upload", ())
+    uploads = [upload] if isinstance(upload, str | os.PathLike) else upload
+    listing = list_uploads(uploads, options.get("exclude", ()), options.get("follow_links", False))
     return background.wait(api.start(_send, api, submission, listing))
 
 

@@ -16,11 +16,10 @@ from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, Address, parse_address
 from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
-from ..common.wire.lease import Start
 from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
-from .leasing.request import start_for
+from .leasing.request import LeaseRequest, request_for
 from .operations import commands, files
 from .operations.commands import Arguments, RunOptions
 from .operations.files import HostPath, Patterns
@@ -30,7 +29,7 @@ from .operations.timing import Evaluator, TimingOptions, evaluator
 from .transport import background
 from .transport.calls import Calls, Handle
 from .transport.lease_channel import LeaseChannel
-from .transport.output import OutputOption, output_sink
+from .transport.output import OutputOption
 
 S = TypeVar("S", bound="SessionFacts")
 
@@ -165,12 +164,11 @@ def connect(
     threads: int | None = None,
 ) -> Session:
     """Lease a worker that runs without a tracker."""
-    start = start_for(session_timeout, output, threads)
-    return background.wait(background.submit(open_session(Session, host, port, token, start, output)))
+    request = request_for(None, {"session_timeout": session_timeout, "output": output, "threads": threads})
+    return background.wait(background.submit(open_session(Session, host, port, token, request)))
 
 
-async def open_session(
-    kind: type[S], host: str, port: int | None, token: str | None, start: Start, output: OutputOption
-) -> S:
+async def open_session(kind: type[S], host: str, port: int | None, token: str | None, request: LeaseRequest) -> S:
     address = parse_address(host, WORKER_PORT) if port is None else Address(host, int(port))
-    return kind(await claim(await ask_for_ticket(address, find_token(token)), None, start, output_sink(output)))
+    offer = await ask_for_ticket(address, find_token(token))
+    return kind(await claim(offer, None, request.start, request.on_output))

@@ -94,7 +94,7 @@ class Tracker(TrackerBase):
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Session:
         """Wait for a device. `on_wait` is told, on this thread, whenever the request's place or reason changes."""
-        return self._wait_for(_one_session, request_for(key, **options), on_wait)
+        return self._wait_for(_one_session, request_for(key, options), on_wait)
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
@@ -113,7 +113,7 @@ class Tracker(TrackerBase):
         **options: Unpack[RequestOptions],
     ) -> Pool:
         """`retries` is how often an item runs again after it lost its worker."""
-        return Pool(functools.partial(self._acquire, _one_session), request_for(key, **options), retries, max_workers)
+        return Pool(functools.partial(self._acquire, _one_session), request_for(key, options), retries, max_workers)
 
     def request_and_run(
         self, key: str | None, func: Callable[[Session], T], *, max_retry: int = 2, **options: Unpack[RequestOptions]
@@ -123,7 +123,7 @@ class Tracker(TrackerBase):
 
     def submit(self, key: str | None, args: Arguments, **options: Unpack[SubmitOptions]) -> Job:
         """Store a command and its inputs at the tracker, which has it run when its turn comes."""
-        return self.job(jobs.submit(self._api, key, args, **options))
+        return self.job(jobs.submit(self._api, key, args, options))
 
     def job(self, id: str) -> Job:
         return Job(self._api, id, self)
@@ -142,7 +142,7 @@ class Tracker(TrackerBase):
 
     def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
         """Wait for a device and give a stock `tvm.rpc.RPCSession`. The lease ends when that is dropped."""
-        return background.wait(self._acquire_tvm(request_for(key, **options)))
+        return background.wait(self._acquire_tvm(request_for(key, options)))
 
     def summary(self) -> dict[str, Any]:
         return self._api.call("GET", "summary")

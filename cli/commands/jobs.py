@@ -55,9 +55,7 @@ def submit(
             made = connection.submit(args=command, upload=uploads, download=downloads, **options)
             click.echo(json.dumps(made.info()) if as_json else made.id)
         with contextlib.suppress(FleetError):  # the job is stored, whatever happens now
-            if not connection.workers(
-                labels=selector(options["key"], options["name"], options["labels"], options["device"])
-            ):
+            if not connection.workers(labels=selector(options["key"], options)):
                 click.echo(
                     "fleetrpc: no worker matches so far, so the job waits for one; see `fleetrpc status`", err=True
                 )

@@ -21,7 +21,7 @@ def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Ca
     """Inside `fleetrpc lease`, that lease's device, unless it is not the kind asked for."""
     around = sharing.enclosing()
     name = options["name"] or (around.worker if around and not key else None)  # or TVM_TRACKER_KEY would have a say
-    shared = sharing.find(tracker, selector(key, name, options["labels"], options["device"]))
+    shared = sharing.find(tracker, selector(key, {**options, "name": name}))
     if shared and options["threads"] not in (None, shared.threads):
         raise ConfigError("--threads is set for a whole lease; give it to `fleetrpc lease`")
     with (
@@ -38,7 +38,7 @@ def own_lease(tracker: str | None, key: str | None, **options: Any) -> Generator
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
     """For --all. Workers that are out of service are named, and left out."""
-    wanted = selector(request["key"], request["name"], request["labels"], request["device"])
+    wanted = selector(request["key"], request)
     workers = tracker.workers(labels=wanted)
     for worker in workers:
         if worker["state"] not in _IN_SERVICE:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import session
-from ..leasing.request import start_for
+from ..leasing.request import request_for
 from ..operations import params
 from ..operations.files import HostPath
 from ..operations.progress import ProgressOption
@@ -89,5 +89,6 @@ def connect(
     output: OutputOption = False,
     threads: int | None = None,
 ) -> Opening[Session]:
-    arguments = Session, host, port, token, start_for(session_timeout, output, threads), output
+    request = request_for(None, {"session_timeout": session_timeout, "output": output, "threads": threads})
+    arguments = Session, host, port, token, request
     return Opening(lambda: asyncio.wrap_future(background.submit(session.open_session(*arguments))))

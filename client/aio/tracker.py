@@ -59,7 +59,7 @@ class Tracker(tracker.TrackerBase, Closing):
     def request(
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Opening[Session]:
-        return Opening(lambda: self._wait_for(_one_session, request_for(key, **options), on_wait))
+        return Opening(lambda: self._wait_for(_one_session, request_for(key, options), on_wait))
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
@@ -75,7 +75,7 @@ class Tracker(tracker.TrackerBase, Closing):
         max_workers: int | None = None,
         **options: Unpack[RequestOptions],
     ) -> Pool:
-        return Pool(functools.partial(self._acquire, _one_session), request_for(key, **options), retries, max_workers)
+        return Pool(functools.partial(self._acquire, _one_session), request_for(key, options), retries, max_workers)
 
     async def request_and_run(
         self,
@@ -89,7 +89,7 @@ class Tracker(tracker.TrackerBase, Closing):
             return await pool.submit(func)
 
     async def submit(self, key: str | None, args: Arguments, **options: Unpack[SubmitOptions]) -> Job:
-        return self.job(await asyncio.to_thread(submit, self._api, key, args, **options))
+        return self.job(await asyncio.to_thread(submit, self._api, key, args, options))
 
     def job(self, id: str) -> Job:
         return Job(self._api, id, self)
@@ -101,7 +101,7 @@ class Tracker(tracker.TrackerBase, Closing):
         return asyncio.wrap_future(self._acquire(wrap, lease_request, tell))
 
     async def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
-        return await asyncio.wrap_future(self._acquire_tvm(request_for(key, **options)))
+        return await asyncio.wrap_future(self._acquire_tvm(request_for(key, options)))
 
 
 def connect_tracker(

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ...common.errors import ConfigError
 from ...common.files.entries import CAN_MAKE_LINKS
@@ -19,6 +19,24 @@ from ..transport.output import OutputOption, OutputSink, output_sink
 Wanted = str | Iterable[str | Mapping[str, object]]
 
 
+class DeviceOptions(TypedDict, total=False):
+    """What every way of asking for a device takes, a job too. `Tracker.request` describes each."""
+
+    name: str | None
+    labels: Mapping[str, object] | None
+    device: str | None
+    threads: int | None
+    priority: int
+    wait_timeout: float | None
+
+
+class RequestOptions(DeviceOptions, total=False):
+    """What every way of asking for a session takes."""
+
+    session_timeout: float | None
+    output: OutputOption
+
+
 @dataclass
 class LeaseRequest:
     selectors: list[dict[str, str]]
@@ -29,63 +47,38 @@ class LeaseRequest:
     avoid: dict[str, float] = field(default_factory=dict[str, float])  # each worker, and until when
 
 
-def selector(
-    key: str | None, name: str | None, labels: Mapping[str, object] | None, device: str | None
-) -> dict[str, str]:
+def selector(key: str | None, options: Mapping[str, Any]) -> dict[str, str]:
+    """The labels that a worker must have."""
+    name, device = options.get("name"), options.get("device")
     key = key or (None if name else os.environ.get("TVM_TRACKER_KEY"))
     special = {"key": key, "name": name, "device": device and NAMES[parse_device(device)[0]]}
-    named = {"protocol": NATIVE, **(labels or {}), **{label: value for label, value in special.items() if value}}
-    wanted = {label: str(value) for label, value in named.items()}
+    labels: dict[str, object] = {"protocol": NATIVE, **(options.get("labels") or {})}
+    labels |= {label: value for label, value in special.items() if value}
+    wanted = {label: str(value) for label, value in labels.items()}
     check_labels(wanted)
     return wanted
 
 
-def start_for(session_timeout: float | None, output: object, threads: int | None) -> Start:
+def request_for(key: str | None, options: Mapping[str, Any], known: type = RequestOptions) -> LeaseRequest:
+    """`known` is the TypedDict that lists the options which the caller may give."""
+    if unknown := options.keys() - known.__annotations__.keys():
+        raise TypeError(f"a request has no option {min(unknown)!r}{suggest(min(unknown), known.__annotations__)}")
+    priority, threads, output = int(options.get("priority", 1)), options.get("threads"), options.get("output", False)
+    check_priority(priority)
     check_threads(threads)
-    features = [FILE_DETAILS] if CAN_MAKE_LINKS else []
-    return Start(checked_seconds("session_timeout", session_timeout), bool(output), threads, features)
-
-
-class RequestOptions(TypedDict, total=False):
-    """What every way of asking for a device takes. docs/python-api.md describes each."""
-
-    name: str | None
-    labels: Mapping[str, object] | None
-    device: str | None
-    threads: int | None
-    priority: int
-    wait_timeout: float | None
-    session_timeout: float | None
-    output: OutputOption
-
-
-def request_for(
-    key: str | None,
-    *,
-    name: str | None = None,
-    labels: Mapping[str, object] | None = None,
-    device: str | None = None,
-    threads: int | None = None,
-    priority: int = 1,
-    wait_timeout: float | None = None,
-    session_timeout: float | None = None,
-    output: OutputOption = False,
-    **unknown: object,
-) -> LeaseRequest:
-    if unknown:  # or Python would name this function, which the caller has never heard of
-        hint = suggest(min(unknown), RequestOptions.__annotations__)
-        raise TypeError(f"a request has no option {min(unknown)!r}{hint}")
-    check_priority(int(priority))
-    start, waiting = start_for(session_timeout, output, threads), checked_seconds("wait_timeout", wait_timeout)
-    return LeaseRequest([selector(key, name, labels, device)], int(priority), waiting, start, output_sink(output))
+    session_timeout = checked_seconds("session_timeout", options.get("session_timeout"))
+    start = Start(session_timeout, bool(output), threads, [FILE_DETAILS] if CAN_MAKE_LINKS else [])
+    wait_timeout = checked_seconds("wait_timeout", options.get("wait_timeout"))
+    return LeaseRequest([selector(key, options)], priority, wait_timeout, start, output_sink(output))
 
 
 def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> LeaseRequest:
     """Each of `wanted` is a key, or labels, among which may be `key`, `name` and `device`."""
     if count < 1:
         raise ConfigError(f"count must be at least 1, not {count}")
-    lease_request = request_for(None, **options)
-    common, selectors = lease_request.selectors[0], list[dict[str, str]]()
+    request = request_for(None, options)
+    selectors: list[dict[str, str]] = []
     for each in [wanted] if isinstance(wanted, str) else wanted:
-        selectors.append(selector(None, None, {**common, **({"key": each} if isinstance(each, str) else each)}, None))
-    return dataclasses.replace(lease_request, selectors=selectors * count)
+        own = {"key": each} if isinstance(each, str) else each
+        selectors.append(selector(None, {"labels": {**request.selectors[0], **own}}))
+    return dataclasses.replace(request, selectors=selectors * count)
