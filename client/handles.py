@@ -36,17 +36,30 @@ class RemoteObject(ObjectHandle):
 
 
 class RemoteFunction(RemoteObject):
+    """A function that stays on the worker. Call it as a local one."""
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call it on the worker with these arguments, and give its result, as a value or as a handle.
+
+        Raises:
+            RemoteError: The function raised. The session lives on.
+            UnsendableError: An argument is neither a plain value nor a handle of this session.
+        """
         return self._calls.invoke(self._number, args, kwargs)
 
     def map(self, *iterables: Iterable[Any]) -> Iterator[Any]:
-        """Like the built-in `map`, with many calls to each round trip."""
+        """Like the built-in `map` over these iterables, with many calls to each round trip.
+
+        The first call that fails raises its RemoteError in its turn, and no later call is made.
+        """
         return itertools.chain.from_iterable(map_in_batches(self._calls, self, iterables))
 
 
 class RemoteTensor(TensorHandle, RemoteObject):
+    """A tensor that stays on the device. `bool`, `==` and `numpy.asarray` answer as for its `numpy()`."""
+
     def numpy(self) -> Any:
-        """A copy on the host."""
+        """A copy on the host, as a numpy array."""
         return self._calls.call("fleetrpc.tensor.numpy", self)
 
     def _contents(self) -> Any:
@@ -65,14 +78,17 @@ class ModuleBase(ObjectHandle):
 
 
 class RemoteModule(ModuleBase, RemoteObject):
+    """A module that is loaded on the worker. `module[name]` is its function of that name."""
+
     def __getitem__(self, name: str) -> RemoteFunction:
         return self._function(name)
 
     def get_function(self, name: str) -> RemoteFunction:
+        """Its function of this name. Raises FunctionNotFoundError if it has none."""
         return self._function(name)
 
     def time_evaluator(self, name: str, device: str | None = None, **options: Unpack[TimingOptions]) -> Evaluator:
-        """A function that takes the arguments, and times the module's function on them."""
+        """As `Session.time_evaluator`, with the same `device` and options, for its function of this `name`."""
         return evaluator(self._calls, self, name, device, options)
 
 

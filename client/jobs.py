@@ -136,29 +136,56 @@ class LogCursor:
 
 
 class Job(JobBase):
+    """A submitted job, which `Tracker.submit` and `Tracker.job` give.
+
+    Any method raises NotFoundError if the tracker has no such job. Users can fetch, cancel and delete only their own,
+    and otherwise get AuthError.
+
+    Attributes:
+        id: The job's id.
+    """
+
     def info(self) -> dict[str, Any]:
+        """The job as it is now: a dict with its `state`, `spec`, `attempts`, `result` and more."""
         return self._api.call("GET", "jobs", self.id)
 
     def wait(self, timeout: float | None = None) -> dict[str, Any]:
-        """Gives `info()` once the job has its result, whatever that is."""
+        """Give `info()` once the job has its result, whatever that is. Waiting outlasts the tracker's restarts.
+
+        Args:
+            timeout: Seconds to wait. By default there is no limit.
+
+        Raises:
+            WaitTimeoutError: It has not ended by then. The job goes on.
+        """
         return background.wait(self._api.start(self._await_result, timeout))
 
     def logs(self, *, follow: bool = False) -> Iterator[LogEntry]:
-        """Pairs of `"stdout"` or `"stderr"` and text. With `follow`, until the job ends."""
+        """Give what the job has printed, as pairs of "stdout" or "stderr" and text.
+
+        Args:
+            follow: Go on until the job ends.
+        """
         cursor = LogCursor(self._poll, follow)
         while not cursor.finished:
             yield from background.wait(self._api.start(cursor.advance))
 
     def fetch(self, to: HostPath = ".") -> list[str]:
-        """Write a finished job's outputs into a folder, and give their names."""
+        """Write a finished job's outputs into the folder `to`, and give their names.
+
+        Raises:
+            RefusedError: It has not finished.
+            PathError: A name or a link would lead out of the folder.
+        """
         with temporary_file() as archive:
             background.wait(self._api.start(self._download_outputs, archive))
             entries = write_into(Path(to), read_archive(archive)) if archive.tell() else []
         return [entry.name for entry in entries if not entry.folder]
 
     def cancel(self) -> dict[str, Any]:
+        """Stop the job, or take it out of the queue, and give `info()`. A job that has a result keeps it."""
         return self._api.call("POST", "jobs", self.id, "cancel")
 
     def delete(self) -> None:
-        """Remove a finished job and its files from the tracker."""
+        """Remove a finished job and its files from the tracker. Raises RefusedError if it has not finished."""
         self._api.call("DELETE", "jobs", self.id)

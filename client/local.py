@@ -30,6 +30,15 @@ class LocalFleetBase:
         preload: Iterable[HostPath] = (),
         labels: Mapping[str, object] | None = None,
     ) -> None:
+        """Start a tracker and workers, and wait until they are ready.
+
+        Args:
+            workers: How many. They are named KEY-1, KEY-2 and so on.
+            key, preload, labels: As for `fleetrpc worker`.
+
+        Raises:
+            FleetError: The tracker or a worker did not start. Its message is on standard error.
+        """
         if workers < 0:
             raise ConfigError(f"a fleet cannot have {workers} workers")
         self.key, self.token = key, new_secret()
@@ -78,7 +87,12 @@ class LocalFleetBase:
 
 
 class LocalFleet(LocalFleetBase):
-    """Ready once it is made. It stops, and leaves nothing behind, when it is closed or its process ends."""
+    """A private tracker and workers on this machine. It leaves nothing behind once it is closed or its process ends.
+
+    Attributes:
+        address, token: With which to connect to it.
+        key: The key of its workers.
+    """
 
     def __enter__(self) -> Self:
         return self
@@ -87,9 +101,11 @@ class LocalFleet(LocalFleetBase):
         self.close()
 
     def connect(self) -> Tracker:
+        """Connect to its tracker, as `connect_tracker` does."""
         return connect_tracker(f"http://{self.address}", token=self.token)
 
     def close(self) -> None:
+        """Stop its workers and its tracker, and delete their files."""
         self._stop()
 
 

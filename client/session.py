@@ -54,6 +54,19 @@ class SessionFacts:
 
 
 class Session(SessionFacts):
+    """A leased device, with a fresh process and a private folder. Use it in `with`, or call `close`.
+
+    Calls run in order, also from several threads. Once the lease has ended, every call raises the cause:
+    SessionTimeoutError, SessionCrashedError, WorkerLostError, LeaseRevokedError, LimitError or SessionClosedError.
+
+    Attributes:
+        lease_id: The lease's id, as the tracker lists it.
+        worker, key, labels: The worker's name, key and labels.
+        versions: The versions of fleetrpc, Python and the runtimes on the worker.
+        targets: A compile target for each of its device types.
+        relayed: Whether the session passes through the tracker.
+    """
+
     _kinds: ClassVar = {
         "object": RemoteObject,
         "function": RemoteFunction,
@@ -63,6 +76,7 @@ class Session(SessionFacts):
 
     @functools.cached_property
     def params(self) -> Params:
+        """The session's weights, by name."""
         return Params(self._calls)
 
     def __enter__(self) -> Self:
@@ -76,22 +90,32 @@ class Session(SessionFacts):
         self._calls.close()
 
     def extend(self, seconds: float | None = None) -> float | None:
-        """Add to the session's time, or by default start `session_timeout` again. Gives the seconds that remain."""
+        """Give the session more time, and return the seconds that remain, or None if there is no limit.
+
+        Args:
+            seconds: How many to add. By default, `session_timeout` starts again.
+
+        Raises:
+            LimitError: That would pass the worker's --max-session-time.
+            ConfigError: `seconds` is negative or infinite.
+        """
         self._calls.lease.check_owned()
         if seconds == math.inf:
             raise ConfigError("extend takes a finite time; for no limit, request a session without session_timeout")
         return background.wait(background.submit(self._calls.lease.extend(checked_seconds("seconds", seconds))))
 
     def get_function(self, name: str) -> RemoteFunction:
+        """The worker's global function of this name. Raises FunctionNotFoundError if there is none."""
         if name.startswith("vm.builtin."):
             self.params._expose_pool()  # pyright: ignore[reportPrivateUsage]
         return self._calls.call("fleetrpc.get_global_func", name)
 
     def list_global_func_names(self) -> list[str]:
+        """The names of all global functions on the worker, in order."""
         return self._calls.call("fleetrpc.list_global_func_names")
 
     def remove_global_func(self, name: str) -> bool:
-        """Remove a function until the session ends, and say whether it was there."""
+        """Remove the global function of this name until the session ends. Returns True if there was one."""
         return self._calls.call("fleetrpc.remove_global_func", name)
 
     def upload(
@@ -104,7 +128,21 @@ class Session(SessionFacts):
         cache: bool = False,
         progress: ProgressOption = False,
     ) -> None:
-        """Send a file, a folder or bytes. `target` is by default the last part of the path."""
+        """Send a file, a folder or bytes to the session's folder, with their times, modes and links.
+
+        Args:
+            data: A path on this host, or bytes.
+            target: Its name there. By default it is the last part of the path. One that ends in `/` is a folder.
+            exclude: Patterns to leave out of a folder, at any depth, such as `*.o`.
+            follow_links: Send what each link points to, wherever that is.
+            cache: Send only what the worker's cache lacks.
+            progress: True draws a bar in a terminal. A function is given the bytes done and all bytes.
+
+        Raises:
+            MissingFileError: There is no such file.
+            PathError: The target, or a link, leads out of its folder.
+            LimitError: The worker has no room for it.
+        """
         files.upload(self._calls, files.list_upload(data, target, exclude, follow_links), cache, progress)
 
     @overload
@@ -112,36 +150,101 @@ class Session(SessionFacts):
     @overload
     def download(self, path: str, to: HostPath, *, progress: ProgressOption = False) -> None: ...
     def download(self, path: str, to: HostPath | None = None, *, progress: ProgressOption = False) -> Any:
-        """A file's bytes or, with `to`, a copy of a file or folder on the host."""
+        """Fetch a file's bytes or, with `to`, a copy of a file or a folder.
+
+        Args:
+            path: Its name in the session's folder.
+            to: A path on this host. A file becomes it, or goes into it if it is a folder.
+                A folder's contents go into it.
+            progress: As for `upload`.
+
+        Raises:
+            MissingFileError: There is no such file.
+            PathError: The name, or a link, leads out of its folder; or it is a folder, and `to` is not given.
+        """
         if to is None:
             return files.download_bytes(self._calls, path, progress)
         return files.download_to(self._calls, path, to, progress)
 
     def listdir(self, path: str = "") -> list[str]:
+        """The names in a folder, in order. `path` is relative to the session's folder.
+
+        Raises:
+            PathError: It leads out of the session's folder.
+            RemoteError: There is no such folder.
+        """
         return self._calls.call("fleetrpc.listdir", path)
 
     def remove(self, path: str) -> None:
-        """Delete a file or a whole folder."""
+        """Delete the file or the whole folder at `path`, which is relative to the session's folder.
+
+        Raises:
+            MissingFileError: There is none.
+            PathError: It leads out of the session's folder.
+        """
         self._calls.call("fleetrpc.remove", path)
 
     def run(self, args: Arguments, **options: Unpack[RunOptions]) -> "subprocess.CompletedProcess[Any]":
-        """Run a program in the session's folder, as `subprocess.run` would here with its output captured."""
+        """Run a program on the device, as `subprocess.run` would here with its output captured.
+
+        A program that cannot start gives the code 126 or 127, and the cause in its standard error.
+
+        Args:
+            args: The program and its arguments. No shell reads them.
+            env: Variables to add to its environment.
+            cwd: Where it runs, relative to the session's folder.
+            timeout: Seconds after which it gets SIGTERM, and 5 s later SIGKILL.
+            input: Bytes, text or a file, for its standard input.
+            stdout, stderr: Binary files that get its output as it comes, in place of its being captured.
+            text: Give the captured output as strings.
+
+        Raises:
+            CommandTimeoutError: It passed `timeout`. The error has its `stdout` and `stderr`.
+            ConfigError: `args` is a string, or an option cannot be used.
+        """
         return commands.run(self._calls, args, [], **options)
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
-        """Load an uploaded `.py`, `.so`, `.o` or `.tar`. With `source`, that text is first written to `path`."""
+        """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.
+
+        Args:
+            path: Its name in the session's folder.
+            source: Python text, which is first written to `path`.
+
+        Raises:
+            ModuleError: The file is missing, or cannot be loaded on this worker.
+            RemoteError: The module's own code raised.
+        """
         path = os.fspath(path)
         if source is not None:
             files.upload(self._calls, files.list_upload(textwrap.dedent(source).encode(), path), False, False)
         return self._calls.call("fleetrpc.load_module", path)
 
     def tensor(self, array: Any, device: str = "cpu") -> RemoteTensor:
-        """A copy of an array that stays on the device."""
+        """Copy an array to a tensor that stays on the device.
+
+        Args:
+            array: Whatever `numpy.asarray` takes.
+            device: A device type, perhaps with an index: "cpu", "cuda:1".
+
+        Raises:
+            ConfigError: No runtime on the worker has that device.
+        """
         import numpy
 
         return self._calls.call("fleetrpc.tensor", numpy.asarray(array), device)
 
     def empty(self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
+        """Make a tensor on the device, whose contents are not set.
+
+        Args:
+            shape: A length, or several.
+            dtype: A numpy type or its name.
+            device: As for `tensor`.
+
+        Raises:
+            ConfigError: The shape is negative, or no runtime on the worker has that device.
+        """
         name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
         return self._calls.call(
             "fleetrpc.tensor.empty", [*map(int, shape)] if isinstance(shape, Iterable) else [int(shape)], name, device
@@ -150,7 +253,21 @@ class Session(SessionFacts):
     def time_evaluator(
         self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]
     ) -> Evaluator:
-        """A function that takes the arguments, and times a global function, or any that the session gave, on them."""
+        """Give a function that takes the arguments, times `function` on them on the device, and returns a Timing.
+
+        Args:
+            function: A global function's name, or any function that this session gave.
+            device: A device to synchronise, besides those that hold arguments.
+            number, repeat: Each of `repeat` results is the mean of `number` calls. The defaults are 10 and 1.
+            min_repeat_ms: `number` is first raised until a repeat lasts this long.
+            warmup: Calls that are not timed. The default is 1.
+            cooldown_interval_ms, repeats_to_cooldown: A pause after every so many repeats.
+            cache_flush_bytes: How much memory to copy before each repeat.
+            f_preproc: A global function that is called with the arguments before each repeat.
+
+        Raises:
+            ConfigError: An option is out of its range.
+        """
         return evaluator(self._calls, None, function, device, options)
 
 
@@ -163,7 +280,18 @@ def connect(
     output: OutputOption = False,
     threads: int | None = None,
 ) -> Session:
-    """Lease a worker that runs without a tracker."""
+    """Lease a worker that runs without a tracker.
+
+    Args:
+        host, port: Its address. The default port is 9090.
+        token: The worker's token. By default it comes from FLEETRPC_TOKEN or the token file.
+        session_timeout, output, threads: As for `Tracker.request`.
+
+    Raises:
+        UnreachableError: No worker answers there.
+        AuthError: The token is not the worker's.
+        RefusedError: It is busy or not fit, or belongs to a tracker.
+    """
     request = request_for(None, {"session_timeout": session_timeout, "output": output, "threads": threads})
     return background.wait(background.submit(open_session(Session, host, port, token, request)))
 

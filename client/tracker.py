@@ -62,6 +62,8 @@ class TrackerBase:
 
 
 class Sessions(list[Session]):
+    """The sessions of `request_many`, in the order asked for. Leaving its `with` block closes them all."""
+
     def __enter__(self) -> Self:
         return self
 
@@ -69,6 +71,7 @@ class Sessions(list[Session]):
         self.close()
 
     def close(self) -> None:
+        """Give all the devices back."""
         for session in self:
             session.close()
 
@@ -78,6 +81,16 @@ def _one_session(leases: list[LeaseChannel]) -> Session:
 
 
 class Tracker(TrackerBase):
+    """A connection to a tracker, which `connect_tracker` makes. Use it in `with`, or call `close`.
+
+    It works from several threads, and connects again by itself when the tracker restarts. Any method can raise
+    UnreachableError if the tracker does not answer, AuthError if the token's role does not allow it, and
+    SessionClosedError after `close` or in a forked child.
+
+    Attributes:
+        address: The tracker's host and port.
+    """
+
     def __enter__(self) -> Self:
         return self
 
@@ -93,13 +106,39 @@ class Tracker(TrackerBase):
     def request(
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Session:
-        """Wait for a device. `on_wait` is told, on this thread, whenever the request's place or reason changes."""
+        """Wait for a device, and give a session on it.
+
+        Args:
+            key: The kind of device. It can be left out with `name`, and otherwise defaults to TVM_TRACKER_KEY.
+            on_wait: Called on this thread whenever the request's place in the queue, or its reason, changes. Its
+                argument has `position`, `reason` and `detail`.
+            name: One particular worker.
+            labels: Labels that the worker must have, such as `{"ram": "8g"}`.
+            device: A device type that the worker must have a target for, such as "cuda".
+            threads: How many threads kernels use.
+            priority: Higher goes first. The default is 1.
+            wait_timeout: Seconds to wait for the device. By default there is no limit.
+            session_timeout: Seconds that the session may last. By default there is no limit.
+            output: True prints what remote code prints. A function is given the stream's name and the text, on a
+                thread of its own.
+
+        Raises:
+            WaitTimeoutError: No device was granted within `wait_timeout`.
+            RefusedError: The key has workers, but none of them could ever serve this request.
+            ConfigError: An option has a value that cannot be used.
+        """
         return self._wait_for(_one_session, request_for(key, options), on_wait)
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Sessions:
-        """Wait for several devices, all or none: `request_many(["phone", "gpu"])`, `request_many("rpi4", 3)`."""
+        """Wait for several devices, which are granted all together or not at all.
+
+        Args:
+            wanted: A key, or a list in which each item is a key or a dict of labels: `["phone", {"key": "gpu"}]`.
+            count: How many times `wanted` is wanted.
+            on_wait, options: As for `request`, whose errors it raises too.
+        """
         return self._wait_for(
             lambda leases: Sessions(map(Session, leases)), request_for_many(wanted, count, options), on_wait
         )
@@ -112,59 +151,150 @@ class Tracker(TrackerBase):
         max_workers: int | None = None,
         **options: Unpack[RequestOptions],
     ) -> Pool:
-        """`retries` is how often an item runs again after it lost its worker."""
+        """Make a pool, which runs each of its items with a session of its own, on every matching device.
+
+        Args:
+            key, options: As for `request`. Its errors become those of the items.
+            retries: How often an item runs again after it has lost its worker.
+            max_workers: The most devices to hold at once. By default there is no limit.
+
+        Raises:
+            ConfigError: `retries` is below 0, or `max_workers` below 1.
+        """
         return Pool(functools.partial(self._acquire, _one_session), request_for(key, options), retries, max_workers)
 
     def request_and_run(
         self, key: str | None, func: Callable[[Session], T], *, max_retry: int = 2, **options: Unpack[RequestOptions]
     ) -> T:
+        """Call `func` with a session, give the device back, and return its result.
+
+        Args:
+            key, options: As for `request`.
+            func: Takes the session. What it raises is raised here.
+            max_retry: How often it runs again after it has lost its worker.
+
+        Raises:
+            WorkerLostError: The worker was lost each time.
+        """
         with self.pool(key, retries=max_retry, **options) as pool:
             return pool.submit(func).result()
 
     def submit(self, key: str | None, args: Arguments, **options: Unpack[SubmitOptions]) -> Job:
-        """Store a command and its inputs at the tracker, which has it run when its turn comes."""
+        """Store a command and its inputs at the tracker, which has it run when its turn comes.
+
+        Args:
+            key, name, labels, device, threads, priority, wait_timeout: As for `request`.
+            args: The program and its arguments. No shell reads them.
+            upload: Paths, or pairs of a path or bytes and a target name.
+            exclude, follow_links, cache: As for `Session.upload`.
+            download: Patterns for the files to keep as the job's outputs.
+            env: Variables for the command.
+            timeout: Seconds after which the command gets SIGTERM.
+            retries: How often it runs again after it has lost its worker. The default is 2.
+            id: The job's id. Submitting the same job under it again gives the job that exists.
+
+        Raises:
+            PathError: An upload is missing, or has a link that leads out of it.
+            LimitError: The inputs are too large, or the tracker has no room.
+            RefusedError: Another job has this `id`.
+        """
         return self.job(jobs.submit(self._api, key, args, options))
 
     def job(self, id: str) -> Job:
+        """The job with this id. If there is none, its methods raise NotFoundError."""
         return Job(self._api, id, self)
 
     def jobs(
         self, *, user: str | None = None, key: str | None = None, state: str | None = None, limit: int | None = None
     ) -> list[dict[str, Any]]:
-        """All that match, newest first, or only the first `limit`."""
+        """List jobs, newest first, each as `Job.info` gives it.
+
+        Args:
+            user, key, state: Only jobs of this user, for this key, or in this state.
+            limit: The most to give. By default all are given.
+
+        Raises:
+            ConfigError: There is no such state.
+        """
         return self._api.listing("jobs", {"user": user, "key": key, "state": state}, limit)
 
     def workers(
         self, key: str | None = None, *, state: str | None = None, labels: Mapping[str, object] | None = None
     ) -> list[dict[str, Any]]:
+        """List workers by name, each as a dict with its `name`, `key`, `state`, `reason`, `lease` and more.
+
+        Args:
+            key, state, labels: Only workers with this key, in this state, or with all these labels.
+
+        Raises:
+            ConfigError: There is no such state.
+        """
         pairs = [f"{name}={value}" for name, value in (labels or {}).items()]
         return self._api.listing("workers", {"key": key, "state": state, "label": pairs})
 
     def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
-        """Wait for a device and give a stock `tvm.rpc.RPCSession`. The lease ends when that is dropped."""
+        """Wait for a device, and give TVM's own `tvm.rpc.RPCSession`. The lease ends when that is dropped.
+
+        Args:
+            key, options: As for `request`, whose errors it raises too.
+
+        Raises:
+            ConfigError: TVM is not installed on this host.
+        """
         return background.wait(self._acquire_tvm(request_for(key, options)))
 
     def summary(self) -> dict[str, Any]:
+        """The counts of workers for each of the `keys`, and the first 100 `workers` and waiting `requests`."""
         return self._api.call("GET", "summary")
 
     def leases(
         self, *, key: str | None = None, worker: str | None = None, user: str | None = None, limit: int | None = None
     ) -> list[dict[str, Any]]:
-        """All current and past ones that match, newest first, or only the first `limit`."""
+        """List current and past leases, newest first, each as a dict with its `id`, `user`, `outcome` and more.
+
+        Args:
+            key, worker, user: Only leases for this key, on this worker, or of this user.
+            limit: The most to give. By default all are given.
+        """
         return self._api.listing("leases", {"key": key, "worker": worker, "user": user}, limit)
 
     def drain(self, worker: str, reason: str = "", deadline: float | None = None) -> None:
-        """Give a worker no new leases. After `deadline` seconds its current one is revoked."""
+        """Give a worker no new leases, until `resume`. It needs an admin's token.
+
+        Args:
+            worker: Its name.
+            reason: Shown in the status.
+            deadline: Seconds after which its current lease is revoked. By default that lease may finish.
+
+        Raises:
+            NotFoundError: There is no such worker.
+        """
         self._api.call("POST", "workers", worker, "drain", json={"reason": reason, "deadline": deadline})
 
     def resume(self, worker: str) -> None:
+        """Put the drained worker of this name back in service. Raises NotFoundError if there is none."""
         self._api.call("POST", "workers", worker, "resume")
 
     def forget(self, worker: str) -> None:
-        """Take an offline worker off the roster."""
+        """Remove the offline worker of this name from the tracker's list.
+
+        Raises:
+            NotFoundError: There is no such worker.
+            RefusedError: It is online.
+        """
         self._api.call("DELETE", "workers", worker)
 
     def revoke(self, lease: str, reason: str = "") -> None:
+        """End a lease now or, if its worker is out of touch, when that returns. Users can end only their own.
+
+        Args:
+            lease: Its id.
+            reason: Told to its holder.
+
+        Raises:
+            NotFoundError: There is no such current lease.
+            RefusedError: It is on a server of TVM's, whose sessions the tracker cannot end.
+        """
         self._api.call("POST", "leases", lease, "revoke", json={"reason": reason})
 
     def _wait_for(
@@ -189,7 +319,21 @@ def connect_tracker(
     user: str | None = None,
     tls_ca: HostPath | None = None,
 ) -> Tracker:
-    """`url` is `host:port`, a URL or a host, and by default the environment's. `user` is the name for fair sharing."""
+    """Connect to a tracker.
+
+    Args:
+        url: `host:port`, a URL, a host, or a pair of host and port. By default it comes from FLEETRPC_TRACKER, or
+            from what `fleetrpc login` saved.
+        port: The port, if `url` is only a host.
+        token: By default it comes from FLEETRPC_TOKEN, the saved login, or the token file.
+        user: The name in the queue, for holders of the tracker's own token. By default it is the login name.
+        tls_ca: A file with the authority that signed the tracker's certificate.
+
+    Raises:
+        UnreachableError: No tracker answers there.
+        AuthError: There is no token, it is refused, or the tracker's certificate is not trusted.
+        ConfigError: The address cannot be read.
+    """
     tracker = background.wait(background.submit(open_tracker(Tracker, url, port, token, user, tls_ca)))
     warn_if_ignored(user, tracker)
     return tracker

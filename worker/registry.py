@@ -21,7 +21,17 @@ def register_global_func(name: str, f: F, override: bool = False) -> F: ...
 @overload
 def register_global_func(name: str, f: None = None, override: bool = False) -> Callable[[F], F]: ...
 def register_global_func(name: str | Function, f: Function | None = None, override: bool = False) -> Any:
-    """Register `f`, or use as a decorator. Given only a function, its own name is used."""
+    """Register a function under a name, by which hosts can call it. It also works as a decorator.
+
+    Args:
+        name: The name. Given only a function, that function's own name is used.
+        f: The function. Without it, a decorator is returned.
+        override: Replace a function that has the name.
+
+    Raises:
+        ConfigError: The name is taken, and `override` is not set.
+        TypeError: `f` cannot be called.
+    """
     if not isinstance(name, str):
         return register_global_func(name.__name__, name, override)
 
@@ -43,6 +53,7 @@ def get_global_func(name: str, allow_missing: Literal[False] = False) -> Functio
 @overload
 def get_global_func(name: str, allow_missing: bool) -> Function | None: ...
 def get_global_func(name: str, allow_missing: bool = False) -> Function | None:
+    """The function of this name. A missing one is a FunctionNotFoundError or, with `allow_missing`, None."""
     function = functions.get(name)
     if function is None and not allow_missing:
         hint = suggest(name, functions) or "; is its file in the worker's --preload?"
@@ -51,11 +62,12 @@ def get_global_func(name: str, allow_missing: bool = False) -> Function | None:
 
 
 def list_global_func_names() -> list[str]:
+    """The names of all registered functions, in order."""
     return sorted(functions)
 
 
 def remove_global_func(name: str) -> bool:
-    """Remove a function, and say whether it was there. Whoever fetched it earlier can still call it."""
+    """Remove the function of this name. Returns True if there was one. Whoever fetched it can still call it."""
     return functions.pop(name, None) is not None
 
 

@@ -11,6 +11,7 @@ from ..operations.questions import ObjectHandle, TensorHandle, call_method, read
 from ..operations.timing import TimingOptions, evaluator
 from ..transport.calls import Calls, Handle
 from .bridge import awaitable, on_session_thread, threaded
+from .docs import documented_as
 
 _OPERATIONS = {"truth": "a test of truth", "len": "len()", "eq": "==", "ne": "!=", "setattr": "setting a field"}
 
@@ -56,6 +57,7 @@ class RemoteObject(ObjectHandle):
         )
 
 
+@documented_as(handles.RemoteFunction)
 class RemoteFunction(RemoteObject):
     __call__ = threaded(handles.RemoteFunction.__call__)
 
@@ -66,13 +68,17 @@ class RemoteFunction(RemoteObject):
                 yield result
 
 
+@documented_as(handles.RemoteTensor)
 class RemoteTensor(TensorHandle, RemoteObject):
+    """With asyncio, those raise TypeError instead; await `numpy()`."""
+
     numpy = threaded(handles.RemoteTensor.numpy)
 
     def _contents(self) -> NoReturn:
         raise TypeError(f"the contents of {self!r} are on the worker; fetch them with `await tensor.numpy()`")
 
 
+@documented_as(handles.RemoteModule)
 class RemoteModule(handles.ModuleBase, RemoteObject):
     def __getitem__(self, name: str) -> Callable[..., Awaitable[Any]]:
         """The function is looked up when it is first called."""

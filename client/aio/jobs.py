@@ -6,8 +6,10 @@ from typing import Any
 
 from .. import jobs
 from .bridge import pooled
+from .docs import documented_as
 
 
+@documented_as(jobs.Job)
 class Job(jobs.JobBase):
     info = pooled(jobs.Job.info)
     fetch = pooled(jobs.Job.fetch)

@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 
 class Pool(Closing):
-    """Each item is an `async def` function, run as a task, with a session of its own as its first argument."""
+    """Runs items on every matching device. `Tracker.pool` makes one. Use it in `async with`, or await `close`.
+
+    An item is an `async def` function. It runs as a task, with a session of its own as its first argument.
+    """
 
     def __init__(
         self,
@@ -38,7 +41,10 @@ class Pool(Closing):
     def submit(
         self, function: Callable[Concatenate[Session, P], Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs
     ) -> asyncio.Future[T]:
-        """Cancelling the future cancels the item, also once it runs."""
+        """Add an item, which is `function(session, *args, **kwargs)`, and give a future for its result.
+
+        Cancelling the future cancels the item, also once it runs. Raises SessionClosedError if the pool is closed.
+        """
 
         def work(session: Session) -> Awaitable[T]:
             task = asyncio.ensure_future(function(session, *args, **kwargs))
@@ -51,9 +57,14 @@ class Pool(Closing):
     def map(
         self, function: Callable[..., Awaitable[T]], *iterables: Iterable[Any], return_exceptions: bool = False
     ) -> AsyncIterator[T]:
+        """Run `function(session, *row)` for each row of the iterables, and give the results in order, for `async for`.
+
+        An item's exception is raised in its turn. With `return_exceptions`, it is given as that item's result.
+        """
         return _Results(self._dispatcher, self._dispatcher.feed(function, iterables), return_exceptions)
 
     async def close(self, *, cancel: bool = False) -> None:
+        """Wait for every item. With `cancel`, drop those that wait, and cancel those that run."""
         try:
             sessions = self._dispatcher.close(abort=cancel)
             for task in self._running if cancel else ():

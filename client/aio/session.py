@@ -17,16 +17,19 @@ from ..transport import background
 from ..transport.calls import Handle
 from ..transport.output import OutputOption
 from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
+from .docs import documented_as
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 
 _Blocking = session.Session
 
 
+@documented_as(params.Params)
 class Params(params.ParamsBase):
     load = threaded(params.Params.load)
     by_name = threaded(params.Params.by_name)
 
 
+@documented_as(_Blocking)
 class Session(session.SessionFacts, Closing):
     _kinds: ClassVar = {
         "object": RemoteObject,
@@ -80,6 +83,7 @@ class Session(session.SessionFacts, Closing):
         return await awaitable(self._calls, method)(self, *arguments, **options)
 
 
+@documented_as(session.connect)
 def connect(
     host: str,
     port: int | None = None,

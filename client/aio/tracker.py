@@ -15,6 +15,7 @@ from ..tracker import OnWait
 from ..transport import background
 from ..transport.lease_channel import LeaseChannel
 from .bridge import Closing, Opening, pooled
+from .docs import documented_as
 from .jobs import Job
 from .pool import Pool
 from .session import Session
@@ -23,6 +24,7 @@ T = TypeVar("T")
 _Blocking = tracker.Tracker
 
 
+@documented_as(tracker.Sessions)
 class Sessions(list[Session]):
     async def __aenter__(self) -> Self:
         return self
@@ -38,6 +40,7 @@ def _one_session(leases: list[LeaseChannel]) -> Session:
     return Session(*leases)
 
 
+@documented_as(_Blocking)
 class Tracker(tracker.TrackerBase, Closing):
     summary = pooled(_Blocking.summary)
     workers = pooled(_Blocking.workers)
@@ -104,6 +107,7 @@ class Tracker(tracker.TrackerBase, Closing):
         return await asyncio.wrap_future(self._acquire_tvm(request_for(key, options)))
 
 
+@documented_as(tracker.connect_tracker)
 def connect_tracker(
     url: str | tuple[str, int] | None = None,
     port: int | None = None,
@@ -121,6 +125,7 @@ def connect_tracker(
     return Opening(connect)
 
 
+@documented_as(local.LocalFleet)
 class LocalFleet(local.LocalFleetBase, Closing):
     """Making one blocks until it is ready."""
 

@@ -76,8 +76,20 @@ class ParamsBase:
 
 
 class Params(ParamsBase):
+    """A session's weights. Each travels when it is first asked for, and only if the worker's cache lacks it."""
+
     def load(self, path: HostPath, device: str = "cpu", *, lazy: bool = True, progress: ProgressOption = False) -> None:
-        """Add the weights of a TVM tensor cache or of safetensors, in place of earlier ones with their names."""
+        """Add the weights of a TVM tensor cache or of safetensors, in place of earlier ones with their names.
+
+        Args:
+            path: A folder, a manifest or a safetensors file, on this host.
+            device: Where the tensors are to lie.
+            lazy: If False, all are sent now.
+            progress: As for `Session.upload`.
+
+        Raises:
+            WeightsError: The files cannot be read, or disagree with one another.
+        """
         parse_device(device)
         shards = read_shards(Path(path).absolute())
         weights = {weight.name: weight for shard in shards for _, weight in shard.weights}
@@ -91,7 +103,11 @@ class Params(ParamsBase):
             self._send(names)
 
     def by_name(self, names: Iterable[str]) -> list[Any]:
-        """Tensors on the device, in the order asked."""
+        """Give the tensors of these names, in their order.
+
+        Raises:
+            WeightsError: No weight has one of the names, its type cannot be used, or its file has changed since `load`.
+        """
         if isinstance(names, str):
             raise WeightsError(f"by_name takes a list of names: by_name([{names!r}])")
         asked = list(names)

@@ -98,14 +98,17 @@ class TensorHandle(ObjectHandle):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Its lengths, as they were when the worker gave it."""
         return tuple(self._details["shape"])
 
     @property
     def dtype(self) -> str:
+        """The name of its type, such as "float32"."""
         return self._details["dtype"]
 
     @property
     def device(self) -> str:
+        """Where it lies, such as "cpu" or "cuda:0"."""
         return self._details["device"]
 
     def __repr__(self) -> str:

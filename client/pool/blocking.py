@@ -21,7 +21,10 @@ TOP_UP_SECONDS = 0.1  # so that devices which join are fed while an earlier item
 
 
 class Pool:
-    """Each item runs on the host, on a thread, with a session of its own as its first argument."""
+    """Runs items on every matching device. `Tracker.pool` makes one. Use it in `with`, or call `close`.
+
+    An item is a function. It runs on this host, on a thread, with a session of its own as its first argument.
+    """
 
     def __init__(
         self,
@@ -43,17 +46,27 @@ class Pool:
         self.close(cancel=kind is not None)
 
     def submit(self, function: Callable[Concatenate[Session, P], T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Add an item, which is `function(session, *args, **kwargs)`, and give a future for its result.
+
+        Raises:
+            SessionClosedError: The pool is closed.
+            ConfigError: The function is `async def`.
+        """
         _blocking(function)
         return self._dispatcher.submit(lambda session: function(session, *args, **kwargs))
 
     def map(
         self, function: Callable[..., T], *iterables: Iterable[Any], return_exceptions: bool = False
     ) -> Iterator[T]:
-        """Results in order. An item's exception is raised in its turn, and the iterator can go on after it."""
+        """Run `function(session, *row)` for each row of the iterables, and give the results in order.
+
+        An item's exception is raised in its turn, and the iterator can go on after it. With `return_exceptions`, it is
+        given as that item's result.
+        """
         return _Results(self._dispatcher, self._dispatcher.feed(_blocking(function), iterables), return_exceptions)
 
     def close(self, *, cancel: bool = False) -> None:
-        """Wait for every item or, with `cancel` or on Ctrl-C, drop those that wait and end the others' sessions."""
+        """Wait for every item. With `cancel`, or on Ctrl-C, drop those that wait and end the others' sessions."""
         try:
             for session in self._dispatcher.close(abort=cancel):
                 session.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import aiohappyeyeballs
@@ -13,6 +13,7 @@ from .addresses import Address, ip_address
 from .sockets import explain
 from .tcp import configure
 
+_start_connection: Callable[..., Awaitable[socket.socket]] = aiohappyeyeballs.start_connection  # pyright: ignore[reportUnknownMemberType, reportUnknownVariableType]
 _HEAD_START_SECONDS = 0.25  # for each address over the next, as in RFC 8305
 
 
@@ -23,7 +24,7 @@ async def dial(addresses: Sequence[Address], seconds: float) -> socket.socket:
     if targets:
         try:
             async with timeout(seconds + _HEAD_START_SECONDS * (len(targets) - 1)):
-                sock = await aiohappyeyeballs.start_connection(targets, happy_eyeballs_delay=_HEAD_START_SECONDS)
+                sock = await _start_connection(targets, happy_eyeballs_delay=_HEAD_START_SECONDS)
         except (OSError, asyncio.TimeoutError) as error:
             failures += _describe(error, targets)
         else:

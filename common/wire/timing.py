@@ -28,7 +28,15 @@ class TimingPlan:
 
 @dataclass
 class Timing:
-    """`results` has the seconds per call of each repeat, and a repeat made `number` calls."""
+    """What came of timing a function on a device.
+
+    Attributes:
+        results: The seconds per call of each repeat.
+        number: The calls that were made in each repeat.
+        below_resolution: Whether the clock did not move in some repeat.
+        loop: "tvm" if the calls were made by TVM's C++ loop, and otherwise "python".
+        threads, affinity, temperature: The threads used, the CPUs allowed, and degrees Celsius, where they are known.
+    """
 
     results: list[float]
     number: int
@@ -40,23 +48,28 @@ class Timing:
 
     @property
     def mean(self) -> float:
+        """The mean of `results`, in seconds."""
         return math.fsum(self.results) / len(self.results)
 
     @property
     def median(self) -> float:
+        """The median of `results`, in seconds."""
         ordered, middle = sorted(self.results), len(self.results) // 2
         return (ordered[middle] + ordered[~middle]) / 2
 
     @property
     def min(self) -> float:
+        """The least of `results`, in seconds."""
         return min(self.results)
 
     @property
     def max(self) -> float:
+        """The greatest of `results`, in seconds."""
         return max(self.results)
 
     @property
     def std(self) -> float:
+        """The standard deviation of `results`, as a whole population, in seconds."""
         return math.dist(self.results, [self.mean] * len(self.results)) / math.sqrt(len(self.results))
 
     def __str__(self) -> str:
