@@ -14,6 +14,7 @@ from ...common.files import transfer
 from ...common.files.compat import links_as_copies
 from ...common.files.entries import Entry, Listing
 from ...common.files.listing import Lister
+from ...common.files.receiving import write_files
 from ...common.paths import check_relative, confine
 from ...common.wire.features import FILE_DETAILS
 from ...common.wire.schema import to_plain
@@ -131,7 +132,7 @@ def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOp
             return confine(to, entry.name)
         return confine(to, PurePosixPath(name).name) if is_folder and not entry.folder else to
 
-    for note in _notes_in(_download_one(calls, name, lambda parts: transfer.write_files(parts, locate), progress)):
+    for note in _notes_in(_download_one(calls, name, lambda parts: write_files(parts, locate), progress)):
         log.warning("worker %s: %s", calls.worker, note)
 
 
@@ -147,7 +148,7 @@ def download_matching(calls: Caller, patterns: list[str], to: Path, progress: Pr
 
 
 def write_into(folder: Path, parts: Iterable[Part]) -> list[Entry]:
-    return transfer.write_files(parts, lambda entry: confine(folder, entry.name))
+    return write_files(parts, lambda entry: confine(folder, entry.name))
 
 
 def _notes_in(entries: list[Entry]) -> list[str]:

@@ -18,6 +18,7 @@ from ..paths import check_inside
 from ..text import is_utf8
 from ..wire.values import Buffer
 from .entries import Entry, Listing, entry_of, is_plain_link
+from .local import is_real_folder
 
 
 class _Place(NamedTuple):
@@ -42,6 +43,7 @@ class Lister:
         self._follow_links = follow_links
         self._skipped = skipped
         self._listing: dict[str, tuple[Entry, Path | memoryview]] = {}  # by normalised name
+        self._above: dict[str, tuple[Entry, Path | memoryview]] = {}
         self._links: dict[str, _Place] = {}
         self._undecided = deque[_Place]()  # links, whose fate depends on what else is listed
         self._real_paths: set[str] = set()
@@ -55,11 +57,19 @@ class Lister:
         with self._skipping_failure():
             self._visit(_Place(check_inside(root, path) if root else path, name, root or path), os.path.realpath(path))
 
+    def add_folders_above(self, root: Path, name: str) -> None:
+        """Without their other contents. The receiver thus learns that they are folders, and not links."""
+        for parent in reversed(PurePosixPath(name).parents[:-1]):
+            if not is_real_folder(root / parent):
+                break
+            if str(parent) not in self._listing and is_utf8(str(parent)):
+                self._above[str(parent)] = entry_of(str(parent), (root / parent).stat()), root / parent
+
     def finish(self) -> Listing:
         while self._undecided:
             with self._skipping_failure():
                 self._add_link(self._undecided.popleft())
-        return list(self._listing.values())
+        return list((self._above | self._listing).values())
 
     @contextlib.contextmanager
     def _skipping_failure(self) -> Generator[None]:

@@ -14,10 +14,14 @@ from ..errors import PathError, is_disk_fault
 DRAFT_PREFIX = ".fleetrpc-"
 
 
+def is_real_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
 @contextlib.contextmanager
 def draft_for(path: Path) -> Generator[Path]:
     """A name beside `path`. What is made there takes the place of `path` if the block ends well."""
-    if path.is_dir() and not path.is_symlink():
+    if is_real_folder(path):
         raise PathError(f"cannot write the file {path}: a folder has that name")
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(DRAFT_PREFIX + os.urandom(6).hex())
@@ -58,7 +62,7 @@ def _is_unnamed_write_error(error: OSError) -> bool:
 
 def delete(path: Path) -> None:
     """Delete a file, a link or a whole folder, also one that is read-only in parts, or too deep for any path."""
-    if path.is_symlink() or not path.is_dir():
+    if not is_real_folder(path):
         return path.unlink()
     path.chmod(stat.S_IRWXU)
     folders = [path]

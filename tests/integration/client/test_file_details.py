@@ -113,3 +113,13 @@ def test_a_file_that_vanishes_costs_a_download_only_itself(session, tmp_path, ca
     session.download("out", to=tmp_path, progress=lambda *_: gone.unlink(missing_ok=True))
     assert sorted(os.listdir(tmp_path)) == ["a-large", "c-kept"]
     assert "'b-gone' cannot be sent" in caplog.text
+
+
+@pytest.mark.parametrize("pattern", ["out/*", "out/*/result"])
+def test_a_later_download_does_not_write_through_an_earlier_ones_link(shared_lab, tmp_path, pattern):
+    def run(pattern, script):
+        shared_lab.run("run", "--key", "board", "--download", pattern, "sh", "-c", script, cwd=tmp_path)
+
+    run("out/*", "mkdir -p out/run1; echo first > out/run1/result; ln -s run1 out/latest")
+    run(pattern, "mkdir -p out/latest; echo second > out/latest/result")
+    assert [(tmp_path / "out" / each / "result").read_text() for each in ("run1", "latest")] == ["first\n", "second\n"]

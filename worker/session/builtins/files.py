@@ -14,6 +14,7 @@ from ....common.files.compat import links_as_copies
 from ....common.files.entries import Entry, Listing
 from ....common.files.listing import Lister, list_bytes, list_tree
 from ....common.files.local import delete
+from ....common.files.receiving import write_files
 from ....common.paths import check_inside, check_relative
 from ....common.units import format_size
 from ....common.wire.features import FILE_DETAILS
@@ -55,7 +56,7 @@ def _check_room(entry: Entry) -> None:
 
 
 def _write(parts: Iterable[Part]) -> list[Entry]:
-    return transfer.write_files(parts, lambda entry: locate(entry.name), _check_room)
+    return write_files(parts, lambda entry: locate(entry.name), _check_room)
 
 
 @register_global_func("fleetrpc.upload")
@@ -102,6 +103,7 @@ def list_matching(patterns: list[str]) -> tuple[Listing, list[str]]:
         if not (names := sorted(glob.glob(pattern, root_dir=root, recursive=True))):
             notes.append(f"no file matches {pattern!r}")
         for name in map(os.path.normpath, names):
+            lister.add_folders_above(root, name)
             lister.add_tree(root / name, name, root)
     return lister.finish(), notes
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ from fleetrpc.client import LimitError, MissingFileError, PathError
 from fleetrpc.common.files.archive import read_archive, write_archive
 from fleetrpc.common.files.compat import links_as_copies
 from fleetrpc.common.files.listing import Lister, list_tree
-from fleetrpc.common.files.transfer import read_files, write_files
+from fleetrpc.common.files.receiving import write_files
+from fleetrpc.common.files.transfer import read_files
 from fleetrpc.common.paths import confine
 
 
@@ -81,9 +83,47 @@ def test_special_mode_bits_are_dropped_by_the_receiver(tmp_path):
     assert (tmp_path / "file").stat().st_mode & 0o7777 == 0o755
 
 
-def test_a_top_folder_that_exists_keeps_its_mode(tree):
-    (tree.parent / "copy").mkdir(0o700)
-    assert sent(tree).stat().st_mode & 0o777 == 0o700
+def test_a_folder_that_exists_keeps_its_mode(tree):
+    (tree.parent / "copy/lib").mkdir(0o700, parents=True)
+    assert (sent(tree) / "lib").stat().st_mode & 0o777 == 0o700
+
+
+def test_a_users_own_link_to_a_folder_is_followed(tree):
+    (tree.parent / "copy/store").mkdir(parents=True)
+    (tree.parent / "copy/lib").symlink_to("store")
+    assert (sent(tree) / "store/file").read_text() == "contents"
+
+
+def test_a_link_that_meets_a_folder_fills_it(tree):
+    (tree / "latest").symlink_to("lib")
+    (tree.parent / "copy/latest").mkdir(parents=True)
+    assert (sent(tree) / "latest/file").read_text() == "contents"
+
+
+def replaced(folder, contents, modified):
+    write([{"name": "file", "modified": modified}, contents], folder)
+    return (folder / "file").stat().st_mtime_ns
+
+
+def test_an_older_file_that_replaces_another_looks_newer_than_what_was_built_from_that(tmp_path):
+    replaced(tmp_path, b"first", 2000)
+    (tmp_path / "built").touch()
+    assert replaced(tmp_path, b"second", 1000) > (tmp_path / "built").stat().st_mtime_ns
+
+
+def test_a_file_of_the_same_size_never_replaces_another_within_its_second(tmp_path):
+    now = time.time_ns()
+    assert replaced(tmp_path, b"1", now) // 10**9 < replaced(tmp_path, b"2", now + 1) // 10**9
+
+
+def test_a_file_that_is_sent_again_unchanged_keeps_its_time(tmp_path):
+    assert [replaced(tmp_path, b"same", 1000) for _ in range(2)] == [1000, 1000]
+
+
+def test_a_file_that_was_edited_since_keeps_its_own_time(tmp_path):
+    replaced(tmp_path, b"first", 1000)
+    edited = time.time_ns() + 5 * 10**9
+    assert replaced(tmp_path, b"other", edited) == edited
 
 
 def test_a_file_that_grew_since_it_was_listed_arrives_whole(tree, tmp_path):

@@ -1,0 +1,142 @@
+"""Writing a stream of files. A file is written under another name, and renamed once it is whole."""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .. import limits
+from ..errors import PathError, ProtocolError
+from ..wire.schema import from_plain
+from ..wire.values import Part
+from .compat import links_as_copies
+from .entries import PERMISSIONS, Entry, is_plain_link
+from .listing import list_tree
+from .local import draft_for, is_real_folder, whole_file
+from .transfer import read_files
+
+Locate = Callable[[Entry], Path]  # says where an entry goes, and refuses a name that it does not trust
+
+_CHUNK_BYTES = limits.MIB
+_SECOND = 10**9
+
+
+def write_files(parts: Iterable[Part], locate: Locate, admit: Callable[[Entry], None] = lambda _: None) -> list[Entry]:
+    """Gives the entries. `admit` is shown each before it is written, and may raise."""
+    entries: list[Entry] = []
+    links_onto_folders: list[Entry] = []
+    with contextlib.ExitStack() as current:
+        file = None
+        for part in parts:
+            if not isinstance(part, dict):
+                if not file:
+                    raise ProtocolError("a stream of files has bytes that belong to no file")
+                file.write(part)
+                continue
+            current.close()
+            entry, file = from_plain(Entry, part), None
+            admit(entry)
+            entries.append(entry)
+            if entry.folder:
+                _make_folder(entry, locate(entry))
+            elif entry.link and is_real_folder(locate(entry)):
+                links_onto_folders.append(entry)
+            elif entry.link:
+                _make_link(entry, locate)
+            elif entry.is_file:
+                file = current.enter_context(_new_file(entry, locate(entry)))
+    for entry in links_onto_folders:
+        _copy_into_folder(entry, locate, admit)
+    for entry in entries:  # last, since writing into a folder changes its time
+        if entry.folder:
+            _set_time(locate(entry), entry.modified)
+    return entries
+
+
+@contextlib.contextmanager
+def _new_file(entry: Entry, path: Path) -> Generator[BinaryIO]:
+    default_mode = 0o777 if entry.executable else 0o666
+    with whole_file(path, default_mode if entry.mode is None else entry.mode & PERMISSIONS) as file:
+        yield file
+        file.flush()
+        draft = Path(file.name)
+        if entry.modified is not None:
+            _set_time(draft, _time_for(draft, entry.modified, path))
+        _set_mode(draft, entry.mode)  # again, since the umask had a say
+
+
+def _time_for(new: Path, modified: int, old: Path) -> int:
+    """A file keeps its own time, unless that would let what was built from the file it replaces pass for fresh."""
+    try:
+        status = old.stat()
+        if modified > status.st_ctime_ns + _SECOND:  # it was edited after the old one arrived
+            return modified
+        if _has_same_contents(new, old):
+            return max(modified, status.st_mtime_ns)
+    except OSError:
+        return modified
+    fresh = modified if modified > status.st_ctime_ns else time.time_ns()
+    # Python knows the source of its cached bytecode by the size, and by the time in whole seconds.
+    is_mistakable = new.stat().st_size == status.st_size and fresh // _SECOND <= status.st_mtime_ns // _SECOND
+    return (status.st_mtime_ns // _SECOND + 1) * _SECOND if is_mistakable else fresh
+
+
+def _has_same_contents(one: Path, other: Path) -> bool:
+    if not other.is_file() or one.stat().st_size != other.stat().st_size:
+        return False
+    with one.open("rb") as first, other.open("rb") as second:
+        return all(chunk == second.read(len(chunk)) for chunk in iter(lambda: first.read(_CHUNK_BYTES), b""))
+
+
+def _make_folder(entry: Entry, path: Path) -> None:
+    """A folder that exists keeps its mode, and a user's own link to one is followed."""
+    if _was_sent_as_link(path):  # or its files would overwrite those to which the link leads
+        path.unlink()
+    if not path.is_dir():
+        path.mkdir(parents=True)
+        if entry.mode is not None:
+            _set_mode(path, entry.mode | stat.S_IRWXU)  # its owner must be able to fill it
+
+
+def _was_sent_as_link(path: Path) -> bool:
+    """A link that a transfer made has its sender's time. One that was made in place has the time of its making."""
+    return path.is_symlink() and (status := path.lstat()).st_mtime_ns != status.st_ctime_ns
+
+
+def _target_of(link: Entry, locate: Locate) -> Path:
+    text = link.link or ""
+    target = locate(Entry(link.link_target)) if link.name and is_plain_link(text) else None
+    if not (target and os.path.realpath(locate(link).parent / text) == os.path.realpath(target)):
+        raise PathError(f"{link.name!r} is refused: a link must be relative, and stay inside its folder")
+    return target
+
+
+def _make_link(entry: Entry, locate: Locate) -> None:
+    _target_of(entry, locate)
+    with draft_for(locate(entry)) as draft:
+        draft.symlink_to(entry.link or "")
+        if os.utime in os.supports_follow_symlinks:
+            # Never the present, by which `_was_sent_as_link` would take it for the user's own.
+            is_recent = entry.modified is None or abs(time.time_ns() - entry.modified) < _SECOND
+            _set_time(draft, time.time_ns() - _SECOND if is_recent else entry.modified, follow_symlinks=False)
+
+
+def _copy_into_folder(link: Entry, locate: Locate, admit: Callable[[Entry], None]) -> None:
+    """A link cannot take the place of a folder without deleting it, so the folder gets what the link points to."""
+    listing = list_tree(_target_of(link, locate).resolve(), link.name, locate(Entry(".")).resolve())
+    write_files(read_files(links_as_copies(listing)), locate, admit)
+
+
+def _set_mode(path: Path, mode: int | None) -> None:
+    if mode is not None:
+        with contextlib.suppress(PermissionError):  # FAT has no modes, and a folder may be another user's
+            path.chmod(mode & PERMISSIONS)
+
+
+def _set_time(path: Path, modified: int | None, **options: Any) -> None:
+    if modified is not None:
+        with contextlib.suppress(PermissionError):
+            os.utime(path, ns=(modified, modified), **options)
