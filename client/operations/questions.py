@@ -4,12 +4,15 @@ A handle answers by itself only where the worker has said that the object has Py
 the blocking client asks the worker, and the asyncio client, which cannot wait inside `bool()`, raises TypeError.
 """
 
+import sys
 from typing import Any, NoReturn
 
 from ...common.errors import MissingAttributeError, RemoteError
 from ...common.wire.features import OBJECT_QUESTIONS
 from ..transport.calls import Calls, Handle
 from . import compat
+
+_OWN_FIELDS = frozenset({"_calls", "_number", "_details", "_made_by_call", "_functions"})
 
 
 def ask_worker(calls: Calls, question: str, *arguments: Any) -> Any:
@@ -56,12 +59,18 @@ class ObjectHandle(Handle):
         return self._details.get("hash", self._details.get("identity", self._number))
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_") or hasattr(type(self), name):
+        if name in _OWN_FIELDS or name.startswith("__") or hasattr(type(self), name):
             super().__setattr__(name, value)
+        elif name.startswith("_"):
+            self._refuse_private(name)
         else:
             self._ask("setattr", name, value)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if getattr(dtype, "hasobject", False):  # the caller wants an array of handles
+            holder = sys.modules["numpy"].empty((), object)
+            holder[()] = self
+            return holder
         raise TypeError(f"{self!r} is not a tensor; make an array of it in a function on the worker")
 
     def _defines(self, special_method: str) -> bool:

@@ -1,5 +1,6 @@
 """Starting a program as `env` would, and saying truly why it did not start or how it ended."""
 
+import codecs
 import contextlib
 import errno
 import os
@@ -32,7 +33,7 @@ def start_program(args: list[str], cwd: Path, env: Mapping[str, str], **options:
         return subprocess.Popen[bytes](args, cwd=cwd, env=env, **options)
     except OSError as error:
         path = _find(args[0], cwd, env)
-        if path and error.errno == errno.ENOEXEC and b"\0" not in _start_of(path) and sys.platform != "win32":
+        if path and error.errno == errno.ENOEXEC and _is_shell_script(path):
             return subprocess.Popen[bytes](["/bin/sh", path, *args[1:]], cwd=cwd, env=env, **options)
         cause = (path and _cause(path, error.errno)) or error.strerror
         raise CannotRunError(args[0], str(cause), NOT_FOUND if error.errno == errno.ENOENT else NOT_RUNNABLE) from None
@@ -70,6 +71,8 @@ def _cause(path: Path, number: int | None) -> str | None:
         return NOEXEC
     if number == errno.EACCES and not path.stat().st_mode & 0o111:
         return "it is not executable; run `chmod +x` on it"
+    if _start_of(path).startswith(codecs.BOM_UTF8):
+        return "it begins with a byte order mark; save it without one"
     if line.endswith("\r"):
         return _CRLF
     if line.split():
@@ -80,6 +83,11 @@ def _cause(path: Path, number: int | None) -> str | None:
         loader = re.search(rb"/[!-~]*ld[!-~]*\.so[.\d]*", _start_of(path))
         return f"its dynamic loader {loader[0].decode() + ' ' if loader else ''}is missing; link it statically"
     return None
+
+
+def _is_shell_script(path: Path) -> bool:
+    start = _start_of(path)
+    return sys.platform != "win32" and b"\0" not in start and not start.startswith(codecs.BOM_UTF8)
 
 
 def _interpreter_line(path: Path) -> str:

@@ -136,3 +136,19 @@ async def test_with_asyncio_a_question_that_needs_a_call_is_refused(aio_session)
 async def test_with_asyncio_a_tensors_contents_are_awaited(aio_session, question):
     with pytest.raises(TypeError, match=r"await tensor\.numpy"):
         question(await aio_session.tensor(np.array(0)))
+
+
+def test_a_private_field_cannot_be_set_on_the_handle_alone(module):
+    with pytest.raises(AttributeError, match="_count"):
+        module["Plain"]()._count = 5
+
+
+def test_handles_can_be_kept_in_an_array_of_objects(module):
+    handles = [module["Plain"](), module["queue"]([1])]
+    assert np.array(handles, dtype=object)[1] is handles[1]
+
+
+def test_a_masked_array_is_not_fetched_without_its_mask(session):
+    masked = session.get_function("evaluate")("__import__('numpy.ma').ma.array([1, 99], mask=[0, 1])")
+    with pytest.raises(UnsendableError, match="mask"):
+        masked.numpy()

@@ -22,6 +22,7 @@ def run_file(session, tmp_path, contents, mode=0o755):
     [
         pytest.param(b"#!/bin/sh\r\necho\r\n", 127, "ends in CRLF", id="CRLF"),
         pytest.param(b"#!/usr/bin/env sh\r\necho\r\n", 127, "ends in CRLF", id="CRLF with env"),
+        pytest.param(b"\xef\xbb\xbf#!/bin/bash\n", 126, "byte order mark", id="BOM"),
         pytest.param(b"#!/opt/absent -u\n", 127, "its interpreter /opt/absent cannot be run", id="no interpreter"),
         pytest.param(TRUE[:18] + b"\xa4\0" + TRUE[20:], 126, "wrong architecture: Hexagon", id="another CPU"),
         pytest.param(TRUE.replace(b"/ld-", b"/ld_", 1), 127, "its dynamic loader /", id="no loader"),

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ....common.errors import ConfigError
+from ....common.errors import ConfigError, UnsendableError
 from ....common.ml.devices import CPU, parse_device
 from ...registry import register_global_func
 from ..handles import keep
@@ -45,6 +45,8 @@ def to_numpy(tensor: Any) -> "Array":
 
     if hasattr(tensor, "detach"):
         return view_of(tensor.detach().cpu().contiguous())
+    if hasattr(tensor, "mask"):
+        raise UnsendableError("a masked array would lose its mask; fetch its filled() and its mask")
     if not hasattr(tensor, "data_ptr"):
         return np.asarray(tensor).view()
     if is_viewable(tensor):
