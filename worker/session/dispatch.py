@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import socket
+import sys
 from types import CoroutineType
 from typing import Any
 
@@ -63,10 +64,13 @@ class Dispatcher:
                 result = finish(result)
         except BaseException as error:
             exit_if_forked(error)
+            _flush_replaced_streams()
             raise
         finally:
             self._in_function = False
         exit_if_forked()
+        if sys.stdout is not sys.__stdout__ or sys.stderr is not sys.__stderr__:
+            _flush_replaced_streams()
         return result
 
     def _is_interrupted(self) -> bool:
@@ -77,3 +81,10 @@ class Dispatcher:
         if self._in_function and self._is_interrupted() and not self._channel.streaming:
             self._in_function = False
             raise KeyboardInterrupt
+
+
+def _flush_replaced_streams() -> None:
+    """Python's own are unbuffered here. What user code put in their place is not, and a session never exits."""
+    for stream in sys.stdout, sys.stderr:
+        with contextlib.suppress(Exception):
+            stream.flush()

@@ -64,3 +64,9 @@ def test_a_worker_whose_own_output_is_not_read_goes_on(lab):
     (lab.folder / "wordy.py").write_text("print('x' * 300_000)")
     lab.start_worker("w1", "--preload", "wordy.py", under=["sh", "-c", 'exec "$@" 2<> "$0" >&2', pipe])
     assert lab.request().get_function("scale")(1) == 2
+
+
+def test_output_through_a_buffer_that_user_code_added_is_shown(shared_lab, printed):
+    with shared_lab.client.request("board", output=lambda _, text: printed.append(text)) as session:
+        session.load_module(source="import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('shown')")
+    assert "".join(printed) == "shown\n"

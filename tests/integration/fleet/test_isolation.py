@@ -53,3 +53,14 @@ def test_a_worker_that_stops_removes_its_short_link(lab):
     link = short_link(lab)
     worker.stop(signal.SIGTERM)
     assert not link.is_symlink()
+
+
+def test_the_output_pipe_is_as_new_in_the_next_lease(shared_lab):
+    look = "os.fstat(1).st_mode, (f := __import__('fcntl')).fcntl(1, f.F_GETPIPE_SZ)"
+    look += ", 'lock:' in open('/proc/self/fdinfo/1').read()"
+    with shared_lab.client.request("board") as session:
+        before = session.get_function("evaluate")(look)
+        change = "import fcntl as f; os.fchmod(1, 0); f.fcntl(1, f.F_SETPIPE_SZ, 4096); f.flock(1, f.LOCK_EX)"
+        session.get_function("execute")(change)
+    with shared_lab.client.request("board") as session:
+        assert session.get_function("evaluate")(look) == before
