@@ -8,6 +8,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from ...common import limits
@@ -58,8 +59,8 @@ class JobDispatcher:
         fleet.on_worker.append(self._worker_changed)
         for job in unfinished:
             self._carry_out(self._rules.job_stored(job))
-            if job.running:
-                self._await_after_restart(job.running)
+            if job.running or job.is_closing:
+                self._await_after_restart(job.attempts[-1])
 
     async def close(self) -> None:
         self._fleet.on_worker.remove(self._worker_changed)
@@ -105,7 +106,7 @@ class JobDispatcher:
         async with self._changing:
             job = self.attempted_as(lease)
             if job.result:
-                await self._store.save(job)  # with the size of what has come since it was cancelled
+                await self._store.save(replace(job, is_closing=False))  # and with its new size
                 self._carry_out(self._rules.closed(job.id))
             elif report.never_started:
                 worker = job.attempts[-1].worker
@@ -121,20 +122,21 @@ class JobDispatcher:
             job = await self.get(job_id)
             if job.result:
                 return job
-            return await self._commit(job.ended_with(result, self._now_for(job)), is_cut_short=True)
+            ended = job.ended_with(result, self._now_for(job))
+            return await self._commit(replace(ended, is_closing=bool(job.running)))
 
     async def delete(self, job_id: str) -> None:
         async with self._changing:
             self._carry_out(self._rules.closed(job_id))
             await self._store.delete(job_id)
 
-    async def _commit(self, job: JobRecord, *, is_cut_short: bool = False) -> JobRecord:
+    async def _commit(self, job: JobRecord) -> JobRecord:
         await self._store.save(job)
         if not job.running:
             self._monotonic_starts.pop(job.id, None)
         if waiter := self._waiters.pop(job.id, None):
             self._fleet.queue.cancel(waiter)
-        self._carry_out(self._rules.job_stored(job, is_cut_short=is_cut_short))
+        self._carry_out(self._rules.job_stored(job))
         return job
 
     def _now_for(self, job: JobRecord) -> float:

@@ -29,6 +29,7 @@ class JobRecord:
     ended: float | None = None
     result: JobResult | None = None
     submitted: float | None = None  # release 0.1.0 stored only the stamp
+    is_closing: bool = False  # it was cancelled while it ran, and its worker has yet to deliver the rest
 
     @property
     def submitted_at(self) -> float:
@@ -78,5 +79,5 @@ class JobRecord:
         plain["spec"]["command"]["env"] = dict.fromkeys(self.spec.command.env)
         for attempt in plain["attempts"]:
             del attempt["run"]
-        del plain["stamp"]
+        del plain["stamp"], plain["is_closing"]
         return {"state": self.state, **plain, "submitted": self.submitted_at}

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...common.wire.states import JobState
-from .records import JobRecord
+from .records import Attempt, JobRecord
 
 _LONGEST_DELAY_SECONDS = 300
 
@@ -82,23 +82,21 @@ class JobRules:
         job_id = self._job_ids.get(lease, "")
         return self.unfinished.get(job_id) or self.closing.get(job_id)
 
-    def job_stored(self, job: JobRecord, *, is_cut_short: bool = False) -> list[Instruction]:
-        """`is_cut_short` says that the tracker ended the job, and not its worker."""
+    def job_stored(self, job: JobRecord) -> list[Instruction]:
         former = self.unfinished.pop(job.id, None)
-        attempt = former and former.running
+        if former and former.running:
+            self._forget_attempt(former.running)
         instructions: list[Instruction] = []
-        if attempt and job.result and is_cut_short:
+        if job.result and job.is_closing:
             self.closing[job.id] = job
-            instructions.append(RevokeLease(attempt.worker, attempt.lease, job.result.detail))
-        elif attempt:
-            self._forget_attempt(attempt.worker, attempt.lease)
+            instructions.append(RevokeLease(job.attempts[-1].worker, job.attempts[-1].lease, job.result.detail))
         if job.result:
             self._failed_starts.pop(job.id, None)
         else:
             self.unfinished[job.id] = job
-        if job.running:
-            self._job_ids[job.running.lease] = job.id
-            self._leases_on.setdefault(job.running.worker, set()).add(job.running.lease)
+        if job.running or job.is_closing:
+            self._job_ids[job.attempts[-1].lease] = job.id
+            self._leases_on.setdefault(job.attempts[-1].worker, set()).add(job.attempts[-1].lease)
         if job.state == JobState.QUEUED:
             instructions.append(self.requeue(job))
         if job.state != JobState.QUEUED or job.id not in self._failed_starts:
@@ -121,7 +119,7 @@ class JobRules:
         if not (job := self.closing.pop(job_id, None)):
             return []
         self.obstacles.pop(job_id, None)
-        self._forget_attempt(job.attempts[-1].worker, job.attempts[-1].lease)
+        self._forget_attempt(job.attempts[-1])
         return [Announce(job)]
 
     def worker_left(self, name: str) -> list[Instruction]:
@@ -155,8 +153,8 @@ class JobRules:
         job_id = self._job_ids[instruction.lease]
         return self.closed(job_id) if job_id in self.closing else [instruction]
 
-    def _forget_attempt(self, worker: str, lease: str) -> None:
-        del self._job_ids[lease]
-        self._leases_on[worker].remove(lease)
-        if not self._leases_on[worker]:
-            del self._leases_on[worker]
+    def _forget_attempt(self, attempt: Attempt) -> None:
+        del self._job_ids[attempt.lease]
+        self._leases_on[attempt.worker].remove(attempt.lease)
+        if not self._leases_on[attempt.worker]:
+            del self._leases_on[attempt.worker]

@@ -18,19 +18,24 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common import limits
-from ...common.errors import ConfigError, LimitError, RefusedError, is_full_disk
+from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, is_full_disk
 from ...common.files.archive import digest_of_contents
 from ...common.files.durable import sync
 from ...common.files.local import DRAFT_PREFIX, whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Inputs
 from ...common.wire.schema import from_plain, to_plain
+from ...common.wire.states import JobState
 from ..storage.database import Database
 from .records import JobRecord
 
 log = logging.getLogger("fleetrpc")
 
 _SAVE = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_UNFINISHED = f"""
+    SELECT record FROM jobs
+    WHERE ended IS NULL OR (state = '{JobState.CANCELLED}' AND json_extract(record, '$.is_closing'))
+"""
 _SPARE_BYTES = 16 * limits.MIB  # kept free, so that the database can still record results
 
 
@@ -59,7 +64,7 @@ class JobStore:
         self._folder.chmod(0o700)
         known = {row["id"] for row in await self.database.look_up("SELECT id FROM jobs")}
         await asyncio.to_thread(self._tidy, known)
-        return list(map(job_of, await self.database.look_up("SELECT record FROM jobs WHERE ended IS NULL")))
+        return list(map(job_of, await self.database.look_up(_UNFINISHED)))
 
     def _tidy(self, known: set[str]) -> None:
         """Remove what was half received. Set aside what has no record: the database may be from an older backup."""
@@ -74,6 +79,14 @@ class JobStore:
                 aside.mkdir(exist_ok=True)
                 shutil.move(self._folder / name, aside)
                 log.warning("the database has no job %s, so its files were moved to %s", name, aside)
+
+    async def check_files_exist(self, job: JobRecord) -> None:
+        """So that files which are gone are not taken for a job that made none."""
+        folder = self._folder / job.id
+        if job.result and not any(folder.glob("*")):
+            sizes = await self.database.look_up("SELECT size FROM jobs WHERE id = ? AND size > 0", [job.id])
+            if sizes:
+                raise NotFoundError(f"the files of job {job.id} are missing from {folder}; restore them from a backup")
 
     async def last_stamp(self) -> int:
         ((stamp,),) = await self.database.look_up("SELECT coalesce(max(stamp), 0) FROM jobs")

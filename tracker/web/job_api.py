@@ -88,6 +88,7 @@ class JobApi:
             raise RefusedError(f"job {job.id} is cancelled, but its worker is still delivering its outputs; try again")
         path = self._store.outputs(job.id, len(job.attempts))
         if not path.exists():
+            await self._store.check_files_exist(job)
             return web.Response(status=204)
         return await archive_response(request, path, self._store.bounds.size)
 
@@ -150,6 +151,7 @@ class JobApi:
     async def _log_page(self, request: web.Request) -> dict[str, Any]:
         job = await self._dispatcher.get(request.match_info["id"])
         attempt, offset = int(number(request, "attempt", len(job.attempts) or 1)), int(number(request, "offset", 0))
+        await self._store.check_files_exist(job)
         is_last = attempt >= len(job.attempts)
         is_retried = attempt == len(job.attempts) and job.state == JobState.QUEUED
         is_over = self._dispatcher.is_over(job) or not is_last or is_retried

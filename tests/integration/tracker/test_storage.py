@@ -9,7 +9,7 @@ import sqlite3
 
 import pytest
 
-from fleetrpc.client import FleetError
+from fleetrpc.client import FleetError, NotFoundError
 from lab import PATIENCE, TOKEN, until
 
 DAY = 86400
@@ -144,3 +144,24 @@ def test_a_damaged_page_is_named(lab, state):
     lab.restart_tracker()
     with pytest.raises(FleetError, match=r"tracker\.db is damaged"):
         lab.client.jobs()
+
+
+def test_a_cancelled_job_keeps_its_end_across_a_kill_of_the_tracker(lab, threads):
+    lab.start_worker()
+    save = f"until [ -e {lab.folder}/gate ]; do sleep 0.05; done; echo saved; exit"
+    job = lab.client.submit("board", ["sh", "-c", f"trap '{save}' TERM; echo started; sleep 600 & wait"])
+    next(job.logs(follow=True))
+    threads.submit(job.cancel)
+    until(lambda: job.info()["state"] == "cancelled")
+    lab.restart_tracker(meanwhile=(lab.folder / "gate").touch)
+    until(lambda: "".join(text for _, text in job.logs()) == "started\nsaved\n")
+
+
+def test_a_jobs_files_that_are_gone_are_said_to_be(lab, state):
+    lab.start_worker()
+    job = lab.client.submit("board", ["sh", "-c", "echo text | tee out"], download="out")
+    job.wait(PATIENCE)
+    shutil.rmtree(state / "jobs" / job.id)
+    for read in job.fetch, lambda: list(job.logs()):
+        with pytest.raises(NotFoundError, match="are missing"):
+            read()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from fleetrpc.common.wire.jobs import Command, JobResult, JobSpec
@@ -7,7 +9,7 @@ from fleetrpc.tracker.jobs.rules import JobRules, WorkerReport
 
 QUEUED = JobRecord("job", "user", "board", 1, JobSpec(Command(["true"]), {"key": "board"}, retries=1))
 RUNNING = QUEUED.with_attempt(Attempt("lease", "w1", "run", started=100))
-CANCELLED = RUNNING.ended_with(JobResult("cancelled", "why"), 101)
+CANCELLED = replace(RUNNING.ended_with(JobResult("cancelled", "why"), 101), is_closing=True)
 LOST = JobResult("lost")
 
 
@@ -59,14 +61,14 @@ def test_a_worker_that_stays_away_loses_its_attempts(table):
 
 
 def test_a_cancelled_job_takes_deliveries_until_it_is_closed(table):
-    assert rules.RevokeLease("w1", "lease", "why") in table.job_stored(CANCELLED, is_cut_short=True)
+    assert rules.RevokeLease("w1", "lease", "why") in table.job_stored(CANCELLED)
     assert table.attempted_as("lease") == CANCELLED
     table.closed("job")
     assert table.attempted_as("lease") is None
 
 
 def test_a_cancellation_is_repeated_to_a_worker_that_missed_it(table):
-    table.job_stored(CANCELLED, is_cut_short=True)
+    table.job_stored(CANCELLED)
     (instruction,) = table.worker_reported("w1", WorkerReport("run", "lease", ["lease"]))
     assert isinstance(instruction, rules.RevokeLease)
 
