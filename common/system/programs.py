@@ -24,6 +24,7 @@ _START_BYTES = 4096
 class CannotRunError(Exception):
     def __init__(self, program: str, cause: str, code: int) -> None:
         super().__init__(f"cannot run {program}: {cause}")
+        self.cause = cause
         self.code = code
 
 

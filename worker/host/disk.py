@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-BLOCK_BYTES = 512  # the unit of `st_blocks`
+_BLOCK_BYTES = 512  # the unit of `st_blocks`
 
 # Counting visits every file, so it is given only these shares of the time.
 _USUAL_SHARE = 0.001
@@ -16,15 +16,15 @@ _SHARE_NEAR_THE_LIMIT = 0.1
 
 def disk_used(folders: Iterable[Path], pids: Iterable[int] = ()) -> int:
     """The blocks of the folders' files, and of files on their disk that these processes hold open after deleting."""
-    blocks = {(each.st_dev, each.st_ino): each.st_blocks for folder in folders for each in statuses_in(folder)}
+    blocks = {(each.st_dev, each.st_ino): each.st_blocks for folder in folders for each in _statuses_in(folder)}
     disks = {disk for disk, _ in blocks}
     for pid in pids:
         deleted = (each for each in _open_files_of(pid) if not each.st_nlink and each.st_dev in disks)
         blocks.update(((each.st_dev, each.st_ino), each.st_blocks) for each in deleted)
-    return sum(blocks.values()) * BLOCK_BYTES
+    return sum(blocks.values()) * _BLOCK_BYTES
 
 
-def statuses_in(folder: Path) -> Iterator[os.stat_result]:
+def _statuses_in(folder: Path) -> Iterator[os.stat_result]:
     """Without `os.walk`, whose recursion a deep folder exhausts. The session may be deleting as we count."""
     folders = [os.fspath(folder)]
     with contextlib.suppress(OSError):

@@ -46,7 +46,10 @@ class JobSession:
         try:
             self._pack_outputs(order)
         except (FleetError, OSError) as error:
-            return _failure(error, f"{result.detail}, but its outputs are lost: ")
+            context = f"{result.detail}, but its outputs are lost: "
+            if isinstance(error, OSError) and is_disk_fault(error):
+                return JobResult(Outcome.LOST, f"{context}{error}")
+            return _failure(error, context)
         return result
 
     def _unpack_inputs(self, order: RunJob) -> None:
@@ -91,6 +94,8 @@ def _run(command: Command, must_stop: Callable[[], bool]) -> JobResult:
             continue
         if must_stop():
             return JobResult(Outcome.REVOKED, "the job was stopped")
+        if running.cannot_run_here:
+            return JobResult(Outcome.LOST, os.fsdecode(status["stderr"]).strip(), running.returncode)
         if status["timed_out"]:
             return JobResult(Outcome.TIMEOUT, f"the command passed its limit of {command.timeout:g} s (--timeout)")
         if running.fatal_signal:

@@ -6,7 +6,6 @@ import fcntl
 import hashlib
 import os
 import secrets
-from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,7 +16,7 @@ from ...common.errors import ConfigError, RefusedError
 from ...common.files.local import delete, whole_file
 from ...common.settings.credentials import SECRET_VARIABLES
 from ...common.system import processes
-from ..host.disk import BLOCK_BYTES, statuses_in
+from ..host.disk import disk_used
 from ..ipc import WORK_DIR_VARIABLE
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
@@ -59,18 +58,21 @@ class WorkDir:
         inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
         return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
 
-    def trouble(self, once_deleted: Iterable[Path] = ()) -> str | None:
-        """Why sessions cannot use this folder, if they cannot: now, or once these folders have been deleted."""
+    def trouble(self) -> str | None:
+        """Why sessions cannot use this folder now, if they cannot."""
         if not self.path.exists():  # it is made again with a session's folders
             return None
         disk = os.statvfs(self.path)
         if disk.f_flag & os.ST_RDONLY:
             return f"the disk of --work-dir is read-only: {self.path}"
-        freed = [status for folder in once_deleted for status in statuses_in(folder)]
-        free_bytes = disk.f_bavail * disk.f_frsize + sum(status.st_blocks for status in freed) * BLOCK_BYTES
-        if free_bytes < _LEAST_FREE_BYTES or (disk.f_files and disk.f_favail + len(freed) < _LEAST_FREE_FILES):
+        if disk.f_bavail * disk.f_frsize < _LEAST_FREE_BYTES or (disk.f_files and disk.f_favail < _LEAST_FREE_FILES):
             return f"the disk of --work-dir is full: {self.path}"
         return None
+
+    def share_of_disk(self) -> float:
+        """How much of its disk this folder takes, from 0 to 1."""
+        disk = os.statvfs(self.path)
+        return disk_used([self.path]) / max(1, disk.f_blocks * disk.f_frsize)
 
     def save_certificate(self, pem: str) -> Path:
         """In a file, since Python reads a key from nowhere else."""

@@ -38,9 +38,10 @@ def test_inputs_that_do_not_fit_one_worker_go_to_another(lab):
     assert workers_of(job) == ["large"]
 
 
-def test_a_job_that_fills_the_disk_itself_fails(lab):
+@pytest.mark.parametrize("script", ["cp /dev/zero endless", "yes | head -c 9M; exit 3"], ids=["a file", "its log"])
+def test_a_job_that_fills_the_disk_itself_fails(lab, script):
     lab.start_worker(under=lab.with_own_disk(lab.work_dir, "size=8M"))
-    record = lab.client.submit("board", ["cp", "/dev/zero", "endless"]).wait(PATIENCE)
+    record = lab.client.submit("board", ["sh", "-c", script]).wait(PATIENCE)
     assert (record["result"]["outcome"], len(record["attempts"])) == ("exited", 1)
     lab.await_state("w1", "free")
 
@@ -96,3 +97,21 @@ def test_a_preload_that_hangs_is_shown_and_then_quarantines(lab):
     assert "loading the preloads took longer" in lab.await_state("w1", "quarantined")["reason"]
     (lab.folder / "hang").unlink()
     lab.await_state("w1", "free")
+
+
+@pytest.mark.parametrize("script", ["head -c 5M /dev/zero > out", "head -c 1500K /dev/zero > out"], ids=["run", "pack"])
+def test_a_job_on_a_disk_that_others_have_nearly_filled_runs_again_elsewhere(lab, script):
+    tight = lab.start_worker("tight", under=lab.with_own_disk(lab.work_dir, "size=20M"))
+    lab.start_worker("roomy")
+    inside(tight, lab.work_dir / "others").write_bytes(bytes(18 << 20))
+    job = lab.client.submit("board", ["sh", "-c", script], download="out")
+    assert workers_of(job) == ["tight", "roomy"]
+    assert job.info()["state"] == "succeeded"
+
+
+def test_a_job_on_a_noexec_disk_runs_again_elsewhere(lab):
+    lab.start_worker("noexec", under=lab.with_own_disk(lab.work_dir, "noexec"))
+    lab.start_worker("fine")
+    (lab.folder / "tool").write_text("#!/bin/sh")
+    (lab.folder / "tool").chmod(0o755)
+    assert workers_of(lab.client.submit("board", ["./tool"], upload=[lab.folder / "tool"])) == ["noexec", "fine"]

@@ -12,7 +12,7 @@ from typing import IO, Any
 from ....common import limits
 from ....common.errors import MissingFileError
 from ....common.system import processes
-from ....common.system.programs import CannotRunError, explain_exit, signal_name, start_program
+from ....common.system.programs import NOEXEC, CannotRunError, explain_exit, signal_name, start_program
 from ....common.wire.jobs import Command
 from ....common.wire.schema import from_options
 from ...registry import register_global_func
@@ -25,6 +25,7 @@ _LINGER_SECONDS = 1.0
 class Running:
     def __init__(self, command: Command) -> None:
         self.returncode: int | None = None
+        self.cannot_run_here = False  # by this device's fault, so that it might on another
         self._terminated = threading.Event()
         self._timer: threading.Timer | None = None
         self._process: subprocess.Popen[bytes] | None = None
@@ -38,6 +39,7 @@ class Running:
             self._start(command)
         except CannotRunError as error:
             self.returncode = error.code
+            self.cannot_run_here = error.cause == NOEXEC
             self._complaint = os.fsencode(f"fleetrpc: {error}\n")
 
     def __del__(self) -> None:

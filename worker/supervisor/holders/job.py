@@ -17,6 +17,7 @@ from ...storage.work_dir import WorkDir
 from ..attachment import Holder
 
 _DELIVERY_SECONDS = 60
+_SMALL_SHARE = 0.25  # of a full disk; a job that takes less than this is not what filled it
 
 
 class JobHolder(Holder):
@@ -49,9 +50,9 @@ class JobHolder(Holder):
         if outcome is Outcome.UNFIT or (not self._has_begun and outcome not in (Outcome.REVOKED, Outcome.ERROR)):
             report = AttemptReport(Outcome.LOST, detail, never_started=True)
         elif outcome.meaning.is_devices_fault:
-            report = AttemptReport(Outcome.LOST, detail)
-        elif ended.returncode != 0 and outcome in (Outcome.EXITED, Outcome.ERROR) and self._others_filled_the_disk():
-            report = AttemptReport(Outcome.LOST, f"{detail}, while {self._work_dir.trouble()}")
+            report = AttemptReport(Outcome.LOST, detail, ended.returncode)
+        elif outcome is Outcome.EXITED and ended.returncode and (trouble := self._trouble_not_of_its_making()):
+            report = AttemptReport(Outcome.LOST, f"{detail}, while {trouble}", ended.returncode)
         else:
             report = AttemptReport(outcome, detail, ended.returncode)
         settle(self.result, report)
@@ -60,9 +61,9 @@ class JobHolder(Holder):
         if self.delivery:
             await asyncio.wait([self.delivery], timeout=_DELIVERY_SECONDS)
 
-    def _others_filled_the_disk(self) -> bool:
-        work_dir = self._work_dir
-        return bool(work_dir.trouble() and work_dir.trouble(once_deleted=[*work_dir.folders(), self._spool.folder]))
+    def _trouble_not_of_its_making(self) -> str | None:
+        trouble = self._work_dir.trouble()
+        return trouble if trouble and self._work_dir.share_of_disk() < _SMALL_SHARE else None
 
     def _log(self, stream: str, text: str) -> None:
         if not text or self._logged > limits.JOB_LOG_BYTES:
