@@ -66,7 +66,8 @@ def serve(
 
 
 async def _until_stopped(work: Coroutine[Any, Any, None], has_owner: bool, wind_up: Callable[[bool], bool]) -> None:
-    loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
+    loop = asyncio.get_running_loop()
+    task = asyncio.create_task(work)
     asked = cancelled = False
 
     def stop(at_once: bool) -> None:

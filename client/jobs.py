@@ -99,7 +99,8 @@ class JobBase:
         return await retrying(get, UnreachableError)
 
     async def _download_outputs(self, archive: IO[bytes]) -> None:
-        endpoint, path = self._api.link.endpoint, path_of("jobs", self.id, "outputs")
+        endpoint = self._api.link.endpoint
+        path = path_of("jobs", self.id, "outputs")
         headers = {LINKS_HEADER: "keep"} if CAN_MAKE_LINKS else {}
         await retrying(lambda: endpoint.download(path, archive, headers), UnreachableError, _TRANSFER_RETRY_SECONDS)
 
@@ -119,8 +120,11 @@ class LogCursor:
 
     def __init__(self, poll: Callable[..., Awaitable[Any]], follow: bool) -> None:
         self.finished = False
-        self._poll, self._wait = poll, _POLL_SECONDS if follow else 0
-        self._attempt, self._offset, self._announced = 1, 0, 1
+        self._poll = poll
+        self._wait = _POLL_SECONDS if follow else 0
+        self._attempt = 1
+        self._offset = 0
+        self._announced = 1
 
     async def advance(self) -> list[LogEntry]:
         page = await self._poll("logs", attempt=self._attempt, offset=self._offset, wait=self._wait)
@@ -130,7 +134,8 @@ class LogCursor:
             self._announced = self._attempt
         self._offset = page["offset"]
         if page["complete"]:
-            self._attempt, self._offset = self._attempt + 1, 0
+            self._attempt = self._attempt + 1
+            self._offset = 0
         self.finished = page["last"] if page["complete"] else not (entries or self._wait)
         return entries
 

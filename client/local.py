@@ -41,7 +41,8 @@ class LocalFleetBase:
         """
         if workers < 0:
             raise ConfigError(f"a fleet cannot have {workers} workers")
-        self.key, self.token = key, new_secret()
+        self.key = key
+        self.token = new_secret()
         self._folder = Path(tempfile.mkdtemp(prefix="fleetrpc-"))
         self._children: list[subprocess.Popen[str]] = []
         self._stop = weakref.finalize(self, _stop, os.getpid(), self._children, self._folder)

@@ -55,7 +55,8 @@ class TrackerBase:
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
 
     def _acquire_tvm(self, lease_request: LeaseRequest) -> Future[Any]:
-        rpc, tracker = import_tvm_rpc(), self._api.link.endpoint.address
+        rpc = import_tvm_rpc()
+        tracker = self._api.link.endpoint.address
         lease_request.selectors[0]["protocol"] = tvm.PROTOCOL
         claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=lease_request.start.timeout)
         return self._api.start(acquire, self._api.link, lease_request, None, claim)

@@ -32,7 +32,9 @@ async def retrying(
     on_failure: Callable[[Exception], None] = lambda _: None,
 ) -> T:
     """Try again after the `passing` errors, for `seconds` from the first. `on_failure` sees each, and may raise it."""
-    deadline, last_message, pauses = None, "", backoff(longest_pause)
+    deadline = None
+    last_message = ""
+    pauses = backoff(longest_pause)
     while True:
         try:
             return await work()

@@ -93,9 +93,13 @@ class Fleet:
             self._settle(worker, past_leases)
             if profile.run != worker.profile.run:
                 self._end_lease(worker, Outcome.LOST, "the worker was restarted")
-            worker.profile, worker.traits = profile, traits_of(profile)
-            worker.connection, worker.transient = connection, transient
-            worker.joined, worker.certificate, worker.is_reachable = time.time(), certificate, None
+            worker.profile = profile
+            worker.traits = traits_of(profile)
+            worker.connection = connection
+            worker.transient = transient
+            worker.joined = time.time()
+            worker.certificate = certificate
+            worker.is_reachable = None
             self._worker_store.save(worker)
             if state.state == WorkerState.FREE and state.lease == worker.spent:  # it never heard of the grant
                 connection.send(Decline(state.lease))
@@ -106,7 +110,8 @@ class Fleet:
     def report(self, worker: WorkerRecord, state: State) -> None:
         if state.state == WorkerState.QUARANTINED and state.reason != worker.report.reason:
             log.warning("worker %s is quarantined: %s", worker.name, state.reason)
-        worker.report, worker.last_seen = state, time.time()
+        worker.report = state
+        worker.last_seen = time.time()
         worker.telemetry = state.telemetry or worker.telemetry
         with self._changes:
             if worker.lease and worker.lease.id != state.lease:
@@ -124,7 +129,8 @@ class Fleet:
         if worker.connection is not connection:
             return
         with self._changes:
-            worker.connection, worker.report = None, State(WorkerState.OFFLINE, why)
+            worker.connection = None
+            worker.report = State(WorkerState.OFFLINE, why)
             if worker.lease and worker.reports_leases:
                 worker.lease.unconfirmed_since = worker.lease.started + worker.lease.age
                 self._history.save(worker.lease)
@@ -215,7 +221,8 @@ class Fleet:
             self._changes.tell(self.on_state, worker)
 
     def _grant(self, waiter: Waiter, names: list[str]) -> None:
-        workers, user = [self.workers[name] for name in names], waiter.request.user
+        workers = [self.workers[name] for name in names]
+        user = waiter.request.user
         for worker in workers:
             lease = LeaseRecord(worker.report.lease, worker.name, worker.profile.key, user, time.time(), waiter.waited)
             lease.ticket = worker.report.ticket
@@ -260,7 +267,8 @@ class Fleet:
 
     def _end_lease(self, worker: WorkerRecord, outcome: Outcome, detail: str, held_for: float | None = None) -> None:
         if lease := worker.lease:
-            worker.lease, worker.last_lease = None, lease
+            worker.lease = None
+            worker.last_lease = lease
             self.leases.pop(lease.id, None)
             self._scheduler.release(lease.user)
             lease.end(outcome, detail, held_for)

@@ -22,7 +22,8 @@ async def collect_garbage() -> NoReturn:
         while True:
             start = time.monotonic()
             gc.collect()
-            due, most = start + (time.monotonic() - start) / _SHARE_OF_TIME, _GROWTH * sys.getallocatedblocks()
+            due = start + (time.monotonic() - start) / _SHARE_OF_TIME
+            most = _GROWTH * sys.getallocatedblocks()
             await asyncio.sleep(_CHECK_SECONDS)
             while time.monotonic() < due and sys.getallocatedblocks() < most:  # noqa: ASYNC110 - nothing announces it
                 await asyncio.sleep(_CHECK_SECONDS)

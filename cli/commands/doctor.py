@@ -114,7 +114,8 @@ async def _check_tracker(contact: Contact) -> None:
         await endpoint.close()
     with _step("versions") as say:
         check_version(me["protocol"])
-        ours, error = importlib.metadata.version("fleetrpc"), abs(me["time"] - time.time())
+        ours = importlib.metadata.version("fleetrpc")
+        error = abs(me["time"] - time.time())
         advice = "upgrade the older, the tracker first" if ours != me["version"] else ""
         say(f"fleetrpc {ours} here and {me['version']} at the tracker", advice)
         if error > _MOST_CLOCK_ERROR_SECONDS:

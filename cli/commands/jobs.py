@@ -157,7 +157,8 @@ def _job(tracker: str | None, job_id: str) -> Generator[Job]:
 
 
 def _row(record: dict[str, Any]) -> list[object]:
-    when, command = ago(record["submitted"]), shlex.join(record["spec"]["command"]["args"])
+    when = ago(record["submitted"])
+    command = shlex.join(record["spec"]["command"]["args"])
     facts = [record["id"], coloured(record["state"]), record["user"], record["key"], when, len(record["attempts"])]
     return [*facts, command, record["result"]["detail"] if record["result"] else record["waiting"]]
 

@@ -59,8 +59,11 @@ class _Task:
     def __init__(
         self, command: tuple[str, ...], options: dict[str, Any], uploads: Listing, downloads: list[str], cache: bool
     ) -> None:
-        self._command, self._options = command, options
-        self._uploads, self._downloads, self._cache = uploads, downloads, cache
+        self._command = command
+        self._options = options
+        self._uploads = uploads
+        self._downloads = downloads
+        self._cache = cache
         self._running: dict[Caller, list[int]] = {}  # each with the signals yet to be sent
         self._interrupts = 0
         self._stdout, self._stderr = (Outlet(number, lambda: self._send(_SIGPIPE)) for number in (1, 2))

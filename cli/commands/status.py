@@ -56,7 +56,8 @@ def _fetch(
     if key and key not in summary["keys"]:
         raise NotFoundError(f"no such key {key!r}; the keys that exist: {', '.join(summary['keys']) or 'none'}")
     if not is_plain:
-        whose, pairs = {"key": key, "user": user}, [f"{name}={value}" for name, value in labels.items()]
+        whose = {"key": key, "user": user}
+        pairs = [f"{name}={value}" for name, value in labels.items()]
         summary["keys"] = {key: summary["keys"][key]} if key else summary["keys"]
         summary["workers"] = api.listing("workers", {**whose, "state": state, "label": pairs}, limit)
         summary["requests"] = api.listing("requests", whose, limit)
@@ -141,7 +142,8 @@ def _request_row(request: dict[str, Any]) -> list[object]:
 
 
 def _lease_row(lease: dict[str, Any]) -> list[object]:
-    waited, held = None if lease["waited"] is None else format_duration(lease["waited"]), format_duration(lease["age"])
+    waited = None if lease["waited"] is None else format_duration(lease["waited"])
+    held = format_duration(lease["age"])
     return [
         lease["id"],
         lease["worker"],

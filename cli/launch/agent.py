@@ -87,7 +87,8 @@ class Detached:
         if log.exists():
             log.replace(log.with_name("worker.log.1"))
         with log.open("wb") as output:
-            command, nothing = ["/bin/sh", self._folder / "current" / "start"], subprocess.DEVNULL
+            command = ["/bin/sh", self._folder / "current" / "start"]
+            nothing = subprocess.DEVNULL
             pid = subprocess.Popen(command, stdin=nothing, stdout=output, stderr=output, start_new_session=True).pid
         (self._folder / "pid").write_text(f"{pid} {_birth(pid)}")
 
@@ -127,7 +128,8 @@ class Systemd:
     name = "systemd"
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._is_root = folder, os.getuid() == 0
+        self._folder = folder
+        self._is_root = os.getuid() == 0
         self._scope = "--system" if self._is_root else "--user"
         self._unit = f"fleetrpc-worker-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}.service"
 

@@ -46,7 +46,8 @@ def launch(
     --tracker is the tracker as this machine reaches it, if that is not as the inventory's hosts do.
     """
     lab = read_inventory(inventory)
-    names, chosen = [host.name for host, _, _ in lab.hosts], {name for each in only for name in each.split(",")}
+    names = [host.name for host, _, _ in lab.hosts]
+    chosen = {name for each in only for name in each.split(",")}
     if unknown := chosen.difference(names):
         raise ConfigError(f"{inventory} has no host {min(unknown)!r}{suggest(min(unknown), names)}")
     lab.hosts = [each for each in lab.hosts if each[0].name in chosen or not chosen]
@@ -55,7 +56,9 @@ def launch(
             tasks = {host.name: functools.partial(_stop, host, dry_run) for host, _, _ in lab.hosts}
         else:
             api = api_of(stack.enter_context(connect_tracker(tracker or lab.tracker, tls_ca=lab.tls_ca)))
-            contact, registry, wheel = api.link.endpoint.contact, Registry(api), own_wheel()
+            contact = api.link.endpoint.contact
+            registry = Registry(api)
+            wheel = own_wheel()
 
             def roll_out(plan: Plan) -> HostResult:
                 return Rollout(plan, wheel, registry, join_timeout, _teller(plan.host.name)).run(dry=dry_run)

@@ -128,7 +128,8 @@ def _plan(host: Host, shared: Table, entries: list[Table]) -> Plan:
     def sent(name: str) -> str:
         if not os.path.isabs(name):  # a module
             return name
-        content, place = Path(name).read_bytes(), f"files/{Path(name).name}"
+        content = Path(name).read_bytes()
+        place = f"files/{Path(name).name}"
         if files.setdefault(place, content) != content:
             raise ConfigError(f"{host.name} would get two files named {Path(name).name}; rename one")
         return place

@@ -40,7 +40,8 @@ class Registry:
     def online(self, release: str | None) -> list[dict[str, Any]]:
         with self._lock, contextlib.suppress(UnreachableError):  # a tracker that restarts is no fault of a release
             if time.monotonic() > self._fetched_at + _POLL_SECONDS:
-                self._workers, self._fetched_at = self.api.listing("workers", {}), time.monotonic()
+                self._workers = self.api.listing("workers", {})
+                self._fetched_at = time.monotonic()
         return [
             each
             for each in self._workers
@@ -52,8 +53,12 @@ class Rollout:
     def __init__(
         self, plan: Plan, wheel: tuple[str, bytes], registry: Registry, join_timeout: float, say: Callable[[str], None]
     ) -> None:
-        self._plan, self._host, self._wheel = plan, plan.host, wheel
-        self._registry, self._join_timeout, self._say = registry, join_timeout, say
+        self._plan = plan
+        self._host = plan.host
+        self._wheel = wheel
+        self._registry = registry
+        self._join_timeout = join_timeout
+        self._say = say
         self._token_name = f"worker@{plan.host.name}"
 
     def run(self, *, dry: bool) -> HostResult:
@@ -92,7 +97,8 @@ class Rollout:
 
     def _install(self, env: str, device: dict[str, Any]) -> None:
         name, content = self._wheel
-        own, order = list_bytes(content, name), {"env": env, "wheel": name, "packages": self._host.packages}
+        own = list_bytes(content, name)
+        order = {"env": env, "wheel": name, "packages": self._host.packages}
         if not self._host.offline:
             self._say("installing")
             try:
@@ -124,7 +130,8 @@ class Rollout:
             if len(workers) >= count:
                 return workers
             if time.monotonic() > inspected + _INSPECT_SECONDS:
-                inspected, is_running = time.monotonic(), run_step(self._host, "inspect")["running"]
+                inspected = time.monotonic()
+                is_running = run_step(self._host, "inspect")["running"]
                 if not is_running or inspected > started + self._join_timeout:
                     what = f"did not register within {self._join_timeout:g} s" if is_running else "stopped"
                     raise FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")

@@ -26,7 +26,8 @@ _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 def own_wheel() -> tuple[str, bytes]:
     """Made from the files that are running, so that it is this very version, however that was installed."""
-    root, distribution = Path(__file__).parents[2], importlib.metadata.distribution("fleetrpc")
+    root = Path(__file__).parents[2]
+    distribution = importlib.metadata.distribution("fleetrpc")
     stem = f"fleetrpc-{distribution.version}"
     sources = (path for package in _PACKAGES for path in sorted((root / package).rglob("*")) if path.is_file())
     files = {
@@ -57,7 +58,8 @@ def download(packages: list[str], device: dict[str, Any], folder: Path) -> None:
     wanted = [(Requirement(each), {""}) for each in ("fleetrpc", *packages)]
     while wanted:
         requirement, extras = wanted.pop()
-        marker, requirement.marker = requirement.marker, None
+        marker = requirement.marker
+        requirement.marker = None
         if str(requirement) in seen or (
             marker and not any(marker.evaluate({**markers, "extra": each}) for each in extras)
         ):

@@ -47,7 +47,9 @@ class Shared:
 @contextlib.contextmanager
 def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str, str]]:
     """Gives the environment in which commands find the session."""
-    secret, profile, turn = new_secret(), calls.lease.profile, threading.Lock()
+    secret = new_secret()
+    profile = calls.lease.profile
+    turn = threading.Lock()
 
     def accept() -> None:
         with contextlib.suppress(OSError):
@@ -94,7 +96,8 @@ class HeldAbove:
     """A handle that the holder keeps for a command."""
 
     def __init__(self, number: int, text: str) -> None:
-        self.number, self._text = number, text
+        self.number = number
+        self._text = text
 
     def __repr__(self) -> str:
         return self._text
@@ -117,7 +120,8 @@ class _PassedOn:
             self._channel.send_call(target, args, None)
         except AbortedError as aborted:
             raise aborted.__cause__ or aborted from None
-        kind, value = self._channel.next_message(), self._channel.value()
+        kind = self._channel.next_message()
+        value = self._channel.value()
         if kind == ERROR:
             raise error_named(value[0])(**value[1])
         return consume(value) if consume else value
@@ -156,8 +160,12 @@ class _InnerCommand:
     """The holder's end of one command's connection."""
 
     def __init__(self, sock: socket.socket, calls: Calls, turn: threading.Lock) -> None:
-        self._socket, self._calls, self._turn = sock, calls, turn
-        self._held, self._operation, self._left = _Held(), Operation(), threading.Event()
+        self._socket = sock
+        self._calls = calls
+        self._turn = turn
+        self._held = _Held()
+        self._operation = Operation()
+        self._left = threading.Event()
         self._channel = Channel(sock, self._held, lambda: False)
 
     def serve(self, secret: str) -> None:

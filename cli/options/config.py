@@ -103,7 +103,8 @@ def apply_config(context: click.Context, _parameter: click.Parameter, given: Pat
         if type(value) is dict and key not in ("label", "labels", "env"):
             raise ConfigError(f"{path}: [{key}] is not a command{suggest(key, names)}")
     everyones = _Lazily(root, names)
-    settings, own = read_settings(table, context.command, path, others=everyones), root.invoked_subcommand or ""
+    settings = read_settings(table, context.command, path, others=everyones)
+    own = root.invoked_subcommand or ""
     section = sections.get(own, {})
     if own == "worker" and type(section) is list:
         entries = enumerate(tables(sections[own], f"{path}: worker"), 1)
@@ -150,7 +151,8 @@ def _merged(shared: Any, own: Any, is_flag: bool) -> Any:
 
 
 def _read_entry(table: Table, context: click.Context, path: Path, place: str) -> Table:
-    settings, options = read_settings(table, context.command, path, place), context.command.params
+    settings = read_settings(table, context.command, path, place)
+    options = context.command.params
     if misplaced := settings.keys() & _FOR_ALL_ENTRIES:
         raise ConfigError(f"{path}: {place}{min(misplaced)} is for all workers; put it at the top of the file")
     return {each.name: each.process_value(context, settings[each.name]) for each in options if each.name in settings}
@@ -196,7 +198,8 @@ class _Lazily(Iterable[str]):
     """The settings of all commands. Finding them imports every command, which a worker should not need to."""
 
     def __init__(self, root: click.Context, commands: Collection[str]) -> None:
-        self._root, self._commands = root, commands
+        self._root = root
+        self._commands = commands
 
     def __iter__(self) -> Iterator[str]:
         group: Any = self._root.command

@@ -96,7 +96,9 @@ class Pool(Closing):
 
 class _Results(AsyncIterator[Any]):
     def __init__(self, dispatcher: PoolDispatcher[Session], feed: Feed, return_exceptions: bool) -> None:
-        self._dispatcher, self._feed, self._return_exceptions = dispatcher, feed, return_exceptions
+        self._dispatcher = dispatcher
+        self._feed = feed
+        self._return_exceptions = return_exceptions
 
     async def __anext__(self) -> Any:
         if not self._dispatcher.top_up(self._feed):

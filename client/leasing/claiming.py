@@ -56,7 +56,8 @@ async def claim_all(
 
 async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
-    addresses, failure = [parse_address(address, 0) for address in offer.addresses], None
+    addresses = [parse_address(address, 0) for address in offer.addresses]
+    failure = None
     if not (contact and offer.relay):
         return await _claim_through(lambda: dial(addresses, _CONNECT_SECONDS), offer, start, on_output)
     if addresses and _relayed_until.get(tuple(offer.addresses), 0) < time.monotonic():

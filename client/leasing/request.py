@@ -63,7 +63,9 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
     """`known` is the TypedDict that lists the options which the caller may give."""
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"a request has no option {min(unknown)!r}{suggest(min(unknown), known.__annotations__)}")
-    priority, threads, output = int(options.get("priority", 1)), options.get("threads"), options.get("output", False)
+    priority = int(options.get("priority", 1))
+    threads = options.get("threads")
+    output = options.get("output", False)
     check_priority(priority)
     check_threads(threads)
     session_timeout = checked_seconds("session_timeout", options.get("session_timeout"))

@@ -153,7 +153,8 @@ class _Input:
             return b""
         if isinstance(piece, Exception):
             raise piece
-        self.ended, self._flowing = not piece, True
+        self.ended = not piece
+        self._flowing = True
         return piece
 
     def close(self) -> None:

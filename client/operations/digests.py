@@ -21,7 +21,8 @@ class Digests:
     """Of ranges of one file. Leaving the block saves them."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._status = path, path.stat()
+        self._path = path
+        self._status = path.stat()
         self._known: dict[str, str] = {}
         self._is_settled = _is_settled(self._status)
         self._has_changed = False
@@ -43,7 +44,8 @@ class Digests:
         if key not in self._known:
             with self._path.open("rb") as file:
                 file.seek(offset)
-                self._known[key], self._has_changed = digest_of(read_chunks(file, size), algorithm), True
+                self._known[key] = digest_of(read_chunks(file, size), algorithm)
+                self._has_changed = True
         return self._known[key]
 
     def _memo(self) -> Path:

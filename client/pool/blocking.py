@@ -98,7 +98,9 @@ def _blocking(function: T) -> T:
 
 class _Results(Iterator[Any]):
     def __init__(self, dispatcher: PoolDispatcher[Session], feed: Feed, return_exceptions: bool) -> None:
-        self._dispatcher, self._feed, self._return_exceptions = dispatcher, feed, return_exceptions
+        self._dispatcher = dispatcher
+        self._feed = feed
+        self._return_exceptions = return_exceptions
 
     def __next__(self) -> Any:
         while self._dispatcher.top_up(self._feed):

@@ -120,7 +120,8 @@ class PoolDispatcher(Generic[S]):
 
     def finish(self, item: Item[S], result: Any, error: BaseException | None) -> None:
         with self._lock:
-            item.request, item.result = None, result
+            item.request = None
+            item.result = result
             instructions = self._rules.finished(item, error)
         self._carry_out(instructions)
 

@@ -52,7 +52,8 @@ class _Thread(threading.Thread):
         with _Thread.lock:
             self.jobs -= 1
             if not self.jobs:
-                _Thread.current, _Thread.retired = None, self
+                _Thread.current = None
+                _Thread.retired = self
                 self.loop.stop()
 
 
@@ -90,7 +91,9 @@ def call_soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], 
 
 
 def _forget_parents_thread() -> None:
-    _Thread.lock, _Thread.current, _Thread.retired = threading.Lock(), None, None
+    _Thread.lock = threading.Lock()
+    _Thread.current = None
+    _Thread.retired = None
 
 
 if hasattr(os, "register_at_fork"):

@@ -22,7 +22,9 @@ from ...common.wire.states import Outcome
 from .lease_channel import LeaseChannel
 
 _signals: Any = _signal
-_get_handler, _set_handler, SIGINT = _signals.getsignal, _signals.signal, _signals.SIGINT
+_get_handler = _signals.getsignal
+_set_handler = _signals.signal
+SIGINT = _signals.SIGINT
 
 
 class Handle:
@@ -69,7 +71,8 @@ class Calls:
     is_shared = False
 
     def __init__(self, lease: LeaseChannel, kinds: Mapping[str, type[Handle]]) -> None:
-        self.lease, self.worker = lease, lease.worker
+        self.lease = lease
+        self.worker = lease.worker
         self.features = lease.profile.features
         self.dropped: list[int] = []
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
@@ -115,7 +118,8 @@ class Calls:
                     stop = self.operation.stop
                     if guarded:
                         _set_handler(SIGINT, self._on_sigint)
-                        stop, self.operation.stop = self.operation.stop, None
+                        stop = self.operation.stop
+                        self.operation.stop = None
                     if stop:
                         raise stop from None
         except ChannelBrokenError as error:  # outside the lock, which the user's `output` function may want
@@ -225,7 +229,8 @@ class Calls:
 
 class _Handles:
     def __init__(self, calls: Calls, kinds: Mapping[str, type[Handle]]) -> None:
-        self._calls, self._kinds = weakref.ref(calls), kinds
+        self._calls = weakref.ref(calls)
+        self._kinds = kinds
 
     def keeps(self, value: Any) -> bool:
         return False

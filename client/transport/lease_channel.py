@@ -25,12 +25,15 @@ _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 class LeaseChannel:
     def __init__(self, offer: Offer, link: SocketLink, data: socket.socket, on_output: OutputSink | None) -> None:
-        self.id, self.worker, self.data = offer.lease, offer.worker, data
+        self.id = offer.lease
+        self.worker = offer.worker
+        self.data = data
         self.profile = Profile(offer.worker, "")
         self.relayed = False
         self.owner_pid = os.getpid()
         self.ended: Ended | None = None
-        self._link, self._output = link, on_output and SessionOutput(on_output)
+        self._link = link
+        self._output = on_output and SessionOutput(on_output)
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Future[Started | Ended]()
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()

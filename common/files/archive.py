@@ -86,7 +86,8 @@ def _member_of(entry: Entry) -> tarfile.TarInfo:
     if entry.folder:
         member.type = tarfile.DIRTYPE
     elif entry.link:
-        member.type, member.linkname = tarfile.SYMTYPE, entry.link
+        member.type = tarfile.SYMTYPE
+        member.linkname = entry.link
     return member
 
 

@@ -55,7 +55,8 @@ def open_each(listing: Listing, harmless: Harmless = ()) -> Iterator[tuple[Entry
 def read_files(listing: Listing, harmless: Harmless = ()) -> Iterator[Part]:
     total: int | None = sum(entry.size for entry, _ in listing)
     for entry, contents in open_each(listing, harmless):
-        entry.total, total = total, None
+        entry.total = total
+        total = None
         yield to_plain(entry)
         if isinstance(contents, memoryview):
             yield from (contents[start : start + _CHUNK_BYTES] for start in range(0, len(contents), _CHUNK_BYTES))

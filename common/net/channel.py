@@ -92,7 +92,8 @@ class Channel:
                 self._flush()
 
     def _flush(self) -> None:
-        unsent, self._unsent = self._unsent, bytearray()
+        unsent = self._unsent
+        self._unsent = bytearray()
         if unsent:
             self._write(unsent)
 
@@ -176,7 +177,8 @@ class Channel:
 
     def _read_into(self, buffer: memoryview) -> None:
         filled = min(len(buffer), len(self._received))
-        buffer[:filled], self._received = self._received[:filled], self._received[filled:]
+        buffer[:filled] = self._received[:filled]
+        self._received = self._received[filled:]
         self._unread -= len(buffer)
         while filled < len(buffer):
             try:

@@ -76,7 +76,8 @@ class Endpoint:
 
         aiohttp's own time limit starts only once the body is sent.
         """
-        loop, size = asyncio.get_running_loop(), file.seek(0, os.SEEK_END)
+        loop = asyncio.get_running_loop()
+        size = file.seek(0, os.SEEK_END)
         has_ended = False
 
         async def chunks() -> AsyncIterator[bytes]:

@@ -99,7 +99,8 @@ class SocketLink(Link):
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, protocol: MessageTable = LEASE_PROTOCOL
     ) -> None:
         super().__init__(protocol)
-        self._reader, self._writer = reader, writer
+        self._reader = reader
+        self._writer = writer
 
     @staticmethod
     async def over(sock: socket.socket, protocol: MessageTable = LEASE_PROTOCOL) -> "SocketLink":
@@ -118,7 +119,8 @@ class SocketLink(Link):
 
     @staticmethod
     async def accepting(sock: socket.socket, context: ssl.SSLContext) -> "SocketLink":
-        loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
+        loop = asyncio.get_running_loop()
+        reader = asyncio.StreamReader()
         transport, protocol = await loop.connect_accepted_socket(
             lambda: asyncio.StreamReaderProtocol(reader), sock, ssl=context
         )

@@ -39,7 +39,8 @@ def trusting(authority: str | None) -> ssl.SSLContext:
 def pinning() -> ssl.SSLContext:
     """Verifies nothing. `check_pin` must follow before anything is sent."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     return context
 

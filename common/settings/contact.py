@@ -31,7 +31,8 @@ def save_login(contact: Contact) -> None:
 
 def find_contact(tracker: str | None = None, token: str | None = None, tls_ca: str | None = None) -> Contact:
     """A saved token goes only to the tracker that it was saved for."""
-    tracker, tls_ca = tracker or tracker_from_environment(), tls_ca or os.environ.get("FLEETRPC_TLS_CA")
+    tracker = tracker or tracker_from_environment()
+    tls_ca = tls_ca or os.environ.get("FLEETRPC_TLS_CA")
     for login in _saved_logins():
         if not tracker or _place(tracker) == _place(login.url):
             url = url_of(tracker, tls_ca) if tracker and "://" in tracker else login.url

@@ -19,7 +19,8 @@ _ELF_MACHINES = {
 
 def wrong_architecture(path: Path) -> str | None:
     """Names both architectures, if the file was built for another than this machine's."""
-    built_for, running = _architecture(path), sys.platform == "linux" and _architecture(Path("/proc/self/exe"))
+    built_for = _architecture(path)
+    running = sys.platform == "linux" and _architecture(Path("/proc/self/exe"))
     if built_for and running and built_for != running:
         return f"built for the wrong architecture: {built_for}, and the worker is {running}"
     return None

@@ -90,7 +90,8 @@ class Profile:
 
     def matched_labels(self) -> frozenset[tuple[str, str]]:
         """All that a request can ask for, but for the key and the name."""
-        spoken, devices = (("protocol", each) for each in self.protocols), (("device", each) for each in self.targets)
+        spoken = (("protocol", each) for each in self.protocols)
+        devices = (("device", each) for each in self.targets)
         return frozenset([*self.labels.items(), *spoken, *devices, *map(label_for, self.features)])
 
     def check(self) -> None:

@@ -41,7 +41,8 @@ class Message:
 
 def two_way_table(*rows: tuple[str, T]) -> tuple[dict[str, T], dict[T, str]]:
     """The classes by their names on the wire, and the names by their classes."""
-    classes, names = dict(rows), {kind: name for name, kind in rows}
+    classes = dict(rows)
+    names = {kind: name for name, kind in rows}
     if not len(classes) == len(names) == len(rows):
         raise ValueError("a name or a class stands twice in a table of names on the wire")
     return classes, names

@@ -73,7 +73,8 @@ class Encoder:
         return self._pack((target, positional, named))
 
     def reset(self) -> None:
-        self.attachments, self.stream = [], None
+        self.attachments = []
+        self.stream = None
 
     def _lower_named(self, value: Any, name: str) -> Any:
         try:

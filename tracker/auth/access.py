@@ -80,7 +80,8 @@ class Access:
         async with self._changing:
             if any(each.name == name for each in self._callers.values()):
                 raise RefusedError(f"a token is already named {name!r}; revoke it or choose another name")
-            caller, token = TokenHolder(name, role, time.time()), new_secret()
+            caller = TokenHolder(name, role, time.time())
+            token = new_secret()
             row = [name, role, _digest(token), caller.created]
             await self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
             self._callers[_digest(token)] = caller

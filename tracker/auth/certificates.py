@@ -36,10 +36,12 @@ def mint() -> Identity:
     from cryptography.hazmat.primitives import hashes, serialization
     from cryptography.hazmat.primitives.asymmetric import ec
 
-    key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string("CN=fleetrpc worker")
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=fleetrpc worker")
     always = datetime.datetime(2000, 1, 1), datetime.datetime(9999, 12, 31)
     builder = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), *always)
-    certificate, pem = builder.sign(key, hashes.SHA256()), serialization.Encoding.PEM
+    certificate = builder.sign(key, hashes.SHA256())
+    pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
     digest = fingerprint(certificate.public_bytes(serialization.Encoding.DER))
     return Identity((certificate.public_bytes(pem) + private).decode(), digest)

@@ -32,7 +32,8 @@ _LONGEST_PROBE_SECONDS = 3.0
 
 class ControlListener:
     def __init__(self, fleet: Fleet, heartbeat: float, *, tls: bool) -> None:
-        self._fleet, self._tls = fleet, tls
+        self._fleet = fleet
+        self._tls = tls
         self._heartbeat = heartbeat
         self._links: set[WebSocketLink] = set()
 
@@ -79,7 +80,8 @@ class ControlListener:
         await self._check_name_is_free(hello.profile)
         identity = mint() if self._tls else None
         self._welcome(link, identity)
-        certificate, past_leases = identity and identity.fingerprint, hello.past_leases or ()
+        certificate = identity and identity.fingerprint
+        past_leases = hello.past_leases or ()
         worker = self._fleet.join(hello.profile, hello.state, link, past_leases=past_leases, certificate=certificate)
         log.info("worker %s joined with key %s", worker.name, worker.profile.key)
         try:
@@ -130,7 +132,9 @@ class _Client:
     """One connection's requests, and the leases that it was granted."""
 
     def __init__(self, fleet: Fleet, link: WebSocketLink, user: str) -> None:
-        self._fleet, self._link, self._user = fleet, link, user
+        self._fleet = fleet
+        self._link = link
+        self._user = user
         self._waiters: dict[str, Waiter] = {}
         self._leases = weakref.WeakValueDictionary[str, LeaseRecord]()  # the fleet drops a lease at its end
 

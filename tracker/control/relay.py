@@ -50,7 +50,9 @@ class Relay:
 
     async def join(self, client: End, worker: WorkerRecord, opening: bytes = b"") -> None:
         """`opening` is what was already read from the client."""
-        call, arrival, over = new_secret(), asyncio.Future[web.WebSocketResponse](), asyncio.Event()
+        call = new_secret()
+        arrival = asyncio.Future[web.WebSocketResponse]()
+        over = asyncio.Event()
         self._expected[call] = arrival, over
         try:
             if worker.connection:

@@ -56,7 +56,8 @@ def check_unused(folder: Path) -> None:
 
 class JobStore:
     def __init__(self, database: Database, folder: Path, bounds: JobLimits) -> None:
-        self.database, self.bounds = database, bounds
+        self.database = database
+        self.bounds = bounds
         self._folder = folder
 
     async def load_unfinished(self) -> list[JobRecord]:

@@ -212,7 +212,8 @@ class Queue:
         scarcest = min(request.selectors, key=self._worker_counts.in_service) if is_group else request.selectors[0]
         reason, detail = self._worker_counts.explain(scarcest)
         if reason == "all_busy" and is_group and not self._reservations.is_feasible(request):
-            reason, detail = "too_few", f"fewer workers are in service than the {len(request.selectors)} asked for"
+            reason = "too_few"
+            detail = f"fewer workers are in service than the {len(request.selectors)} asked for"
         elif (
             reason == "all_busy"
             and self._scheduler.reserved

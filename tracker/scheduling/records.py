@@ -49,7 +49,9 @@ class LeaseRecord:
         """Where the worker does not say how long it was held, it lasted as long as it was known to be alive."""
         known_until = self.unconfirmed_since or self.started + self.age
         self.ended = known_until if held_for is None else self.started + max(0, held_for)
-        self.outcome, self.detail, self.unconfirmed_since = outcome, detail, None
+        self.outcome = outcome
+        self.detail = detail
+        self.unconfirmed_since = None
 
     def describe(self) -> dict[str, Any]:
         public = {name: value for name, value in vars(self).items() if name not in ("ticket", "_monotonic_start")}

@@ -28,7 +28,9 @@ class Reservations:
     def __init__(
         self, scheduler: Scheduler, worker_counts: WorkerCounts, carry_out: Callable[[list[Match]], None]
     ) -> None:
-        self._scheduler, self._worker_counts, self._carry_out = scheduler, worker_counts, carry_out
+        self._scheduler = scheduler
+        self._worker_counts = worker_counts
+        self._carry_out = carry_out
         self._turns: dict[str, _Turns] = {}
         self._ends_at = 0.0
         self._timer: asyncio.TimerHandle | None = None
@@ -45,7 +47,8 @@ class Reservations:
             return
         if current:
             turns = self._turns[current.id]
-            turns.next_at, turns.length = now + turns.length, min(2 * turns.length, _LONGEST_TURN_SECONDS)
+            turns.next_at = now + turns.length
+            turns.length = min(2 * turns.length, _LONGEST_TURN_SECONDS)
         due = (request for request in sorted(groups.values()) if self._turns[request.id].next_at <= now)
         if chosen := next(filter(self.is_feasible, due), None):
             self._ends_at = now + self._turns[chosen.id].length

@@ -98,7 +98,9 @@ class Scheduler:
         return self._settle([device.name])
 
     def reserve(self, request: QueuedRequest | None) -> list[Match]:
-        released, self.reserver, self.reserved = sorted(self.reserved), request, set()
+        released = sorted(self.reserved)
+        self.reserver = request
+        self.reserved = set()
         return self._settle(released)
 
     def withdraw(self, name: str) -> None:

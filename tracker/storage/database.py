@@ -150,7 +150,8 @@ class Database:
         return self._writer.submit(self._write_or_keep, self._take_gathered())
 
     def _take_gathered(self) -> list[tuple[str, Sequence[Any]]]:
-        gathered, self._gathered = self._gathered, {}
+        gathered = self._gathered
+        self._gathered = {}
         return [(write.statement, [json.dumps(list(map(write.row_of, items)))]) for write, items in gathered.items()]
 
     def _write_or_keep(self, writes: list[tuple[str, Sequence[Any]]]) -> None:

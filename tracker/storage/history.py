@@ -91,7 +91,8 @@ class History:
                 for name, value in zip(series(key), (held / step, count, mean_wait or 0, max_wait or 0), strict=True):
                     keys[key][name][min(bucket, buckets - 1)] = value
             for key, started, ended in connection.execute(_RAN_ON, span).fetchall():
-                first, last = max(0, int((started - since) // step) + 1), (ended - since) / step
+                first = max(0, int((started - since) // step) + 1)
+                last = (ended - since) / step
                 for bucket in range(first, min(buckets, int(last) + 1)):
                     series(key)["busy"][bucket] += min(1, last - bucket)
 

@@ -22,7 +22,8 @@ class Connection(asyncio.BufferedProtocol):
     """`answer` is given each message's code and arguments. What it gives back is sent, unless that is `None`."""
 
     def __init__(self, sock: socket.socket, answer: Callable[[Any, list[Any]], Any]) -> None:
-        self._socket, self._answer = sock, answer
+        self._socket = sock
+        self._answer = answer
         self._unread = bytearray()
         self._ended = asyncio.Future[FleetError | None]()
 

@@ -37,7 +37,10 @@ class TvmListener:
     def __init__(
         self, fleet: Fleet, relay: Relay, networks: Sequence[Network], heartbeat: float, trust: Callable[[int], None]
     ) -> None:
-        self._fleet, self._networks, self._heartbeat, self._trust = fleet, networks, heartbeat, trust
+        self._fleet = fleet
+        self._networks = networks
+        self._heartbeat = heartbeat
+        self._trust = trust
         self._proxy = Proxy(fleet, relay)
         self._probes = Tasks()
         self._keys: set[str] = set()  # of all workers that have spoken TVM's protocol, also those that have left
@@ -98,7 +101,9 @@ class TvmListener:
 class _Conversation:
     def __init__(self, fleet: Fleet, keys: set[str], sock: socket.socket, peer: Address) -> None:
         self._keys = keys
-        self._fleet, self._socket, self._peer = fleet, sock, peer
+        self._fleet = fleet
+        self._socket = sock
+        self._peer = peer
         self._server = TvmServer(fleet, peer.host, lambda: hang_up(sock))
         self._waiters: dict[str, Waiter] = {}
         self._connection = Connection(sock, self._answer)
@@ -135,7 +140,8 @@ class _Conversation:
         def granted(workers: list[WorkerRecord]) -> None:
             del self._waiters[request_id]
             address = address_for(workers[0], self._peer.host) or Address(*self._socket.getsockname()[:2])
-            host, ticket = address.host.removeprefix("::ffff:"), workers[0].report.ticket
+            host = address.host.removeprefix("::ffff:")
+            ticket = workers[0].report.ticket
             self._connection.send([_SUCCESS, [host, address.port, ticket]])
 
         try:

@@ -32,7 +32,8 @@ from .servers import offer, tvm_profile, unused_name
 
 class Proxy:
     def __init__(self, fleet: Fleet, relay: Relay) -> None:
-        self._fleet, self._relay = fleet, relay
+        self._fleet = fleet
+        self._relay = relay
         self._granted: dict[str, WorkerRecord] = {}  # by ticket, until it is shown
         fleet.on_lease.append(self._note)
 
@@ -81,7 +82,9 @@ class _DialledIn:
     """A stock server's connection, good for one session. We make its offers for it."""
 
     def __init__(self, fleet: Fleet, sock: socket.socket, greeting: tvm.Greeting) -> None:
-        self._fleet, self._socket, self._greeting = fleet, sock, greeting
+        self._fleet = fleet
+        self._socket = sock
+        self._greeting = greeting
         self._client = asyncio.Future[tuple[socket.socket, tvm.Greeting]]()
         self._over = asyncio.Event()
 

@@ -21,7 +21,9 @@ class TvmServer:
     """What one connection offers: one device or, from a stock proxy, any number."""
 
     def __init__(self, fleet: Fleet, host: str, hang_up: Callable[[], None]) -> None:
-        self._fleet, self._host, self._hang_up = fleet, host, hang_up
+        self._fleet = fleet
+        self._host = host
+        self._hang_up = hang_up
         self._is_single = False
         self._workers: list[WorkerRecord] = []
 

@@ -66,7 +66,8 @@ class Events:
                     next_tick = time.monotonic() + _TICK_SECONDS
                     tick = _event("tick", {"time": time.time(), "changes": self._changes})
                     reader.add(tick if "tick" in reader.kinds else b":\n\n")
-                unsent, reader.unsent = reader.unsent, bytearray()
+                unsent = reader.unsent
+                reader.unsent = bytearray()
                 reader.changed.clear()
                 await response.write(unsent)
                 with contextlib.suppress(asyncio.TimeoutError):

@@ -36,7 +36,8 @@ class Revocation:
 
 
 def summarise(fleet: Fleet) -> dict[str, Any]:
-    states, pending = fleet.worker_counts.by_key(), fleet.queue.pending_by_key()
+    states = fleet.worker_counts.by_key()
+    pending = fleet.queue.pending_by_key()
     keys: dict[str, dict[str, int]] = {}
     for key in sorted(states.keys() | pending.keys()):
         counts = states.get(key, Counter[str]())
@@ -54,10 +55,12 @@ def _has_labels(worker: WorkerRecord, pairs: set[tuple[str, str]]) -> bool:
 
 class FleetApi:
     def __init__(self, fleet: Fleet, history: History) -> None:
-        self._fleet, self._history = fleet, history
+        self._fleet = fleet
+        self._history = history
 
     async def summary(self, request: web.Request) -> web.Response:
-        fleet, rows = self._fleet, int(min(number(request, "limit", _SUMMARY_ROWS), limits.PAGE_ROWS))
+        fleet = self._fleet
+        rows = int(min(number(request, "limit", _SUMMARY_ROWS), limits.PAGE_ROWS))
         workers = [fleet.workers[name].describe() for name in heapq.nsmallest(rows, fleet.workers)] if rows else []
         requests = [fleet.queue.describe(*place) for place in fleet.queue.in_order(rows)]
         return web.json_response({"keys": summarise(fleet), "workers": workers, "requests": requests})
@@ -85,7 +88,9 @@ class FleetApi:
         return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
 
     async def requests(self, request: web.Request) -> web.Response:
-        queue, keys, users = self._fleet.queue, request.query.getall("key", ()), request.query.getall("user", ())
+        queue = self._fleet.queue
+        keys = request.query.getall("key", ())
+        users = request.query.getall("user", ())
         if not (keys or users):  # the dashboard asks every second, so sort no more than it shows
             first = page(request, list(queue.in_order(sum(bounds(request)))), lambda place: queue.describe(*place))
             return web.json_response(first | {"total": len(queue)})
@@ -116,7 +121,8 @@ class FleetApi:
 
     async def usage(self, request: web.Request) -> web.Response:
         until = number(request, "until", time.time())
-        since, buckets = number(request, "since", until - _DAY), int(number(request, "buckets", 96))
+        since = number(request, "since", until - _DAY)
+        buckets = int(number(request, "buckets", 96))
         if not (since < until and 0 < buckets <= limits.PAGE_ROWS):
             raise ConfigError(f"since must be before until, and buckets from 1 to {limits.PAGE_ROWS}")
         step = (until - since) / buckets

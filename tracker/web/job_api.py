@@ -40,7 +40,9 @@ class Submission:
 
 class JobApi:
     def __init__(self, fleet: Fleet, dispatcher: JobDispatcher, store: JobStore) -> None:
-        self._fleet, self._dispatcher, self._store = fleet, dispatcher, store
+        self._fleet = fleet
+        self._dispatcher = dispatcher
+        self._store = store
         self._submitting = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._job_changes = weakref.WeakValueDictionary[str, asyncio.Event]()
         dispatcher.on_job.append(lambda job: self._announce(job.id))
@@ -48,7 +50,8 @@ class JobApi:
     async def submit(self, request: web.Request) -> web.Response:
         """The same id again gives the same job, so a client that got no answer can safely ask again."""
         submission, inputs = await _read_submission(request)
-        job_id, user = submission.id or secrets.token_hex(6), request[CALLER].user(submission.user)
+        job_id = submission.id or secrets.token_hex(6)
+        user = request[CALLER].user(submission.user)
         check_id(job_id)
         async with self._submitting.setdefault(job_id, asyncio.Lock()):
             if not (job := await self._store.find(job_id)):
@@ -112,15 +115,18 @@ class JobApi:
         return await archive_response(request, path, self._store.bounds.size)
 
     async def take_log(self, request: web.Request) -> web.Response:
-        job, piece = self._attempted(request), await read_bytes(body_of(request), limits.MIB)
-        path, offset = self._store.log(job.id, len(job.attempts)), int(number(request, "offset", 0))
+        job = self._attempted(request)
+        piece = await read_bytes(body_of(request), limits.MIB)
+        path = self._store.log(job.id, len(job.attempts))
+        offset = int(number(request, "offset", 0))
         size = await asyncio.to_thread(self._store.extend_log, path, offset, piece)
         self._announce(job.id)
         return web.json_response({"size": size})
 
     async def take_outputs(self, request: web.Request) -> web.Response:
         job = self._attempted(request)
-        path, size = self._store.outputs(job.id, len(job.attempts)), request.content_length or 0
+        path = self._store.outputs(job.id, len(job.attempts))
+        size = request.content_length or 0
         try:
             self._store.check_disk(size)
             # Its worker has checked the size against the limit as it stood when the attempt began.
@@ -140,7 +146,8 @@ class JobApi:
         room = await self._store.room()
         try:
             inputs = await self._store.receive(archive, self._store.inputs(job_id), room) if archive else None
-            key, stamp = self._fleet.worker_counts.key_of(selector_for(spec)), self._fleet.queue.new_stamp()
+            key = self._fleet.worker_counts.key_of(selector_for(spec))
+            stamp = self._fleet.queue.new_stamp()
             return await self._dispatcher.submit(
                 JobRecord(job_id, user, key, stamp, spec, inputs, submitted=time.time())
             )
@@ -150,7 +157,8 @@ class JobApi:
 
     async def _log_page(self, request: web.Request) -> dict[str, Any]:
         job = await self._dispatcher.get(request.match_info["id"])
-        attempt, offset = int(number(request, "attempt", len(job.attempts) or 1)), int(number(request, "offset", 0))
+        attempt = int(number(request, "attempt", len(job.attempts) or 1))
+        offset = int(number(request, "offset", 0))
         await self._store.check_files_exist(job)
         is_last = attempt >= len(job.attempts)
         is_retried = attempt == len(job.attempts) and job.state == JobState.QUEUED

@@ -116,7 +116,8 @@ def _content(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
 
 
 def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
-    origin, arguments = typing.get_origin(kind), [_schema(each, schemas) for each in typing.get_args(kind)]
+    origin = typing.get_origin(kind)
+    arguments = [_schema(each, schemas) for each in typing.get_args(kind)]
     if origin is types.UnionType:
         return {"anyOf": arguments}
     if origin is list:

@@ -74,7 +74,8 @@ def choices(request: web.Request, name: str, known: Sequence[str]) -> list[str]:
 
 
 def bounds(request: web.Request) -> tuple[int, int]:
-    offset, rows = int(number(request, "offset", 0)), int(number(request, "limit", _DEFAULT_ROWS))
+    offset = int(number(request, "offset", 0))
+    rows = int(number(request, "limit", _DEFAULT_ROWS))
     if rows > limits.PAGE_ROWS:
         raise LimitError(f"limit must be at most {limits.PAGE_ROWS}; use offset for the rest")
     return offset, rows
@@ -99,12 +100,14 @@ async def stored_page(
     conditions: dict[str, Any] | None = None,
 ) -> Page:
     """Newest first. Each filter is both a column and a parameter, which may be repeated."""
-    clauses, values = list(conditions or ()), list((conditions or {}).values())
+    clauses = list(conditions or ())
+    values = list((conditions or {}).values())
     for name in filters:
         if wanted := request.query.getall(name, None):
             clauses.append(f"{name} IN ({', '.join('?' * len(wanted))})")
             values += wanted
-    source, (offset, rows) = f"FROM {table} WHERE {' AND '.join(clauses) or 1}", bounds(request)
+    source = f"FROM {table} WHERE {' AND '.join(clauses) or 1}"
+    (offset, rows) = bounds(request)
 
     def read(connection: sqlite3.Connection) -> tuple[int, list[sqlite3.Row]]:
         (total,) = connection.execute(f"SELECT count(*) {source}", values).fetchone()

@@ -43,7 +43,9 @@ def _cookie_name(request: web.Request) -> str:
 
 class TokenApi:
     def __init__(self, access: Access, fleet: Fleet, dispatcher: JobDispatcher) -> None:
-        self._access, self._fleet, self._dispatcher = access, fleet, dispatcher
+        self._access = access
+        self._fleet = fleet
+        self._dispatcher = dispatcher
         self._version = importlib.metadata.version("fleetrpc")
 
     async def whoami(self, request: web.Request) -> web.Response:

@@ -85,7 +85,8 @@ class DiskMeter:
         return self._used + self._possible_growth
 
     def _recount(self) -> None:
-        self._last_free, self._possible_growth = self._free(), 0
+        self._last_free = self._free()
+        self._possible_growth = 0
         start = time.thread_time()
         self._used = self._count()
         self._count_seconds = time.thread_time() - start

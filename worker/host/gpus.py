@@ -9,8 +9,12 @@ _MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
 
 
 def _describe(cuda: ctypes.CDLL, index: int) -> dict[str, Any]:
-    device, major, minor, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
-    model, identity = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    device = ctypes.c_int()
+    major = ctypes.c_int()
+    minor = ctypes.c_int()
+    memory = ctypes.c_size_t()
+    model = ctypes.create_string_buffer(256)
+    identity = ctypes.create_string_buffer(16)
     cuda.cuDeviceGet(ctypes.byref(device), index)
     cuda.cuDeviceGetName(model, len(model), device)
     cuda.cuDeviceGetUuid(identity, device)

@@ -15,7 +15,8 @@ from .temperature import read_temperature
 
 def measure(folder: Path, temperature_file: Path | None, visible_gpus: str | None) -> dict[str, Any]:
     """What cannot be read is left out."""
-    memory, degrees = psutil.virtual_memory(), read_temperature(temperature_file)
+    memory = psutil.virtual_memory()
+    degrees = read_temperature(temperature_file)
     readings: dict[str, Any] = {"load": os.getloadavg()[0], "cpus": os.cpu_count()}
     readings |= {"memory_used": memory.total - memory.available, "memory_total": memory.total}
     with contextlib.suppress(OSError):

@@ -123,7 +123,8 @@ def _by_cpu(settings: Settings, count: int) -> dict[str, Settings]:
     """Timings on a big core and on a little one do not compare, so a label tells such workers apart."""
     from ..host.hardware import read_cpu_info
 
-    cpu_info, shares = read_cpu_info(), _shares(settings["cpus"], count)
+    cpu_info = read_cpu_info()
+    shares = _shares(settings["cpus"], count)
     models = ["+".join(core_models(cpu_info, cpus)) for cpus in shares]
     are_unlike = len(set(models)) > 1
     if are_unlike:

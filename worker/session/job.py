@@ -71,7 +71,8 @@ class JobSession:
             with whole_file(self._spool.outputs) as outputs:
                 notes += write_archive(listing, outputs, harmless=OSError)
                 if outputs.tell() > order.most_output_bytes:
-                    size, limit = format_size(outputs.tell()), format_size(order.most_output_bytes)
+                    size = format_size(outputs.tell())
+                    limit = format_size(order.most_output_bytes)
                     raise LimitError(f"{size} is over the limit of {limit} (--max-job-size)")
         for note in notes:
             print(f"fleetrpc: {note}", file=sys.stderr)

@@ -28,7 +28,8 @@ _TOO_OLD = "the client has TVM 0.20 or older, and the worker's TVM has the wire 
 
 class TvmSession:
     def __init__(self, sock: socket.socket, counters: memoryview) -> None:
-        self._socket, self._counters = sock, counters
+        self._socket = sock
+        self._counters = counters
         self._received = memoryview(b"")
         self._to_swallow = 0
 
@@ -72,5 +73,6 @@ class TvmSession:
                 self._received = memoryview(self._socket.recv(64 * limits.KIB if size < limits.MIB else limits.MIB))
             self._counters[ipc.ACTIVITY] += 1
         self._counters[ipc.OWES_ANSWER] = not _GOODBYE.endswith(self._received)  # nothing, or a goodbye, needs none
-        data, self._received = self._received[:size], self._received[size:]
+        data = self._received[:size]
+        self._received = self._received[size:]
         return data.tobytes()

@@ -51,13 +51,15 @@ class RecentEndings:
     def tracker_heard(self) -> None:
         now = time.monotonic()
         if self._heard_since is None:
-            self._heard_since, self._is_cut_off = now, False
+            self._heard_since = now
+            self._is_cut_off = False
         stored_until = now - _STORED_SECONDS
         while self._kept and max(self._kept[0][0], self._heard_since) < stored_until:
             self._kept.popleft()
 
     def tracker_lost(self) -> None:
-        self._heard_since, self._is_cut_off = None, True
+        self._heard_since = None
+        self._is_cut_off = True
         self._save()
 
     def _save(self) -> None:

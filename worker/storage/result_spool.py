@@ -13,7 +13,9 @@ from ...common.wire.schema import from_plain, to_plain
 class ResultSpool:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.inputs, self.outputs, self.log = folder / "inputs.tar", folder / "outputs.tar", folder / "log.jsonl"
+        self.inputs = folder / "inputs.tar"
+        self.outputs = folder / "outputs.tar"
+        self.log = folder / "log.jsonl"
 
     def order(self) -> RunJob:
         return from_plain(RunJob, json.loads((self.folder / "order.json").read_bytes()))

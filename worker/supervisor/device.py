@@ -225,7 +225,9 @@ class Device:
             self.fitness.mark_fit()
 
     def _hand_over(self, attachment: Attachment) -> None:
-        lease, holder, data = attachment.lease, attachment.holder, attachment.data
+        lease = attachment.lease
+        holder = attachment.holder
+        data = attachment.data
         assert holder
         assert data
         folder, temporary = self.work_dir.make_folders(lease.id)
@@ -264,7 +266,8 @@ class Device:
         self._handle(LeaseEvent.PROCESSES_SURVIVED if survivors else LeaseEvent.PROCESSES_GONE)
 
     async def _detach(self) -> None:
-        attachment, self.attachment = self.attachment, None
+        attachment = self.attachment
+        self.attachment = None
         if not (attachment and (cause := attachment.lease.cause)):
             return
         last_output = self.process.take_last_output()
@@ -277,7 +280,8 @@ class Device:
         self._announce()
 
     async def _delete_files(self) -> None:
-        attachment, self._last_attachment = self._last_attachment, None
+        attachment = self._last_attachment
+        self._last_attachment = None
         while not self._is_stopping:
             try:
                 await self.work_dir.delete_folders()

@@ -65,7 +65,8 @@ class Fitness:
         return True
 
     def mark_fit(self) -> None:
-        self.state, self.reason = WorkerState.PREPARING, ""
+        self.state = WorkerState.PREPARING
+        self.reason = ""
 
     async def before_lease(self) -> None:
         self._check_disk()
@@ -87,7 +88,8 @@ class Fitness:
         self.set(WorkerState.QUARANTINED, str(error))
 
     def set(self, state: WorkerState, reason: str) -> None:
-        self.state, self.reason = state, reason
+        self.state = state
+        self.reason = reason
         self._changed()
 
     def _say_doing(self, work: str) -> None:

@@ -103,7 +103,8 @@ class WorkerListener:
         greeting = tvm.Greeting.parse(await read_counted(sock, limits.GREETING_BYTES))
         if tvm.PROTOCOL not in self._profile.protocols:
             raise RefusedError("this worker has no TVM runtime")
-        start, attachment = Start(greeting.timeout), self._device.attachment
+        start = Start(greeting.timeout)
+        attachment = self._device.attachment
         if not (attachment and hmac.compare_digest(greeting.key.encode(), attachment.lease.ticket.encode())):
             attachment = await self._offer_without_ticket(sock, greeting, peer)
         attachment.open(f"tvm@{peer.host}", LEASE_CHANNEL, DATA_CHANNEL)

@@ -31,7 +31,8 @@ class OutputPipes:
     def take_tail(self) -> str:
         for stream in self.pipes:
             self._read(stream)
-        tail, self._tail = self._tail, b""
+        tail = self._tail
+        self._tail = b""
         return tail.decode(errors=SHOW_BYTES)
 
     def close(self) -> None:

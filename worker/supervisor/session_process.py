@@ -75,7 +75,8 @@ class SessionProcess:
 
     def has_been_active(self) -> bool:
         """Whether it is in a call, or has made one since this was last asked."""
-        before, self._last_activity = self._last_activity, self._counters[ipc.ACTIVITY]
+        before = self._last_activity
+        self._last_activity = self._counters[ipc.ACTIVITY]
         return self._last_activity != before or self._last_activity % 2 == 1
 
     @property
@@ -204,7 +205,8 @@ class SessionProcess:
 
         `gently` first gives its programs SIGTERM, and a grace in which to obey.
         """
-        self.spare, self._pid = False, None
+        self.spare = False
+        self._pid = None
         self._close_exec_pipe()
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
@@ -225,7 +227,8 @@ class SessionProcess:
 
     def _adopt(self, template: TemplateLink, pid: int | None) -> None:
         if pid and not template.has_lost_session:
-            self.spare, self._pid = True, pid
+            self.spare = True
+            self._pid = pid
 
     async def _start_template(self) -> TemplateLink:
         ours, theirs = socket.socketpair()

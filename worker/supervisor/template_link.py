@@ -40,7 +40,8 @@ class TemplateLink:
         """`None` means that the process to answer died."""
         if self._death.done():
             return None
-        self._command, self._reply = command, asyncio.Future()
+        self._command = command
+        self._reply = asyncio.Future()
         self.tell(command)
         return await self._reply
 

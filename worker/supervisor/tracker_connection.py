@@ -109,7 +109,8 @@ class TrackerConnection:
         return link
 
     def _hello(self, link: WebSocketLink) -> Hello:
-        profile, past_leases = self._profile(link.local_host), self._endings.past_leases()
+        profile = self._profile(link.local_host)
+        past_leases = self._endings.past_leases()
         return Hello(VERSION, profile=profile, state=self._beat(), past_leases=past_leases)
 
     async def _listen(self, link: WebSocketLink) -> None:

@@ -36,7 +36,8 @@ def from_cache(weights: list[dict[str, Any]], device: str) -> list[int]:
 @register_global_func("fleetrpc.params.receive")
 def receive(weights: list[dict[str, Any]], device: str, data: Stream) -> None:
     """`data` has each weight's bytes in turn. No part holds bytes of two."""
-    listed, parts = [from_plain(Weight, each) for each in weights], iter(data.parts)
+    listed = [from_plain(Weight, each) for each in weights]
+    parts = iter(data.parts)
     with context.cache().adding({weight.digest: weight.size for weight in listed}) as addition:
         for weight in listed:
             stored = _received(parts, weight.size)

@@ -18,7 +18,8 @@ def place(array: "Array", device: str = "cpu") -> Any:
     from ..runtimes.dlpack import exportable
 
     if not (array.dtype.isnative and array.flags.writeable and arrays.is_aligned(array)):
-        original, array = array, arrays.aligned_empty(list(array.shape), array.dtype.newbyteorder("="))
+        original = array
+        array = arrays.aligned_empty(list(array.shape), array.dtype.newbyteorder("="))
         array[...] = original
     kind, index = parse_device(device)
     return keep(exportable(array)) if kind == CPU else accelerator(kind, index).place(exportable(array))
@@ -51,7 +52,8 @@ def to_numpy(tensor: Any) -> "Array":
         return np.asarray(tensor).view()
     if is_viewable(tensor):
         return view_of(tensor)
-    device, host = TvmAccelerator(*tensor.__dlpack_device__()), empty(list(tensor.shape), str(tensor.dtype))
+    device = TvmAccelerator(*tensor.__dlpack_device__())
+    host = empty(list(tensor.shape), str(tensor.dtype))
     device.copy(tensor, host)
     device.synchronise()
     return host.view()

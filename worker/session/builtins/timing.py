@@ -46,7 +46,8 @@ def time_function(module: Any, target: Any, options: dict[str, Any], /, *args: A
     number = _calls_needed(run, plan)
     results = run(number, plan.repeat)
     timing = Timing(results, number, below_resolution=not min(results), loop="tvm" if in_tvm else "python")
-    timing.affinity, timing.threads = threads.affinity(), threads.thread_count(compiled=compiled)
+    timing.affinity = threads.affinity()
+    timing.threads = threads.thread_count(compiled=compiled)
     timing.temperature = read_temperature(context.settings.temperature_file)
     return to_plain(timing)
 

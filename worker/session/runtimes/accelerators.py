@@ -46,7 +46,8 @@ class TvmAccelerator:
 
 class _TorchAccelerator:
     def __init__(self, torch: Any, name: str, index: int) -> None:
-        self._torch, self._device = torch, torch.device(name, index)
+        self._torch = torch
+        self._device = torch.device(name, index)
 
     def empty(self, shape: list[int], dtype: str) -> Any:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)

@@ -36,7 +36,8 @@ def thread_count(*, compiled: bool) -> int | None:
 
 def _size_of_tvms_pool() -> int:
     """Asking starts the pool, which pins this thread, and so all that the session runs later."""
-    allowed, count = affinity(), tvm_runtime.ffi.get_global_func("runtime.NumThreads")()
+    allowed = affinity()
+    count = tvm_runtime.ffi.get_global_func("runtime.NumThreads")()
     if sys.platform == "linux" and allowed:
         os.sched_setaffinity(0, allowed)
     return count

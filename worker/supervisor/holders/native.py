@@ -47,7 +47,9 @@ async def serve_lease_channel(device: Device, attachment: Attachment, sock: sock
         sock.close()
         attachment.end_lease(Outcome.UNCLAIMED, f"the client's TLS handshake failed: {error}")
         return
-    holder, heartbeat, host_timeout = None, device.heartbeat(), device.settings.host_timeout
+    holder = None
+    heartbeat = device.heartbeat()
+    host_timeout = device.settings.host_timeout
     try:
         link.send(Welcome(VERSION, heartbeat))
         link.keep_alive(
