@@ -5,7 +5,7 @@ from tvm import rpc
 from tvm.s_tir.meta_schedule.arg_info import TensorInfo
 from tvm.s_tir.meta_schedule.runner import EvaluatorConfig, RPCConfig, RPCRunner, RunnerInput
 
-import stock
+import tvm_peers
 
 from . import peers
 from .report import compare, seconds, target
@@ -17,7 +17,7 @@ def cycle(tracker, key):
 
 
 def run(lab):
-    lab.start_tracker(*stock.OPEN, heartbeat=5)
+    lab.start_tracker(*tvm_peers.OPEN, heartbeat=5)
     with_tvm = lab.start_worker("with-tvm", hidden=())
     base = lab.start_worker("base", key="base", hidden=["tvm", "tvm_ffi", "numpy"])
     ports = {"TVM": peers.start_tvm(lab), "fleetrpc": lab.tracker.port}
@@ -29,19 +29,19 @@ def run(lab):
             "TVM": lambda: 1e3 * seconds(lambda: theirs.request("board").get_function("rpc.test.addone")(1), 5),
             "fleetrpc": lambda: 1e3 * seconds(lambda: cycle(lab.client, "base"), 100),
             "fleetrpc, worker with TVM": lambda: 1e3 * seconds(lambda: cycle(lab.client, "board"), 100),
-            "stock client on fleetrpc": lambda: (
+            "TVM client on fleetrpc": lambda: (
                 1e3 * seconds(lambda: ours.request("board").get_function("scale")(1), 100)
             ),
         },
     )
     target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=20)
-    target("that of a stock client", times["TVM"] / times["stock client on fleetrpc"], least=15)
+    target("that of a TVM client", times["TVM"] / times["TVM client on fleetrpc"], least=15)
     profile("fleetrpc", lab, base, lambda: cycle(lab.client, "base"))
-    profile("a stock client", lab, with_tvm, lambda: ours.request("board").get_function("scale")(1))
+    profile("a TVM client", lab, with_tvm, lambda: ours.request("board").get_function("scale")(1))
     for suffix, least in (".so", 6), (".tar", 2.5):
-        stock.add_one().export_library(path := lab.folder / f"tvm_tmp_mod{suffix}")
+        tvm_peers.add_one().export_library(path := lab.folder / f"tvm_tmp_mod{suffix}")
         times = compare(
-            f"Stock RPCRunner trial, {suffix}", "ms", {name: trial(lab, port, path) for name, port in ports.items()}
+            f"RPCRunner trial, {suffix}", "ms", {name: trial(lab, port, path) for name, port in ports.items()}
         )
         target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=least)
 

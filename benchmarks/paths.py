@@ -59,10 +59,10 @@ class SlowLink(Forwarder):
 
 def far_away(lab, round_trip):
     """A client that is `round_trip` from the tracker and from a new worker, whose key is `far`."""
-    tracker, door = (
+    tracker, to_worker = (
         lab.closing.enter_context(contextlib.closing(SlowLink(lab.tracker.port, round_trip))) for _ in "ab"
     )
-    door.target = lab.start_worker("far", "--custom-addr", door.address, key="far").port
+    to_worker.target = lab.start_worker("far", "--custom-addr", to_worker.address, key="far").port
     return lab.connect(tracker.address)
 
 

@@ -38,13 +38,13 @@ time.sleep(3600)
 
 def start_tvm(lab, with_server=True):
     """TVM's own tracker and server. Gives the tracker's port."""
-    import stock
+    import tvm_peers
 
     port = free_port()
-    lab.closing.enter_context(stock.stopping(lab.python(TVM_TRACKER, port)))
+    lab.closing.enter_context(tvm_peers.stopping(lab.python(TVM_TRACKER, port)))
     until(lambda: is_listening(port))
     if with_server:
-        lab.closing.enter_context(stock.stopping(lab.python(TVM_SERVER, port)))
+        lab.closing.enter_context(tvm_peers.stopping(lab.python(TVM_SERVER, port)))
     return port
 
 

@@ -13,7 +13,7 @@ import time
 import psutil
 from playwright.async_api import async_playwright
 
-import stock
+import tvm_peers
 from tests.lab import TOKEN, program
 
 from . import peers, simulated
@@ -48,17 +48,17 @@ def fresh_tracker(lab):
         lab.client.close()
         lab.tracker.stop(signal.SIGTERM)
     return lab.start_tracker(
-        *stock.OPEN, "--silent", "--state-dir", lab.folder / str(next(simulated.numbers)), heartbeat=5
+        *tvm_peers.OPEN, "--silent", "--state-dir", lab.folder / str(next(simulated.numbers)), heartbeat=5
     )
 
 
-async def connected(port, members):
-    return await asyncio.gather(*(member.connect(port) for member in members))
+async def connected(port, peers):
+    return await asyncio.gather(*(peer.connect(port) for peer in peers))
 
 
-async def disconnect(members):
-    for member in members:
-        member.transport.abort()
+async def disconnect(peers):
+    for peer in peers:
+        peer.transport.abort()
     await asyncio.sleep(0.2)
 
 
@@ -70,13 +70,13 @@ def grant_rates(lab, wait):
             granted.append(None)
             client.ask()
 
-        workers = [simulated.Worker() if native else simulated.StockServer(by_port) for _ in range(CLIENTS)]
+        workers = [simulated.Worker() if native else simulated.TvmServer(by_port) for _ in range(CLIENTS)]
         clients = [
-            simulated.Client(f"u{n % 10}", again) if native else simulated.StockClient(by_port, again)
+            simulated.Client(f"u{n % 10}", again) if native else simulated.TvmClient(by_port, again)
             for n in range(CLIENTS)
         ]
-        for member in [*workers, *clients]:  # one by one, for the sake of TVM's short backlog
-            await member.connect(port)
+        for peer in [*workers, *clients]:  # one by one, for the sake of TVM's short backlog
+            await peer.connect(port)
         start = time.perf_counter()
         for client in clients:
             client.ask()
@@ -86,10 +86,15 @@ def grant_rates(lab, wait):
         return result
 
     theirs, ours = peers.start_tvm(lab, with_server=False), fresh_tracker(lab).port
-    doors = {"TVM": (theirs, False), "fleetrpc": (ours, True), "fleetrpc, TVM door": (ours, False)}
+    protocols = {"TVM": (theirs, False), "fleetrpc": (ours, True), "fleetrpc, TVM's protocol": (ours, False)}
     title = f"Grants to {CLIENTS} clients of as many workers"
-    rates = compare(title, "per second", {name: lambda door=door: wait(rate(*door)) for name, door in doors.items()}, 5)
-    for name in list(doors)[1:]:
+    rates = compare(
+        title,
+        "per second",
+        {name: lambda protocol=protocol: wait(rate(*protocol)) for name, protocol in protocols.items()},
+        5,
+    )
+    for name in list(protocols)[1:]:
         target(f"{name} against TVM", rates[name] / rates["TVM"], least=1)
 
 

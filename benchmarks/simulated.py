@@ -1,6 +1,6 @@
 """Workers and clients that speak the real protocols over real sockets, and are light enough to run by the thousand.
 
-A simulated worker offers itself again as soon as it is granted, with one message, as a stock server does.
+A simulated worker offers itself again as soon as it is granted, with one message, as a TVM server does.
 """
 
 import asyncio
@@ -110,7 +110,7 @@ class Client(Native):
             self.on_grant(self)
 
 
-class Stock(Peer):
+class TvmPeer(Peer):
     def open(self):
         self.transport.write(struct.pack("<i", 0x2F271))
 
@@ -128,30 +128,30 @@ class Stock(Peer):
         return None
 
 
-class StockServer(Stock):
+class TvmServer(TvmPeer):
     def __init__(self, by_port):
         self.port = len(by_port) + 1
         by_port[self.port] = self
 
     async def connect(self, port):
         await super().connect(port)
-        self.send(5, {"key": "server:stock", "addr": [None, self.port]})
+        self.send(5, {"key": "server:board", "addr": [None, self.port]})
         self.put()
         return self
 
     def put(self):
-        self.send(3, "stock", [self.port, f"stock:{next(numbers)}"], None)
+        self.send(3, "board", [self.port, f"board:{next(numbers)}"], None)
 
     def receive(self, _):
         pass
 
 
-class StockClient(Stock):
+class TvmClient(TvmPeer):
     def __init__(self, by_port, on_grant):
         self.by_port, self.on_grant = by_port, on_grant
 
     def ask(self):
-        self.send(4, "stock", "", 1)
+        self.send(4, "board", "", 1)
 
     def receive(self, answer):
         self.by_port[answer[1][1]].put()

@@ -26,7 +26,7 @@ server_options = together(
         type=Parsed("cidr", parse_networks),
         multiple=True,
         callback=flattened,
-        help="A network from which stock TVM may connect, with no token. Repeatable.",
+        help="A network from which TVM may connect, with no token. Repeatable.",
     ),
     click.option("--port-end", type=PORT, help="Take the first free port from --port up to, but not including, this."),
     click.option("--silent", is_flag=True, help="Log only warnings and errors."),

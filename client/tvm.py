@@ -1,4 +1,4 @@
-"""Stock TVM sessions, leased with a token, so that the tracker needs no --tvm-allow."""
+"""TVM sessions, leased with a token, so that the tracker needs no --tvm-allow."""
 
 from typing import Any
 

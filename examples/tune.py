@@ -1,4 +1,4 @@
-"""Tune a matrix product with MetaSchedule's stock RPCRunner on two workers, and kill one of them on the way.
+"""Tune a matrix product with MetaSchedule's RPCRunner on two workers, and kill one of them on the way.
 
 The runner leases with the fleet's token, so the tracker needs no --tvm-allow. Needs fleetrpc[tvm].
 """
@@ -22,7 +22,7 @@ TRIALS = 8
 
 @derived_object
 class KillAWorker(PyMeasureCallback):
-    """After the first batch. A stock runner does not repeat a trial that was running on a lost worker."""
+    """After the first batch. TVM's runner does not repeat a trial that was running on a lost worker."""
 
     def apply(self, *_):
         for child in psutil.Process().children():

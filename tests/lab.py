@@ -23,14 +23,14 @@ import pytest
 from fleetrpc.client import connect_tracker
 
 TOKEN = "token-of-the-test-lab"
-PATIENCE = 40
+WAIT_SECONDS = 40
 REPOSITORY = Path(__file__).parents[1]
 FUNCTIONS = Path(__file__).with_name("device_functions.py")
 WITHOUT_TVM = ("tvm", "tvm_ffi")  # which take most of a worker's time to start
 FLEETRPC = [sys.executable, "-m", "fleetrpc.cli"]
 
 
-def until(condition, what=None, seconds=PATIENCE):
+def until(condition, what=None, seconds=WAIT_SECONDS):
     """Wait for `condition()` to be true, and give its value."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
@@ -119,7 +119,7 @@ class Process(subprocess.Popen):
 
     def stop(self, number=signal.SIGKILL):
         self.send_signal(number)
-        return self.wait(PATIENCE)
+        return self.wait(WAIT_SECONDS)
 
 
 class Lab:
@@ -151,7 +151,7 @@ class Lab:
 
     def run(self, *arguments, **options):
         process = self.fleetrpc(*arguments, **options)
-        process.wait(PATIENCE)
+        process.wait(WAIT_SECONDS)
         return process
 
     def python(self, code, *arguments, **options):
@@ -201,7 +201,7 @@ class Lab:
         return self.closing.enter_context(connect_tracker(address or self.address, **{"token": TOKEN, **options}))
 
     def request(self, key="board", **options):
-        return self.closing.enter_context(self.client.request(key, **{"wait_timeout": PATIENCE, **options}))
+        return self.closing.enter_context(self.client.request(key, **{"wait_timeout": WAIT_SECONDS, **options}))
 
     def token(self, name, role="user"):
         return self.http("POST", "/api/v1/tokens", {"name": name, "role": role}).json["token"]
@@ -209,7 +209,7 @@ class Lab:
     def http(self, method, path, body=None, token=TOKEN, headers=None):
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
         headers = {**({"Authorization": f"Bearer {token}"} if token else {}), **(headers or {})}
-        with contextlib.closing(http.client.HTTPConnection(self.address, timeout=PATIENCE)) as connection:
+        with contextlib.closing(http.client.HTTPConnection(self.address, timeout=WAIT_SECONDS)) as connection:
             connection.request(method, path, data, headers)
             response = connection.getresponse()
             is_endless = response.status == 101 or response.headers.get_content_type() == "text/event-stream"
@@ -261,10 +261,10 @@ class Lab:
         """A worker whose link to the tracker, and whose clients' links to it, can stall or be cut."""
         if not self.tracker:
             self.start_tracker()
-        uplink, door = self.forward(self.tracker.port), self.forward(0)
-        worker = self.start_worker(name, "--tracker", uplink.address, "--custom-addr", door.address, *flags)
-        door.target = 0 if "--relay" in flags else worker.port
-        return worker, uplink, door
+        to_tracker, to_worker = self.forward(self.tracker.port), self.forward(0)
+        worker = self.start_worker(name, "--tracker", to_tracker.address, "--custom-addr", to_worker.address, *flags)
+        to_worker.target = 0 if "--relay" in flags else worker.port
+        return worker, to_tracker, to_worker
 
     def idle_connections(self):
         """How many HTTP connections the lab's client keeps for reuse. aiohttp closes them after 15 s, so in a lab

@@ -63,7 +63,10 @@ def _step(name: str) -> Generator[Callable[..., None]]:
         screen().print(plain(f"{verdict:<8}", colour) + plain(f"{name:<12}{text}"), soft_wrap=True)
 
     def say(text: str, advice: str = "") -> None:
-        line("warning", "yellow", f"{text}; {advice}") if advice else line("ok", "green", text)
+        if advice:
+            line("warning", "yellow", f"{text}; {advice}")
+        else:
+            line("ok", "green", text)
 
     try:
         yield say

@@ -43,7 +43,7 @@ def revoke(tracker: str | None, lease: str, reason: str) -> None:
 @tracker_option
 @click.argument("worker")
 def forget(tracker: str | None, worker: str) -> None:
-    """Take an offline worker off the roster."""
+    """Remove an offline worker from the list of workers."""
     with connect_tracker(tracker) as connection:
         connection.forget(worker)
     click.echo(f"{worker} is forgotten")

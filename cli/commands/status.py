@@ -119,7 +119,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     state = coloured(worker["state"])
     last = worker["last_lease"]
     failed = last and not Outcome(last["outcome"]).meaning.is_ordinary and f"last lease: {last['detail']}"
-    tvm = worker["versions"].get("tvm", "stock" if "tvm" in worker["protocols"] else "")
+    tvm = worker["versions"].get("tvm", "yes" if "tvm" in worker["protocols"] else "")
     readings: dict[str, Any] = worker["telemetry"] if worker["state"] != WorkerState.OFFLINE else {}
     load = " ".join(
         form.format(readings[name]) for name, form in _READINGS.items() if isinstance(readings.get(name), int | float)

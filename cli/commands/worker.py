@@ -112,15 +112,15 @@ def worker(context: click.Context, /, **given: Any) -> None:
 
     entries = entries_of(context, given)
     check_settings(entries)
-    members = [member for entry in entries for member in partition(entry)]
-    check_distinct(members)
-    separate_ports(members)
-    jobs = [functools.partial(_run, *_prepare(**member)) for member in members]
-    if len(jobs) == 1:
-        jobs[0]()
+    workers = [options for entry in entries for options in partition(entry)]
+    check_distinct(workers)
+    separate_ports(workers)
+    runners = [functools.partial(_run, *_prepare(**options)) for options in workers]
+    if len(runners) == 1:
+        runners[0]()
     else:
-        exiting = [functools.partial(_exit_on_error, job) for job in jobs]
-        sys.exit(run_workers(exiting, [member["name"] or member["key"] for member in members]))
+        exiting = [functools.partial(_exit_on_error, runner) for runner in runners]
+        sys.exit(run_workers(exiting, [options["name"] or options["key"] for options in workers]))
 
 
 def _prepare(

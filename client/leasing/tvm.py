@@ -23,7 +23,7 @@ async def claim_with_tvm(rpc: Any, offers: list[Offer], tracker: Address, timeou
     (offer,) = offers
     failures: list[str] = []
     whole_seconds = math.ceil(timeout or 0)  # the C++ server reads nothing else
-    # TVM waits for minutes on an address that drops packets, but a stock server must not be probed.
+    # TVM waits for minutes on an address that drops packets, but a TVM server must not be probed.
     addresses = offer.addresses if not offer.relay or await is_reachable(offer) else []
     for host, port in [*(parse_address(each, 0) for each in addresses), tracker]:
         try:

@@ -31,7 +31,7 @@ def give_up_when_stalled(sock: socket.socket, seconds: float) -> None:
 
 
 def acknowledge_now(sock: socket.socket) -> None:
-    """Stock TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms."""
+    """TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms."""
     if sys.platform == "linux" and _is_tcp(sock):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 

@@ -1,4 +1,4 @@
-"""Stock TVM's peers: who may connect, and reading what they send."""
+"""TVM's peers: who may connect, and reading what they send."""
 
 import functools
 import ipaddress
@@ -32,9 +32,9 @@ def is_allowed(host: str, networks: Iterable[Network]) -> bool:
     return False
 
 
-@functools.lru_cache(1024)  # once for each host, since stock servers never stop trying
+@functools.lru_cache(1024)  # once for each host, since TVM servers never stop trying
 def _log_refusal(host: str) -> None:
-    log.warning("refused stock TVM from %s; to let it in, add --tvm-allow %s", host, host)
+    log.warning("refused TVM from %s; to let it in, add --tvm-allow %s", host, host)
 
 
 async def read_counted(sock: socket.socket, limit: int) -> str:

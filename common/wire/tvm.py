@@ -1,4 +1,4 @@
-"""The few parts of stock TVM's protocols that we speak ourselves. Its runtime speaks the rest."""
+"""The few parts of TVM's protocols that we speak ourselves. Its runtime speaks the rest."""
 
 import math
 import struct

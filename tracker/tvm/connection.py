@@ -1,4 +1,4 @@
-"""A stock peer's connection to the tracker, which carries JSON with a count before it."""
+"""A TVM peer's connection to the tracker, which carries JSON with a count before it."""
 
 import asyncio
 import json

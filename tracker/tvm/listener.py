@@ -58,7 +58,7 @@ class TvmListener:
             try:
                 await self._serve(sock, peer)
             except FleetError as error:
-                log.warning("dropped stock TVM at %s: %s", peer.host, error)
+                log.warning("dropped TVM at %s: %s", peer.host, error)
 
     async def _serve(self, sock: socket.socket, peer: Address) -> None:
         magic = await read_exactly(sock, tvm.INTEGER.size)
@@ -75,7 +75,7 @@ class TvmListener:
                 await asyncio.get_running_loop().sock_sendall(sock, tvm.NO_MATCH)
 
     def _settle(self, sock: socket.socket) -> None:
-        """Stock peers may be silent for hours, so only the kernel's probes can find a dead one."""
+        """TVM peers may be silent for hours, so only the kernel's probes can find a dead one."""
         self._trust(sock.fileno())
         keep_alive(sock, self._heartbeat)
 
@@ -84,7 +84,7 @@ class TvmListener:
             self._keys.add(worker.profile.key)
 
     def _probe_once(self, worker: WorkerRecord) -> None:
-        """A stock client cannot fall back to the relay, so it is sent only to an address that is known to work."""
+        """A TVM client cannot fall back to the relay, so it is sent only to an address that is known to work."""
 
         async def probe() -> None:
             with contextlib.suppress(FleetError):

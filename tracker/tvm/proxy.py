@@ -1,4 +1,4 @@
-"""The job of TVM's proxy: stock sessions that pass through the tracker.
+"""The job of TVM's proxy: TVM sessions that pass through the tracker.
 
 A server started with --through-proxy dials in and becomes a worker with no address. A client dials in with
 the ticket of its grant, or with a plain key, for which it then waits in the queue.
@@ -79,7 +79,7 @@ class Proxy:
 
 
 class _DialledIn:
-    """A stock server's connection, good for one session. We make its offers for it."""
+    """A TVM server's connection, good for one session. We make its offers for it."""
 
     def __init__(self, fleet: Fleet, sock: socket.socket, greeting: tvm.Greeting) -> None:
         self._fleet = fleet

@@ -1,4 +1,4 @@
-"""A stock client's request, and where its grant sends it."""
+"""A TVM client's request, and where its grant sends it."""
 
 import math
 

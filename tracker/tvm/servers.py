@@ -1,4 +1,4 @@
-"""Stock servers as workers. They say only "here is an offer", so a new offer is the end of the last lease."""
+"""TVM servers as workers. They say only "here is an offer", so a new offer is the end of the last lease."""
 
 import itertools
 import secrets
@@ -14,11 +14,11 @@ from ...common.wire.states import Outcome, WorkerState
 from ..fleet import Fleet
 from ..scheduling.records import WorkerRecord
 
-_UNTOLD = Outcome.ENDED, "a stock TVM server does not say how a session ended"
+_UNTOLD = Outcome.ENDED, "a TVM server does not say how a session ended"
 
 
 class TvmServer:
-    """What one connection offers: one device or, from a stock proxy, any number."""
+    """What one connection offers: one device or, from a TVM proxy, any number."""
 
     def __init__(self, fleet: Fleet, host: str, hang_up: Callable[[], None]) -> None:
         self._fleet = fleet
@@ -28,7 +28,7 @@ class TvmServer:
         self._workers: list[WorkerRecord] = []
 
     def send(self, message: Message) -> None:
-        """A stock server can be told nothing."""
+        """A TVM server can be told nothing."""
 
     def cut(self, why: str) -> None:
         self._hang_up()

@@ -150,7 +150,7 @@ class FleetApi:
         lease = self._fleet.lease(request.match_info["id"])
         request[CALLER].check_owns(lease.user, "lease")
         if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
-            raise RefusedError(f"{lease.worker} is a stock TVM server, whose sessions the tracker cannot end")
+            raise RefusedError(f"{lease.worker} is a TVM server, whose sessions the tracker cannot end")
         await self._fleet.revoke(
             lease, f"{request[CALLER].name} revoked the lease: {order.reason or 'no reason given'}"
         )

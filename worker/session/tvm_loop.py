@@ -1,4 +1,4 @@
-"""Serves a stock client with TVM's own `rpc.ServerLoop`.
+"""Serves a TVM client with TVM's own `rpc.ServerLoop`.
 
 The loop reads and writes through us, so that we can tell idle from busy, and a client from before TVM 0.21
 from a later one. Both open alike, and both accept an answer with no values. The next packet tells them apart.

@@ -7,8 +7,8 @@ import json
 import os
 import sys
 
-import stock
-from lab import FLEETRPC, PATIENCE, need_namespace, program, until
+import tvm_peers
+from lab import FLEETRPC, WAIT_SECONDS, need_namespace, program, until
 
 NAT = """
 table ip lab {
@@ -63,7 +63,7 @@ class Site:
 
     def do(self, where, *command):
         process = self.start(where, *command)
-        assert process.wait(PATIENCE) == 0, process.err
+        assert process.wait(WAIT_SECONDS) == 0, process.err
         return process.out
 
     def nft(self, rules):
@@ -88,12 +88,12 @@ def test_nat_a_silent_drop_and_healing(lab):
     assert (waiter.wait(), waiter.out) == (0, "8\n")
 
 
-def test_a_stock_server_on_the_trackers_loopback_is_reached_from_elsewhere(lab):
+def test_a_tvm_server_on_the_trackers_loopback_is_reached_from_elsewhere(lab):
     site = Site(lab)
     serve = (
         "import time; from tvm import rpc; s = rpc.Server('127.0.0.1', key='phone', tracker_addr=('127.0.0.1', 9190))"
     )
     server = site.start("office", sys.executable, "-c", f"{serve}; time.sleep(600)")
     use = "from tvm import rpc; s = rpc.connect_tracker('10.201.1.1', 9190).request('phone')"
-    with stock.stopping(server):
+    with tvm_peers.stopping(server):
         assert site.do("router", sys.executable, "-c", f"{use}; print(s.get_function('rpc.test.addone')(1))") == "2\n"

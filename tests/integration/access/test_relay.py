@@ -6,7 +6,7 @@ import psutil
 import pytest
 from tvm import rpc
 
-import stock
+import tvm_peers
 from fleetrpc.client import SessionCrashedError, UnreachableError, WorkerLostError, connect_tracker
 from lab import TOKEN, free_port, until
 
@@ -60,8 +60,8 @@ def test_the_client_falls_back_and_remembers(lab, answer):
     assert (lab.request().relayed, wrong.carried) == (True, tried)
 
 
-def test_stock_clients_reach_it(lab):
-    lab.start_tracker(*stock.OPEN)
+def test_tvm_clients_reach_it(lab):
+    lab.start_tracker(*tvm_peers.OPEN)
     lab.start_worker("w1", "--custom-addr", f"127.0.0.1:{free_port()}", hidden=())
     tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
     assert tracker.request("board").get_function("scale")(2) == 4
@@ -108,8 +108,8 @@ def test_behind_nginx_under_a_prefix(lab):
 
 def test_a_long_call_outlasts_the_idle_limit_of_a_nat(lab):
     lab.start_tracker(heartbeat=0.5)
-    _, uplink, _ = lab.start_forwarded_worker("w1", "--relay")
+    _, to_tracker, _ = lab.start_forwarded_worker("w1", "--relay")
     clients_link = lab.forward(lab.tracker.port)
-    uplink.idle_limit = clients_link.idle_limit = 2
+    to_tracker.idle_limit = clients_link.idle_limit = 2
     with lab.connect(clients_link.address).request("board") as session:
         assert session.get_function("sleep")(3) is None

@@ -23,7 +23,7 @@ def secure(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLEETRPC_TLS_CA", str(lab.ca))
         lab.start_tracker("--tls-cert", "cert.pem", "--tls-key", "key.pem", heartbeat=5)
-        lab.direct, lab.uplink, lab.door = lab.start_forwarded_worker("direct")
+        lab.direct, lab.to_tracker, lab.to_worker = lab.start_forwarded_worker("direct")
         lab.start_worker("far", "--relay")
     yield lab
     lab.close()
@@ -31,14 +31,14 @@ def secure(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["direct", "far"])
 def test_sessions_work_and_nothing_crosses_in_the_clear(secure, name):
-    secure.door.heard = secure.uplink.heard = heard = []
+    secure.to_worker.heard = secure.to_tracker.heard = heard = []
     with secure.client.request(name=name, output=lambda *_: None) as session:
         assert session.relayed == (name == "far")
         session.upload(b"confidential" * 300_000, "file")
         assert session.download("file") == b"confidential" * 300_000
         with pytest.raises(SessionCrashedError, match="last words"):
             session.get_function("segfault")()
-    secure.door.heard = secure.uplink.heard = None
+    secure.to_worker.heard = secure.to_tracker.heard = None
     assert (len(b"".join(heard)) > 7_000_000) == (name == "direct")
     assert not any(word in b"".join(heard) for word in (b"confidential", b"last words", b"ticket"))
 

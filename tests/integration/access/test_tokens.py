@@ -65,20 +65,20 @@ async def test_every_message_on_each_socket_gives_no_other_power(shared_lab, tok
         messages = {op: example(kind, lease) for op, kind in kinds.items() if op != "request"}
         assert {"revoke", "runjob", "release", "state"} < messages.keys()
         messages["state"]["state"] = "busy"
-        for door, role in ("client", "user"), ("worker", "worker"):
+        for to_worker, role in ("client", "user"), ("worker", "worker"):
             hello = {"user": "boss", "profile": profile, "state": {"state": "preparing"}}
-            async with raw.control(shared_lab, door, tokens[role], **hello) as link:
+            async with raw.control(shared_lab, to_worker, tokens[role], **hello) as link:
                 for op, fields in messages.items():
                     await link.send(op, **fields)
                 await link.send("request", id="1", selectors=[{"key": "board"}])
-                if door == "client":
+                if to_worker == "client":
                     await link.receive("queued")
                     assert [each["name"] for each in shared_lab.client.workers()] == ["w1"]
                 else:
                     await link.send("state", state="cooling")
                     shared_lab.await_state("intruder", "cooling")
                 waiting = [each["user"] for each in shared_lab.client.summary()["requests"]]
-                assert waiting == (["some-user"] if door == "client" else [])
+                assert waiting == (["some-user"] if to_worker == "client" else [])
         assert (session.listdir(), shared_lab.api("workers/w1")["lease"]["id"]) == ([], lease)
         shared_lab.client.revoke(lease)
         until(lambda: shared_lab.worker()["state"] == "free")

@@ -5,7 +5,7 @@ import pytest
 
 import fleetrpc.client
 from fleetrpc.client import aio
-from lab import PATIENCE, TOKEN, until
+from lab import TOKEN, WAIT_SECONDS, until
 
 
 def test_it_has_the_blocking_clients_names():
@@ -77,7 +77,7 @@ async def test_the_loop_runs_while_closing_waits_for_a_cancelled_operation(share
 
     def progress(*_):
         began.set()
-        go_on.wait(PATIENCE)
+        go_on.wait(WAIT_SECONDS)
 
     async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker:
         session = await tracker.request("board")

@@ -14,7 +14,7 @@ from fleetrpc.client import (
     SessionClosedError,
     UnsendableError,
 )
-from lab import PATIENCE, TOKEN, until
+from lab import TOKEN, WAIT_SECONDS, until
 
 
 def test_arguments_and_keywords(session):
@@ -197,12 +197,12 @@ def test_output_that_nobody_reads_stops_nothing_else(shared_lab):
 
     def slow(_, text):
         stuck.set()
-        go_on.wait(PATIENCE)
+        go_on.wait(WAIT_SECONDS)
         seen.append(text)
 
     with shared_lab.client.request("board", output=slow) as session:
         session.get_function("print")("first")
-        stuck.wait(PATIENCE)
+        stuck.wait(WAIT_SECONDS)
         assert (session.extend(), seen) == (None, [])
         session.get_function("print")("x" * (20 << 20))
         go_on.set()

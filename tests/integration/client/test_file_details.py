@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from fleetrpc.client import PathError
-from lab import FLEETRPC, PATIENCE, program
+from lab import FLEETRPC, WAIT_SECONDS, program
 
 MOMENT = 1_600_000_000_123_456_789
 
@@ -55,7 +55,7 @@ def by_lease(lab, tree, to):
 
 def by_job(lab, tree, to):
     job = lab.client.submit("board", ["true"], upload=[tree], download="tree")
-    job.wait(PATIENCE)
+    job.wait(WAIT_SECONDS)
     job.fetch(to)
 
 

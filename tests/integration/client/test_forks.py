@@ -2,7 +2,7 @@
 
 import pytest
 
-from lab import PATIENCE
+from lab import WAIT_SECONDS
 
 FORKING = """
     import os, sys
@@ -42,6 +42,6 @@ def test_a_child_does_not_go_on_with_a_map(session):
 
 def test_a_child_on_the_host_is_refused_and_leaves_the_session_to_its_parent(shared_lab):
     host = shared_lab.python(FORKING_HOST)
-    assert host.wait(PATIENCE) == 0, host.err
+    assert host.wait(WAIT_SECONDS) == 0, host.err
     assert host.out.count("does not survive a fork") == 2
     assert host.out.endswith("42\n")

@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from fleetrpc.client import SessionClosedError, SessionCrashedError, SessionTimeoutError
-from lab import PATIENCE
+from lab import WAIT_SECONDS
 
 SIZE = 500_000  # four seconds at 1 Mbit/s, which is more than three heartbeats
 
@@ -18,8 +18,8 @@ def printed():
 
 @pytest.fixture(params=["direct", "relayed"])
 def request_over_a_slow_link(lab, printed, request):
-    _, uplink, door = lab.start_forwarded_worker("w1", *(["--relay"] if request.param == "relayed" else []))
-    door.bytes_per_second = uplink.bytes_per_second = 125_000
+    _, to_tracker, to_worker = lab.start_forwarded_worker("w1", *(["--relay"] if request.param == "relayed" else []))
+    to_worker.bytes_per_second = to_tracker.bytes_per_second = 125_000
     return lambda **options: lab.request(output=lambda _, text: printed.append(text), **options)
 
 
@@ -50,7 +50,7 @@ def test_the_output_function_can_close_its_session(shared_lab):
 
     with shared_lab.client.request("board", output=close) as session, pytest.raises(SessionClosedError):
         session.get_function("evaluate")("print('stop'), spin()")
-    assert closed.wait(PATIENCE)
+    assert closed.wait(WAIT_SECONDS)
 
 
 def test_bytes_that_are_not_text_are_shown(shared_lab, printed):

@@ -3,7 +3,7 @@ import tarfile
 import pytest
 
 import kernels
-import stock
+import tvm_peers
 from fleetrpc.client import FunctionNotFoundError, ModuleError, RemoteError
 
 
@@ -55,7 +55,7 @@ def test_each_failure_has_its_own_message_and_the_session_lives(session, tmp_pat
 def test_a_missing_runtime_is_named(lab, tmp_path):
     lab.start_worker("ffi-only", hidden=["tvm"])
     lab.start_worker("bare", hidden=["tvm", "tvm_ffi", "numpy"])
-    stock.add_one(parallel=True).export_library(tmp_path / "parallel.so")
+    tvm_peers.add_one(parallel=True).export_library(tmp_path / "parallel.so")
     ffi_only, bare = lab.request(name="ffi-only"), lab.request(name="bare")
     with pytest.raises(ModuleError, match="install apache-tvm there"):
         kernels.load(ffi_only, tmp_path / "parallel.so")

@@ -10,17 +10,17 @@ from lab import until
 
 def test_a_silent_worker_goes_offline_and_its_call_fails(lab, threads):
     lab.start_tracker(heartbeat=0.5)
-    _, uplink, door = lab.start_forwarded_worker("silent")
+    _, to_tracker, to_worker = lab.start_forwarded_worker("silent")
     lab.start_worker("healthy")
     call = threads.submit(lab.request(name="silent").get_function("sleep"), 600)
-    uplink.stall()
-    door.stall()
+    to_tracker.stall()
+    to_worker.stall()
     with pytest.raises(WorkerLostError, match=r"worker silent: .*3 heartbeats"):
         call.result()
     assert "silent for 3 heartbeats" in lab.await_state("silent", "offline")["reason"]
     assert lab.request().worker == "healthy"
-    uplink.restore()
-    door.restore()
+    to_tracker.restore()
+    to_worker.restore()
     assert lab.request().worker == "silent"
 
 
@@ -54,20 +54,20 @@ def test_a_frozen_tracker_blames_no_worker_for_long(lab):
 
 
 def test_a_cut_link_is_its_own_error(lab):
-    _, _, door = lab.start_forwarded_worker()
+    _, _, to_worker = lab.start_forwarded_worker()
     scale = lab.request().get_function("scale")
-    door.cut()
+    to_worker.cut()
     with pytest.raises(WorkerLostError, match="worker w1"):
         scale(1)
     lab.await_state("w1", "free")
 
 
 def test_a_lease_that_ends_during_an_outage_is_not_lost(lab):
-    _, uplink, _ = lab.start_forwarded_worker()
+    _, to_tracker, _ = lab.start_forwarded_worker()
     with lab.request():
-        uplink.cut()
+        to_tracker.cut()
     lab.await_state("w1", "offline")
-    uplink.restore()
+    to_tracker.restore()
     assert lab.request().worker == "w1"
 
 
@@ -113,11 +113,11 @@ def test_a_wait_during_an_outage_says_so(lab):
 
 def test_a_restarted_worker_replaces_its_old_self(lab):
     lab.start_tracker(heartbeat=5)
-    old, uplink, _ = lab.start_forwarded_worker("pi-1")
-    uplink.stall()
+    old, to_tracker, _ = lab.start_forwarded_worker("pi-1")
+    to_tracker.stall()
     old.stop()
     lab.start_worker("pi-1", state=None).says("joined")
-    uplink.restore()
+    to_tracker.restore()
     lab.tracker.says("replaced")
     assert lab.request().worker == "pi-1"
     assert [worker["state"] for worker in lab.client.summary()["workers"]] == ["busy"]

@@ -10,13 +10,13 @@ from lab import until
 
 
 @pytest.fixture
-def uplink(lab):
+def to_tracker(lab):
     """The link between the tracker and w1, whose clients do not need it."""
     return lab.start_forwarded_worker()[1]
 
 
-def cut_off(lab, uplink):
-    uplink.cut()
+def cut_off(lab, to_tracker):
+    to_tracker.cut()
     return lab.await_state("w1", "offline")
 
 
@@ -25,32 +25,32 @@ def ended(lab, session):
     return lease
 
 
-def test_a_lease_is_unconfirmed_while_its_worker_is_cut_off(lab, uplink):
+def test_a_lease_is_unconfirmed_while_its_worker_is_cut_off(lab, to_tracker):
     session = lab.request()
-    assert cut_off(lab, uplink)["lease"]["unconfirmed_since"]
+    assert cut_off(lab, to_tracker)["lease"]["unconfirmed_since"]
     assert "the lease is unconfirmed" in lab.run("status").out
-    uplink.restore()
+    to_tracker.restore()
     assert lab.await_state("w1", "busy")["lease"]["unconfirmed_since"] is None
     assert [(each["id"], each["ended"]) for each in lab.client.leases()] == [(session.lease_id, None)]
 
 
 @pytest.mark.parametrize("restarts", [False, True], ids=["the tracker runs on", "the tracker is killed"])
-def test_a_token_that_is_revoked_meanwhile_ends_the_lease_when_the_worker_returns(lab, uplink, restarts):
+def test_a_token_that_is_revoked_meanwhile_ends_the_lease_when_the_worker_returns(lab, to_tracker, restarts):
     with lab.connect(token=lab.token("leaver")).request("board") as session:
-        cut_off(lab, uplink)
+        cut_off(lab, to_tracker)
         lab.http("DELETE", "/api/v1/tokens/leaver")
         if restarts:
             lab.restart_tracker()
-        uplink.restore()
+        to_tracker.restore()
         with pytest.raises(LeaseRevokedError, match="revoked the token leaver"):
             session.get_function("spin")()
 
 
-def test_an_unconfirmed_lease_can_be_revoked(lab, uplink):
+def test_an_unconfirmed_lease_can_be_revoked(lab, to_tracker):
     session = lab.request()
-    cut_off(lab, uplink)
+    cut_off(lab, to_tracker)
     lab.client.revoke(session.lease_id, "needed")
-    uplink.restore()
+    to_tracker.restore()
     assert ended(lab, session)["outcome"] == "revoked"
 
 
@@ -64,15 +64,15 @@ def test_a_new_token_of_the_same_name_is_not_revoked(lab):
         assert session.get_function("scale")(1) == 2
 
 
-def test_a_lease_that_ends_while_cut_off_gets_its_true_outcome_and_length_once(lab, uplink):
+def test_a_lease_that_ends_while_cut_off_gets_its_true_outcome_and_length_once(lab, to_tracker):
     before = time.monotonic()
     session = lab.request()
-    cut_off(lab, uplink)
+    cut_off(lab, to_tracker)
     session.get_function("sleep")(1.5)
     session.close()
     longest = time.monotonic() - before
     lab.run("status")  # time passes before the worker returns
-    uplink.restore()
+    to_tracker.restore()
     lease = ended(lab, session)
     assert lease["outcome"] == "released"
     assert 1.5 <= lease["age"] <= longest

@@ -4,11 +4,11 @@ import os
 
 import pytest
 
-from lab import PATIENCE, fill, inside, until
+from lab import WAIT_SECONDS, fill, inside, until
 
 
 def workers_of(job):
-    return [attempt["worker"] for attempt in job.wait(PATIENCE)["attempts"]]
+    return [attempt["worker"] for attempt in job.wait(WAIT_SECONDS)["attempts"]]
 
 
 def test_a_failing_before_lease_costs_no_attempt(lab):
@@ -41,7 +41,7 @@ def test_inputs_that_do_not_fit_one_worker_go_to_another(lab):
 @pytest.mark.parametrize("script", ["cp /dev/zero endless", "yes | head -c 9M; exit 3"], ids=["a file", "its log"])
 def test_a_job_that_fills_the_disk_itself_fails(lab, script):
     lab.start_worker(under=lab.with_own_disk(lab.work_dir, "size=8M"))
-    record = lab.client.submit("board", ["sh", "-c", script]).wait(PATIENCE)
+    record = lab.client.submit("board", ["sh", "-c", script]).wait(WAIT_SECONDS)
     assert (record["result"]["outcome"], len(record["attempts"])) == ("exited", 1)
     lab.await_state("w1", "free")
 
@@ -54,7 +54,7 @@ def test_outputs_that_do_not_fit_the_trackers_disk_wait_with_a_reason(lab):
     until(lambda: "outputs wait on the worker" in (job.info()["waiting"] or ""))
     assert "--state-dir is full" in lab.run("job", "show", job.id).out
     filler.unlink()
-    assert job.wait(PATIENCE)["state"] == "succeeded"
+    assert job.wait(WAIT_SECONDS)["state"] == "succeeded"
 
 
 def test_a_full_temporary_folder_on_the_host_is_named(lab):
@@ -74,16 +74,16 @@ def test_inputs_are_sent_again_after_a_stall(lab):
     link.stall_one_after = 1 << 20
     job = client.submit("board", ["test", "-s", "large"], upload=[(os.urandom(40 << 20), "large")])
     assert link.stall_one_after is None
-    assert job.wait(PATIENCE)["state"] == "succeeded"
+    assert job.wait(WAIT_SECONDS)["state"] == "succeeded"
 
 
 @pytest.mark.slow
 def test_outputs_are_sent_again_after_a_stall(lab, tmp_path):
-    _, uplink, _ = lab.start_forwarded_worker()
-    uplink.stall_one_after = 1 << 20
+    _, to_tracker, _ = lab.start_forwarded_worker()
+    to_tracker.stall_one_after = 1 << 20
     job = lab.client.submit("board", ["truncate", "-s", "40M", "out"], download="out")
-    assert job.wait(2 * PATIENCE)["state"] == "succeeded"
-    assert uplink.stall_one_after is None
+    assert job.wait(2 * WAIT_SECONDS)["state"] == "succeeded"
+    assert to_tracker.stall_one_after is None
     assert job.fetch(tmp_path) == ["out"]
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fleetrpc.client import CommandTimeoutError
-from lab import PATIENCE, program
+from lab import WAIT_SECONDS, program
 
 TRUE = Path(program("true")).read_bytes()
 
@@ -54,7 +54,7 @@ def test_run_names_the_signal_and_the_worker(shared_lab):
 
 
 def test_a_job_names_the_signal_and_the_worker(shared_lab):
-    record = shared_lab.client.submit("board", ["sh", "-c", "kill -SEGV $$"]).wait(PATIENCE)
+    record = shared_lab.client.submit("board", ["sh", "-c", "kill -SEGV $$"]).wait(WAIT_SECONDS)
     assert record["result"]["detail"] == "the command was killed by SIGSEGV on w1"
 
 
@@ -73,7 +73,7 @@ def test_a_command_whose_lease_is_revoked_can_save_its_work(shared_lab, tmp_path
     running = shared_lab.fleetrpc("run", "--key", "board", *SAVING, tmp_path / "saved")
     running.says("started")
     shared_lab.client.revoke(shared_lab.worker()["lease"]["id"])
-    assert running.wait(PATIENCE) == 206
+    assert running.wait(WAIT_SECONDS) == 206
     assert (tmp_path / "saved").exists()
 
 

@@ -15,7 +15,7 @@ from fleetrpc.client import (
     WorkerLostError,
     aio,
 )
-from lab import PATIENCE, TOKEN, Lab, until
+from lab import TOKEN, WAIT_SECONDS, Lab, until
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_cancelling(three):
         futures = [pool.submit(scale, number) for number in range(10)]
         three.await_pending(3, "nothing")
         assert all(future.cancel() for future in futures)
-        assert len(wait(futures, PATIENCE).done) == 10
+        assert len(wait(futures, WAIT_SECONDS).done) == 10
     three.await_pending(0, "nothing")
     with pytest.raises(KeyError), three.client.pool("board") as pool:  # noqa: PT012
         futures = [pool.submit(lambda session: session.get_function("spin")()) for _ in range(9)]
@@ -120,14 +120,14 @@ async def test_with_asyncio(three):
             assert await asyncio.gather(pool.submit(measure, 1), pool.submit(measure, x=2)) == [2, 4]
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(tracker.request_and_run("board", lambda s: s.run(["sleep", "600"])), 0.5)
-        async with tracker.request_many("board", 2, wait_timeout=PATIENCE) as sessions:
+        async with tracker.request_many("board", 2, wait_timeout=WAIT_SECONDS) as sessions:
             assert {session.worker for session in sessions} == {"w1", "w2"}
 
 
 def test_requests_for_several_do_not_deadlock(three, threads):
     def use(keys):
         for _ in range(10):
-            with three.client.request_many(keys, wait_timeout=PATIENCE) as sessions:
+            with three.client.request_many(keys, wait_timeout=WAIT_SECONDS) as sessions:
                 assert [session.key for session in sessions] == keys
 
     orders = ["board", "phone"], ["phone", "board"], ["board", "board"]
@@ -156,7 +156,7 @@ def test_single_requests_do_not_starve_it(three, threads):
     singles = [threads.submit(keep_busy) for _ in range(6)]
     until(lambda: three.client.summary()["keys"]["board"]["pending"] >= 3)
     try:
-        three.client.request_many("board", 2, wait_timeout=PATIENCE).close()
+        three.client.request_many("board", 2, wait_timeout=WAIT_SECONDS).close()
     finally:
         over.set()
         wait(singles)
@@ -168,7 +168,7 @@ def test_a_reservation_ends_so_that_a_holder_can_get_its_second_device(three, th
         three.await_pending(2)
         with pytest.raises(WaitTimeoutError, match="being gathered"):
             three.client.request("board", wait_timeout=0.1)
-        three.client.request("board", wait_timeout=PATIENCE).close()
+        three.client.request("board", wait_timeout=WAIT_SECONDS).close()
     pair.result().close()
 
 
@@ -197,7 +197,7 @@ def test_a_futures_callback_can_use_the_tracker_and_the_pool(shared_lab):
         with shared_lab.client.request("board"):
             futures = [pool.submit(lambda _: None) for _ in range(3)]
             futures[0].add_done_callback(callback)
-        assert [answers.get(timeout=PATIENCE) for _ in range(2)] == [1, "w1"]
+        assert [answers.get(timeout=WAIT_SECONDS) for _ in range(2)] == [1, "w1"]
 
 
 def test_a_refused_items_callback_can_use_the_tracker_and_close_the_pool(shared_lab):
@@ -210,4 +210,4 @@ def test_a_refused_items_callback_can_use_the_tracker_and_close_the_pool(shared_
 
     pool = shared_lab.client.pool("nobody", wait_timeout=0.5)
     pool.submit(print).add_done_callback(callback)
-    assert closed.wait(PATIENCE)
+    assert closed.wait(WAIT_SECONDS)

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from fleetrpc.client import CommandTimeoutError, ConfigError
-from lab import FLEETRPC, PATIENCE, is_alive, until
+from lab import FLEETRPC, WAIT_SECONDS, is_alive, until
 
 
 def run(lab, *arguments, **options):
@@ -170,8 +170,8 @@ def test_a_script_does_not_outlive_its_lease(shared_lab, ending, code):
     else:
         holder.send_signal(ending)
     assert holder.wait() == code
-    patience = PATIENCE if ending == signal.SIGKILL else 0
-    until(lambda: not any(is_alive(int(pid)) for pid in holder.out.split()[:3]), seconds=patience)
+    seconds = WAIT_SECONDS if ending == signal.SIGKILL else 0
+    until(lambda: not any(is_alive(int(pid)) for pid in holder.out.split()[:3]), seconds=seconds)
 
 
 def test_a_command_finds_its_lease_whatever_the_defaults_and_spelling(shared_lab):

@@ -11,7 +11,7 @@ import pytest
 
 import raw
 from fleetrpc.client import ConfigError, LimitError, NotFoundError, RefusedError, WaitTimeoutError, aio
-from lab import PATIENCE, TOKEN, until
+from lab import TOKEN, WAIT_SECONDS, until
 
 
 def gated(lab, name="gate", **options):
@@ -108,9 +108,9 @@ def test_jobs_outlive_the_tracker(lab):
         until(lambda: list(lab.work_dir.glob("*/jobs/*/result.json")))
 
     lab.restart_tracker(meanwhile=finish)
-    assert (outcomes(running.wait(PATIENCE)), running.fetch(lab.folder)) == (["exited"], ["out"])
+    assert (outcomes(running.wait(WAIT_SECONDS)), running.fetch(lab.folder)) == (["exited"], ["out"])
     assert "".join(text for _, text in running.logs()) == "started\ndone\n"
-    assert (outcomes(queued.wait(PATIENCE)), list(queued.logs())) == (["exited"], [("stdout", "input")])
+    assert (outcomes(queued.wait(WAIT_SECONDS)), list(queued.logs())) == (["exited"], [("stdout", "input")])
 
 
 def test_a_result_outlives_its_worker_too(lab):
@@ -124,7 +124,7 @@ def test_a_result_outlives_its_worker_too(lab):
         lab.start_worker(state=None)
 
     lab.restart_tracker(meanwhile=finish_and_restart)
-    assert (outcomes(job.wait(PATIENCE)), job.fetch(lab.folder)) == (["exited"], ["out"])
+    assert (outcomes(job.wait(WAIT_SECONDS)), job.fetch(lab.folder)) == (["exited"], ["out"])
 
 
 def test_a_lost_job_is_retried_up_to_its_limit(lab):
@@ -135,7 +135,7 @@ def test_a_lost_job_is_retried_up_to_its_limit(lab):
     ((name, second),) = workers.items()
     second.stop()
     lab.start_worker(name, state=None)
-    record = job.wait(PATIENCE)
+    record = job.wait(WAIT_SECONDS)
     assert (record["state"], outcomes(record)) == ("failed", ["lost", "lost"])
     assert ("was away" in record["attempts"][0]["result"]["detail"], "restarted" in record["result"]["detail"]) == (
         True,
@@ -151,7 +151,7 @@ def test_every_job_ends_once_across_kills_of_the_tracker(lab, threads):
     for done in 1, 40:
         until(lambda done=done: (runs := lab.folder / "runs").exists() and len(runs.read_text().split()) >= done)
         lab.restart_tracker()
-    assert {tuple(outcomes(job.wait(PATIENCE))) for job in submitting.result()} == {("exited",)}
+    assert {tuple(outcomes(job.wait(WAIT_SECONDS))) for job in submitting.result()} == {("exited",)}
     assert sorted(map(int, (lab.folder / "runs").read_text().split())) == list(range(120))
 
 
@@ -207,7 +207,7 @@ def test_a_retry_goes_back_to_the_same_worker_if_no_other_comes_free(lab):
     first.stop()
     lab.start_worker(state=None)
     (lab.folder / "gate").touch()
-    assert [attempt["worker"] for attempt in job.wait(PATIENCE)["attempts"]] == ["w1", "w1"]
+    assert [attempt["worker"] for attempt in job.wait(WAIT_SECONDS)["attempts"]] == ["w1", "w1"]
 
 
 def test_one_job_for_each_worker(lab):
@@ -218,13 +218,13 @@ def test_one_job_for_each_worker(lab):
 
 def test_cached_inputs_reach_a_worker_once_and_count_against_the_trackers_storage(lab):
     lab.start_tracker("--max-job-storage", "5M")
-    _, uplink, _ = lab.start_forwarded_worker()
+    _, to_tracker, _ = lab.start_forwarded_worker()
     inputs, carried = [(os.urandom(2 << 20), "data")], []
     for _ in range(2):
-        before = uplink.carried
+        before = to_tracker.carried
         job = lab.client.submit("board", ["test", "-s", "data"], upload=inputs, cache=True)
         assert job.wait()["state"] == "succeeded"
-        carried.append((uplink.carried - before) >> 20)
+        carried.append((to_tracker.carried - before) >> 20)
     assert carried == [2, 0]
     with pytest.raises(LimitError, match="--max-job-storage"):
         lab.client.submit("board", ["true"], upload=inputs)
@@ -236,7 +236,7 @@ def test_cached_inputs_reach_a_worker_once_and_count_against_the_trackers_storag
 
 def test_a_log_that_the_workers_disk_cut_short_is_said_to_be(lab):
     psutil.Process(lab.start_worker().pid).rlimit(resource.RLIMIT_FSIZE, (10_000, resource.RLIM_INFINITY))
-    record = lab.client.submit("board", ["seq", "100000"]).wait(PATIENCE)
+    record = lab.client.submit("board", ["seq", "100000"]).wait(WAIT_SECONDS)
     assert (record["state"], "could not write all of its log" in record["result"]["detail"]) == ("succeeded", True)
 
 

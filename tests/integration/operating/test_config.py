@@ -42,20 +42,20 @@ def test_each_board_has_its_own_settings(lab):
     text = BOARDS.format(address=lab.address, folder=lab.folder)
     (folder / "boards.toml").write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
     (folder / "token").write_bytes(f"{TOKEN}\r\n".encode())
-    crew = start(lab, "--config", "etc/boards.toml", env={"FLEETRPC_TOKEN": "", "FLEETRPC_TRACKER": ""})
+    manager = start(lab, "--config", "etc/boards.toml", env={"FLEETRPC_TOKEN": "", "FLEETRPC_TRACKER": ""})
     with lab.client.request("phone", labels={"ram": 4, "site": "lab"}) as session:
         assert (session.run(["printenv", "ANDROID_SERIAL"]).stdout, 590 < session.extend() <= 600) == (b"L1\n", True)
     until(lambda: (lab.folder / "reset").exists() and (lab.folder / "reset").read_text() == "L1\n")
     before = lab.await_state("right", "free")
-    psutil.Process(crew.pid).children()[1].kill()
+    psutil.Process(manager.pid).children()[1].kill()
     until(lambda: lab.worker("right")["joined"] != before["joined"])
     session = lab.request("tablet", labels={"ram": 8, "site": "lab"})
     assert session.run(["printenv", "ANDROID_SERIAL"]).returncode == 1
-    crew.send_signal(signal.SIGTERM)
+    manager.send_signal(signal.SIGTERM)
     lab.await_state("left", "offline")
     assert session.listdir() == []
     session.close()
-    assert crew.wait() == 0
+    assert manager.wait() == 0
 
 
 def test_flags_beat_the_environment_which_beats_the_file(shared_lab, tmp_path):
@@ -110,13 +110,13 @@ def test_a_mistake_names_the_file_and_the_key(tmp_path, command, text, message):
 
 def test_count_pins_each_worker_to_its_own_cpus(lab):
     lab.start_tracker()
-    crew = start(lab, "--count", 2, "--key", "board", "--name", "host")
+    manager = start(lab, "--count", 2, "--key", "board", "--name", "host")
     with lab.client.request_many("board", 2) as sessions:
         assert sorted(session.worker for session in sessions) == ["host-1", "host-2"]
         one, other = (set(session.time_evaluator("fleetrpc.echo")().affinity) for session in sessions)
         assert not one & other or len(os.sched_getaffinity(0)) == 1
-    family = psutil.Process(crew.pid).children(recursive=True)
-    crew.stop()
+    family = psutil.Process(manager.pid).children(recursive=True)
+    manager.stop()
     until(lambda: not any(is_alive(each.pid) for each in family))
 
 

@@ -13,7 +13,7 @@ import yaml
 
 from fleetrpc.cli.launch import agent
 from fleetrpc.cli.main import fleetrpc
-from lab import PATIENCE, REPOSITORY, TOKEN, program
+from lab import REPOSITORY, TOKEN, WAIT_SECONDS, program
 
 DEPLOY = REPOSITORY / "deploy"
 
@@ -57,7 +57,7 @@ def test_servers_tell_systemd_when_they_are_ready(lab):
     (lab.folder / "credential").write_text(f"{TOKEN}\n")
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
         systemd.bind(f"\0fleetrpc-test-{os.getpid()}")
-        systemd.settimeout(PATIENCE)
+        systemd.settimeout(WAIT_SECONDS)
         env = {"NOTIFY_SOCKET": f"@fleetrpc-test-{os.getpid()}", "FLEETRPC_TOKEN": "", **lab.without(lab.hidden)}
         tracker = lab.fleetrpc("tracker", "--port", 0, "--state-dir", "state", "--token-file", "credential", env=env)
         assert systemd.recv(100) == b"READY=1"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fleetrpc.client import RefusedError
-from lab import PATIENCE, Lab
+from lab import WAIT_SECONDS, Lab
 
 PROGRAM = Path(__file__).with_name("program.py")
 SCENARIOS = ["calls", "files", "tensors", "run", "lease", "pools", "jobs", "repeated_submission", "with_asyncio"]
@@ -40,13 +40,13 @@ def test_the_two_versions_differ(fleets):
 )
 def test_a_program_keeps_working(fleets, pythons, tmp_path, client, worker, scenario):
     program = fleets[worker].spawn(pythons[client], PROGRAM, scenario, cwd=tmp_path)
-    assert program.wait(PATIENCE) == 0, program.err
+    assert program.wait(WAIT_SECONDS) == 0, program.err
 
 
 def test_a_released_client_fetches_the_links_of_a_newer_clients_job(fleets, released, tmp_path):
     lab = fleets["today's"]
     job = lab.client.submit("board", ["sh", "-c", "mkdir out; echo one > out/a; ln -s a out/b"], download="out")
-    job.wait(PATIENCE)
+    job.wait(WAIT_SECONDS)
     fetch = lab.run("job", "fetch", job.id, python=released, cwd=tmp_path)
     assert fetch.returncode == 0, fetch.err
     assert (tmp_path / "out/b").read_text() == "one\n"
@@ -84,4 +84,4 @@ def test_a_released_run_on_all_waits_for_a_worker_that_is_preparing(lab, release
     running = lab.fleetrpc("run", "--key", "board", "--all", "echo", python=released)
     lab.await_pending(1)
     (lab.folder / "gate").touch()
-    assert running.wait(PATIENCE) == 0
+    assert running.wait(WAIT_SECONDS) == 0

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from lab import PATIENCE, TOKEN, Lab, until
+from lab import TOKEN, WAIT_SECONDS, Lab, until
 
 WRITE_STATE = """
 from fleetrpc.client import connect_tracker
@@ -48,7 +48,7 @@ def upgraded(tmp_path_factory, released):
     worker = lab.start_worker(python=released)
     lab.user_token = lab.token("ci")
     writer = lab.spawn(released, "-c", WRITE_STATE)
-    assert writer.wait(PATIENCE) == 0, writer.err
+    assert writer.wait(WAIT_SECONDS) == 0, writer.err
     lab.await_state("w1", "drained")
     worker.stop(signal.SIGTERM)
     lab.before = {name: lab.api(name) for name in ("tokens", "leases", "jobs", "workers/w1")}
@@ -86,7 +86,7 @@ def test_a_finished_job_keeps_its_log_and_outputs(upgraded, tmp_path):
 def test_queued_jobs_run_in_their_order(upgraded):
     worker = upgraded.start_worker("w2", key="later", state=None)
     first, second = (upgraded.client.job(name) for name in ("first", "second"))
-    starts = [job.wait(PATIENCE)["attempts"][0]["started"] for job in (first, second)]
+    starts = [job.wait(WAIT_SECONDS)["attempts"][0]["started"] for job in (first, second)]
     worker.stop()
     assert starts == sorted(starts)
     assert "".join(text for _, text in second.logs()) == "insecond\n"
@@ -117,7 +117,7 @@ def test_a_workers_undelivered_result_is_delivered(lab, released):
         lab.start_worker(state=None)
 
     lab.restart_tracker(meanwhile=finish_and_upgrade)
-    assert len(job.wait(PATIENCE)["attempts"]) == 1
+    assert len(job.wait(WAIT_SECONDS)["attempts"]) == 1
     assert job.fetch(lab.folder) == ["out"]
 
 
@@ -165,5 +165,5 @@ def test_an_inventory_gives_its_hosts_the_same_settings(lab, released):
         "print([(plan.files, plan.workers) for plan in read_inventory(Path('lab.toml')).plans('lab:9190', None)])"
     )
     before, today = lab.spawn(released, "-c", code), lab.python(code)
-    assert (before.wait(PATIENCE), today.wait(PATIENCE)) == (0, 0), today.err
+    assert (before.wait(WAIT_SECONDS), today.wait(WAIT_SECONDS)) == (0, 0), today.err
     assert today.out == before.out

@@ -13,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from fleetrpc.client import SessionCrashedError
 from fleetrpc.tracker.web.routes import routes_of
-from lab import PATIENCE, TOKEN, until
+from lab import TOKEN, WAIT_SECONDS, until
 
 ODD = 'a"b\\c{d} <i>é'
 
@@ -141,7 +141,7 @@ def test_events_and_metrics(lab):
     request = urllib.request.Request(
         f"http://{lab.address}/api/v1/events", headers={"Authorization": f"Bearer {TOKEN}"}
     )
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=PATIENCE) as stream:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=WAIT_SECONDS) as stream:
         job, events = lab.client.submit(ODD, ["true"]), []
         while ("job", "succeeded") not in events:
             kind, data, _ = (stream.readline().decode().partition(": ")[2] for _ in range(3))

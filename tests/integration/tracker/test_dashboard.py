@@ -9,10 +9,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from fleetrpc.client import LeaseRevokedError, SessionCrashedError
-from lab import PATIENCE, TOKEN, program
+from lab import TOKEN, WAIT_SECONDS, program
 
 MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=PATIENCE * 1000)
+expect.set_options(timeout=WAIT_SECONDS * 1000)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ import sqlite3
 import pytest
 
 from fleetrpc.client import FleetError, NotFoundError
-from lab import PATIENCE, TOKEN, until
+from lab import TOKEN, WAIT_SECONDS, until
 
 DAY = 86400
 SHIFTED_CLOCK = """
@@ -86,12 +86,12 @@ def test_what_was_half_received_is_removed_at_the_next_start(lab, state):
 def test_starts_with_the_clock_far_ahead_delete_nothing(lab, shift_clock):
     lab.start_worker()
     old = submit(lab, "board")
-    old.wait(PATIENCE)
+    old.wait(WAIT_SECONDS)
     waiting = submit(lab, wait_timeout=3600)
     lab.tracker.stop(signal.SIGTERM)
     for _ in range(2):
         lab.restart_tracker(env=shift_clock(400 * DAY))
-        submit(lab, "board").wait(PATIENCE)
+        submit(lab, "board").wait(WAIT_SECONDS)
         lab.tracker.stop(signal.SIGTERM)
     lab.restart_tracker()
     assert old.info()["state"] == "succeeded"
@@ -160,7 +160,7 @@ def test_a_cancelled_job_keeps_its_end_across_a_kill_of_the_tracker(lab, threads
 def test_a_jobs_files_that_are_gone_are_said_to_be(lab, state):
     lab.start_worker()
     job = lab.client.submit("board", ["sh", "-c", "echo text | tee out"], download="out")
-    job.wait(PATIENCE)
+    job.wait(WAIT_SECONDS)
     shutil.rmtree(state / "jobs" / job.id)
     for read in job.fetch, lambda: list(job.logs()):
         with pytest.raises(NotFoundError, match="are missing"):

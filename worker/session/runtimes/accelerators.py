@@ -60,7 +60,10 @@ class _TorchAccelerator:
 
     def synchronise(self) -> None:
         backend = getattr(self._torch, self._device.type)
-        backend.synchronize() if self._device.type == "mps" else backend.synchronize(self._device)
+        if self._device.type == "mps":  # it has one device, and takes no argument
+            backend.synchronize()
+        else:
+            backend.synchronize(self._device)
 
 
 def tvm_has(kind: int, index: int) -> bool:

@@ -44,7 +44,7 @@ def is_viewable(tensor: Any) -> bool:
 
 
 def view_of(tensor: Any) -> Array:
-    """A tvm-ffi or PyTorch tensor's memory. A stock client's tensor would crash tvm-ffi's own export."""
+    """A tvm-ffi or PyTorch tensor's memory. A TVM client's tensor would crash tvm-ffi's own export."""
     dtype = dtype_named(str(tensor.dtype).removeprefix("torch."))
     memory: Any = (ctypes.c_char * (tensor.numel() * dtype.itemsize)).from_address(tensor.data_ptr() or 0)
     memory.owner = tensor

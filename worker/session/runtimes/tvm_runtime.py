@@ -96,7 +96,7 @@ class _SharedRegistry(MutableMapping[str, Function]):
 
 
 def _for_tvm(function: Function) -> Function:
-    """A function gets the same kinds of value from a stock client as from ours."""
+    """A function gets the same kinds of value from a TVM client as from ours."""
     if isinstance(function, ffi.Function):
         return function
 

@@ -38,7 +38,7 @@ class TvmHolder(Holder):
         self._attachment.report(LeaseEvent.HOLDER_ANSWERED)  # it has no other connection on which to ask
 
     def forward(self, stream: str, data: bytes) -> None:
-        OutputPipes.show(stream, data)  # where a stock server prints it
+        OutputPipes.show(stream, data)  # where a TVM server prints it
 
     def finish(self, ended: Ended) -> None:
         if not self._worker:

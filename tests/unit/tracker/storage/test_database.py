@@ -3,7 +3,7 @@ import contextlib
 import threading
 
 from fleetrpc.tracker.storage.database import Database
-from lab import PATIENCE
+from lab import WAIT_SECONDS
 
 
 async def test_a_long_read_holds_up_no_write(tmp_path):
@@ -12,7 +12,7 @@ async def test_a_long_read_holds_up_no_write(tmp_path):
     def long_read(connection):
         connection.execute("SELECT * FROM leases").fetchall()
         is_reading.set()
-        assert may_end.wait(PATIENCE)
+        assert may_end.wait(WAIT_SECONDS)
 
     with contextlib.closing(database):
         reading = asyncio.create_task(database.read(long_read))

@@ -3,7 +3,7 @@
 import pytest
 from tvm.target import Target, codegen
 
-import stock
+import tvm_peers
 from fleetrpc.worker.host import hardware
 from fleetrpc.worker.host.cpus import cpu_target
 from fleetrpc.worker.manager import partition
@@ -30,7 +30,7 @@ def test_a_raspberry_pi_is_recognised():
 @pytest.mark.parametrize("part", ["0xb76", "0xfff"], ids=["Pi Zero", "unknown"])
 def test_a_hard_float_target_uses_its_fpu(part):
     target = Target(cpu_target(ARM32, arm_cores("0x41", [part], "half thumb vfp edsp"), "", 1))
-    assert "vadd.f32" in stock.add_one(target=target).mod.inspect_source("asm")
+    assert "vadd.f32" in tvm_peers.add_one(target=target).mod.inspect_source("asm")
 
 
 @pytest.mark.parametrize(

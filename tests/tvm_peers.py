@@ -1,4 +1,4 @@
-"""Stock TVM for tests: its compiler, and its protocols by hand."""
+"""TVM for tests: its compiler, and its protocols by hand."""
 
 import contextlib
 import json
@@ -65,7 +65,7 @@ def greet(port, text):
 
 @contextlib.contextmanager
 def stopping(process):
-    """Stock servers leave their children behind."""
+    """TVM servers leave their children behind."""
     try:
         yield process
     finally:

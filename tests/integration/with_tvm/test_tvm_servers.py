@@ -1,4 +1,4 @@
-"""Stock servers on our tracker: Python's for real, and the others replayed from their byte forms."""
+"""TVM servers on our tracker: Python's for real, and the others replayed from their byte forms."""
 
 import contextlib
 import json
@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tvm import rpc
 
 import raw
-import stock
+import tvm_peers
 from fleetrpc.client import RefusedError
 from lab import free_port, until
 
@@ -26,7 +26,7 @@ time.sleep(600)
 
 
 def server(lab, *flags):
-    return stock.stopping(lab.spawn(sys.executable, "-m", "tvm.exec.rpc_server", "--host", "127.0.0.1", *flags))
+    return tvm_peers.stopping(lab.spawn(sys.executable, "-m", "tvm.exec.rpc_server", "--host", "127.0.0.1", *flags))
 
 
 def counts(lab, key):
@@ -35,7 +35,7 @@ def counts(lab, key):
 
 def use_twice(lab, key):
     until(lambda: counts(lab, key).get("free"))
-    assert "stock" in lab.run("status").out
+    assert "yes" in lab.run("status").out
     tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
     for lease in tracker.request, lab.client.request_tvm:
         remote = lease(key, session_timeout=60)
@@ -60,16 +60,16 @@ def test_the_tracker_is_a_proxy(open_lab):
     until(lambda: not counts(open_lab, "far"))
 
 
-def test_the_stock_proxy(open_lab):
+def test_the_tvm_proxy(open_lab):
     port = free_port()
-    with stock.stopping(open_lab.python(PROXY, port, open_lab.tracker.port)) as proxy:
+    with tvm_peers.stopping(open_lab.python(PROXY, port, open_lab.tracker.port)) as proxy:
         proxy.says("ready")
         with server(open_lab, "--port", port, "--through-proxy", "--key", "web"):
             use_twice(open_lab, "web")
 
 
 def test_a_grant_that_nobody_claims_returns_a_proxied_server_to_the_pool(open_lab):
-    with stock.greet(open_lab.tracker.port, "server:shy"), stock.peer(open_lab.tracker.port) as client:
+    with tvm_peers.greet(open_lab.tracker.port, "server:shy"), tvm_peers.peer(open_lab.tracker.port) as client:
         first, second = (client.ask(4, "shy", "", 1)[1] for _ in range(2))
         assert first[:2] == second[:2] == ["127.0.0.1", open_lab.tracker.port]
         assert first[2] != second[2]
@@ -91,7 +91,7 @@ def test_a_grant_that_nobody_claims_returns_a_proxied_server_to_the_pool(open_la
 )
 def test_replayed_servers(open_lab, key, info, put):
     _, _, (port, ticket), *host = json.loads(put)
-    with stock.peer(open_lab.tracker.port) as device, stock.peer(open_lab.tracker.port) as client:
+    with tvm_peers.peer(open_lab.tracker.port) as device, tvm_peers.peer(open_lab.tracker.port) as client:
         assert [device.say(info), device.say(put), device.say(put), device.say("[1]")] == [b"0"] * 4
         assert ticket.encode() in device.say("[7]")
         for _ in range(2):  # Android offers the same key again
@@ -103,7 +103,7 @@ def test_replayed_servers(open_lab, key, info, put):
 
 
 def test_a_proxys_many_offers_and_odd_names(open_lab):
-    with stock.peer(open_lab.tracker.port) as proxy:
+    with tvm_peers.peer(open_lab.tracker.port) as proxy:
         for key, ticket in ("a", "a:1"), ("a", "a:2"), ("rasp{'rasp", "rasp{'rasp:0.12'}0.34"), ("x:y", "x:y:1"):
             assert proxy.ask(3, key, [9091, ticket], None) == 0
             assert proxy.ask(5, {"key": "server:proxy[a]", "addr": [None, 9091]}) == 0
@@ -114,7 +114,7 @@ def test_a_proxys_many_offers_and_odd_names(open_lab):
     until(lambda: not counts(open_lab, "a"))
 
 
-async def test_a_stock_client_is_refused_when_no_worker_speaks_tvm(open_lab):
+async def test_a_tvm_client_is_refused_when_no_worker_speaks_tvm(open_lab):
     hello = {"profile": {"name": "bare", "key": "bare"}, "state": {"state": "free", "lease": "1", "ticket": "t"}}
     async with raw.control(open_lab, "worker", **hello) as link:
         await link.receive("drained")
@@ -126,22 +126,22 @@ async def test_a_stock_client_is_refused_when_no_worker_speaks_tvm(open_lab):
 
 JSON = st.recursive(st.none() | st.integers(-1, 70_000) | st.floats() | st.text(max_size=3), st.lists, max_leaves=6)
 MESSAGES = st.one_of(
-    st.tuples(st.integers(0, 8), JSON, JSON, JSON).map(lambda parts: stock.counted(json.dumps(parts).encode())),
-    st.binary(max_size=20).map(stock.counted),
+    st.tuples(st.integers(0, 8), JSON, JSON, JSON).map(lambda parts: tvm_peers.counted(json.dumps(parts).encode())),
+    st.binary(max_size=20).map(tvm_peers.counted),
     st.sampled_from([0, -1, 2**31 - 1, 100]).map(lambda length: struct.pack("<i", length)),
 )
 
 
 @settings(max_examples=80, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(magic=st.sampled_from([stock.TRACKER_MAGIC, stock.SESSION_MAGIC]), message=MESSAGES)
+@given(magic=st.sampled_from([tvm_peers.TRACKER_MAGIC, tvm_peers.SESSION_MAGIC]), message=MESSAGES)
 def test_garbage_ends_only_its_connection(open_lab, magic, message):
     for port in open_lab.tracker.port, open_lab.port:
         with raw.dial(port) as sock, contextlib.suppress(OSError):
             sock.sendall(magic + message)
             sock.shutdown(socket.SHUT_WR)
             raw.read_to_end(sock)
-    with stock.peer(open_lab.tracker.port) as client:
-        for byte in stock.counted(b"[1]"):
+    with tvm_peers.peer(open_lab.tracker.port) as client:
+        for byte in tvm_peers.counted(b"[1]"):
             client.sock.sendall(bytes([byte]))
-        assert stock.read_counted(client.sock) == b"0"
+        assert tvm_peers.read_counted(client.sock) == b"0"
     assert "Traceback" not in open_lab.tracker.err

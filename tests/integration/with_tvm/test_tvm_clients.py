@@ -13,7 +13,7 @@ from tvm.s_tir import meta_schedule
 from tvm.s_tir.meta_schedule.runner import EvaluatorConfig, RPCConfig, RPCRunner, RunnerInput
 
 import raw
-import stock
+import tvm_peers
 from fleetrpc.client import RemoteError
 from fleetrpc.client.tvm import create_session
 from lab import TOKEN, is_alive, program, until
@@ -32,7 +32,7 @@ def last_lease(lab):
 
 @pytest.mark.parametrize("name", ["kernel.so", "kernel.tar", "kernel.o"])
 def test_upload_load_run_and_time(request_board, tmp_path, name):
-    kernel = stock.add_one(parallel=True)
+    kernel = tvm_peers.add_one(parallel=True)
     kernel.mod.write_to_file(str(tmp_path / name)) if name.endswith(".o") else kernel.export_library(tmp_path / name)
     remote = request_board()
     remote.upload(str(tmp_path / name))
@@ -119,8 +119,8 @@ def test_a_client_from_before_the_wire_break_is_diagnosed(open_lab):
     def packet(body):
         return struct.pack("<Q", len(body)) + body
 
-    with stock.greet(open_lab.port, "client:board") as sock:
-        assert (sock.recv(4), stock.read_counted(sock)) == (stock.SESSION_MAGIC, b"server:board")
+    with tvm_peers.greet(open_lab.port, "client:board") as sock:
+        assert (sock.recv(4), tvm_peers.read_counted(sock)) == (tvm_peers.SESSION_MAGIC, b"server:board")
         sock.sendall(packet(struct.pack("<iQ5si", 2, 5, b"0.8.0", 0)))
         assert sock.recv(16, socket.MSG_WAITALL) == packet(struct.pack("<ii", 4, 0))
         sock.sendall(packet(struct.pack("<iiiQ5s", 9, 1, 11, 5, b"scale")))
@@ -131,9 +131,13 @@ def test_a_client_from_before_the_wire_break_is_diagnosed(open_lab):
     assert "TVM 0.20 or older" in open_lab.run("status").out
 
 
-def test_both_kinds_of_client_share_one_queue_and_stock_ones_are_known_by_address(open_lab, threads):
+def test_both_kinds_of_client_share_one_queue_and_tvm_ones_are_known_by_address(open_lab, threads):
     port = open_lab.tracker.port
-    with open_lab.client.request("board"), stock.peer(port, "127.0.0.2") as one, stock.peer(port, "127.0.0.3") as two:
+    with (
+        open_lab.client.request("board"),
+        tvm_peers.peer(port, "127.0.0.2") as one,
+        tvm_peers.peer(port, "127.0.0.3") as two,
+    ):
         one.send('[4, "board", "", 1]')
         open_lab.await_pending(1)
         client = open_lab.connect(user="ours")
@@ -147,7 +151,7 @@ def test_both_kinds_of_client_share_one_queue_and_stock_ones_are_known_by_addres
     client.close()
 
 
-def test_the_door_is_closed_until_a_flag_opens_it(lab):
+def test_tvms_protocol_is_refused_until_a_flag_allows_it(lab):
     worker = lab.start_worker()
     with pytest.raises(OSError, match="reset"):
         rpc.connect_tracker("127.0.0.1", lab.tracker.port)
@@ -159,7 +163,7 @@ def test_the_door_is_closed_until_a_flag_opens_it(lab):
     assert last_lease(lab)["outcome"] == "released"
 
 
-def test_a_stock_session_meets_the_idle_timeout(lab):
+def test_a_tvm_session_meets_the_idle_timeout(lab):
     lab.start_worker("w1", "--idle-timeout", 1)
     sleep = lab.client.request_tvm("board").get_function("sleep")
     sleep(1.6)
@@ -176,10 +180,10 @@ def test_load_library(lab):
     assert 19090 <= int(lab.worker()["addresses"][0].split(":")[1]) < 19990
 
 
-@pytest.mark.parametrize("with_token", [False, True], ids=["open door", "token"])
+@pytest.mark.parametrize("with_token", [False, True], ids=["tvm-allow", "token"])
 def test_the_tuners_runner(open_lab, tmp_path, monkeypatch, with_token):
     monkeypatch.setenv("FLEETRPC_TOKEN", TOKEN)
-    stock.add_one().export_library(tmp_path / "tvm_tmp_mod.tar")
+    tvm_peers.add_one().export_library(tmp_path / "tvm_tmp_mod.tar")
     arguments = [meta_schedule.arg_info.TensorInfo("float32", (1024,))] * 2
     runner = RPCRunner(
         RPCConfig("127.0.0.1", open_lab.tracker.port, "board", session_timeout_sec=60),
@@ -196,7 +200,7 @@ def test_the_tuners_runner(open_lab, tmp_path, monkeypatch, with_token):
 
 
 def test_a_key_stays_in_the_summary_after_its_last_worker_has_left(lab):
-    lab.start_tracker(*stock.OPEN)
+    lab.start_tracker(*tvm_peers.OPEN)
     lab.start_worker().stop()
     lab.await_state("w1", "offline")
     tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
@@ -204,7 +208,7 @@ def test_a_key_stays_in_the_summary_after_its_last_worker_has_left(lab):
     tracker.close()
 
 
-def test_a_forked_child_never_answers_a_stock_client(request_board):
+def test_a_forked_child_never_answers_a_tvm_client(request_board):
     remote = request_board()
     code = "os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else sys.exit(3)"
     assert remote.get_function("evaluate")(code) == 3
