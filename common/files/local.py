@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import tempfile
 from collections.abc import Generator
 from pathlib import Path
 from typing import IO, BinaryIO
@@ -46,6 +45,8 @@ def whole_file(path: Path, mode: int = 0o666) -> Generator[BinaryIO]:
 @contextlib.contextmanager
 def temporary_file() -> Generator[IO[bytes]]:
     """A file with no name. If it cannot be written, the error names its folder."""
+    import tempfile  # it brings `random`, which would slow the fork of every session
+
     try:
         with tempfile.TemporaryFile(buffering=limits.MIB) as file:
             yield file

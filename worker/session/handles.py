@@ -42,7 +42,9 @@ class HandleTable:
         self.objects[number] = value
         self.unsent.append(number)
         details = {"type": type(value).__name__, "identity": id(value), **_kind_of(value)}
-        if details["kind"] != "tensor":
+        if type(value) is FunctionType:  # nearly every session asks for one, and its class has nothing to tell
+            details["special"] = []
+        elif details["kind"] != "tensor":
             details |= _special_methods_of(value) | self._methods_of(value)
         return [number, details]
 
@@ -60,15 +62,18 @@ class HandleTable:
         """Lets the client call a method without first asking what it is. A class's names are sent only once."""
         kind, details = type(value), dict[str, Any]()
         if kind not in self._classes:
-            members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
-            public = (name for name in members if not name.startswith("_"))
-            details["methods"] = [name for name in public if type(members[name]) in _METHOD_TYPES]
+            details["methods"] = _public_methods_of(kind)
             self._classes[kind] = next(self._class_numbers), frozenset(details["methods"])
         number, methods = self._classes[kind]
         with contextlib.suppress(AttributeError):
             if not methods.isdisjoint(object.__getattribute__(value, "__dict__")):  # a field hides a method
                 return {}
         return {"class": number, **details}
+
+
+def _public_methods_of(kind: type) -> list[str]:
+    members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+    return [name for name, member in members.items() if not name.startswith("_") and type(member) in _METHOD_TYPES]
 
 
 def _special_methods_of(value: object) -> dict[str, Any]:
