@@ -25,16 +25,15 @@ from ...common.files.local import DRAFT_PREFIX, whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Inputs
 from ...common.wire.schema import from_plain, to_plain
-from ...common.wire.states import JobState
 from ..storage.database import Database
 from .records import JobRecord
 
 log = logging.getLogger("fleetrpc")
 
 _SAVE = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-_UNFINISHED = f"""
-    SELECT record FROM jobs
-    WHERE ended IS NULL OR (state = '{JobState.CANCELLED}' AND json_extract(record, '$.is_closing'))
+_UNFINISHED = """
+    SELECT record FROM jobs WHERE ended IS NULL
+    UNION ALL SELECT record FROM jobs WHERE json_extract(record, '$.is_closing')
 """
 _SPARE_BYTES = 16 * limits.MIB  # kept free, so that the database can still record results
 

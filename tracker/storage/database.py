@@ -42,6 +42,7 @@ _MIGRATIONS = [
     CREATE TABLE clock (id INTEGER PRIMARY KEY CHECK (id = 1), trusted REAL NOT NULL);
     CREATE TABLE revocations (kind TEXT, name TEXT, at REAL NOT NULL, reason TEXT NOT NULL, PRIMARY KEY (kind, name));
     ALTER TABLE leases ADD COLUMN unconfirmed_since REAL;
+    CREATE INDEX closing_jobs ON jobs (id) WHERE json_extract(record, '$.is_closing');
     """,
 ]
 _GATHER_SECONDS = 0.4
