@@ -1,4 +1,5 @@
 import dataclasses
+import enum
 import json
 import re
 import stat
@@ -51,7 +52,9 @@ def test_every_route_with_every_role(shared_lab, tokens):
 def example(kind, text):
     """A valid value of a message's type, with `text` for every string."""
     if dataclasses.is_dataclass(kind):
-        return {name: example(hint, text) for name, hint in typing.get_type_hints(kind).items() if name != "by_op"}
+        return {name: example(hint, text) for name, hint in typing.get_type_hints(kind).items()}
+    if isinstance(kind, enum.EnumMeta):
+        return text
     origin = typing.get_origin(kind)
     if origin is types.UnionType:
         return None

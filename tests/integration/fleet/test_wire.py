@@ -136,5 +136,6 @@ async def test_output_for_a_slow_host_is_dropped_and_not_kept(shared_lab):
             data.sendall(raw.preamble("data", ticket) + raw.frame(["evaluate", ["print('x' * int(1e8))"], None], 1))
             assert raw.read_frame(data) == (2, None)
             lease.sendall(raw.frame({"op": "release"}))
+            lease.shutdown(socket.SHUT_WR)
             assert len(raw.read_to_end(lease)) < 3 * limits.UNSENT_BYTES
     until(lambda: shared_lab.worker()["state"] == "free")

@@ -195,6 +195,7 @@ async def test_an_offer_whose_job_never_arrived_is_not_granted_again(lab):
         await link.receive("runjob")
     async with raw.control(lab, "worker", **hello) as link:
         assert (await link.receive("decline"))["lease"] == "old"
+        await link.send("state", state="preparing")
         until(lambda: jobs[0].info()["attempts"] == [])
         await link.send("state", state="free", lease="new")
         assert (await link.receive("runjob"))["job"] == jobs[0].id
