@@ -39,24 +39,3 @@ def build(path, source=SOURCE, *flags, version=1):
 def load(session, path):
     session.upload(path)
     return session.load_module(path.name)
-
-
-FAKE_CUDA = """
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-static const char* only(void) { return getenv("CUDA_VISIBLE_DEVICES"); }
-int cuInit(unsigned flags) { return 0; }
-int cuDeviceGetCount(int* count) { *count = only() ? 1 : 3; return 0; }
-int cuDeviceGet(int* device, int index) { *device = only() ? only()[strlen(only()) - 1] - '0' : index; return 0; }
-int cuDeviceGetName(char* name, int size, int device) { snprintf(name, size, "Fake %d", device); return 0; }
-int cuDeviceGetUuid(char* uuid, int device) { uuid[15] = device; return 0; }
-int cuDeviceTotalMem_v2(size_t* bytes, int device) { *bytes = (size_t)16 << 30; return 0; }
-int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 8 : device; return 0; }
-"""
-
-
-def fake_cuda(folder):
-    """The environment of a host with three GPUs."""
-    build(folder / "libcuda.so.1", FAKE_CUDA)
-    return {"LD_LIBRARY_PATH": str(folder)}

@@ -1,7 +1,7 @@
 """Everything that a worker is started with. The command line documents each and has the defaults."""
 
 import socket
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..common.ml.targets import Target
@@ -44,6 +44,7 @@ class WorkerSettings:
     hook_timeout: float
     max_temperature: float | None
     temperature_file: Path | None
+    gpu_uuids: list[str] = field(default_factory=list[str])  # of the GPUs that sessions see, which the worker finds out
 
     def for_sessions(self) -> SessionSettings:
         sensor = self.temperature_file and str(self.temperature_file.absolute())

@@ -31,12 +31,13 @@ class Gpu:
     arch: str
 
 
-def list_gpus() -> list[Gpu]:
-    """Those that CUDA_VISIBLE_DEVICES leaves, in the order of nvidia-smi unless CUDA_DEVICE_ORDER says otherwise."""
+def list_gpus(*, as_nvidia_smi: bool = False) -> list[Gpu]:
+    """Those that CUDA_VISIBLE_DEVICES leaves, numbered as a session will see them: by default, the fastest first."""
+    order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if as_nvidia_smi else {}
     try:
         listing = subprocess.check_output(
-            [sys.executable, "-I", "-S", Path(__file__).with_name("gpus.py")],
-            env={"CUDA_DEVICE_ORDER": "PCI_BUS_ID", **os.environ},
+            [sys.executable, "-I", "-S", Path(__file__).with_name("cuda.py")],
+            env={**order, **os.environ},
             timeout=_DRIVER_SECONDS,
         )
     except subprocess.SubprocessError as error:
@@ -45,10 +46,10 @@ def list_gpus() -> list[Gpu]:
     return [Gpu(**each) for each in json.loads(listing)]
 
 
-def detect_targets() -> dict[str, Target]:
+def detect_targets(gpus: list[Gpu]) -> dict[str, Target]:
     allowed = os.sched_getaffinity(0) if sys.platform == "linux" else None
     targets = {"cpu": cpu_target(_triple(), read_cpu_info(), _read("/proc/device-tree/model"), _cores(), allowed)}
-    for gpu in list_gpus()[:1]:
+    for gpu in gpus[:1]:
         targets["cuda"] = {"kind": "cuda", "arch": gpu.arch, "model": gpu.model}
     return targets
 

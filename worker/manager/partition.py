@@ -106,16 +106,22 @@ def pin(cpus: list[int]) -> None:
 def _by_gpu(settings: Settings, wanted: list[int]) -> dict[str, Settings]:
     from ..host.hardware import list_gpus
 
-    gpus = list_gpus()
+    gpus = list_gpus(as_nvidia_smi=True)
     if not gpus or max(wanted, default=0) >= len(gpus):
         raise ConfigError(f"--gpus: the CUDA driver lists {len(gpus)} GPUs, numbered from 0; check nvidia-smi")
+    chosen = {index: gpu for index, gpu in enumerate(gpus) if index in wanted or not wanted}
+    for index, gpu in chosen.items():
+        if gpu.uuid.startswith("MIG-") and gpu.uuid not in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
+            raise ConfigError(
+                f"--gpus: GPU {index} is divided by MIG, and CUDA does not list all its slices; start a worker for "
+                "each slice with --env CUDA_VISIBLE_DEVICES=MIG-..., as `nvidia-smi -L` names them"
+            )
     return {
         f"gpu{index}": {
             "env": {**settings["env"], "CUDA_VISIBLE_DEVICES": gpu.uuid},
             "labels": {"gpu_model": gpu.model, "gpu_memory": f"{round(gpu.memory / 2**30)}GiB", **settings["labels"]},
         }
-        for index, gpu in enumerate(gpus)
-        if index in wanted or not wanted
+        for index, gpu in chosen.items()
     }
 
 

@@ -27,6 +27,7 @@ from .attachment import Attachment
 from .fitness import Fitness
 from .lease import Lease
 from .lease_machine import LIVE_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
+from .sensors import Sensors
 from .session_process import SessionProcess, UnfitError
 from .watchdog import TICK_SECONDS, Watchdog
 
@@ -54,7 +55,8 @@ class Device:
         self.attachment: Attachment | None = None  # for the present offer or lease
         self.endings = RecentEndings(work_dir.path)
         self.process = SessionProcess(work_dir, settings, self._process_ended)
-        self.fitness = Fitness(settings, work_dir, self.process, self._announce)
+        self.sensors = Sensors(settings, work_dir.path, self.process)
+        self.fitness = Fitness(settings, work_dir, self.process, self.sensors, self._announce)
         self._profile = profile
         self._changed = changed
         self._machine = LeaseMachine()

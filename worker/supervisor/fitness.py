@@ -3,14 +3,17 @@
 import asyncio
 import logging
 from collections.abc import Callable
+from typing import TypeVar
 
+from ...common.tasks import in_daemon_thread
 from ...common.wire.states import WorkerState
-from ..host.temperature import read_temperature
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .hooks import run_hook
+from .sensors import Sensors
 from .session_process import SessionProcess, UnfitError
 
+T = TypeVar("T")
 log = logging.getLogger("fleetrpc")
 
 _COOLING_SECONDS = 0.5
@@ -21,13 +24,19 @@ class Fitness:
     """`state` and `reason` are what the worker reports while it has no lease. `changed` is told of each change."""
 
     def __init__(
-        self, settings: WorkerSettings, work_dir: WorkDir, process: SessionProcess, changed: Callable[[], None]
+        self,
+        settings: WorkerSettings,
+        work_dir: WorkDir,
+        process: SessionProcess,
+        sensors: Sensors,
+        changed: Callable[[], None],
     ) -> None:
         self.state = WorkerState.PREPARING
         self.reason = ""
         self._settings = settings
         self._work_dir = work_dir
         self._process = process
+        self._sensors = sensors
         self._changed = changed
         self._before_lease_has_failed = False
 
@@ -104,12 +113,22 @@ class Fitness:
     async def _is_cool(self) -> bool:
         if not (limit := self._settings.max_temperature):
             return True
-        degrees = await asyncio.to_thread(read_temperature, self._settings.temperature_file)
+        degrees = await self._read(self._sensors.temperature)
         if degrees is None:
-            raise UnfitError("--max-temperature is set, but no sensor can be read; check --temperature-file")
+            raise UnfitError(
+                "--max-temperature is set, but no sensor can be read; check --temperature-file, "
+                "or for a GPU install fleetrpc[gpu]"
+            )
         if degrees > limit:
             self.set(WorkerState.COOLING, f"at {degrees:.0f} °C, over {limit:g} °C (--max-temperature)")
         return degrees <= limit
+
+    async def _read(self, sensor: Callable[[], T]) -> T:
+        seconds = self._settings.hook_timeout
+        try:
+            return await asyncio.wait_for(in_daemon_thread(sensor), seconds)
+        except asyncio.TimeoutError:
+            raise UnfitError(f"a sensor or the GPU's driver did not answer in {seconds:g} s (--hook-timeout)") from None
 
     async def _hook(self, flag: str, command: str | None) -> None:
         if command:

@@ -25,8 +25,7 @@ from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile,
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
-from ..host.hardware import detect_targets
-from ..host.telemetry import measure
+from ..host.hardware import detect_targets, list_gpus
 from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
@@ -47,11 +46,12 @@ class Worker:
     def __init__(
         self, settings: WorkerSettings, announce: Callable[[str, Address], None], ready: Callable[[], None]
     ) -> None:
-        self._settings = settings
+        gpus = list_gpus()
+        self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus])
         self._announce = announce
         self._ready = ready
         self._supervisor: _Supervisor | None = None
-        self._targets = detect_targets() | settings.targets
+        self._targets = detect_targets(gpus) | settings.targets
 
     async def run(self) -> None:
         """Without --name, the worker takes the first name that is free: host-key, host-key-2, and so on."""
@@ -146,8 +146,7 @@ class _Supervisor:
         self._tracker = TrackerConnection(
             endpoint, self._introduce, self._state, self._handle_message, self.device.endings
         )
-        sensors = self._work_dir.path, self._settings.temperature_file, os.environ.get("CUDA_VISIBLE_DEVICES")
-        self._tasks.start(self._tracker.keep_measuring(lambda: measure(*sensors)))
+        self._tasks.start(self._tracker.keep_measuring(self.device.sensors.telemetry))
         return self._tracker
 
     def _admit_relayed(self, sock: socket.socket) -> None:

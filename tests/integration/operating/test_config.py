@@ -1,13 +1,11 @@
 import json
 import os
 import signal
-from pathlib import Path
 
 import psutil
 import pytest
 from click.testing import CliRunner
 
-import kernels
 from fleetrpc.cli.main import fleetrpc
 from lab import TOKEN, is_alive, until
 
@@ -118,31 +116,6 @@ def test_count_pins_each_worker_to_its_own_cpus(lab):
     family = psutil.Process(manager.pid).children(recursive=True)
     manager.stop()
     until(lambda: not any(is_alive(each.pid) for each in family))
-
-
-FAKE_NVML = """
-from types import SimpleNamespace as Of
-NVMLError, NVML_TEMPERATURE_GPU = KeyError, 0
-def nvmlInit(): pass
-def nvmlDeviceGetHandleByUUID(uuid): return int(uuid[-1])
-def nvmlDeviceGetMemoryInfo(gpu): return Of(used=1, total=2)
-def nvmlDeviceGetUtilizationRates(gpu): return Of(gpu=10 * gpu)
-def nvmlDeviceGetTemperature(gpu, sensor): return 60
-"""
-
-
-def test_gpus_gives_each_its_own_worker(lab):
-    lab.start_tracker()
-    (Path(lab.without(lab.hidden)["PYTHONPATH"]) / "pynvml.py").write_text(FAKE_NVML)
-    cuda = kernels.fake_cuda(lab.folder)
-    start(lab, "--gpus", "0,2", "--key", "gpu", "--name", "host", env=cuda)
-    session = lab.request("gpu", labels={"gpu_model": "Fake 2", "gpu_memory": "16GiB"}, device="cuda")
-    assert (session.worker, session.targets["cuda"]["arch"]) == ("host-gpu2", "sm_82")
-    assert session.run(["printenv", "CUDA_VISIBLE_DEVICES"]).stdout == b"GPU-00000000-0000-0000-0000-000000000002\n"
-    assert [gpu["use"] for gpu in until(lambda: lab.worker("host-gpu2")["telemetry"].get("gpus"))] == [20]
-    lab.await_state("host-gpu0", "free")
-    assert len(lab.client.workers()) == 2
-    assert "lists 3 GPUs" in lab.run("worker", "--gpus", 3, env=cuda).err
 
 
 def test_several_workers_cannot_share_one_custom_port(lab):

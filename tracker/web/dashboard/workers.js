@@ -161,7 +161,7 @@ function readings(telemetry) {
   const share = (title, used, total) => total > 0 && meter(title, used / total, `${size(used)} of ${size(total)}`);
   const heat = (title, degrees) => Number.isFinite(degrees) && meter(title, degrees / 100, `${degrees.toFixed(0)} °C`);
   const gpu = (each, index) => [
-    meter(`GPU ${index}`, each.use / 100, `${each.use}%`),
+    Number.isFinite(each.use) && meter(`GPU ${index}`, each.use / 100, `${each.use}%`),
     share("GPU memory", each.memory_used, each.memory_total),
     heat("GPU temperature", each.temperature),
   ];
