@@ -3,6 +3,7 @@
 import fcntl
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -21,11 +22,11 @@ def _install(folder):
     has_release = not subprocess.run([program("git"), "cat-file", "-e", RELEASE], cwd=REPOSITORY).returncode
     if not has_release:
         leave_out(f"the git history here lacks commit {RELEASE}; run `git fetch --unshallow`")
-    (folder / "source").mkdir(exist_ok=True)
-    _run("tar", "-x", input=_run("git", "archive", RELEASE, cwd=REPOSITORY), cwd=folder / "source")
     _run(sys.executable, "-m", "venv", "--clear", "--without-pip", folder / "env")
     pip = sys.executable, "-m", "pip", "--python", folder / "env/bin/python"
-    _run(*pip, "install", "--no-compile", folder / "source", "numpy")
+    with tempfile.TemporaryDirectory() as source:  # in the repository, the linters would find its settings
+        _run("tar", "-x", input=_run("git", "archive", RELEASE, cwd=REPOSITORY), cwd=source)
+        _run(*pip, "install", "--no-compile", source, "numpy")
 
 
 @pytest.fixture(scope="session")
