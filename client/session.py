@@ -262,11 +262,13 @@ class Session(SessionFacts):
             min_repeat_ms: `number` is first raised until a repeat lasts this long.
             warmup: Calls that are not timed. The default is 1.
             cooldown_interval_ms, repeats_to_cooldown: A pause after every so many repeats.
-            cache_flush_bytes: How much memory to copy before each repeat.
+            cache_flush_bytes: How much memory to write before each repeat, on the device being timed.
             f_preproc: A global function that is called with the arguments before each repeat.
+            clock: "host", the default, includes the time to launch kernels. "gpu" is their time on a CUDA GPU alone.
 
         Raises:
             ConfigError: An option is out of its range.
+            RefusedError: The worker is too old for that clock.
         """
         return evaluator(self._calls, None, function, device, options)
 

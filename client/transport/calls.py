@@ -13,9 +13,10 @@ from os import getpid
 from threading import get_ident
 from typing import Any, Protocol
 
-from ...common.errors import FleetError, SessionClosedError, UnsendableError
+from ...common.errors import FleetError, RefusedError, SessionClosedError, UnsendableError
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
+from ...common.wire.features import label_for
 from ...common.wire.framing import FREE, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
@@ -89,6 +90,14 @@ class Calls:
     def current_call(self) -> int | None:
         """The number of the call that is on the wire, if there is one."""
         return self._channel.sent if self._busy else None
+
+    def require(self, feature: str, what: str) -> None:
+        """Refuse `what` on a worker that lacks the feature, and so might do something else in silence."""
+        if feature not in self.features:
+            label = "=".join(label_for(feature))
+            raise self._named(
+                RefusedError(f"its fleetrpc is too old for {what}; upgrade it, or ask for a worker with {label}")
+            )
 
     def call(self, target: int | str, *args: Any) -> Any:
         return self.invoke(target, args)

@@ -185,6 +185,7 @@ int fake_launch(int microseconds, int stream, int device) {
     Context* context = &contexts[device];
     if (cuInit(0)) return NOT_INITIALIZED;
     if (!context->references) cuDevicePrimaryCtxRetain(&context, device);
+    if (!stream) CURRENT = context; /* as the CUDA runtime does, and a library with threads of its own does not */
     context->is_faulty |= microseconds < 0;
     return enqueue(context, (Operation){WORK, stream, .seconds = microseconds / 1e6});
 }

@@ -85,3 +85,8 @@ def test_a_released_run_on_all_waits_for_a_worker_that_is_preparing(lab, release
     lab.await_pending(1)
     (lab.folder / "gate").touch()
     assert running.wait(WAIT_SECONDS) == 0
+
+
+def test_a_released_worker_is_not_asked_for_the_gpu_clock(fleets):
+    with fleets["released"].client.request("board") as session, pytest.raises(RefusedError, match="too old for clock"):
+        session.time_evaluator("scale", clock="gpu")

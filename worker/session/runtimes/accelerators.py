@@ -84,9 +84,9 @@ def accelerator(kind: int, index: int) -> Accelerator:
 
 
 def used_by_torch() -> list[Accelerator]:
-    """GPUs on which a function may have left work, although no argument of it lies there."""
+    """AMD's GPUs on which a function may have left work, although no argument of it lies there."""
     torch: Any = sys.modules.get("torch")
-    if not (torch and torch.cuda.is_initialized()):
+    if not (torch and torch.version.hip and torch.cuda.is_initialized()):
         return []
     used = (index for index in range(torch.cuda.device_count()) if torch.cuda.memory_reserved(index))
     return [_TorchAccelerator(torch, "cuda", index) for index in used]

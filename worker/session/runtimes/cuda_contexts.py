@@ -1,0 +1,68 @@
+"""The CUDA contexts of this process, whichever library opened them."""
+
+import contextlib
+import ctypes
+from collections.abc import Generator
+from dataclasses import dataclass, field
+
+from ...host.cuda import Driver, driver_in_use, initialise_driver
+
+
+@dataclass(frozen=True)
+class CudaContext:
+    handle: int
+    device: int
+    driver: Driver = field(compare=False)
+
+    @property
+    def uuid(self) -> str:
+        return self.driver.uuid(self.device)
+
+    @contextlib.contextmanager
+    def current(self) -> Generator[Driver]:
+        """The driver's calls inside act on this context."""
+        self._push()
+        try:
+            yield self.driver
+        finally:
+            self._pop()
+
+    def synchronise(self) -> None:
+        """Wait for the work of all its streams. This is on the clock, so it does without `current`."""
+        self._push()
+        try:
+            self.driver.call("cuCtxSynchronize")
+        finally:
+            self._pop()
+
+    def _push(self) -> None:
+        self.driver.call("cuCtxPushCurrent_v2", ctypes.c_void_p(self.handle))
+
+    def _pop(self) -> None:
+        self.driver.get(ctypes.c_void_p, "cuCtxPopCurrent_v2")
+
+
+def live_contexts() -> list[CudaContext]:
+    """This thread's current one first, and then each GPU's primary one, which libraries share. None is created."""
+    if not (driver := driver_in_use()):
+        return []
+    found: list[CudaContext] = []
+    if current := driver.get(ctypes.c_void_p, "cuCtxGetCurrent").value:
+        found.append(CudaContext(current, driver.get(ctypes.c_int, "cuCtxGetDevice").value, driver))
+    for device in driver.devices():
+        is_active = ctypes.c_int()
+        driver.call("cuDevicePrimaryCtxGetState", device, ctypes.byref(ctypes.c_uint()), ctypes.byref(is_active))
+        if is_active.value:
+            found.append(_retain_primary(driver, device))
+            driver.call("cuDevicePrimaryCtxRelease_v2", device)
+    return list(dict.fromkeys(found))
+
+
+def open_first_context() -> None:
+    """That of cuda:0, which then stays open for any library to use."""
+    driver = initialise_driver()
+    _retain_primary(driver, driver.devices()[0])
+
+
+def _retain_primary(driver: Driver, device: int) -> CudaContext:
+    return CudaContext(driver.get(ctypes.c_void_p, "cuDevicePrimaryCtxRetain", device).value or 0, device, driver)

@@ -1,0 +1,1 @@
+"""Timing functions on the device. `measuring` chooses among the three clocks."""
