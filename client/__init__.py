@@ -28,6 +28,7 @@ from ..common.wire.timing import Timing
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job
 from .local import LocalFleet
+from .operations.comparison import Comparison
 from .pool.blocking import Pool
 from .session import Session, connect
 from .tracker import Tracker, connect_tracker
@@ -35,6 +36,7 @@ from .tracker import Tracker, connect_tracker
 __all__ = [
     "AuthError",
     "CommandTimeoutError",
+    "Comparison",
     "ConfigError",
     "FleetError",
     "FunctionNotFoundError",

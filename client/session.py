@@ -8,7 +8,7 @@ import math
 import os
 import subprocess
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
@@ -22,6 +22,7 @@ from .leasing.claiming import ask_for_ticket, claim
 from .leasing.request import LeaseRequest, request_for
 from .operations import commands, files
 from .operations.commands import Arguments, RunOptions
+from .operations.comparison import Comparer, comparer
 from .operations.files import HostPath, Patterns
 from .operations.params import Params
 from .operations.progress import ProgressOption
@@ -271,6 +272,21 @@ class Session(SessionFacts):
             RefusedError: The worker is too old for that clock.
         """
         return evaluator(self._calls, None, function, device, options)
+
+    def compare(
+        self, functions: Mapping[str, str | Handle], device: str | None = None, **options: Unpack[TimingOptions]
+    ) -> Comparer:
+        """Give a function that takes the arguments, times `functions` in turns, and returns a Comparison for each name.
+
+        Args:
+            functions: Two or more, by names of your choice. Each is compared with the first.
+            device, options: As for `time_evaluator`. `repeat` is the number of rounds: 30 by default, and at least 6.
+
+        Raises:
+            ConfigError: There are too few functions, or an option is out of its range.
+            RefusedError: The worker is too old to compare.
+        """
+        return comparer(self._calls, functions, device, options)
 
 
 def connect(

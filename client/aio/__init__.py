@@ -25,6 +25,7 @@ from ...common.errors import (
     WorkerLostError,
 )
 from ...common.wire.timing import Timing
+from ..operations.comparison import Comparison
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job
 from .pool import Pool
@@ -34,6 +35,7 @@ from .tracker import LocalFleet, Tracker, connect_tracker
 __all__ = [
     "AuthError",
     "CommandTimeoutError",
+    "Comparison",
     "ConfigError",
     "FleetError",
     "FunctionNotFoundError",

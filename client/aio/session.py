@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from ...common.backports import Unpack
@@ -10,6 +10,7 @@ from ...common.wire.timing import Timing
 from .. import session
 from ..leasing.request import request_for
 from ..operations import params
+from ..operations.comparison import Comparison, comparer
 from ..operations.files import HostPath
 from ..operations.progress import ProgressOption
 from ..operations.timing import TimingOptions, evaluator
@@ -73,6 +74,11 @@ class Session(session.SessionFacts, Closing):
         self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]
     ) -> Callable[..., Awaitable[Timing]]:
         return awaitable(self._calls, evaluator(self._calls, None, function, device, options))
+
+    def compare(
+        self, functions: Mapping[str, str | Handle], device: str | None = None, **options: Unpack[TimingOptions]
+    ) -> Callable[..., Awaitable[dict[str, Comparison]]]:
+        return awaitable(self._calls, comparer(self._calls, functions, device, options))
 
     @functools.cached_property
     def params(self) -> Params:
