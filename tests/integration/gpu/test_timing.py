@@ -29,7 +29,7 @@ def on_two_streams(microseconds):
     launch(microseconds, stream=1)
 def on_two_gpus():
     launch(5)
-    launch(50_000, device=1)
+    launch(50_000, stream=1, device=1)
 def load_driver():
     ctypes.CDLL("libcuda.so.1").cuInit(0)
 """
@@ -174,3 +174,11 @@ def test_a_result_of_jaxs_is_waited_for(session):
         """
     )
     assert module.time_evaluator("dispatch", number=1)().min >= 0.02
+
+
+def test_comparing_on_the_gpu_clock(lab, gpus):
+    gpus.start_worker()
+    session = lab.request()
+    module = session.load_module(source=FUNCTIONS + "def old(): launch(400)\ndef new(): launch(100)")
+    ratios = session.compare({"old": module["old"], "new": module["new"]}, clock="gpu")()
+    assert ratios["new"].ratio == pytest.approx(0.25, abs=0.001)

@@ -23,7 +23,7 @@ _WAITS_INSIDE = "the function waits for the GPU, or is too slow or launches too 
 
 
 @dataclass
-class _Progress:
+class _FunctionRecord:
     """What has been learnt about one function."""
 
     why_not_held: str
@@ -36,7 +36,7 @@ class GpuClock:
     def __init__(self, devices: TimedDevices, stopwatch: GpuStopwatch) -> None:
         self._devices = devices
         self._stopwatch = stopwatch
-        self._progress: dict[TimedFunction, _Progress] = {}
+        self._records: dict[TimedFunction, _FunctionRecord] = {}
         can_hold = not stopwatch.why_it_cannot_hold
         empty = [stopwatch.time_batch(lambda: None, hold=can_hold) for _ in range(_EMPTY_BATCHES)]
         self._empty_default_stream = sorted(each.default_stream for each in empty)[_EMPTY_BATCHES // 2]
@@ -44,36 +44,36 @@ class GpuClock:
 
     def has_seen_the_work(self) -> bool:
         """Whether it did in most repeats of each function. The host's noise can spoil a few."""
-        return all(2 * each.unseen_repeats < each.repeats for each in self._progress.values())
+        return all(2 * each.unseen_repeats < each.repeats for each in self._records.values())
 
     def why_not_held(self, function: TimedFunction) -> str:
-        return self._progress[function].why_not_held
+        return self._records[function].why_not_held
 
     def seconds_per_call(self, function: TimedFunction, number: int) -> float:
-        progress = self._progress.setdefault(function, _Progress(self._stopwatch.why_it_cannot_hold))
+        record = self._records.setdefault(function, _FunctionRecord(self._stopwatch.why_it_cannot_hold))
         while True:
             self._devices.prepare_repeat(function.args)
             start = time.perf_counter()
-            if batches := self._time_batches(function, number, progress):
+            if batches := self._time_batches(function, number, record):
                 break
         host_seconds = time.perf_counter() - start
         seconds = sum(each.default_stream + self._seconds_of_other_streams(each) for each in batches)
         has_seen_nothing = seconds < len(batches) * self._empty_default_stream + _SHORTEST_KERNEL_SECONDS
         is_unseen = has_seen_nothing or any(each.unseen > _HOST_NOISE_SECONDS for each in batches)
-        progress.repeats += 1
-        progress.unseen_repeats += is_unseen
+        record.repeats += 1
+        record.unseen_repeats += is_unseen
         return (host_seconds if is_unseen else seconds) / number
 
-    def _time_batches(self, function: TimedFunction, number: int, progress: _Progress) -> list[BatchTime]:
-        """Empty if a hold gave up. `progress` then says how to do better."""
-        if progress.why_not_held:
+    def _time_batches(self, function: TimedFunction, number: int, record: _FunctionRecord) -> list[BatchTime]:
+        """Empty if a hold gave up. `record` then says how to do better."""
+        if record.why_not_held:
             return [self._stopwatch.time_batch(function.loop(number), hold=False)]
         batches: list[BatchTime] = []
         while number:
-            batch, calls = self._time_held_batch(function, min(number, progress.batch_calls))
+            batch, calls = self._time_held_batch(function, min(number, record.batch_calls))
             if batch.hold_gave_up:
-                progress.batch_calls = calls // 2
-                progress.why_not_held = "" if progress.batch_calls else _WAITS_INSIDE
+                record.batch_calls = calls // 2
+                record.why_not_held = "" if record.batch_calls else _WAITS_INSIDE
                 return []
             batches.append(batch)
             number -= calls

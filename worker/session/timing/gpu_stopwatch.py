@@ -61,7 +61,7 @@ class BatchTime(NamedTuple):
 
 
 class GpuStopwatch(contextlib.ExitStack):
-    """`others` are waited for too, but have no events. Leaving it frees what it took of the driver."""
+    """`others` are held back and waited for too, but have no events. Leaving it frees what it took of the driver."""
 
     def __init__(self, context: CudaContext, others: list[CudaContext]) -> None:
         super().__init__()
@@ -106,7 +106,8 @@ class GpuStopwatch(contextlib.ExitStack):
                 driver.call("cuLaunchKernel", self._hold_kernel, *one_thread, 0, _DEFAULT_STREAM, parameters, None)
             if self._sees_all_streams:
                 driver.call("cuEventRecord", self._held, _DEFAULT_STREAM)
-                driver.call("cuCtxWaitEvent", self._handle, self._held)
+                for context in self._contexts:
+                    driver.call("cuCtxWaitEvent", ctypes.c_void_p(context.handle), self._held)
             driver.call("cuEventRecord", self._start, _DEFAULT_STREAM)
 
     def _queue_stop(self) -> None:
