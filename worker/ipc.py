@@ -31,6 +31,7 @@ class SessionSettings:
     cache_dir: str = ""
     cache_size: int = 0
     temperature_file: str | None = None
+    gpu_uuids: list[str] = field(default_factory=list[str])
 
 
 @dataclass
@@ -46,9 +47,15 @@ class Recipe:
 @dataclass
 class Ready(Message):
     pid: int
-    forked: bool
     protocols: list[str] = field(default_factory=list[str])
     versions: dict[str, str] = field(default_factory=dict[str, str])
+
+
+@dataclass
+class CannotFork(Message):
+    """The template's answer to SPAWN, if loading has made it unfit to be forked."""
+
+    why: str
 
 
 @dataclass
@@ -85,7 +92,14 @@ class Swept(Message):
     spare: int | None = None
 
 
-PROTOCOL = MessageTable(("ready", Ready), ("begin", Begin), ("hungup", HungUp), ("exited", Exited), ("swept", Swept))
+PROTOCOL = MessageTable(
+    ("ready", Ready),
+    ("cannotfork", CannotFork),
+    ("begin", Begin),
+    ("hungup", HungUp),
+    ("exited", Exited),
+    ("swept", Swept),
+)
 
 
 def map_counters(descriptor: int) -> memoryview:

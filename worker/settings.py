@@ -48,5 +48,12 @@ class WorkerSettings:
 
     def for_sessions(self) -> SessionSettings:
         sensor = self.temperature_file and str(self.temperature_file.absolute())
-        cache = str(self.cache_dir.absolute()), self.cache_size
-        return SessionSettings(self.preload, self.load_library, self.max_session_disk, *cache, sensor)
+        return SessionSettings(
+            preload=self.preload,
+            libraries=self.load_library,
+            disk_limit=self.max_session_disk,
+            cache_dir=str(self.cache_dir.absolute()),
+            cache_size=self.cache_size,
+            temperature_file=sensor,
+            gpu_uuids=self.gpu_uuids,
+        )

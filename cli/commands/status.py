@@ -124,6 +124,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     load = " ".join(
         form.format(readings[name]) for name, form in _READINGS.items() if isinstance(readings.get(name), int | float)
     )
+    notes = [unconfirmed, draining or worker["reason"] or failed, *readings.get("warnings", ())]
     return [
         worker["name"],
         worker["key"],
@@ -132,7 +133,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
         load,
         labels,
         tvm,
-        "; ".join(str(note) for note in (unconfirmed, draining or worker["reason"] or failed) if note),
+        "; ".join(str(note) for note in dict.fromkeys(notes) if note),
     ]
 
 

@@ -62,13 +62,14 @@ def descendants(parent: int) -> list[int]:
     return found
 
 
-def thread_count() -> int:
+def thread_ids() -> list[int]:
+    """Of this process, with the main thread first."""
     try:
-        return len(os.listdir("/proc/self/task"))
+        return [int(name) for name in os.listdir("/proc/self/task")]
     except OSError:
         import psutil
 
-        return psutil.Process().num_threads()
+        return [thread.id for thread in psutil.Process().threads()]
 
 
 def kill_group(leader: int, number: int = _SIGKILL) -> None:

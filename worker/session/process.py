@@ -25,10 +25,11 @@ from .. import ipc
 from . import context
 from .builtins.tensor_cache import register_what_tvm_lacks
 from .dispatch import Dispatcher
+from .fork_safety import ForkSafety
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .job import JobSession
 from .preload import load_library, preload
-from .runtimes import tvm_runtime
+from .runtimes import torch_runtime, tvm_runtime
 from .runtimes.threads import limit_threads
 from .tvm_loop import TvmSession
 from .warm_up import warm_up
@@ -36,17 +37,18 @@ from .warm_up import warm_up
 _NEEDED_FOR_KERNELS = ".builtins.libraries", "gzip", "..storage.cache"  # to link, load and feed them
 
 
-def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], NoReturn]:
+def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -> Callable[[bool], NoReturn]:
     """Do all that sessions can share. Each session process then calls the result."""
     context.settings = recipe.settings
     counters = ipc.map_counters(recipe.counters_fd)
     os.close(recipe.counters_fd)
     supervisor.set_inheritable(False)
     versions = {"python": sys.version.split()[0]}
-    with contextlib.suppress(ImportError):
+    with safety.loading("importing numpy"), contextlib.suppress(ImportError):
         versions["numpy"] = importlib.import_module(".runtimes.dlpack", __package__).np.__version__
         importlib.import_module("ml_dtypes")  # which can take over a second
-    versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
+    with safety.loading("importing TVM"):
+        versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
     register_what_tvm_lacks()
     if tvm_runtime.ffi:
         for name in _NEEDED_FOR_KERNELS:
@@ -56,10 +58,12 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     if recipe.fork:
         warm_up()  # before user code, which may replace what it calls
     for path in recipe.settings.libraries:
-        load_library(path)
+        with safety.loading(f"--load-library {path}"):
+            load_library(path)
     for name in recipe.settings.preload:
-        preload(name)
-        exit_if_forked()
+        with safety.loading(f"--preload {name}"):
+            preload(name)
+            exit_if_forked()
     loops = {
         NATIVE: Dispatcher,
         jobs.PROTOCOL: JobSession,
@@ -70,10 +74,10 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
     def serve(announce: bool) -> NoReturn:
         mark_as_session()
         _become_expendable()
-        if "numpy.random" in sys.modules and recipe.fork:
-            sys.modules["numpy.random"].seed()  # or every session would draw the same numbers
+        if recipe.fork:
+            _seed_afresh()
         if announce:
-            ipc.report(supervisor, ipc.Ready(os.getpid(), recipe.fork, list(loops), versions))
+            ipc.report(supervisor, ipc.Ready(os.getpid(), list(loops), versions))
         data = _await_lease(supervisor)
         if secured := _secured(data, context.lease):
             ipc.report(supervisor, loops[context.lease.protocol](secured, counters).serve())
@@ -83,6 +87,13 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket) -> Callable[[bool], N
             signal.pause()  # an exit would look like a crash
 
     return serve
+
+
+def _seed_afresh() -> None:
+    """Or every session would draw the same numbers."""
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    torch_runtime.seed_afresh()
 
 
 def _become_expendable() -> None:
@@ -130,4 +141,4 @@ def _secured(data: socket.socket, lease: ipc.Begin) -> socket.socket | None:
 
 if __name__ == "__main__":
     _recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
-    prepare(_recipe, socket.socket(fileno=_recipe.socket_fd))(True)
+    prepare(_recipe, socket.socket(fileno=_recipe.socket_fd), ForkSafety())(True)

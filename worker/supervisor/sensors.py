@@ -31,4 +31,6 @@ class Sensors:
             readings["temperature"] = degrees
         if self._settings.gpu_uuids and nvml.library():
             readings["gpus"] = [to_plain(nvml.read_gpu(uuid)) for uuid in self._settings.gpu_uuids]
+        if self._process.why_not_forking:
+            readings["warnings"] = [self._process.why_not_forking]
         return readings

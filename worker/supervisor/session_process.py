@@ -30,7 +30,7 @@ from ..host.disk import DiskMeter, disk_used, free_bytes
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .output import OutputPipes
-from .template_link import TemplateLink
+from .template_link import Reply, TemplateLink
 
 log = logging.getLogger("fleetrpc")
 
@@ -56,7 +56,8 @@ class SessionProcess:
     def __init__(self, work_dir: WorkDir, settings: WorkerSettings, on_end: Callable[[Ended], None]) -> None:
         self.output = OutputPipes()
         self.spare = False  # a fresh session process is waiting
-        self.abilities = ipc.Ready(0, forked=False)
+        self.abilities = ipc.Ready(0)
+        self.why_not_forking = ""
         self._work_dir = work_dir
         self._settings = settings
         self._on_end = on_end
@@ -95,20 +96,21 @@ class SessionProcess:
         while not self.spare:
             template = self._template or await self._start_template()
             reply = await self._spawn(template)
-            if not isinstance(reply, ipc.Ready):
+            if isinstance(reply, ipc.Ready):
+                self.abilities = reply
+                self._adopt(template, reply.pid)
+            elif isinstance(reply, ipc.CannotFork):
+                self.why_not_forking = f"each session starts slowly, as with --no-fork: {reply.why}"
+                log.warning("%s", self.why_not_forking)
+                self._fork = False
+                await self._stop_template()
+            else:
                 last_line = self.output.take_tail().strip().rpartition("\n")[2]
                 await self.sweep()
                 raise UnfitError(f"cannot start a session: {last_line or 'its process died'}")
-            if reply.forked == self._fork:
-                self.abilities = reply
-                self._adopt(template, reply.pid)
-            else:
-                log.warning("a preload started threads, so each session loads it afresh, as with --no-fork")
-                self._fork = False
-                await self._stop_template()
             self.output.take_tail()
 
-    async def _spawn(self, template: TemplateLink) -> ipc.Ready | ipc.Swept | None:
+    async def _spawn(self, template: TemplateLink) -> Reply:
         """The first load has no limit, since its operator is watching. It shows how long later ones may take."""
         if self._load_seconds is None:
             start = time.monotonic()

@@ -12,6 +12,8 @@ from ...common.system import processes
 from ...common.tasks import Tasks, settle
 from .. import ipc
 
+Reply = ipc.Ready | ipc.CannotFork | ipc.Swept | None
+
 
 class TemplateLink:
     def __init__(
@@ -25,7 +27,7 @@ class TemplateLink:
         self._socket = sock
         self._link = link
         self._on_end = on_end
-        self._reply: asyncio.Future[ipc.Ready | ipc.Swept | None] = asyncio.Future()
+        self._reply: asyncio.Future[Reply] = asyncio.Future()
         self._command = b""
         self.has_lost_session = False  # since its last answer
         self._tasks = Tasks()
@@ -36,7 +38,7 @@ class TemplateLink:
         if self.process.stdin and not self._death.done():
             self.process.stdin.write(command)
 
-    async def ask(self, command: bytes) -> ipc.Ready | ipc.Swept | None:
+    async def ask(self, command: bytes) -> Reply:
         """`None` means that the process to answer died."""
         if self._death.done():
             return None
@@ -67,7 +69,7 @@ class TemplateLink:
                         self._on_end(exited)
                         if self._command == ipc.SPAWN:
                             settle(self._reply, None)
-                    case ipc.Ready() as ready if self._command == ipc.SPAWN:
+                    case ipc.Ready() | ipc.CannotFork() as ready if self._command == ipc.SPAWN:
                         self.has_lost_session = False
                         settle(self._reply, ready)
                     case ipc.Swept() as swept:

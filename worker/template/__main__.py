@@ -19,6 +19,7 @@ from ...common.system.interpreter import module_command
 from ...common.wire.schema import from_plain
 from .. import ipc
 from ..session import process as session
+from ..session.fork_safety import ForkSafety
 from .inherited_files import InheritedFiles
 
 
@@ -33,12 +34,12 @@ class Template:
         self._serve: Callable[[bool], NoReturn] | None = None
         self._wakers: tuple[socket.socket, ...] = ()
         self._keep: set[int] = set()
+        self._obstacle = ""  # to forking
 
     def load(self) -> None:
-        self._serve = session.prepare(self._recipe, self._supervisor)
-        if _has_threads():
-            # A fork would copy their locks and not them. The supervisor starts over without fork.
-            ipc.report(self._supervisor, ipc.Ready(0, forked=False))
+        safety = ForkSafety()
+        self._serve = session.prepare(self._recipe, self._supervisor, safety)
+        self._obstacle = safety.obstacle()
         self._keep = processes.children()  # helpers that a preload started
 
     def run(self) -> None:
@@ -58,6 +59,8 @@ class Template:
                 self._sweep(inherited)
             elif command == ipc.TERMINATE:
                 self._terminate_programs()
+            elif command == ipc.SPAWN and self._obstacle:
+                ipc.report(self._supervisor, ipc.CannotFork(self._obstacle))
             elif command == ipc.SPAWN:
                 self._spawn(announce=True)
 
@@ -115,14 +118,6 @@ class Template:
         survivors = processes.sweep({*self._keep, self._session or 0})
         inherited.restore()
         ipc.report(self._supervisor, ipc.Swept(survivors, self._session))
-
-
-def _has_threads() -> bool:
-    """Libraries that are safe to fork, such as OpenBLAS, stop their threads when it happens."""
-    if not (child := os.fork()):
-        os._exit(0)
-    os.waitpid(child, 0)
-    return processes.thread_count() > 1
 
 
 def main() -> NoReturn:

@@ -1,5 +1,7 @@
 import pytest
 
+from lab import until
+
 DRIVER = """
 import os
 from fleetrpc.worker import register_global_func
@@ -45,3 +47,24 @@ def test_sessions_draw_different_random_numbers(lab):
         with lab.request() as session:
             draws += session.get_function("evaluate")("[sys.modules[m].random() for m in ('random', 'numpy.random')]")
     assert len(set(draws)) == 4
+
+
+def is_forked(lab):
+    with lab.request() as session:
+        return not session.get_function("driver_works")()
+
+
+def test_giving_up_forks_names_the_thread_and_the_remedy(lab):
+    thread = "import threading, time; threading.Thread(target=time.sleep, args=[999], name='poller').start()"
+    (lab.folder / "driver.py").write_text(thread)
+    worker = lab.start_worker("w1", "--preload", "driver.py")
+    until(lambda: lab.worker()["telemetry"])
+    for text in worker.err, " ".join(lab.run("status", env={"COLUMNS": "500"}).out.split()):
+        assert "--preload driver.py started the thread 'poller'" in text
+        assert "@before_session" in text
+
+
+def test_a_progress_bar_in_a_preload_does_not_stop_forking(lab):
+    (lab.folder / "driver.py").write_text(DRIVER + "import tqdm.auto; list(tqdm.auto.tqdm(range(3)))")
+    lab.start_worker("w1", "--preload", "driver.py")
+    assert is_forked(lab)

@@ -35,7 +35,11 @@ const findWorkers = (query, rows) =>
     ...paging(query, rows),
   });
 
-const note = (worker) => (worker.lease && worker.drain ? `draining: ${worker.drain.reason}` : worker.reason);
+function note(worker) {
+  const reason = worker.lease && worker.drain ? `draining: ${worker.drain.reason}` : worker.reason;
+  const warnings = worker.state === "offline" ? [] : worker.telemetry.warnings;
+  return [...new Set([reason, warnings].flat())].filter(Boolean).join("; ");
+}
 
 export async function workers(query) {
   const [summary, page] = await Promise.all([get("summary", { limit: 0 }), findWorkers(query)]);

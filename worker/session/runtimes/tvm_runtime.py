@@ -16,6 +16,7 @@ from ... import registry
 from ...registry import Function
 from ..coroutines import finish
 from ..forks import exit_if_forked
+from . import torch_runtime
 
 ffi: Any = None
 
@@ -27,7 +28,8 @@ def load() -> dict[str, str]:
         return {}
     versions: dict[str, str] = {}
     try:
-        ffi = importlib.import_module("tvm_ffi")
+        with torch_runtime.kept_off_the_gpu():
+            ffi = importlib.import_module("tvm_ffi")
         versions["tvm-ffi"] = ffi.__version__
         if _load_runtime():
             versions["tvm"] = _tvm_version()
