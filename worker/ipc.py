@@ -46,15 +46,29 @@ class Recipe:
 
 @dataclass
 class Ready(Message):
+    """A session process waits for its lease. It says so when it is spawned, and again when it has warmed up."""
+
     pid: int
     protocols: list[str] = field(default_factory=list[str])
     versions: dict[str, str] = field(default_factory=dict[str, str])
+    has_hooks: bool = False  # so each fresh process needs a WarmUp
+    open_gpus: list[str] = field(default_factory=list[str])  # on which it has a context, by UUID
 
 
 @dataclass
 class CannotFork(Message):
     """The template's answer to SPAWN, if loading has made it unfit to be forked."""
 
+    why: str
+
+
+@dataclass
+class WarmUp(Message):
+    """Tells the waiting session process to run its @before_session functions."""
+
+
+@dataclass
+class WarmUpFailed(Message):
     why: str
 
 
@@ -95,6 +109,8 @@ class Swept(Message):
 PROTOCOL = MessageTable(
     ("ready", Ready),
     ("cannotfork", CannotFork),
+    ("warmup", WarmUp),
+    ("warmupfailed", WarmUpFailed),
     ("begin", Begin),
     ("hungup", HungUp),
     ("exited", Exited),

@@ -12,6 +12,7 @@ import os
 import signal
 import socket
 import sys
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -19,22 +20,25 @@ from ...common import limits
 from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.framing import HEADER
-from ...common.wire.schema import from_plain
+from ...common.wire.schema import Message, from_plain
 from ...common.wire.states import Outcome
-from .. import ipc
+from .. import ipc, session_hooks
 from . import context
 from .builtins.tensor_cache import register_what_tvm_lacks
+from .coroutines import finish
 from .dispatch import Dispatcher
 from .fork_safety import ForkSafety
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .job import JobSession
 from .preload import load_library, preload
 from .runtimes import torch_runtime, tvm_runtime
+from .runtimes.cuda_contexts import live_contexts
 from .runtimes.threads import limit_threads
 from .tvm_loop import TvmSession
 from .warm_up import warm_up
 
 _NEEDED_FOR_KERNELS = ".builtins.libraries", "gzip", "..storage.cache"  # to link, load and feed them
+_LONGEST_REASON = 500  # characters
 
 
 def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -> Callable[[bool], NoReturn]:
@@ -64,6 +68,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
         with safety.loading(f"--preload {name}"):
             preload(name)
             exit_if_forked()
+    session_hooks.finish_loading()
     loops = {
         NATIVE: Dispatcher,
         jobs.PROTOCOL: JobSession,
@@ -71,14 +76,22 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
     }
     gc.freeze()  # or a session's first collection would copy every page
 
+    def ready() -> ipc.Ready:
+        open_gpus = [each.uuid for each in live_contexts()]
+        return ipc.Ready(os.getpid(), list(loops), versions, bool(session_hooks.hooks), open_gpus)
+
     def serve(announce: bool) -> NoReturn:
         mark_as_session()
         _become_expendable()
         if recipe.fork:
             _seed_afresh()
         if announce:
-            ipc.report(supervisor, ipc.Ready(os.getpid(), list(loops), versions))
-        data = _await_lease(supervisor)
+            ipc.report(supervisor, ready())
+        message, descriptors = _receive(supervisor)
+        while not isinstance(message, ipc.Begin):
+            ipc.report(supervisor, _run_hooks() or ready())
+            message, descriptors = _receive(supervisor)
+        data = _enter_lease(message, descriptors)
         if secured := _secured(data, context.lease):
             ipc.report(supervisor, loops[context.lease.protocol](secured, counters).serve())
         else:
@@ -102,12 +115,27 @@ def _become_expendable() -> None:
         score.write(b"1000")
 
 
-def _await_lease(supervisor: socket.socket) -> socket.socket:
+def _receive(supervisor: socket.socket) -> tuple[Message, list[int]]:
     message, descriptors, _, _ = socket.recv_fds(supervisor, 4 * limits.GREETING_BYTES, 2)
-    if not descriptors:
+    if not message:
         os._exit(0)
-    begin = ipc.PROTOCOL.decode(message[HEADER.size :])
-    assert isinstance(begin, ipc.Begin)
+    return ipc.PROTOCOL.decode(message[HEADER.size :]), descriptors
+
+
+def _run_hooks() -> ipc.WarmUpFailed | None:
+    for hook in session_hooks.hooks:
+        try:
+            finish(hook())
+        except BaseException as error:
+            exit_if_forked(error)
+            traceback.print_exc()
+            name = getattr(hook, "__name__", repr(hook))
+            return ipc.WarmUpFailed(f"{name} raised {type(error).__name__}: {error}"[:_LONGEST_REASON])
+        exit_if_forked()
+    return None
+
+
+def _enter_lease(begin: ipc.Begin, descriptors: list[int]) -> socket.socket:
     context.lease = begin
     hold_until_exec(descriptors[1])
     signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal

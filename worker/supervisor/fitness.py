@@ -68,6 +68,9 @@ class Fitness:
             if not self._process.spare:
                 self._say_doing("it is loading its preloads")
                 await self._process.prepare()
+            if self._process.needs_warm_up:
+                self._say_doing("it is warming up")
+                await self._process.warm_up()
         except Exception as error:
             self.quarantine(error)
             return False

@@ -58,10 +58,12 @@ class SessionProcess:
         self.spare = False  # a fresh session process is waiting
         self.abilities = ipc.Ready(0)
         self.why_not_forking = ""
+        self.needs_warm_up = False
         self._work_dir = work_dir
         self._settings = settings
         self._on_end = on_end
         self._survivors: list[int] = []
+        self._last_death = ""
         self._last_activity = 0
         self._fork = not settings.no_fork
         self._counters_file = _shared_memory_file()
@@ -128,6 +130,24 @@ class SessionProcess:
             await self._stop_template()
             raise UnfitError(f"loading the preloads took longer than {limit:.3g} s (--hook-timeout)") from None
 
+    async def warm_up(self) -> None:
+        """Have the waiting process run its @before_session functions. If they fail, it is replaced."""
+        if not (self.spare and self._template):
+            raise UnfitError("the waiting session process died")
+        seconds = self._settings.hook_timeout
+        try:
+            async with timeout(seconds):
+                reply = await self._template.warm_up()
+        except asyncio.TimeoutError:
+            reply = ipc.WarmUpFailed(f"it took longer than {seconds:g} s (--hook-timeout)")
+        self.output.take_tail()
+        if isinstance(reply, ipc.Ready):
+            self.needs_warm_up = False
+            return
+        why = reply.why if isinstance(reply, ipc.WarmUpFailed) else self._last_death
+        await self.sweep()
+        raise UnfitError(f"the warm-up (@before_session) failed: {why}")
+
     def begin(self, begin: ipc.Begin, data: socket.socket, on_output: Callable[[str, bytes], None]) -> None:
         if not self.spare:
             raise UnfitError("the waiting session process died")
@@ -140,7 +160,7 @@ class SessionProcess:
         if self._template:
             self._exec_pipe, held = os.pipe()
             asyncio.get_running_loop().add_reader(self._exec_pipe, self._exec_pipe_closed)
-            self._template.pass_descriptors(begin, [data.fileno(), held])
+            self._template.tell_session(begin, [data.fileno(), held])
             os.close(held)
 
     def _exec_pipe_closed(self) -> None:
@@ -230,6 +250,7 @@ class SessionProcess:
     def _adopt(self, template: TemplateLink, pid: int | None) -> None:
         if pid and not template.has_lost_session:
             self.spare = True
+            self.needs_warm_up = self.abilities.has_hooks
             self._pid = pid
 
     async def _start_template(self) -> TemplateLink:
@@ -266,7 +287,9 @@ class SessionProcess:
             if self.spare:  # its forks may be failing, which only a new start would show
                 self._needs_new_template = True
             self.spare = False
-            self._on_end(_cause_of(exited))
+            cause = _cause_of(exited)
+            self._last_death = cause.detail
+            self._on_end(cause)
 
 
 def _cause_of(report: ipc.Exited | ipc.HungUp) -> Ended:

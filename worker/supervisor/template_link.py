@@ -12,7 +12,7 @@ from ...common.system import processes
 from ...common.tasks import Tasks, settle
 from .. import ipc
 
-Reply = ipc.Ready | ipc.CannotFork | ipc.Swept | None
+Reply = ipc.Ready | ipc.CannotFork | ipc.WarmUpFailed | ipc.Swept | None
 
 
 class TemplateLink:
@@ -28,7 +28,7 @@ class TemplateLink:
         self._link = link
         self._on_end = on_end
         self._reply: asyncio.Future[Reply] = asyncio.Future()
-        self._command = b""
+        self._awaits_session = False  # and not the template
         self.has_lost_session = False  # since its last answer
         self._tasks = Tasks()
         self._tasks.start(self._listen())
@@ -40,16 +40,16 @@ class TemplateLink:
 
     async def ask(self, command: bytes) -> Reply:
         """`None` means that the process to answer died."""
-        if self._death.done():
-            return None
-        self._command = command
-        self._reply = asyncio.Future()
         self.tell(command)
-        return await self._reply
+        return await self._next_reply(from_session=command == ipc.SPAWN)
 
-    def pass_descriptors(self, begin: ipc.Begin, descriptors: list[int]) -> None:
+    async def warm_up(self) -> Reply:
+        self.tell_session(ipc.WarmUp(), [])
+        return await self._next_reply(from_session=True)
+
+    def tell_session(self, message: ipc.WarmUp | ipc.Begin, descriptors: list[int]) -> None:
         with contextlib.suppress(OSError):  # a death is reported by other means
-            socket.send_fds(self._socket, [ipc.PROTOCOL.framed(begin)], descriptors)
+            socket.send_fds(self._socket, [ipc.PROTOCOL.framed(message)], descriptors)
 
     async def close(self) -> None:
         await self._tasks.close()
@@ -57,6 +57,13 @@ class TemplateLink:
         if self.process.returncode is None:
             processes.kill(self.process.pid)
         await self.process.wait()
+
+    async def _next_reply(self, *, from_session: bool) -> Reply:
+        if self._death.done():
+            return None
+        self._awaits_session = from_session
+        self._reply = asyncio.Future()
+        return await self._reply
 
     async def _listen(self) -> None:
         try:
@@ -67,11 +74,11 @@ class TemplateLink:
                     case ipc.Exited() as exited:
                         self.has_lost_session = True
                         self._on_end(exited)
-                        if self._command == ipc.SPAWN:
+                        if self._awaits_session:
                             settle(self._reply, None)
-                    case ipc.Ready() | ipc.CannotFork() as ready if self._command == ipc.SPAWN:
+                    case ipc.Ready() | ipc.CannotFork() | ipc.WarmUpFailed() as reply if self._awaits_session:
                         self.has_lost_session = False
-                        settle(self._reply, ready)
+                        settle(self._reply, reply)
                     case ipc.Swept() as swept:
                         self.has_lost_session = False
                         settle(self._reply, swept)
