@@ -32,6 +32,7 @@ class SessionSettings:
     cache_size: int = 0
     temperature_file: str | None = None
     gpu_uuids: list[str] = field(default_factory=list[str])
+    warm_gpu: bool = False
 
 
 @dataclass

@@ -25,6 +25,7 @@ class WorkerSettings:
     load_library: list[str]
     tvm_allow: list[Network]
     no_fork: bool
+    warm_gpu: bool
     host: str | None
     ports: range
     custom_addr: str | None
@@ -56,4 +57,5 @@ class WorkerSettings:
             cache_size=self.cache_size,
             temperature_file=sensor,
             gpu_uuids=self.gpu_uuids,
+            warm_gpu=self.warm_gpu,
         )

@@ -37,6 +37,8 @@ def check_settings(entries: list[Settings]) -> None:
     for entry in entries:
         if entry["count"] and entry["gpus"] is not None:
             raise ConfigError("--count and --gpus each say how many workers there are; give one of them")
+        if (entry["count"] or 1) > 1 and entry["warm_gpu"]:
+            raise ConfigError("with --count, one worker's --warm-gpu would disturb another's timings; use --gpus")
         if entry["relay"] and not (entry["tracker"] or tracker_from_environment()):
             raise ConfigError("--relay needs a --tracker")
         Profile(entry["name"] or "default", entry["key"], labels=entry["labels"]).check()
@@ -116,6 +118,8 @@ def _by_gpu(settings: Settings, wanted: list[int]) -> dict[str, Settings]:
                 f"--gpus: GPU {index} is divided by MIG, and CUDA does not list all its slices; start a worker for "
                 "each slice with --env CUDA_VISIBLE_DEVICES=MIG-..., as `nvidia-smi -L` names them"
             )
+    if not settings["warm_gpu"]:
+        log.warning("each session will open its GPU by itself, which can take seconds; --warm-gpu does that ahead")
     return {
         f"gpu{index}": {
             "env": {**settings["env"], "CUDA_VISIBLE_DEVICES": gpu.uuid},

@@ -31,7 +31,7 @@ from .fork_safety import ForkSafety
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .job import JobSession
 from .preload import load_library, preload
-from .runtimes import torch_runtime, tvm_runtime
+from .runtimes import torch_runtime, tvm_runtime, warm_gpu
 from .runtimes.cuda_contexts import live_contexts
 from .runtimes.threads import limit_threads
 from .tvm_loop import TvmSession
@@ -53,6 +53,9 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
         importlib.import_module("ml_dtypes")  # which can take over a second
     with safety.loading("importing TVM"):
         versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
+    if recipe.settings.warm_gpu:
+        with safety.loading("importing PyTorch for --warm-gpu"):
+            warm_gpu.load()
     register_what_tvm_lacks()
     if tvm_runtime.ffi:
         for name in _NEEDED_FOR_KERNELS:

@@ -47,6 +47,8 @@ class Worker:
         self, settings: WorkerSettings, announce: Callable[[str, Address], None], ready: Callable[[], None]
     ) -> None:
         gpus = list_gpus()
+        if settings.warm_gpu and not gpus:
+            log.warning("--warm-gpu: the CUDA driver lists no GPU, so only PyTorch is prepared")
         self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus])
         self._announce = announce
         self._ready = ready
