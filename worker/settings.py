@@ -26,6 +26,7 @@ class WorkerSettings:
     tvm_allow: list[Network]
     no_fork: bool
     warm_gpu: bool
+    exclusive_gpu: bool
     host: str | None
     ports: range
     custom_addr: str | None

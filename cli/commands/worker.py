@@ -58,6 +58,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     help="Run a worker for each of these GPUs.",
 )
 @click.option("--warm-gpu", is_flag=True, help="Import PyTorch once, and open CUDA in each session before its lease.")
+@click.option("--exclusive-gpu", is_flag=True, help="Make no offer while another process uses the GPU or its memory.")
 @click.option("--cpus", type=Parsed("0-3,8", parse_numbers), help="Use only these CPUs.")
 @pairs_option("--env", help="A variable for sessions and hooks. Repeatable.")
 @click.option(

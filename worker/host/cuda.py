@@ -88,6 +88,15 @@ def driver_in_use() -> Driver | None:
     return driver
 
 
+def may_use_gpu(pid: int) -> bool:
+    """Whether a process has loaded the driver, or cannot be asked."""
+    try:
+        with open(f"/proc/{pid}/maps", "rb") as mappings:
+            return b"/libcuda.so" in mappings.read()
+    except OSError:
+        return True
+
+
 def _list_devices() -> list[dict[str, Any]]:
     try:
         driver = initialise_driver()

@@ -39,6 +39,8 @@ def check_settings(entries: list[Settings]) -> None:
             raise ConfigError("--count and --gpus each say how many workers there are; give one of them")
         if (entry["count"] or 1) > 1 and entry["warm_gpu"]:
             raise ConfigError("with --count, one worker's --warm-gpu would disturb another's timings; use --gpus")
+        if (entry["count"] or 1) > 1 and entry["exclusive_gpu"]:
+            raise ConfigError("with --count, workers share their GPUs, which --exclusive-gpu forbids; use --gpus")
         if entry["relay"] and not (entry["tracker"] or tracker_from_environment()):
             raise ConfigError("--relay needs a --tracker")
         Profile(entry["name"] or "default", entry["key"], labels=entry["labels"]).check()

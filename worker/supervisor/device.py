@@ -184,9 +184,9 @@ class Device:
 
     async def _check_when_free(self) -> None:
         lease = self._machine.lease
-        is_due = lease and time.monotonic() - lease.offered_at >= self.settings.probe_interval
-        if is_due and self._machine.state is LeaseState.OFFERED and self.fitness.needs_check_when_free():
-            self._handle(LeaseEvent.CHECK_DUE)
+        is_free = self._machine.state is LeaseState.OFFERED
+        if lease and is_free and await self.fitness.needs_check(time.monotonic() - lease.offered_at):
+            self._handle_for(lease, LeaseEvent.CHECK_DUE)
 
     # Actions.
 

@@ -1,4 +1,4 @@
-"""Whether the device is fit for a lease: its disk, its hooks, its temperature and its preloads."""
+"""Whether the device is fit for a lease: its disk, its hooks, its temperature, its GPUs and its preloads."""
 
 import asyncio
 import logging
@@ -16,8 +16,12 @@ from .session_process import SessionProcess, UnfitError
 T = TypeVar("T")
 log = logging.getLogger("fleetrpc")
 
-_COOLING_SECONDS = 0.5
+_SENSOR_SECONDS = 0.5  # between readings, while the device waits for them to improve
 _LONGEST_PAUSE_SECONDS = 60.0
+
+
+class GpuInUseError(UnfitError):
+    """Something else uses a GPU that the worker is to have to itself."""
 
 
 class Fitness:
@@ -39,6 +43,7 @@ class Fitness:
         self._sensors = sensors
         self._changed = changed
         self._before_lease_has_failed = False
+        self._waits_for_gpu = False
 
     @property
     def owes_reset(self) -> bool:
@@ -47,12 +52,19 @@ class Fitness:
     @property
     def pause_seconds(self) -> float:
         """Before a device that is not fit is checked again."""
-        if self.state is WorkerState.COOLING:
-            return _COOLING_SECONDS
+        if self.state is WorkerState.COOLING or self._waits_for_gpu:
+            return _SENSOR_SECONDS
         return min(self._settings.probe_interval, _LONGEST_PAUSE_SECONDS)
 
-    def needs_check_when_free(self) -> bool:
-        return bool(self._settings.health_probe or self._settings.max_temperature or self._work_dir.trouble())
+    async def needs_check(self, seconds_free: float) -> bool:
+        """Whether an offer that nobody has taken for so long must be withdrawn, for a check."""
+        try:
+            await self._check_gpus()
+        except UnfitError:
+            return True
+        return seconds_free >= self._settings.probe_interval and bool(
+            self._settings.health_probe or self._settings.max_temperature or self._work_dir.trouble()
+        )
 
     async def check(self) -> bool:
         """Do all that must come before an offer. Returns False, with the reason in `state`, if the device is unfit."""
@@ -62,6 +74,7 @@ class Fitness:
             if self._before_lease_has_failed:  # no holder is sent here again until it is seen to work
                 await self.before_lease()
                 await self.reset()
+            await self._check_gpus()
             await self._hook("--health-probe", self._settings.health_probe)
             if not await self._is_cool():
                 return False
@@ -82,6 +95,7 @@ class Fitness:
 
     async def before_lease(self) -> None:
         self._check_disk()
+        await self._check_gpus()
         if self._settings.after_lease:
             self._work_dir.owes_reset = True
         self._before_lease_has_failed = True
@@ -94,6 +108,7 @@ class Fitness:
             self._work_dir.owes_reset = False
 
     def quarantine(self, error: Exception) -> None:
+        self._waits_for_gpu = isinstance(error, GpuInUseError)
         if str(error) != self.reason:
             is_expected = isinstance(error, UnfitError | OSError)
             log.warning("quarantined: %s", error, exc_info=None if is_expected else error)
@@ -112,6 +127,10 @@ class Fitness:
     def _check_disk(self) -> None:
         if trouble := self._work_dir.trouble():
             raise UnfitError(trouble)
+
+    async def _check_gpus(self) -> None:
+        if self._settings.exclusive_gpu and (use := await self._read(self._sensors.other_gpu_use)):
+            raise GpuInUseError(use)
 
     async def _is_cool(self) -> bool:
         if not (limit := self._settings.max_temperature):

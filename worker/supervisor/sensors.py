@@ -24,13 +24,30 @@ class Sensors:
             readings += map(nvml.read_temperature_of, self._settings.gpu_uuids)
         return max((each for each in readings if each is not None), default=None)
 
+    def other_gpu_use(self) -> str:
+        """What uses the worker's GPUs besides its own sessions, or "" if nothing is seen to."""
+        return _describe([use for _, use in map(self._read_gpu, self._settings.gpu_uuids)])
+
     def telemetry(self) -> dict[str, Any]:
         """What cannot be read is left out."""
         readings = measure_host(self._folder)
         if (degrees := self.temperature()) is not None:
             readings["temperature"] = degrees
-        if self._settings.gpu_uuids and nvml.library():
-            readings["gpus"] = [to_plain(nvml.read_gpu(uuid)) for uuid in self._settings.gpu_uuids]
-        if self._process.why_not_forking:
-            readings["warnings"] = [self._process.why_not_forking]
+        gpus = [self._read_gpu(uuid) for uuid in self._settings.gpu_uuids if nvml.library()]
+        if gpus:
+            readings["gpus"] = [to_plain(reading) for reading, _ in gpus]
+        if warnings := [*filter(None, [_describe([use for _, use in gpus]), self._process.why_not_forking])]:
+            readings["warnings"] = warnings
         return readings
+
+    def _read_gpu(self, uuid: str) -> tuple[nvml.GpuReading, str]:
+        """With its other use. Our processes are counted twice, since one may come or go during the reading."""
+        before = self._process.processes_on(uuid)
+        reading = nvml.read_gpu(uuid)
+        return reading, reading.other_use(max(before, self._process.processes_on(uuid)))
+
+
+def _describe(other_uses: list[str]) -> str:
+    if len(other_uses) == 1:
+        return other_uses[0]
+    return "; ".join(f"cuda:{index}: {use}" for index, use in enumerate(other_uses) if use)

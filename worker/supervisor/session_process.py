@@ -26,6 +26,7 @@ from ...common.wire.lease import Ended
 from ...common.wire.schema import to_plain
 from ...common.wire.states import Outcome
 from .. import ipc
+from ..host import cuda
 from ..host.disk import DiskMeter, disk_used, free_bytes
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
@@ -59,6 +60,7 @@ class SessionProcess:
         self.abilities = ipc.Ready(0)
         self.why_not_forking = ""
         self.needs_warm_up = False
+        self._open_gpus: list[str] | None = None  # of the waiting process; None while it works
         self._work_dir = work_dir
         self._settings = settings
         self._on_end = on_end
@@ -101,6 +103,7 @@ class SessionProcess:
             if isinstance(reply, ipc.Ready):
                 self.abilities = reply
                 self._adopt(template, reply.pid)
+                self._open_gpus = reply.open_gpus
             elif isinstance(reply, ipc.CannotFork):
                 self.why_not_forking = f"each session starts slowly, as with --no-fork: {reply.why}"
                 log.warning("%s", self.why_not_forking)
@@ -135,6 +138,7 @@ class SessionProcess:
         if not (self.spare and self._template):
             raise UnfitError("the waiting session process died")
         seconds = self._settings.hook_timeout
+        self._open_gpus = None
         try:
             async with timeout(seconds):
                 reply = await self._template.warm_up()
@@ -143,6 +147,7 @@ class SessionProcess:
         self.output.take_tail()
         if isinstance(reply, ipc.Ready):
             self.needs_warm_up = False
+            self._open_gpus = reply.open_gpus
             return
         why = reply.why if isinstance(reply, ipc.WarmUpFailed) else self._last_death
         await self.sweep()
@@ -152,6 +157,7 @@ class SessionProcess:
         if not self.spare:
             raise UnfitError("the waiting session process died")
         self.spare = False
+        self._open_gpus = None
         self.output.sink = on_output
         self._has_stopped_serving.clear()
         self._last_activity = 0
@@ -202,6 +208,14 @@ class SessionProcess:
             limit, lambda: disk_used(work_dir.folders(), self._session_pids()), lambda: free_bytes(work_dir.path)
         )
 
+    def processes_on(self, gpu: str) -> int:
+        """How many of the worker's processes may have a context on that GPU. For the waiting one, it is known."""
+        waiting, open_gpus = self._pid, self._open_gpus
+        return sum(
+            gpu in open_gpus if pid == waiting and open_gpus is not None else cuda.may_use_gpu(pid)
+            for pid in self._session_pids()
+        )
+
     def _session_pids(self) -> list[int]:
         template = self._template
         return processes.descendants(template.process.pid) if template else []
@@ -229,6 +243,7 @@ class SessionProcess:
         """
         self.spare = False
         self._pid = None
+        self._open_gpus = None
         self._close_exec_pipe()
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
@@ -237,6 +252,7 @@ class SessionProcess:
                         self._template.tell(ipc.TERMINATE)
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
                         self._adopt(self._template, reply.spare)
+                        self._open_gpus = []
                         self._survivors = reply.survivors
                         return self._survivors
         return await self._stop_template()

@@ -25,6 +25,7 @@ from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile,
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
+from ..host import nvml
 from ..host.hardware import detect_targets, list_gpus
 from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
@@ -49,6 +50,8 @@ class Worker:
         gpus = list_gpus()
         if settings.warm_gpu and not gpus:
             log.warning("--warm-gpu: the CUDA driver lists no GPU, so only PyTorch is prepared")
+        if settings.exclusive_gpu and not (gpus and nvml.library()):
+            raise ConfigError("--exclusive-gpu needs an NVIDIA GPU, and fleetrpc[gpu] to see who uses it")
         self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus])
         self._announce = announce
         self._ready = ready
