@@ -12,8 +12,9 @@ quick: .venv/installed
 test: packages .venv/installed
 	$(PYTEST) -m 'not slow'
 
-slow-test: packages .venv/installed
+slow-test: packages .venv/installed .venv-torch/installed
 	$(PYTEST) -m slow
+	.venv-torch/bin/pytest tests/integration/with_torch
 	.venv/bin/python examples/tune.py
 
 lint: .venv/installed
@@ -37,6 +38,11 @@ packages:
 	PYTHON='$(PYTHON)' .ci/install-packages demo
 	$(PYTHON) -m venv .venv-demo
 	.venv-demo/bin/pip install --quiet --editable .
+	touch $@
+
+.venv-torch/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet --editable '.[test-torch]'
 	touch $@
 
 .venv/installed: pyproject.toml

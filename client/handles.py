@@ -7,7 +7,7 @@ from typing import Any
 
 from ..common import limits
 from ..common.backports import Unpack
-from ..common.wire import exceptions
+from ..common.wire import exceptions, torch_tensors
 from ..common.wire.values import approximate_size
 from .operations.questions import ObjectHandle, TensorHandle, ask_worker, call_method, read_attribute
 from .operations.timing import Evaluator, TimingOptions, evaluator
@@ -61,6 +61,10 @@ class RemoteTensor(TensorHandle, RemoteObject):
     def numpy(self) -> Any:
         """A copy on the host, as a numpy array."""
         return self._calls.call("fleetrpc.tensor.numpy", self)
+
+    def torch(self) -> Any:
+        """A copy on the host, as a PyTorch tensor on the CPU. Raises ConfigError if PyTorch is not installed."""
+        return torch_tensors.from_array(self._calls.call("fleetrpc.tensor.numpy", self))
 
     def _contents(self) -> Any:
         return self.numpy()

@@ -20,12 +20,13 @@ from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
 from .leasing.request import LeaseRequest, request_for
-from .operations import commands, files
+from .operations import commands, files, tensors
 from .operations.commands import Arguments, RunOptions
 from .operations.comparison import Comparer, comparer
 from .operations.files import HostPath, Patterns
 from .operations.params import Params
 from .operations.progress import ProgressOption
+from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
 from .transport import background
 from .transport.calls import Calls, Handle
@@ -221,35 +222,34 @@ class Session(SessionFacts):
             files.upload(self._calls, files.list_upload(textwrap.dedent(source).encode(), path), False, False)
         return self._calls.call("fleetrpc.load_module", path)
 
-    def tensor(self, array: Any, device: str = "cpu") -> RemoteTensor:
+    def tensor(self, array: Any, device: str = "cpu", *, framework: Framework = None) -> RemoteTensor:
         """Copy an array to a tensor that stays on the device.
 
         Args:
-            array: Whatever `numpy.asarray` takes.
+            array: A PyTorch tensor, any other with DLPack, or whatever `numpy.asarray` takes.
             device: A device type, perhaps with an index: "cpu", "cuda:1".
+            framework: With "torch", Python functions on the worker get it as a PyTorch tensor, on any device.
 
         Raises:
-            ConfigError: No runtime on the worker has that device.
+            ConfigError: No runtime on the worker has that device, or the worker lacks that framework.
+            UnsendableError: The tensor is not a dense one.
         """
-        import numpy
+        return tensors.place(self._calls, array, device, framework)
 
-        return self._calls.call("fleetrpc.tensor", numpy.asarray(array), device)
-
-    def empty(self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
+    def empty(
+        self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu", *, framework: Framework = None
+    ) -> RemoteTensor:
         """Make a tensor on the device, whose contents are not set.
 
         Args:
             shape: A length, or several.
-            dtype: A numpy type or its name.
-            device: As for `tensor`.
+            dtype: A numpy or PyTorch type, or its name.
+            device, framework: As for `tensor`.
 
         Raises:
-            ConfigError: The shape is negative, or no runtime on the worker has that device.
+            ConfigError: The shape is negative, or as for `tensor`.
         """
-        name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
-        return self._calls.call(
-            "fleetrpc.tensor.empty", [*map(int, shape)] if isinstance(shape, Iterable) else [int(shape)], name, device
-        )
+        return tensors.empty(self._calls, shape, dtype, device, framework)
 
     def time_evaluator(
         self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]

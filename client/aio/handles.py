@@ -73,6 +73,7 @@ class RemoteTensor(TensorHandle, RemoteObject):
     """With asyncio, those raise TypeError instead; await `numpy()`."""
 
     numpy = threaded(handles.RemoteTensor.numpy)
+    torch = threaded(handles.RemoteTensor.torch)
 
     def _contents(self) -> NoReturn:
         raise TypeError(f"the contents of {self!r} are on the worker; fetch them with `await tensor.numpy()`")

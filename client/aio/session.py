@@ -13,6 +13,7 @@ from ..operations import params
 from ..operations.comparison import Comparison, comparer
 from ..operations.files import HostPath
 from ..operations.progress import ProgressOption
+from ..operations.tensors import Framework
 from ..operations.timing import TimingOptions, evaluator
 from ..transport import background
 from ..transport.calls import Handle
@@ -64,11 +65,13 @@ class Session(session.SessionFacts, Closing):
     async def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         return await self._run(_Blocking.load_module, path, source=source)
 
-    async def tensor(self, array: Any, device: str = "cpu") -> RemoteTensor:
-        return await self._run(_Blocking.tensor, array, device)
+    async def tensor(self, array: Any, device: str = "cpu", *, framework: Framework = None) -> RemoteTensor:
+        return await self._run(_Blocking.tensor, array, device, framework=framework)
 
-    async def empty(self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu") -> RemoteTensor:
-        return await self._run(_Blocking.empty, shape, dtype, device)
+    async def empty(
+        self, shape: int | Iterable[int], dtype: Any = "float32", device: str = "cpu", *, framework: Framework = None
+    ) -> RemoteTensor:
+        return await self._run(_Blocking.empty, shape, dtype, device, framework=framework)
 
     def time_evaluator(
         self, function: str | Handle, device: str | None = None, **options: Unpack[TimingOptions]

@@ -15,9 +15,10 @@ from msgpack import ExtType
 
 from .. import limits
 from ..errors import FleetError, LimitError, ProtocolError, UnsendableError
+from . import torch_tensors
 from .framing import pack
 
-_TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM = range(1, 7)
+_TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM, _TORCH_TENSOR = range(1, 8)
 _TUPLE_MARK = ExtType(_TUPLE, b"")
 _PACKED_TUPLE_MARK = pack(_TUPLE_MARK)
 _INLINE_BYTES = 64 * limits.KIB
@@ -109,6 +110,8 @@ class Encoder:
         if isinstance(value, Stream):
             self.stream = value
             return ExtType(_STREAM, b"")
+        if torch_tensors.is_tensor(value) and not self._handles.keeps(value):
+            return self._lower_torch_tensor(value)
         return ExtType(_HANDLE, pack(self._handles.describe(value)))
 
     def _lower_array(self, value: Any) -> ExtType | None:
@@ -118,6 +121,12 @@ class Encoder:
             return None
         header, data = arrays.describe(value)
         return self._attach(_ARRAY, header, data)
+
+    def _lower_torch_tensor(self, tensor: Any) -> ExtType:
+        from . import arrays
+
+        header, data = arrays.describe(torch_tensors.to_array(tensor))
+        return self._attach(_TORCH_TENSOR, [header, tensor.device.type, tensor.requires_grad], data)
 
     def _lower_bytes(self, view: memoryview) -> bytes | ExtType:
         if view.nbytes <= _INLINE_BYTES:
@@ -158,6 +167,8 @@ def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], A
             return _receive_bytes(header[0], source)
         if code == _ARRAY:
             return _receive_array(header, source)
+        if code == _TORCH_TENSOR:
+            return torch_tensors.arrive(_receive_array(header[0], source), *header[1:3])
         raise ProtocolError(f"a value has the unknown type {code}; upgrade fleetrpc")
 
     return decode

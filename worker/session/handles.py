@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from ...common import limits
 from ...common.errors import LimitError, ProtocolError
 from ...common.ml.devices import device_name
+from ...common.wire import torch_tensors
 
 T = TypeVar("T")
 
@@ -33,7 +34,7 @@ class HandleTable:
         self._classes = weakref.WeakKeyDictionary[type, tuple[int, frozenset[str]]]()
 
     def keeps(self, value: Any) -> bool:
-        return id(value) in _kept
+        return id(value) in _kept or torch_tensors.is_tensor(value)
 
     def describe(self, value: Any) -> list[Any]:
         if len(self.objects) >= limits.HANDLES:

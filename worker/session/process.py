@@ -49,7 +49,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
     supervisor.set_inheritable(False)
     versions = {"python": sys.version.split()[0]}
     with safety.loading("importing numpy"), contextlib.suppress(ImportError):
-        versions["numpy"] = importlib.import_module(".runtimes.dlpack", __package__).np.__version__
+        versions["numpy"] = importlib.import_module("...common.ml.dlpack", __package__).np.__version__
         importlib.import_module("ml_dtypes")  # which can take over a second
     with safety.loading("importing TVM"):
         versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions

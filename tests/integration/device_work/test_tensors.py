@@ -5,6 +5,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import tvm
+import tvm_ffi
 
 import kernels
 from fleetrpc.client import ConfigError, RemoteError, RemoteTensor, aio
@@ -61,6 +62,19 @@ def test_narrow_floats(session, library, name, code):
     assert (tensor.dtype, module["type_code"](tensor)) == (name, code)
     assert module["address"](tensor) == session.get_function("evaluate")("args[0].ctypes.data", tensor)
     assert (tensor.numpy().dtype, tensor.numpy().tobytes()) == (array.dtype, array.tobytes())
+
+
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16"])
+def test_a_tensor_that_has_only_dlpack(session, dtype):
+    array = np.arange(6).astype(dtype).reshape(2, 3)
+    foreign = tvm_ffi.from_dlpack(tvm.runtime.tensor(array))
+    assert session.tensor(foreign).numpy().tolist() == array.tolist()
+    assert foreign.dtype == dtype
+
+
+def test_an_unknown_framework_is_refused(session):
+    with pytest.raises(ConfigError, match="framework must be 'torch' or None, not 'jax'"):
+        session.empty(1, framework="jax")
 
 
 def test_a_large_tensor_and_one_too_large(session):

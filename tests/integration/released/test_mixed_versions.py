@@ -90,3 +90,8 @@ def test_a_released_run_on_all_waits_for_a_worker_that_is_preparing(lab, release
 def test_a_released_worker_is_not_asked_for_the_gpu_clock(fleets):
     with fleets["released"].client.request("board") as session, pytest.raises(RefusedError, match="too old for clock"):
         session.time_evaluator("scale", clock="gpu")
+
+
+def test_a_released_worker_is_not_asked_for_a_pytorch_tensor(fleets):
+    with fleets["released"].client.request("board") as session, pytest.raises(RefusedError, match="too old"):
+        session.empty(1, framework="torch")

@@ -48,7 +48,7 @@ def receive(weights: list[dict[str, Any]], device: str, data: Stream) -> None:
 @register_global_func("fleetrpc.params.by_name")
 def by_name(names: list[str]) -> list[Any]:
     """`None` stands for a name that the pool lacks."""
-    from ..runtimes.dlpack import is_viewable, view_of
+    from ....common.ml.dlpack import is_viewable, view_of
 
     tensors = map(get_global_func("vm.builtin.tensor_cache.get"), names)
     foreign = tvm_runtime.ffi.Tensor if tvm_runtime.ffi else ()

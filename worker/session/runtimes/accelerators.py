@@ -1,12 +1,12 @@
 """Devices other than the CPU, through whichever installed runtime has them: TVM's, or else PyTorch's."""
 
-import importlib
 import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any, Protocol
 
 from ....common.errors import ConfigError
 from ....common.ml.devices import NAMES, device_name
+from ....common.wire import torch_tensors
 from . import tvm_runtime
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class _TorchAccelerator:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device)
 
     def place(self, array: "Array") -> Any:
-        return self._torch.from_dlpack(array).to(self._device)
+        return torch_tensors.from_array(array).to(self._device)
 
     def copy(self, source: Any, target: Any) -> None:
         target.copy_(source)
@@ -73,14 +73,26 @@ def tvm_has(kind: int, index: int) -> bool:
 def accelerator(kind: int, index: int) -> Accelerator:
     if tvm_has(kind, index):
         return TvmAccelerator(kind, index)
-    if (name := _TORCH_NAMES.get(NAMES.get(kind, ""))) and importlib.util.find_spec("torch"):
-        torch = importlib.import_module("torch")
-        if index < getattr(torch, name).device_count():
-            return _TorchAccelerator(torch, name, index)
+    if importlib.util.find_spec("torch") and (found := _through_torch(kind, index)):
+        return found
     raise ConfigError(
         f"no runtime on the worker has the device {device_name(kind, index)}, so it can be neither used nor "
         "synchronised; install a build of TVM or PyTorch for it"
     )
+
+
+def torch_accelerator(kind: int, index: int) -> Accelerator:
+    if not (found := _through_torch(kind, index)):
+        raise ConfigError(f"the worker's PyTorch does not have the device {device_name(kind, index)}")
+    return found
+
+
+def _through_torch(kind: int, index: int) -> Accelerator | None:
+    if name := _TORCH_NAMES.get(NAMES.get(kind, "")):
+        torch = torch_tensors.import_torch()
+        if index < getattr(torch, name).device_count():
+            return _TorchAccelerator(torch, name, index)
+    return None
 
 
 def used_by_torch() -> list[Accelerator]:

@@ -115,7 +115,7 @@ def _for_tvm(function: Function) -> Function:
 def _from_tvm(value: Any) -> Any:
     if not (isinstance(value, ffi.Tensor) and sys.modules.get("numpy")):
         return value
-    from .dlpack import is_viewable, view_of
+    from ....common.ml.dlpack import is_viewable, view_of
 
     return view_of(value) if is_viewable(value) else value
 
