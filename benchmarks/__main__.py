@@ -10,7 +10,19 @@ from pathlib import Path
 
 from tests.lab import REPOSITORY, Lab
 
-SECTIONS = ["leases", "recovery", "calls", "transfers", "memory", "paths", "scale", "device_work", "jobs"]
+SECTIONS = [
+    "leases",
+    "recovery",
+    "calls",
+    "transfers",
+    "memory",
+    "paths",
+    "scale",
+    "device_work",
+    "comparing",
+    "jobs",
+    "gpu",
+]
 
 
 def main():
