@@ -88,7 +88,7 @@ def weights(lab):
 
 def bytes_received(session):
     """By the worker's end of the data socket, as the kernel counts them."""
-    sock = session._calls.lease.data
+    sock = session._calls.connection.socket
     return struct.unpack_from("Q", sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256), 120)[
         0
     ]  # tcpi_bytes_acked

@@ -45,7 +45,7 @@ class RemoteFunction(RemoteObject):
             RemoteError: The function raised. The session lives on.
             UnsendableError: An argument is neither a plain value nor a handle of this session.
         """
-        return self._calls.invoke(self._number, args, kwargs)
+        return self._calls.invoke(self, args, kwargs)
 
     def map(self, *iterables: Iterable[Any]) -> Iterator[Any]:
         """Like the built-in `map` over these iterables, with many calls to each round trip.

@@ -16,6 +16,7 @@ from ..common.errors import ConfigError
 from ..common.net.addresses import WORKER_PORT, Address, parse_address
 from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
+from ..common.wire.features import RESTART
 from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
@@ -105,6 +106,18 @@ class Session(SessionFacts):
         if seconds == math.inf:
             raise ConfigError("extend takes a finite time; for no limit, request a session without session_timeout")
         return background.wait(background.submit(self._calls.lease.extend(checked_seconds("seconds", seconds))))
+
+    def restart(self) -> None:
+        """Replace the session's process with a fresh one. The device, the folder and running daemons stay.
+
+        A call that is running, here or in another attachment, raises SessionCrashedError, and all handles are gone.
+
+        Raises:
+            RefusedError: The worker is too old to restart, or cannot start another process.
+        """
+        self._calls.require(RESTART, "restart")
+        self._calls.lease.check_owned()
+        background.wait(background.submit(self._calls.lease.restart()))
 
     def get_function(self, name: str) -> RemoteFunction:
         """The worker's global function of this name. Raises FunctionNotFoundError if there is none."""

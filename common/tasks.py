@@ -30,9 +30,12 @@ class Tasks:
         if not task.cancelled() and task.exception():
             log.error("internal error", exc_info=task.exception())
 
-    async def close(self) -> None:
+    def cancel(self) -> None:
         for task in self._running:
             task.cancel()
+
+    async def close(self) -> None:
+        self.cancel()
         if self._running:
             await asyncio.wait(self._running)
 

@@ -5,22 +5,29 @@ socket to the waiting session over a socket pair. Both report back on that pair.
 """
 
 import mmap
+import os
 import socket
 from dataclasses import dataclass, field
 
+from ..common import limits
+from ..common.wire.framing import HEADER
 from ..common.wire.schema import Message, MessageTable
 from ..common.wire.states import Outcome
 
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
+KILL = b"p"  # kill the session and its forks, but not the programs that it started
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 
 # Numbers in memory that the supervisor and the session share.
-INTERRUPT = 0  # the number of the call to interrupt, which the supervisor writes
-ACTIVITY = 1  # a count of the starts and ends of calls, and so odd while the session works
-OWES_ANSWER = 2  # 1 while the session has a request of a TVM client's that it has not begun to answer
-COUNTER_BYTES = 24
+ACTIVITY = 0  # a count of the starts and ends of calls, and so odd while the session works
+OWES_ANSWER = 1  # 1 while the session has a request of a TVM client's that it has not begun to answer
+SERVING = 2  # the slot of the data connection that the session reads or works for
+INTERRUPT = 3  # plus a data connection's slot: the number of its call to interrupt, or GONE
+COUNTER_BYTES = 8 * (INTERRUPT + limits.ATTACHMENTS)
+
+GONE = -1  # the client has left, so none of its calls is to go on or to begin
 
 
 @dataclass
@@ -75,6 +82,8 @@ class WarmUpFailed(Message):
 
 @dataclass
 class Begin(Message):
+    """Comes with each data socket. The first that a process gets also brings it into the lease."""
+
     folder: str
     temporary: str
     protocol: str
@@ -82,15 +91,17 @@ class Begin(Message):
     certificate: str | None = None
     proof: bytes = b""  # what the client must send first, once TLS is up
     client_features: list[str] = field(default_factory=list[str])
+    slot: int = 0
 
 
 @dataclass
 class HungUp(Message):
-    """The session has stopped serving its data socket."""
+    """The session has stopped serving a data socket."""
 
     outcome: Outcome
     detail: str
     returncode: int | None = None  # of a job's command
+    slot: int = 0
 
 
 @dataclass
@@ -121,6 +132,14 @@ PROTOCOL = MessageTable(
 
 def map_counters(descriptor: int) -> memoryview:
     return memoryview(mmap.mmap(descriptor, COUNTER_BYTES)).cast("q")
+
+
+def receive(sock: socket.socket) -> tuple[Message, list[int]]:
+    """In a session, which ends if the supervisor has. Descriptors keep their message apart from the next."""
+    message, descriptors, _, _ = socket.recv_fds(sock, 4 * limits.GREETING_BYTES, 2)
+    if not message:
+        os._exit(0)
+    return PROTOCOL.decode(message[HEADER.size :]), descriptors
 
 
 def report(sock: socket.socket, message: Message) -> None:

@@ -41,6 +41,7 @@ class Session(session.SessionFacts, Closing):
     }
 
     extend = pooled(_Blocking.extend)
+    restart = pooled(_Blocking.restart)
     list_global_func_names = threaded(_Blocking.list_global_func_names)
     remove_global_func = threaded(_Blocking.remove_global_func)
     upload = threaded(_Blocking.upload)

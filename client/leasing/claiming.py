@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 import ssl
 import time
@@ -101,30 +102,49 @@ async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: 
     """Open both connections together, and wait until the session can take calls."""
     pin = offer.certificate
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-
-        async def open_channel(channel: str) -> socket.socket:
-            sock = undo.enter_context(await opener())
-            opening = preamble(channel, proof(offer.ticket, channel), *([tls.FEATURE] if pin else []))
-            await asyncio.get_running_loop().sock_sendall(sock, opening)
-            return sock
-
-        control, data = await _both(open_channel(wire.LEASE_CHANNEL), open_channel(wire.DATA_CHANNEL))
-        keep_alive(data, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
-        async with timeout(_CONNECT_SECONDS):
-            link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(control))
-            undo.callback(link.cut, "the lease was not taken")
-            link.send(start)
-            welcome = await link.expect(Welcome)
-        check_version(welcome.version)
-        link.keep_alive(welcome.heartbeat)
-        secured = pin and undo.enter_context(tls.pinning().wrap_socket(data, do_handshake_on_connect=False))
-        lease = LeaseChannel(offer, link, secured or data, on_output)
+        control, data = await _both(
+            *(_open_channel(opener, offer.ticket, pin, each, undo) for each in (wire.LEASE_CHANNEL, wire.DATA_CHANNEL))
+        )
+        link = await _greet(control, offer, start, undo)
+        lease = LeaseChannel(offer, link, functools.partial(_open_data, opener, offer), data, on_output)
         await lease.started()
-        if secured and pin:
-            await _shake_hands(secured, offer.ticket, pin)
+        async with timeout(limits.HANDSHAKE_SECONDS):
+            await _make_ready(data, offer.ticket, pin)
         undo.pop_all()
-    lease.data.setblocking(True)
     return lease
+
+
+async def _open_data(opener: Opener, offer: Offer, ticket: str) -> socket.socket:
+    """TLS may wait for another attachment's call, for any time. The lease channel notices a worker that is lost."""
+    with contextlib.ExitStack() as undo, _naming(offer.worker):
+        data = await _open_channel(opener, ticket, offer.certificate, wire.DATA_CHANNEL, undo)
+        await _make_ready(data, ticket, offer.certificate)
+        undo.pop_all()
+    return data
+
+
+async def _open_channel(
+    opener: Opener, ticket: str, pin: str | None, channel: str, undo: contextlib.ExitStack
+) -> socket.socket:
+    sock = undo.enter_context(await opener())
+    opening = preamble(channel, proof(ticket, channel), *([tls.FEATURE] if pin else []))
+    await asyncio.get_running_loop().sock_sendall(sock, opening)
+    if channel != wire.DATA_CHANNEL:
+        return sock
+    keep_alive(sock, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
+    return undo.enter_context(tls.pinning().wrap_socket(sock, do_handshake_on_connect=False)) if pin else sock
+
+
+async def _greet(control: socket.socket, offer: Offer, start: Start, undo: contextlib.ExitStack) -> SocketLink:
+    pin = offer.certificate
+    async with timeout(_CONNECT_SECONDS):
+        link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(control))
+        undo.callback(link.cut, "the lease was not taken")
+        link.send(start)
+        welcome = await link.expect(Welcome)
+    check_version(welcome.version)
+    link.keep_alive(welcome.heartbeat)
+    return link
 
 
 async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLink:
@@ -134,16 +154,17 @@ async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLin
     return link
 
 
-async def _shake_hands(sock: ssl.SSLSocket, ticket: str, pin: str) -> None:
-    """What it writes is small and the socket is fresh, so only reads can have to wait."""
-    async with timeout(limits.HANDSHAKE_SECONDS):
-        while not sock.version():
+async def _make_ready(data: socket.socket, ticket: str, pin: str | None) -> None:
+    """What TLS writes is small and the socket is fresh, so only reads can have to wait."""
+    if pin and isinstance(data, ssl.SSLSocket):
+        while not data.version():
             try:
-                sock.do_handshake()
+                data.do_handshake()
             except ssl.SSLWantReadError:
-                await readable(sock)
-    tls.check_pin(sock, pin)
-    sock.sendall(inner_proof(ticket, wire.DATA_CHANNEL))
+                await readable(data)
+        tls.check_pin(data, pin)
+        data.sendall(inner_proof(ticket, wire.DATA_CHANNEL))
+    data.setblocking(True)
 
 
 async def _relayed(contact: Contact, lease: str) -> socket.socket:

@@ -17,4 +17,4 @@ def object_function(calls: Calls, name: str) -> Any:
     echo = calls.call("fleetrpc.get_global_func", "fleetrpc.echo")
     evaluate = calls.call("fleetrpc.call_method", echo, "__getattribute__", "__builtins__")["eval"]
     module = "operator" if name in ("truth", "eq", "ne") else "builtins"
-    return calls.call(evaluate._number, f"__import__({module!r}).{name}", {})
+    return calls.call(evaluate, f"__import__({module!r}).{name}", {})

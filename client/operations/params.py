@@ -14,6 +14,7 @@ from ...common.suggestions import suggest
 from ...common.wire.schema import to_plain
 from ...common.wire.values import Part, Stream
 from ..transport.calls import Calls
+from ..transport.data_connection import DataConnection
 from .digests import Digests
 from .files import HostPath
 from .progress import ProgressOption, counted, reporting
@@ -30,10 +31,14 @@ class _Source:
     shards: list[Shard]
     device: str
     progress: ProgressOption
-    unsent: set[str]
+    names: set[str]  # without those that a later source has replaced
 
     def __post_init__(self) -> None:
+        self.sent_on: dict[str, DataConnection] = {}  # once that has ended, the worker may have lost the weight
         self._stamps = {shard.path: stamp_of(shard.path.stat()) for shard in self.shards}
+
+    def unsent(self, names: set[str]) -> set[str]:
+        return {name for name in self.names & names if name not in self.sent_on or self.sent_on[name].ended}
 
     def pieces(self, names: set[str]) -> list[_Piece]:
         """Offsets that were read from an older file would give wrong numbers, and no error."""
@@ -63,9 +68,9 @@ class ParamsBase:
 
     def _send(self, names: set[str]) -> None:
         for source in self._sources:
-            if wanted := source.unsent & names:
+            if wanted := source.unsent(names):
                 self._send_pieces(source.pieces(wanted), source)
-                source.unsent -= wanted
+                source.sent_on |= dict.fromkeys(wanted, self._calls.connection)
 
     def _send_pieces(self, pieces: list[_Piece], source: _Source) -> None:
         places: list[int] = self._calls.call("fleetrpc.params.from_cache", _described(pieces), source.device)
@@ -94,7 +99,7 @@ class Params(ParamsBase):
         shards = read_shards(Path(path).absolute())
         weights = {weight.name: weight for shard in shards for _, weight in shard.weights}
         for source in self._sources:
-            source.unsent -= weights.keys()
+            source.names -= weights.keys()
         names = {name for name, weight in weights.items() if weight.is_usable}
         self._unusable = {name: dtype for name, dtype in self._unusable.items() if name not in names}
         self._unusable |= {name: weights[name].dtype for name in weights.keys() - names}

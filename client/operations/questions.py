@@ -12,14 +12,14 @@ from ...common.wire.features import OBJECT_QUESTIONS
 from ..transport.calls import Calls, Handle
 from . import compat
 
-_OWN_FIELDS = frozenset({"_calls", "_number", "_details", "_made_by_call", "_functions"})
+_OWN_FIELDS = frozenset({"_calls", "_connection", "_number", "_details", "_made_by_call", "_functions"})
 
 
 def ask_worker(calls: Calls, question: str, *arguments: Any) -> Any:
     if OBJECT_QUESTIONS in calls.features:
         return calls.call(f"fleetrpc.object.{question}", *arguments)
     function = compat.object_function(calls, question)
-    return calls.call(function._number, *arguments)
+    return calls.call(function, *arguments)
 
 
 def read_attribute(calls: Calls, target: Handle, name: str) -> Any:

@@ -33,18 +33,22 @@ class Handle:
 
     def __init__(self, calls: "Calls", number: int, details: dict[str, Any]) -> None:
         self._calls = calls
+        self._connection = calls.connection
         self._number = number
         self._details = details
         self._made_by_call = calls.current_call
 
     def __del__(self) -> None:
-        self._calls.dropped.append(self._number)
+        self._connection.dropped.append(self._number)
 
     def __repr__(self) -> str:
         return f"<{self._details.get('type')} on {self._calls.lease.worker}>"
 
     def __reduce__(self) -> Any:
         raise UnsendableError(f"{self!r} is a handle, which cannot be copied or leave its process")
+
+
+Target = str | Handle  # a global function's name, or a remote function
 
 
 class Operation:
@@ -75,21 +79,21 @@ class Calls:
         self.lease = lease
         self.worker = lease.worker
         self.features = lease.profile.features
-        self.dropped: list[int] = []
+        self.connection = lease.data  # the one that calls last used
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
         self._closed = self._busy = False
         self._lock = threading.RLock()
         self._main_thread = threading.main_thread().ident
         self._on_sigint: Any = None
-        weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
-        self._channel = Channel(lease.data, _Handles(self, kinds), lambda: weak.operation.stop is not None)
+        self._handles = _Handles(self, kinds)
+        self._channel: Channel | None = None
         self._finalizer = weakref.finalize(self, lease.abandon)
 
     @property
     def current_call(self) -> int | None:
         """The number of the call that is on the wire, if there is one."""
-        return self._channel.sent if self._busy else None
+        return self._channel.sent if self._channel and self._busy else None
 
     def require(self, feature: str, what: str) -> None:
         """Refuse `what` on a worker that lacks the feature, and so might do something else in silence."""
@@ -99,12 +103,12 @@ class Calls:
                 RefusedError(f"its fleetrpc is too old for {what}; upgrade it, or ask for a worker with {label}")
             )
 
-    def call(self, target: int | str, *args: Any) -> Any:
+    def call(self, target: Target, *args: Any) -> Any:
         return self.invoke(target, args)
 
     def invoke(
         self,
-        target: int | str,
+        target: Target,
         args: tuple[Any, ...],
         kwargs: dict[str, Any] | None = None,
         consume: Callable[[Any], Any] | None = None,
@@ -112,16 +116,17 @@ class Calls:
         """`consume` reads a result that is a stream."""
         if getpid() != self.lease.owner_pid:  # before the lock, which a fork may have copied while it was held
             self.lease.check_owned()
-        try:
-            with self._lock:
-                if self._closed or self._busy or self.lease.ended or self.operation.stop:
-                    raise self._why_not()
+        with self._lock:
+            try:
+                channel = self._channel
+                if not channel or self.connection.ended or self._closed or self._busy or self.operation.stop:
+                    channel = self._connect()
                 guarded = get_ident() == self._main_thread and callable(_get_handler(SIGINT))
                 if guarded:
                     self._on_sigint = _set_handler(SIGINT, self._hold_back)
                 try:
                     self._busy = True
-                    return self._exchange(target, args, kwargs, consume)
+                    return self._exchange(channel, target, args, kwargs, consume)
                 finally:
                     self._busy = False
                     stop = self.operation.stop
@@ -131,10 +136,23 @@ class Calls:
                         self.operation.stop = None
                     if stop:
                         raise stop from None
-        except ChannelBrokenError as error:  # outside the lock, which the user's `output` function may want
-            self.lease.await_cause(Ended(Outcome.DISCONNECTED, f"the data connection broke: {error}"))
-            self.lease.await_output()
-            raise self._why_ended() from None
+            except ChannelBrokenError as error:
+                lease, broken = self.lease, self.connection
+                symptom = Ended(Outcome.DISCONNECTED, f"the data connection broke: {error}")
+        cause = lease.await_cause(broken, symptom)  # outside the lock, which the user's `output` function may want
+        if lease.ended:
+            lease.await_output()
+        raise self._error_for(cause)
+
+    def number_of(self, handle: Handle) -> int:
+        """Numbers start again on each connection, so an older one would name the wrong object."""
+        fields = handle.__dict__
+        if fields["_connection"] is self.connection:
+            return fields["_number"]
+        if fields["_calls"] is not self:
+            raise UnsendableError(f"{handle!r} belongs to another session")
+        why = f"{handle!r} is gone ({fields['_connection'].ended.detail}); get it again"
+        raise self._named(UnsendableError(why))
 
     def clean_up(self, target: str, *args: Any) -> None:
         """A call that is made although its operation was interrupted, and whose failure does not matter."""
@@ -144,8 +162,9 @@ class Calls:
 
     def interrupt(self, operation: Operation, stop: BaseException) -> None:
         operation.stop = stop
-        call = self._channel.sent
-        if operation is self.operation:
+        channel = self._channel
+        call = channel.sent if channel else 0
+        if call and operation is self.operation:
             self._interrupt(call)
 
     def release(self) -> None:
@@ -161,25 +180,44 @@ class Calls:
         with self._lock:
             self._finalizer()
 
-    def _exchange(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None, consume: Any) -> Any:
-        channel = self._channel
-        if self.dropped:
-            count = len(self.dropped)
-            channel.send_later(FREE, self.dropped[:count])
-            del self.dropped[:count]
-        kind = self._request(target, args, kwargs)
+    def _connect(self) -> Channel:
+        """Gives the channel for the next call, which is another once the process has been replaced."""
+        if self._busy:
+            raise self._named(FleetError("a session cannot be used from inside one of its own calls"))
+        if self.operation.stop:
+            raise self.operation.stop
+        if self._closed or self.lease.ended:
+            raise self._error_for(self.lease.ended)
+        self._channel = None
+        self.methods = {}
+        self.lease.close_past_data()
+        self.connection = self.lease.data
+        weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
+        self._channel = Channel(self.connection.open(), self._handles, lambda: weak.operation.stop is not None)
+        return self._channel
+
+    def _exchange(
+        self, channel: Channel, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any] | None, consume: Any
+    ) -> Any:
+        if dropped := self.connection.dropped:
+            count = len(dropped)
+            channel.send_later(FREE, dropped[:count])
+            del dropped[:count]
+        kind = self._request(channel, target if isinstance(target, str) else self.number_of(target), args, kwargs)
         try:
             value = channel.value()
             if kind == RESULT:
                 return consume(value) if consume else value
         except BaseException as error:
-            self._recover(error)
+            self._recover(channel, error)
             raise
         raise self._named(exceptions.rebuild(value))
 
-    def _request(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> int:
+    def _request(
+        self, channel: Channel, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None
+    ) -> int:
         """Send a call and wait for its answer to begin."""
-        channel, before = self._channel, self._channel.sent
+        before = channel.sent
         try:
             channel.send_call(target, args, kwargs)
             if self.operation.stop:
@@ -193,14 +231,14 @@ class Calls:
                 self._end_if_out_of_step(error)
             raise
 
-    def _recover(self, error: BaseException) -> None:
+    def _recover(self, channel: Channel, error: BaseException) -> None:
         """After a result was read in part, stop its sender and skip the rest."""
         if isinstance(error, ChannelBrokenError) or not isinstance(error, Exception):
             return self._end_if_out_of_step(error)
         if isinstance(error, FleetError):
             self._named(error)
-        self._interrupt(self._channel.sent)
-        self._request("fleetrpc.echo", (), None)
+        self._interrupt(channel.sent)
+        self._request(channel, "fleetrpc.echo", (), None)
         return None
 
     def _end_if_out_of_step(self, error: BaseException) -> None:
@@ -210,8 +248,12 @@ class Calls:
             self.lease.has_ended.wait()
 
     def _interrupt(self, call: int) -> None:
-        weak = weakref.ref(self)
-        self.lease.interrupt(call, lambda: bool((calls := weak()) and calls.current_call == call))
+        weak, connection = weakref.ref(self), self.connection
+
+        def is_running() -> bool:
+            return bool((calls := weak()) and calls.connection is connection and calls.current_call == call)
+
+        self.lease.interrupt(connection, call, is_running)
 
     def _hold_back(self, *signal: Any) -> None:
         try:
@@ -225,15 +267,10 @@ class Calls:
         error.worker = self.lease.worker
         return error
 
-    def _why_not(self) -> BaseException:
-        if self._busy:
-            return self._named(FleetError("a session cannot be used from inside one of its own calls"))
-        return self.operation.stop or self._why_ended()
-
-    def _why_ended(self) -> FleetError:
-        if self._closed or not self.lease.ended:
+    def _error_for(self, cause: Ended | None) -> FleetError:
+        if self._closed or not cause:
             return self._named(SessionClosedError("the session is closed; request a new one"))
-        return self.lease.ended.exception(self.lease.worker)
+        return cause.exception(self.worker)
 
 
 class _Handles:
@@ -247,10 +284,9 @@ class _Handles:
     def describe(self, value: Any) -> list[Any]:
         if not isinstance(value, Handle):
             raise UnsendableError(f"{type(value).__qualname__} is not a packed value")
-        fields = vars(value)
-        if fields["_calls"] is not self._calls():
-            raise UnsendableError(f"{value!r} belongs to another session")
-        return [fields["_number"]]
+        calls = self._calls()
+        assert calls
+        return [calls.number_of(value)]
 
     def resolve(self, description: list[Any]) -> Handle:
         number, details, *_ = description

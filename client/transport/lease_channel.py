@@ -10,13 +10,13 @@ from collections.abc import Callable
 from ...common import limits
 from ...common.errors import FleetError, SessionClosedError
 from ...common.net.link import SocketLink
-from ...common.net.tcp import hang_up
 from ...common.tasks import settle
 from ...common.wire import lease as wire
 from ...common.wire.control import Beat, Failure, Offer, Probe, Profile
-from ...common.wire.lease import Ended, Extended, Output, Started
+from ...common.wire.lease import DataEnded, Ended, Extended, Output, Restarted, Started
 from ...common.wire.states import Outcome
 from . import background
+from .data_connection import DataConnection, DataOpener
 from .output import OutputSink, SessionOutput
 
 _GOODBYE_SECONDS = 10.0  # over the time that a worker gives a session to die
@@ -24,19 +24,29 @@ _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
 class LeaseChannel:
-    def __init__(self, offer: Offer, link: SocketLink, data: socket.socket, on_output: OutputSink | None) -> None:
+    def __init__(
+        self,
+        offer: Offer,
+        link: SocketLink,
+        open_data: DataOpener,
+        data: socket.socket | None,
+        on_output: OutputSink | None,
+    ) -> None:
         self.id = offer.lease
         self.worker = offer.worker
-        self.data = data
+        self.data = DataConnection(open_data, offer.ticket, sock=data)
         self.profile = Profile(offer.worker, "")
         self.relayed = False
         self.owner_pid = os.getpid()
         self.ended: Ended | None = None
         self._link = link
+        self._open_data = open_data
+        self._past_data: list[DataConnection] = []  # not closed yet
         self._output = on_output and SessionOutput(on_output)
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Future[Started | Ended]()
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()
+        self._restarts: list[asyncio.Future[Ended | None]] = []
         self._timers: list[asyncio.TimerHandle] = []
         self._cause_of_release: Ended | None = None
         self.has_ended = threading.Event()
@@ -63,14 +73,20 @@ class LeaseChannel:
         seconds = limits.LAST_OUTPUT_SECONDS if self._output else _GOODBYE_SECONDS
         self.give_up(seconds, Ended(Outcome.RELEASED, "the session was closed"))
 
-    def await_cause(self, symptom: Ended) -> None:
-        """The data socket has closed. Wait for the worker to say why, or else end the lease with `symptom`."""
+    def await_cause(self, data: DataConnection, symptom: Ended) -> Ended:
+        """Its socket has closed. Wait for the worker to say why, or else end the attachment with `symptom`."""
         if not self._output:
-            self.give_up(_CAUSE_SECONDS, symptom)
-        elif not self.has_ended.wait(_CAUSE_SECONDS):  # on a slow link, the cause may be queued behind much output
+            self.give_up(_CAUSE_SECONDS, symptom, lambda: not data.ended)
+        elif not data.has_ended.wait(_CAUSE_SECONDS):  # on a slow link, the cause may be queued behind much output
             self._cause_of_release = symptom
             self.release()
-        self.has_ended.wait()
+        data.has_ended.wait()
+        return data.ended or symptom
+
+    def close_past_data(self) -> None:
+        """Once no thread can be using them."""
+        while self._past_data:
+            self._past_data.pop().close()
 
     def await_output(self) -> None:
         """Of a lease that is ending. The user's own `output` function cannot wait for itself."""
@@ -82,11 +98,11 @@ class LeaseChannel:
     def abandon(self) -> None:
         """Release it, for good: nobody will use its data socket again."""
         self.release()
-        self.finished.add_done_callback(lambda _: self.data.close())
+        self.finished.add_done_callback(lambda _: (self.close_past_data(), self.data.close()))
 
-    def interrupt(self, call: int, is_running: Callable[[], bool]) -> None:
+    def interrupt(self, data: DataConnection, call: int, is_running: Callable[[], bool]) -> None:
         why = f"the session was ended: a call did not stop within {limits.INTERRUPT_SECONDS:g} s of its interruption"
-        background.call_soon(self._loop, self._link.send, wire.Interrupt(call))
+        background.call_soon(self._loop, self._link.send, wire.Interrupt(call, data.number))
         self.give_up(limits.INTERRUPT_SECONDS, Ended(Outcome.INTERRUPTED, why), is_running)
 
     def give_up(self, seconds: float, ended: Ended, provided: Callable[[], bool] = lambda: True) -> None:
@@ -107,6 +123,14 @@ class LeaseChannel:
             raise answer.exception(self.worker)
         return answer.remaining
 
+    async def restart(self) -> None:
+        if not (failure := self.ended):
+            self._restarts.append(asyncio.Future())
+            self._link.send(wire.Restart())
+            failure = await self._restarts[-1]
+        if failure:
+            raise failure.exception(self.worker)
+
     async def _listen(self) -> None:
         try:
             while not self.ended:
@@ -117,6 +141,10 @@ class LeaseChannel:
                         self._output.put(stream, data)
                     case Extended() | Failure() as answer if self._extensions:
                         settle(self._extensions.popleft(), answer)
+                    case DataEnded() as notice:
+                        self._replace_data(notice)
+                    case Restarted(failure=failure):
+                        self._answer_restarts(failure)
                     case Probe():
                         self._link.send(Beat())
                     case Ended() as ended:
@@ -128,10 +156,21 @@ class LeaseChannel:
         if self._output:
             await self._output.close()
 
+    def _replace_data(self, notice: DataEnded) -> None:
+        past = self.data
+        self._past_data.append(past)
+        self.data = DataConnection(self._open_data, notice.ticket, past.number + 1)
+        past.end(notice.cause)
+
+    def _answer_restarts(self, failure: Ended | None) -> None:
+        while self._restarts:
+            settle(self._restarts.pop(), failure)
+
     def _end(self, ended: Ended) -> None:
         if not self.ended:
             self.ended = ended = (ended.outcome == Outcome.RELEASED and self._cause_of_release) or ended
-            hang_up(self.data)
+            self.data.end(ended)
+            self._answer_restarts(ended)
             self._link.cut(ended.detail)
             settle(self._started, ended)
             while self._timers:  # which would keep this lease in memory

@@ -27,6 +27,7 @@ class Channel:
         self.streaming = False  # the current message came with a stream, so its reader does I/O
         self.sent = 0  # messages begun, which at the client's end is the number of the last call
         self._socket = sock
+        self._pending_in_tls: Callable[[], int] | None = getattr(sock, "pending", None)
         self._cancelled = cancelled
         self._encoder = Encoder(handles)
         self._decode = decoder(handles, self)
@@ -103,8 +104,19 @@ class Channel:
         except OSError as error:
             raise ChannelBrokenError(error) from None
 
+    @property
+    def has_read_ahead(self) -> bool:
+        """Whether there is input of which `poll` on the socket would not tell."""
+        return bool(self._received or (self._pending_in_tls and self._pending_in_tls()))
+
     def next_message(self) -> int:
         """Wait for a message and give its kind. `value` then reads it."""
+        while (kind := self.next_frame()) >= CHUNK:
+            pass
+        return kind
+
+    def next_frame(self) -> int:
+        """Like `next_message`, but it also returns after each frame that was left of an earlier message."""
         self.streaming = False
         if not (self._received or self._unread):
             data = self._receive()
@@ -115,9 +127,14 @@ class Channel:
                     return kind
             self._received = memoryview(data)
         self._whole = None
-        while (kind := self._next_frame()) >= CHUNK:
-            pass
+        if (kind := self._next_header()) >= CHUNK:
+            self.skip_frame()
         return kind
+
+    def skip_frame(self) -> None:
+        """Whatever of the current frame has not been read."""
+        while self._unread:
+            self._read_into(memoryview(bytearray(min(self._unread, _SMALL))))
 
     def value(self) -> Any:
         return self._decode(self._whole or self._body())
@@ -145,16 +162,15 @@ class Channel:
                 yield chunk
 
     def _next_part(self) -> int:
-        kind = self._next_frame()
+        kind = self._next_header()
         if kind == ABORT:
             raise exceptions.rebuild(unpack(self._body()))
         if kind < CHUNK:
             raise ChannelBrokenError("a message came in the middle of another")
         return kind
 
-    def _next_frame(self) -> int:
-        while self._unread:
-            self._read_into(memoryview(bytearray(min(self._unread, _SMALL))))
+    def _next_header(self) -> int:
+        self.skip_frame()
         while len(self._received) < _HEADER_BYTES:
             self._received = memoryview(bytes(self._received) + self._receive())
         kind, self._unread = HEADER.unpack_from(self._received)

@@ -69,6 +69,7 @@ class Interrupt(Message):
     """Stops the call with this number, counted from 1, if it has not finished."""
 
     call: int
+    connection: int = 0  # how many of the attachment's data connections had ended before the call's
 
 
 @dataclass
@@ -96,3 +97,21 @@ class Ended(Message):
 
     def exception(self, worker: str) -> errors.FleetError:
         return self.outcome.meaning.error(self.detail, worker=worker, signal=self.signal, output=self.output)
+
+
+@dataclass
+class DataEnded(Message):
+    """The attachment goes on, but its data connection and its handles are gone. `ticket` opens another."""
+
+    cause: Ended
+    ticket: str = field(repr=False)
+
+
+@dataclass
+class Restart(Message):
+    """Asks for a fresh session process."""
+
+
+@dataclass
+class Restarted(Message):
+    failure: Ended | None = None

@@ -45,6 +45,9 @@ LEASE_PROTOCOL = MessageTable(
     ("extended", lease.Extended),
     ("release", lease.Release),
     ("ended", lease.Ended),
+    ("dataended", lease.DataEnded),
+    ("restart", lease.Restart),
+    ("restarted", lease.Restarted),
 )
 
 

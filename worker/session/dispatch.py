@@ -1,7 +1,6 @@
-"""The dispatch loop. It knows calls, values, handles and streams, and runs calls in order on the main thread."""
+"""Answers the calls of one data connection. It knows calls, values, handles and streams."""
 
 import contextlib
-import signal
 import socket
 import sys
 from types import CoroutineType
@@ -10,8 +9,7 @@ from typing import Any
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.framing import CALL, ERROR, FREE, RESULT
-from ...common.wire.states import Outcome
-from ..ipc import ACTIVITY, INTERRUPT, HungUp
+from ..ipc import ACTIVITY, GONE, INTERRUPT
 from ..registry import get_global_func
 from .coroutines import finish
 from .forks import exit_if_forked
@@ -19,26 +17,34 @@ from .handles import HandleTable
 
 
 class Dispatcher:
-    def __init__(self, sock: socket.socket, counters: memoryview) -> None:
+    def __init__(self, sock: socket.socket, counters: memoryview, slot: int = 0) -> None:
         self._counters = counters
+        self._interrupt = INTERRUPT + slot
         self._handles = HandleTable()
         self._channel = Channel(sock, self._handles, self._is_interrupted)
         self._call = 0
         self._in_function = False
 
-    def serve(self) -> HungUp:
-        signal.signal(signal.SIGINT, self._on_interrupt)
-        with contextlib.suppress(ChannelBrokenError):
-            while True:
-                kind = self._channel.next_message()
-                if kind == CALL:
-                    self._call += 1
-                    self._counters[ACTIVITY] += 1
+    def serve_what_has_come(self) -> None:
+        """Call it when the socket is readable. Raises ChannelBrokenError once the client has gone."""
+        while self._counters[self._interrupt] != GONE:
+            kind = self._channel.next_frame()
+            if kind == CALL:
+                self._call += 1
+                self._counters[ACTIVITY] += 1
+                try:
                     self._answer()
+                finally:
                     self._counters[ACTIVITY] += 1
-                elif kind == FREE:
-                    self._handles.free(self._channel.value())
-        return HungUp(Outcome.DISCONNECTED, "the session's data connection was cut")
+            elif kind == FREE:
+                self._handles.free(self._channel.value())
+            self._channel.skip_frame()
+            if not self._channel.has_read_ahead:
+                return
+        raise ChannelBrokenError("the client has left")
+
+    def free_handles(self) -> None:
+        self._handles.objects.clear()
 
     def _answer(self) -> None:
         try:
@@ -57,7 +63,7 @@ class Dispatcher:
         function = get_global_func(target) if type(target) is str else self._handles.resolve([target])
         try:
             self._in_function = True
-            if self._counters[INTERRUPT] == self._call:
+            if self._counters[self._interrupt] in (self._call, GONE):
                 raise KeyboardInterrupt
             result = function(*args, **kwargs) if kwargs else function(*args)
             if type(result) is CoroutineType:
@@ -74,9 +80,9 @@ class Dispatcher:
         return result
 
     def _is_interrupted(self) -> bool:
-        return self._counters[INTERRUPT] == self._call
+        return self._counters[self._interrupt] in (self._call, GONE)
 
-    def _on_interrupt(self, *_: object) -> None:
+    def on_interrupt(self) -> None:
         """Never raises into the channel's I/O: a stream is stopped by its sender instead."""
         if self._in_function and self._is_interrupted() and not self._channel.streaming:
             self._in_function = False

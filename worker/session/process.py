@@ -16,20 +16,17 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from ...common import limits
 from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
-from ...common.wire.framing import HEADER
-from ...common.wire.schema import Message, from_plain
-from ...common.wire.states import Outcome
+from ...common.wire.schema import from_plain
 from .. import ipc, session_hooks
-from . import context
+from . import context, data_socket
 from .builtins.tensor_cache import register_what_tvm_lacks
 from .coroutines import finish
-from .dispatch import Dispatcher
 from .fork_safety import ForkSafety
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .job import JobSession
+from .native_loop import NativeLoop
 from .preload import load_library, preload
 from .runtimes import torch_runtime, tvm_runtime, warm_gpu
 from .runtimes.cuda_contexts import live_contexts
@@ -72,8 +69,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
             preload(name)
             exit_if_forked()
     session_hooks.finish_loading()
-    loops = {
-        NATIVE: Dispatcher,
+    other_loops = {
         jobs.PROTOCOL: JobSession,
         **({tvm.PROTOCOL: TvmSession} if tvm_runtime.has_runtime() else {}),
     }
@@ -81,7 +77,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
 
     def ready() -> ipc.Ready:
         open_gpus = [each.uuid for each in live_contexts()]
-        return ipc.Ready(os.getpid(), list(loops), versions, bool(session_hooks.hooks), open_gpus)
+        return ipc.Ready(os.getpid(), [NATIVE, *other_loops], versions, bool(session_hooks.hooks), open_gpus)
 
     def serve(announce: bool) -> NoReturn:
         mark_as_session()
@@ -90,15 +86,15 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
             _seed_afresh()
         if announce:
             ipc.report(supervisor, ready())
-        message, descriptors = _receive(supervisor)
+        message, descriptors = ipc.receive(supervisor)
         while not isinstance(message, ipc.Begin):
             ipc.report(supervisor, _run_hooks() or ready())
-            message, descriptors = _receive(supervisor)
-        data = _enter_lease(message, descriptors)
-        if secured := _secured(data, context.lease):
-            ipc.report(supervisor, loops[context.lease.protocol](secured, counters).serve())
-        else:
-            ipc.report(supervisor, ipc.HungUp(Outcome.DISCONNECTED, "the client's TLS handshake failed"))
+            message, descriptors = ipc.receive(supervisor)
+        data, exec_pipe = descriptors
+        _enter_lease(message, exec_pipe)
+        if message.protocol == NATIVE:
+            NativeLoop(supervisor, counters).serve(message, data)
+        ipc.report(supervisor, other_loops[message.protocol](data_socket.adopt(data), counters).serve())
         while True:
             signal.pause()  # an exit would look like a crash
 
@@ -118,13 +114,6 @@ def _become_expendable() -> None:
         score.write(b"1000")
 
 
-def _receive(supervisor: socket.socket) -> tuple[Message, list[int]]:
-    message, descriptors, _, _ = socket.recv_fds(supervisor, 4 * limits.GREETING_BYTES, 2)
-    if not message:
-        os._exit(0)
-    return ipc.PROTOCOL.decode(message[HEADER.size :]), descriptors
-
-
 def _run_hooks() -> ipc.WarmUpFailed | None:
     for hook in session_hooks.hooks:
         try:
@@ -138,9 +127,9 @@ def _run_hooks() -> ipc.WarmUpFailed | None:
     return None
 
 
-def _enter_lease(begin: ipc.Begin, descriptors: list[int]) -> socket.socket:
+def _enter_lease(begin: ipc.Begin, exec_pipe: int) -> None:
     context.lease = begin
-    hold_until_exec(descriptors[1])
+    hold_until_exec(exec_pipe)
     signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
     os.chdir(begin.folder)
     os.environ["PWD"] = begin.folder
@@ -149,25 +138,6 @@ def _enter_lease(begin: ipc.Begin, descriptors: list[int]) -> socket.socket:
         vars(tempfile)["tempdir"] = begin.temporary  # it may have made up its mind already
     if begin.threads:
         limit_threads(begin.threads)
-    data = socket.socket(fileno=descriptors[0])
-    # A passed descriptor arrives inheritable, and non-blocking as the supervisor had it.
-    data.set_inheritable(False)
-    data.setblocking(True)
-    return data
-
-
-def _secured(data: socket.socket, lease: ipc.Begin) -> socket.socket | None:
-    if not lease.certificate:
-        return data
-    import hmac
-
-    from ...common.net import tls
-
-    with contextlib.suppress(OSError):
-        secured = tls.accept(data, lease.certificate)
-        if hmac.compare_digest(secured.recv(len(lease.proof)), lease.proof):
-            return secured
-    return None
 
 
 if __name__ == "__main__":

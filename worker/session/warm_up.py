@@ -3,7 +3,9 @@
 Python does much on a function's first calls. Done here, that is done once, and not in a copied page of every fork.
 """
 
+import contextlib
 import socket
+from collections.abc import Generator
 
 from ...common.wire.framing import CALL, frame, pack
 from .. import ipc
@@ -19,15 +21,22 @@ _CALLS = b"".join(frame(CALL, pack(call)) for call in (["fleetrpc.get_global_fun
 def warm_up() -> None:
     for _ in range(_TIMES):
         ipc.PROTOCOL.decode(ipc.PROTOCOL.encode(ipc.Begin("", "", "", threads=1)))
-        _play(Dispatcher, _CALLS)
+        with _client_that_sent(_CALLS) as server:
+            Dispatcher(server, _counters()).serve_what_has_come()
         if tvm_runtime.has_runtime():
-            _play(TvmSession, PLAIN_INIT)
+            with _client_that_sent(PLAIN_INIT) as server:
+                TvmSession(server, _counters()).serve()
             tvm_runtime.ffi.get_global_func(_ECHO)(b"")
 
 
-def _play(session: type[Dispatcher | TvmSession], requests: bytes) -> None:
+@contextlib.contextmanager
+def _client_that_sent(requests: bytes) -> Generator[socket.socket]:
     client, server = socket.socketpair()
     with client, server:
         client.sendall(requests)
         client.shutdown(socket.SHUT_WR)
-        session(server, memoryview(bytearray(ipc.COUNTER_BYTES)).cast("q")).serve()
+        yield server
+
+
+def _counters() -> memoryview:
+    return memoryview(bytearray(ipc.COUNTER_BYTES)).cast("q")

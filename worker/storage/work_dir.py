@@ -21,6 +21,7 @@ from ..ipc import WORK_DIR_VARIABLE
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
 _SHORT_LINK = "short-link"
+_CERTIFICATE = "certificate"
 _LONGEST_NAME_BYTES = 255
 _LEAST_FREE_BYTES = limits.MIB
 _LEAST_FREE_FILES = 16
@@ -35,7 +36,6 @@ class WorkDir:
     def __init__(self, work_dir: Path, name: str) -> None:
         self.path = work_dir.resolve() / _folder_name(name)
         self._name = name
-        self._saved_certificate = ""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._lock = os.open(self.path, os.O_RDONLY)
@@ -46,6 +46,7 @@ class WorkDir:
         except BlockingIOError:
             os.close(self._lock)
             raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
+        self._certificates = list(self.path.glob(f"{_CERTIFICATE}*.pem"))  # the newest last
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -76,11 +77,11 @@ class WorkDir:
 
     def save_certificate(self, pem: str) -> Path:
         """In a file, since Python reads a key from nowhere else."""
-        path = self.path / "certificate.pem"
-        if pem != self._saved_certificate or not path.exists():
+        path = self.path / f"{_CERTIFICATE}-{hashlib.sha256(pem.encode()).hexdigest()[:12]}.pem"
+        if path not in self._certificates or not path.exists():
             with whole_file(path, 0o600) as file:
                 file.write(pem.encode())
-            self._saved_certificate = pem
+            self._certificates.append(path)
         return path
 
     @property
@@ -127,6 +128,10 @@ class WorkDir:
         return [self.path / name for name in names if name.startswith((_SESSION, _TEMPORARY))]
 
     async def delete_folders(self) -> None:
+        """Also the certificates that only the lease's attachments may still have needed."""
+        for certificate in set(self._certificates[:-1]).difference(self._certificates[-1:]):
+            certificate.unlink(missing_ok=True)
+        del self._certificates[:-1]
         for folder in self.folders():
             with contextlib.suppress(FileNotFoundError):
                 try:

@@ -6,9 +6,11 @@ from typing import Protocol
 
 from ...common.errors import RefusedError
 from ...common.net.tcp import hang_up
+from ...common.settings.credentials import new_secret
 from ...common.tasks import Tasks
 from ...common.wire.control import Profile
-from ...common.wire.lease import Ended, Start
+from ...common.wire.lease import DATA_CHANNEL, DataEnded, Ended, Start
+from ...common.wire.schema import Message
 from ...common.wire.states import Outcome
 from .lease import Lease
 from .lease_machine import LeaseEvent
@@ -30,6 +32,9 @@ class Holder(Protocol):
 
     def finish(self, ended: Ended) -> None: ...
 
+    def tell(self, message: Message) -> None:
+        """Only fleetrpc's own clients have a lease channel on which to be told."""
+
     async def wait_until_quiet(self) -> None:
         """Wait for work of its own that would disturb the next holder's timings."""
 
@@ -41,18 +46,19 @@ class EventSink(Protocol):
 class Attachment:
     """`report` passes events to the lease's machine, and drops them once the device has gone on to another lease."""
 
-    def __init__(self, lease: Lease, report: EventSink) -> None:
+    def __init__(self, lease: Lease, report: EventSink, ticket: str) -> None:
         self.lease = lease
         self.report = report
+        self.ticket = ticket  # for the next channel that it opens
         self.holder: Holder | None = None
         self.data: socket.socket | None = None
+        self.slot: int | None = None  # once the session process has `data`
+        self.past_connections = 0  # data connections that have ended
+        self.interrupted_call = 0
+        self.awaits_restart = False
         self.certificate: Path | None = None  # set when the session uses TLS
         self.tasks = Tasks()  # which end with the attachment
         self._channels: set[str] = set()
-
-    @property
-    def is_claimed(self) -> bool:
-        return bool(self._channels)
 
     def open(self, peer: str, *channels: str, event: LeaseEvent = LeaseEvent.CONNECTED) -> None:
         """Each channel can be opened once, which is what keeps a second client out."""
@@ -70,11 +76,29 @@ class Attachment:
     def end_lease(self, outcome: Outcome, detail: str) -> None:
         self.report(LeaseEvent.ENDED, cause=Ended(outcome, detail))
 
-    async def close(self, ended: Ended) -> None:
-        """Tell the holder why. Call it once the session is dead, so that its output is complete."""
+    def tell(self, message: Message) -> None:
+        if self.holder:
+            self.holder.tell(message)
+
+    def end_data(self, cause: Ended) -> None:
+        """The holder may then open another data connection."""
+        self.ticket = new_secret()
+        self.past_connections += 1
+        self.interrupted_call = 0
+        self._channels.discard(DATA_CHANNEL)
+        self.tell(DataEnded(cause, self.ticket))
+        self._close_data()
+
+    def finish(self, ended: Ended) -> None:
+        """Tell the holder why, once its output is complete."""
         if self.holder:
             self.holder.finish(ended)
+        self._close_data()
+        self.tasks.cancel()
+
+    def _close_data(self) -> None:
         if self.data:
             hang_up(self.data)  # a process that will not die may still hold it
             self.data.close()
-        await self.tasks.close()
+        self.data = None
+        self.slot = None

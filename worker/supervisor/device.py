@@ -13,17 +13,18 @@ from collections.abc import Callable
 from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import RefusedError
-from ...common.settings.credentials import inner_proof, new_secret
+from ...common.settings.credentials import new_secret
 from ...common.tasks import repeat
-from ...common.wire import features, jobs
+from ...common.wire import jobs
 from ...common.wire.control import LeaseEnd, Profile, State
-from ...common.wire.lease import DATA_CHANNEL, Ended
+from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome, WorkerState
 from .. import ipc
 from ..settings import WorkerSettings
 from ..storage.endings import RecentEndings
 from ..storage.work_dir import WorkDir
-from .attachment import Attachment
+from .attachment import Attachment, Holder
+from .attachments import Attachments
 from .fitness import Fitness
 from .lease import Lease
 from .lease_machine import LIVE_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
@@ -52,9 +53,9 @@ class Device:
         self.work_dir = work_dir
         self.heartbeat = heartbeat
         self.is_drained = False
-        self.attachment: Attachment | None = None  # for the present offer or lease
+        self.attachments: Attachments | None = None  # for the present offer or lease
         self.endings = RecentEndings(work_dir.path)
-        self.process = SessionProcess(work_dir, settings, self._process_ended)
+        self.process = SessionProcess(work_dir, settings, self._process_ended, self._data_closed)
         self.sensors = Sensors(settings, work_dir.path, self.process)
         self.fitness = Fitness(settings, work_dir, self.process, self.sensors, self._announce)
         self._profile = profile
@@ -62,7 +63,7 @@ class Device:
         self._machine = LeaseMachine()
         self._actions = asyncio.Queue[Action]()
         self._timer: asyncio.TimerHandle | None = None
-        self._last_attachment: Attachment | None = None
+        self._last_holder: Holder | None = None
         self._is_stopping = False
         self._next_change = asyncio.Event()
 
@@ -77,14 +78,14 @@ class Device:
             return State(WorkerState.FREE, lease=lease.id, ticket=lease.ticket, last=last)
         return State(self.fitness.state, self.fitness.reason, last=last)
 
-    def attachment_for(self, lease_id: str) -> Attachment | None:
-        return self.attachment if self.attachment and self.attachment.lease.id == lease_id else None
+    def attachments_of(self, lease_id: str) -> Attachments | None:
+        return self.attachments if self.attachments and self.attachments.lease.id == lease_id else None
 
     async def await_offer(self, *, wait_for_holder: bool) -> Attachment:
         """For a client that comes without the tracker. It always waits out a clean-up."""
         while not (self.is_drained or self._is_stopping):
-            if self.attachment and self._machine.state is LeaseState.OFFERED:
-                return self.attachment
+            if self.attachments and self._machine.state is LeaseState.OFFERED:
+                return self.attachments.first
             state = self.state()
             if self._machine.state in LIVE_STATES and not wait_for_holder:
                 raise RefusedError(f"it is busy: {state.holder} has held it for {state.held_for:.0f} s")
@@ -118,6 +119,7 @@ class Device:
             Action.PREPARE: self._prepare,
             Action.PUBLISH_OFFER: self._publish_offer,
             Action.START_SESSION: self._start_session,
+            Action.REPLACE_PROCESS: self._replace_process,
             Action.PROBE_HOLDER: self._probe_holder,
             Action.STOP_PROCESSES: self._stop_processes,
             Action.DETACH: self._detach,
@@ -126,14 +128,14 @@ class Device:
         self._enqueue(LeaseMachine.FIRST_ACTIONS)
         checks = asyncio.create_task(repeat(self._check_when_free, lambda: self.settings.probe_interval / 4))
         try:
-            while self.attachment or not self._is_stopping:
+            while self.attachments or not self._is_stopping:
                 await performers[await self._actions.get()]()
         finally:
             checks.cancel()
         await self.fitness.reset()
 
     async def close(self) -> None:
-        if self.attachment:  # `run` was cancelled
+        if self.attachments:  # `run` was cancelled
             self._handle(LeaseEvent.ENDED, cause=_STOPPED)
             await self.process.sweep()
             self._handle(LeaseEvent.PROCESSES_GONE)
@@ -175,12 +177,15 @@ class Device:
         self._enqueue(self._machine.time_passed(time.monotonic()))
 
     def _note_activity(self) -> None:
-        if self._machine.lease and self.process.has_been_active():
+        if self._machine.lease and self.process.counters.has_been_active():
             self._machine.lease.note_activity(time.monotonic())
 
     def _process_ended(self, cause: Ended) -> None:
-        is_symptom = cause.outcome is Outcome.DISCONNECTED
-        self._handle(LeaseEvent.DATA_CLOSED if is_symptom else LeaseEvent.PROCESS_ENDED, cause=cause)
+        self._handle(LeaseEvent.PROCESS_ENDED, cause=cause)
+
+    def _data_closed(self, slot: int, cause: Ended) -> None:
+        if self.attachments:
+            self.attachments.data_closed(slot, cause)
 
     async def _check_when_free(self) -> None:
         lease = self._machine.lease
@@ -208,8 +213,14 @@ class Device:
         )
         self._enqueue(self._machine.offer(lease))
         if lease is self._machine.lease:
-            self.attachment = Attachment(lease, functools.partial(self._handle_for, lease))
+            self.attachments = self._attachments_for(lease)
             self.fitness.mark_fit()
+
+    def _attachments_for(self, lease: Lease) -> Attachments:
+        report = functools.partial(self._handle_for, lease)
+        return Attachments(
+            lease, report, self.process, self._profile, lambda: self._machine.state is LeaseState.RUNNING
+        )
 
     async def _publish_offer(self) -> None:
         self._announce()
@@ -218,47 +229,61 @@ class Device:
         self._announce()
         try:
             await self.fitness.before_lease()
-            if self.attachment and self._machine.state is LeaseState.STARTING:
-                self._hand_over(self.attachment)
+            if self.attachments and self._machine.state is LeaseState.STARTING:
+                self._hand_over(self.attachments)
         except Exception as error:
             self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
             self.fitness.quarantine(error)
         else:
             self.fitness.mark_fit()
 
-    def _hand_over(self, attachment: Attachment) -> None:
-        lease = attachment.lease
-        holder = attachment.holder
-        data = attachment.data
+    def _hand_over(self, attachments: Attachments) -> None:
+        holder = attachments.first.holder
         assert holder
-        assert data
-        folder, temporary = self.work_dir.make_folders(lease.id)
-        begin = ipc.Begin(str(folder), str(temporary), holder.protocol, holder.start.threads)
-        begin.client_features = [each for each in features.OF_WORKERS if each in holder.start.features]
-        if attachment.certificate:
-            begin.certificate = str(attachment.certificate)
-            begin.proof = inner_proof(lease.ticket, DATA_CHANNEL)
-        self.process.begin(begin, data, holder.forward)
+        attachments.lease.threads = holder.start.threads
+        folders = self.work_dir.make_folders(attachments.lease.id)
         self._handle(LeaseEvent.STARTED, timeout=holder.start.timeout)
+        attachments.serve(*map(str, folders))
         holder.begin(self._profile)
+        self._start_watching(attachments)
+
+    def _start_watching(self, attachments: Attachments) -> None:
         if self.settings.idle_timeout or self.settings.max_session_memory or self.settings.max_session_disk:
-            watch = functools.partial(self._watch, Watchdog(self.settings, self.process, attachment))
-            attachment.tasks.start(repeat(watch, lambda: TICK_SECONDS))
+            watch = functools.partial(self._watch, Watchdog(self.settings, self.process, attachments.report))
+            attachments.tasks.start(repeat(watch, lambda: TICK_SECONDS))
+
+    async def _replace_process(self) -> None:
+        attachments = self.attachments
+        assert attachments
+        if not self.process.spare:
+            await self.process.kill()
+        if cause := attachments.lease.restart_cause:
+            attachments.process_ended(dataclasses.replace(cause, output=self.process.output.take_tail()))
+        try:
+            await self.process.prepare()
+            if self.process.needs_warm_up:
+                await self.process.warm_up()
+            folders = self.work_dir.make_folders(attachments.lease.id)
+        except (UnfitError, OSError) as error:
+            self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
+        else:
+            self._handle(LeaseEvent.RESTARTED)
+            attachments.serve(*map(str, folders))
 
     async def _watch(self, watchdog: Watchdog) -> None:
         self._note_activity()
         await watchdog.check()
 
     async def _probe_holder(self) -> None:
-        if self.attachment and self.attachment.holder:
-            self.attachment.holder.probe()
+        if self.attachments and self.attachments.first.holder:
+            self.attachments.first.holder.probe()
 
     async def _stop_processes(self) -> None:
         if self._machine.state is LeaseState.STUCK:
             await self._pause(_RETRY_SECONDS)
         cause = self._machine.lease and self._machine.lease.cause
         is_gentle = bool(cause and cause.outcome.meaning.gives_grace)
-        holder = self.attachment and self.attachment.holder
+        holder = self.attachments and self.attachments.first.holder
         if is_gentle and holder and holder.protocol == jobs.PROTOCOL and not self.process.spare:
             await self.process.stop_job()
             is_gentle = False
@@ -268,22 +293,22 @@ class Device:
         self._handle(LeaseEvent.PROCESSES_SURVIVED if survivors else LeaseEvent.PROCESSES_GONE)
 
     async def _detach(self) -> None:
-        attachment = self.attachment
-        self.attachment = None
-        if not (attachment and (cause := attachment.lease.cause)):
+        attachments = self.attachments
+        self.attachments = None
+        if not (attachments and (cause := attachments.lease.cause)):
             return
         last_output = self.process.take_last_output()
-        self._last_attachment = attachment
-        await attachment.close(
+        self._last_holder = attachments.first.holder
+        await attachments.close(
             dataclasses.replace(cause, output=last_output if cause.outcome is Outcome.CRASHED else "")
         )
-        if attachment.is_claimed and not cause.outcome.meaning.is_ordinary:
-            log.info("lease %s of %s ended: %s", attachment.lease.id, attachment.lease.holder, cause.detail)
+        if not cause.outcome.meaning.is_ordinary and attachments.lease.taken_at is not None:
+            log.info("lease %s of %s ended: %s", attachments.lease.id, attachments.lease.holder, cause.detail)
         self._announce()
 
     async def _delete_files(self) -> None:
-        attachment = self._last_attachment
-        self._last_attachment = None
+        holder = self._last_holder
+        self._last_holder = None
         while not self._is_stopping:
             try:
                 await self.work_dir.delete_folders()
@@ -291,8 +316,8 @@ class Device:
             except OSError as error:
                 self.fitness.quarantine(error)
                 await self._pause(self.fitness.pause_seconds)
-        if attachment and attachment.holder:
-            await attachment.holder.wait_until_quiet()
+        if holder:
+            await holder.wait_until_quiet()
         self._handle(LeaseEvent.FILES_GONE)
 
     async def _pause(self, seconds: float) -> None:

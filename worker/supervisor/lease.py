@@ -21,8 +21,10 @@ class Lease:
     idle_seconds: float = math.inf  # --idle-timeout
 
     holder: str = ""
+    threads: int | None = None
     taken_at: float | None = None  # when it was granted or claimed, whichever came first
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
+    restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
 
     _started_at: float = math.inf

@@ -27,6 +27,7 @@ class LeaseState(Enum):
     FETCHING = auto()  # a job's inputs are on their way, which may take any time
     STARTING = auto()  # the holder is attached; --before-lease runs
     RUNNING = auto()  # the session process serves the holder
+    RESTARTING = auto()  # the session process is being replaced, and the lease goes on
     CONFIRMING = auto()  # the data connection has closed, and the holder is asked whether it is still there
     STOPPING = auto()  # the lease has ended, and its processes are being killed
     STUCK = auto()  # some of them will not die
@@ -42,6 +43,8 @@ class LeaseEvent(Enum):
     JOB_ACCEPTED = auto()
     ATTACHED = auto()  # the holder has both its connections, and has said what it wants
     STARTED = auto()
+    RESTART_WANTED = auto()
+    RESTARTED = auto()
     DATA_CLOSED = auto()
     HOLDER_ANSWERED = auto()
     ENDED = auto()  # by the holder, an operator, a limit, or a fault
@@ -55,6 +58,7 @@ class Action(Enum):
     PREPARE = auto()  # answered by FIT
     PUBLISH_OFFER = auto()
     START_SESSION = auto()  # answered by STARTED or ENDED
+    REPLACE_PROCESS = auto()  # answered by RESTARTED or ENDED
     PROBE_HOLDER = auto()  # answered by HOLDER_ANSWERED or ENDED
     STOP_PROCESSES = auto()  # answered by PROCESSES_GONE or PROCESSES_SURVIVED
     DETACH = auto()  # tell the holder and the tracker the cause, and close the holder's connections
@@ -72,7 +76,8 @@ _STOP = Transition(_S.STOPPING, (_A.STOP_PROCESSES,))
 # States in which a lease has not ended.
 UNCLAIMED_STATES = (_S.OFFERED, _S.GRANTED)
 WAITING_STATES = (*UNCLAIMED_STATES, _S.CONNECTING, _S.FETCHING)
-LIVE_STATES = (*WAITING_STATES, _S.STARTING, _S.RUNNING, _S.CONFIRMING)
+LIVE_STATES = (*WAITING_STATES, _S.STARTING, _S.RUNNING, _S.RESTARTING, _S.CONFIRMING)
+SESSION_STATES = (_S.RUNNING, _S.RESTARTING)  # in which its time limits run
 
 TRANSITIONS: dict[tuple[LeaseState, LeaseEvent], Transition] = {
     (_S.PREPARING, _E.FIT): Transition(_S.OFFERED, (_A.PUBLISH_OFFER,)),
@@ -84,6 +89,8 @@ TRANSITIONS: dict[tuple[LeaseState, LeaseEvent], Transition] = {
     (_S.CONNECTING, _E.ATTACHED): Transition(_S.STARTING, (_A.START_SESSION,)),
     (_S.FETCHING, _E.ATTACHED): Transition(_S.STARTING, (_A.START_SESSION,)),
     (_S.STARTING, _E.STARTED): Transition(_S.RUNNING),
+    (_S.RUNNING, _E.RESTART_WANTED): Transition(_S.RESTARTING, (_A.REPLACE_PROCESS,)),
+    (_S.RESTARTING, _E.RESTARTED): Transition(_S.RUNNING),
     (_S.RUNNING, _E.DATA_CLOSED): Transition(_S.CONFIRMING, (_A.PROBE_HOLDER,)),
     (_S.CONFIRMING, _E.HOLDER_ANSWERED): _STOP,
     **{(state, _E.ENDED): _STOP for state in LIVE_STATES},
@@ -136,6 +143,8 @@ class LeaseMachine:
             lease.take(lease.holder or holder, now)
         elif lease and event is _E.STARTED:
             lease.start(timeout, now)
+        elif lease and event is _E.RESTART_WANTED:
+            lease.restart_cause = cause
         elif lease and event is _E.DATA_CLOSED:
             lease.symptom = cause
         elif _A.DETACH in transition.actions:
@@ -148,12 +157,12 @@ class LeaseMachine:
         """When `time_passed` must next be called."""
         if self.lease and self.state in (_S.GRANTED, _S.CONNECTING):
             return self.lease.claim_deadline
-        return self.lease.session_deadline if self.lease and self.state is _S.RUNNING else math.inf
+        return self.lease.session_deadline if self.lease and self.state in SESSION_STATES else math.inf
 
     def time_passed(self, now: float) -> tuple[Action, ...]:
         if not self.lease or now < self.deadline:
             return ()
-        cause = self.lease.why_overdue() if self.state is _S.RUNNING else self.lease.why_unclaimed()
+        cause = self.lease.why_overdue() if self.state in SESSION_STATES else self.lease.why_unclaimed()
         return self.handle(_E.ENDED, now, cause=cause)
 
     def _cause(self, lease: Lease, event: LeaseEvent, given: Ended | None) -> Ended | None:

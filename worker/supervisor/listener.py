@@ -64,27 +64,26 @@ class WorkerListener:
         return await _close_gently(sock)
 
     def _attach(self, sock: socket.socket, preamble: Preamble, peer: Address) -> None:
-        channel, attachment = preamble.channel, self._device.attachment
+        channel, attachments = preamble.channel, self._device.attachments
         if channel not in (LEASE_CHANNEL, DATA_CHANNEL):
             raise ProtocolError(f"this worker has no channel {channel[:40]!r}")
-        if not (attachment and hmac.compare_digest(preamble.proof, proof(attachment.lease.ticket, channel))):
+        if not (attachments and (attachment := attachments.find(channel, preamble.proof))):
             raise RefusedError(STALE_TICKET)
         if bool(self.certificate) != (tls.FEATURE in preamble.features):
             raise AuthError(f"this worker's sessions {'must' if self.certificate else 'cannot'} use TLS")
         attachment.open(peer.host, channel)
         try:
-            attachment.certificate = (
-                self._device.work_dir.save_certificate(self.certificate) if self.certificate else None
-            )
+            if self.certificate and not attachment.certificate:  # its later connections expect the same one
+                attachment.certificate = self._device.work_dir.save_certificate(self.certificate)
         except OSError as error:
-            attachment.end_lease(Outcome.UNFIT, str(error))
+            attachments.leave(attachment, Outcome.UNFIT, str(error))
             raise RefusedError(f"it cannot save its certificate: {error}") from None
         self.connections.trust(sock.fileno())
         if channel == DATA_CHANNEL:
             keep_alive(sock, limits.HANDSHAKE_SECONDS)
-            attachment.attach(data=sock)
+            attachments.add_data(attachment, sock)
         else:
-            attachment.tasks.start(serve_lease_channel(self._device, attachment, sock, self.closings))
+            attachment.tasks.start(serve_lease_channel(self._device, attachments, attachment, sock, self.closings))
 
     async def _issue_ticket(self, sock: socket.socket, peer: Address) -> Offer:
         if not self._token:
@@ -104,7 +103,7 @@ class WorkerListener:
         if tvm.PROTOCOL not in self._profile.protocols:
             raise RefusedError("this worker has no TVM runtime")
         start = Start(greeting.timeout)
-        attachment = self._device.attachment
+        attachment = self._device.attachments and self._device.attachments.first
         if not (attachment and hmac.compare_digest(greeting.key.encode(), attachment.lease.ticket.encode())):
             attachment = await self._offer_without_ticket(sock, greeting, peer)
         attachment.open(f"tvm@{peer.host}", LEASE_CHANNEL, DATA_CHANNEL)

@@ -28,9 +28,13 @@ class OutputPipes:
         """Outside a lease, output is the preloads', and belongs to whoever started the worker."""
         sys.stderr.buffer.write(data)
 
-    def take_tail(self) -> str:
+    def flush(self) -> None:
+        """Give the sink what has been printed so far."""
         for stream in self.pipes:
             self._read(stream)
+
+    def take_tail(self) -> str:
+        self.flush()
         tail = self._tail
         self._tail = b""
         return tail.decode(errors=SHOW_BYTES)

@@ -8,16 +8,14 @@ import os
 import signal
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from typing import IO
 
 import psutil
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import FleetError
+from ...common.errors import FleetError, LimitError
 from ...common.net.link import SocketLink
 from ...common.system import processes
 from ...common.system.interpreter import module_command
@@ -30,6 +28,7 @@ from ..host import cuda
 from ..host.disk import DiskMeter, disk_used, free_bytes
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
+from .counters import Counters
 from .output import OutputPipes
 from .template_link import Reply, TemplateLink
 
@@ -44,18 +43,18 @@ class UnfitError(FleetError):
     """The device cannot take a lease now."""
 
 
-def _shared_memory_file() -> IO[bytes]:
-    """Not on a disk where that can be helped: writing to the mapping of a file on a full disk is a SIGBUS."""
-    if sys.platform == "linux":
-        return open(os.memfd_create("fleetrpc-counters"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0)
-
-
 class SessionProcess:
-    """`on_end` is told how the session process ended, or its data socket."""
+    """`on_end` is told how the session process ended, and `on_hang_up` the slot of a data socket that has closed."""
 
-    def __init__(self, work_dir: WorkDir, settings: WorkerSettings, on_end: Callable[[Ended], None]) -> None:
+    def __init__(
+        self,
+        work_dir: WorkDir,
+        settings: WorkerSettings,
+        on_end: Callable[[Ended], None],
+        on_hang_up: Callable[[int, Ended], None],
+    ) -> None:
         self.output = OutputPipes()
+        self.counters = Counters()
         self.spare = False  # a fresh session process is waiting
         self.abilities = ipc.Ready(0)
         self.why_not_forking = ""
@@ -64,30 +63,17 @@ class SessionProcess:
         self._work_dir = work_dir
         self._settings = settings
         self._on_end = on_end
+        self._on_hang_up = on_hang_up
+        self._is_in_lease = False  # since the last sweep, so the programs of a lease may be running
         self._survivors: list[int] = []
         self._last_death = ""
-        self._last_activity = 0
         self._fork = not settings.no_fork
-        self._counters_file = _shared_memory_file()
-        self._counters_file.write(bytes(ipc.COUNTER_BYTES))
-        self._counters = ipc.map_counters(self._counters_file.fileno())
         self._template: TemplateLink | None = None
         self._pid: int | None = None
         self._load_seconds: float | None = None
         self._needs_new_template = False
         self._exec_pipe: int | None = None
         self._has_stopped_serving = asyncio.Event()
-
-    def has_been_active(self) -> bool:
-        """Whether it is in a call, or has made one since this was last asked."""
-        before = self._last_activity
-        self._last_activity = self._counters[ipc.ACTIVITY]
-        return self._last_activity != before or self._last_activity % 2 == 1
-
-    @property
-    def owes_an_answer(self) -> bool:
-        """To a client of TVM's."""
-        return bool(self._counters[ipc.OWES_ANSWER])
 
     def take_last_output(self) -> str:
         """The end of what the session printed. What comes after this is the worker's own."""
@@ -111,7 +97,7 @@ class SessionProcess:
                 await self._stop_template()
             else:
                 last_line = self.output.take_tail().strip().rpartition("\n")[2]
-                await self.sweep()
+                await self._discard()
                 raise UnfitError(f"cannot start a session: {last_line or 'its process died'}")
             self.output.take_tail()
 
@@ -150,24 +136,32 @@ class SessionProcess:
             self._open_gpus = reply.open_gpus
             return
         why = reply.why if isinstance(reply, ipc.WarmUpFailed) else self._last_death
-        await self.sweep()
+        await self._discard()
         raise UnfitError(f"the warm-up (@before_session) failed: {why}")
 
-    def begin(self, begin: ipc.Begin, data: socket.socket, on_output: Callable[[str, bytes], None]) -> None:
-        if not self.spare:
-            raise UnfitError("the waiting session process died")
+    def connect(self, begin: ipc.Begin, data: socket.socket) -> int:
+        """Pass a data socket to the process, and give its slot. The first one brings the process into the lease."""
+        with contextlib.ExitStack() as closing:
+            descriptors = [data.fileno()]
+            if self.spare:
+                descriptors.append(self._enter_lease())
+                closing.callback(os.close, descriptors[1])
+            begin.slot = self.counters.take_slot()
+            if self._template and not self._template.tell_session(begin, descriptors):
+                self.counters.free_slot(begin.slot)
+                raise LimitError("too many connections are waiting for the session's process")
+        return begin.slot
+
+    def _enter_lease(self) -> int:
+        """Gives the end of a pipe that the process is to keep, and that an exec would close."""
         self.spare = False
+        self._is_in_lease = True
         self._open_gpus = None
-        self.output.sink = on_output
         self._has_stopped_serving.clear()
-        self._last_activity = 0
-        for counter in ipc.INTERRUPT, ipc.ACTIVITY, ipc.OWES_ANSWER:
-            self._counters[counter] = 0
-        if self._template:
-            self._exec_pipe, held = os.pipe()
-            asyncio.get_running_loop().add_reader(self._exec_pipe, self._exec_pipe_closed)
-            self._template.tell_session(begin, [data.fileno(), held])
-            os.close(held)
+        self.counters.reset()
+        self._exec_pipe, kept = os.pipe()
+        asyncio.get_running_loop().add_reader(self._exec_pipe, self._exec_pipe_closed)
+        return kept
 
     def _exec_pipe_closed(self) -> None:
         """A process that is dying has no program any more, and its parent reports its death."""
@@ -183,9 +177,10 @@ class SessionProcess:
             os.close(self._exec_pipe)
             self._exec_pipe = None
 
-    def interrupt(self, call: int) -> None:
-        self._counters[ipc.INTERRUPT] = min(call, sys.maxsize)
-        if self._pid:
+    def interrupt(self, call: int, slot: int = 0) -> None:
+        """A call that has not begun finds the mark by itself, so no other call is disturbed for it."""
+        self.counters.mark_interrupted(slot, call)
+        if self._pid and self.counters.is_serving(slot):
             processes.kill(self._pid, signal.SIGINT)
 
     def memory_used(self, limit: int) -> int:
@@ -234,17 +229,36 @@ class SessionProcess:
 
     async def sweep_if_used(self, *, gently: bool) -> list[int]:
         """A process that is still waiting for its lease can serve the next one."""
-        return await self.sweep(gently=gently) if self._survivors or not self.spare else []
+        is_used = self._is_in_lease or self._survivors or not self.spare
+        return await self.sweep(gently=gently) if is_used else []
+
+    async def kill(self) -> None:
+        """Kill the process and its forks. The lease's other programs go on, unless the template is lost too."""
+        self._forget_process()
+        if self._template:
+            with contextlib.suppress(asyncio.TimeoutError):
+                async with timeout(processes.KILL_SECONDS + 1):
+                    if isinstance(await self._template.ask(ipc.KILL), ipc.Swept):
+                        return
+        await self._stop_template()
+
+    async def _discard(self) -> None:
+        """A process that failed to start."""
+        await (self.kill() if self._is_in_lease else self.sweep())
+
+    def _forget_process(self) -> None:
+        self.spare = False
+        self._pid = None
+        self._open_gpus = None
+        self._close_exec_pipe()
 
     async def sweep(self, *, gently: bool = False) -> list[int]:
         """Kill the session and all it started, and give the processes that will not die.
 
         `gently` first gives its programs SIGTERM, and a grace in which to obey.
         """
-        self.spare = False
-        self._pid = None
-        self._open_gpus = None
-        self._close_exec_pipe()
+        self._forget_process()
+        self._is_in_lease = False
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.KILL_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
@@ -261,7 +275,7 @@ class SessionProcess:
         await self._stop_template()
         self.output.take_tail()
         self.output.close()
-        self._counters_file.close()
+        self.counters.file.close()
 
     def _adopt(self, template: TemplateLink, pid: int | None) -> None:
         if pid and not template.has_lost_session:
@@ -272,9 +286,7 @@ class SessionProcess:
     async def _start_template(self) -> TemplateLink:
         ours, theirs = socket.socketpair()
         with theirs:
-            recipe = ipc.Recipe(
-                theirs.fileno(), self._counters_file.fileno(), self._fork, self._settings.for_sessions()
-            )
+            recipe = ipc.Recipe(theirs.fileno(), self.counters.file.fileno(), self._fork, self._settings.for_sessions())
             process = await asyncio.create_subprocess_exec(
                 *module_command("fleetrpc.worker.template", "-u"),
                 json.dumps(to_plain(recipe)),
@@ -298,12 +310,17 @@ class SessionProcess:
         return self._survivors
 
     def _ended(self, exited: ipc.Exited | ipc.HungUp) -> None:
-        if self._pid:
-            self._has_stopped_serving.set()
+        if not self._pid:
+            return
+        cause = _cause_of(exited)
+        self._has_stopped_serving.set()
+        if isinstance(exited, ipc.HungUp) and exited.outcome is Outcome.DISCONNECTED:
+            self.counters.free_slot(exited.slot)
+            self._on_hang_up(exited.slot, cause)
+        else:
             if self.spare:  # its forks may be failing, which only a new start would show
                 self._needs_new_template = True
             self.spare = False
-            cause = _cause_of(exited)
             self._last_death = cause.detail
             self._on_end(cause)
 

@@ -76,7 +76,7 @@ class Worker:
     def stop(self, *, at_once: bool) -> bool:
         """Returns True if `run` will end by itself, after a lease or its reset. If not, it can simply be cancelled."""
         device = self._supervisor and self._supervisor.device
-        if not (device and (device.attachment or (device.fitness.owes_reset and not at_once))):
+        if not (device and (device.attachments or (device.fitness.owes_reset and not at_once))):
             return False
         device.stop(at_once=at_once)
         return True
@@ -191,7 +191,8 @@ class _Supervisor:
             self._tracker.report()
 
     def _handle_message(self, message: Message) -> None:
-        attachment = self.device.attachment_for(getattr(message, "lease", ""))
+        attachments = self.device.attachments_of(getattr(message, "lease", ""))
+        attachment = attachments and attachments.first
         match message:
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem

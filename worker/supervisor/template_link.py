@@ -1,7 +1,6 @@
 """The supervisor's end of its conversation with one template process."""
 
 import asyncio
-import contextlib
 import signal
 import socket
 from collections.abc import Callable
@@ -47,9 +46,13 @@ class TemplateLink:
         self.tell_session(ipc.WarmUp(), [])
         return await self._next_reply(from_session=True)
 
-    def tell_session(self, message: ipc.WarmUp | ipc.Begin, descriptors: list[int]) -> None:
-        with contextlib.suppress(OSError):  # a death is reported by other means
+    def tell_session(self, message: ipc.WarmUp | ipc.Begin, descriptors: list[int]) -> bool:
+        """Returns False if the socket is full. A death is reported by other means."""
+        try:
             socket.send_fds(self._socket, [ipc.PROTOCOL.framed(message)], descriptors)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+        return True
 
     async def close(self) -> None:
         await self._tasks.close()

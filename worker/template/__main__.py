@@ -57,6 +57,8 @@ class Template:
                 return
             elif command == ipc.SWEEP:
                 self._sweep(inherited)
+            elif command == ipc.KILL:
+                self._kill_session_alone(inherited)
             elif command == ipc.TERMINATE:
                 self._terminate_programs()
             elif command == ipc.SPAWN and self._obstacle:
@@ -105,14 +107,25 @@ class Template:
             processes.kill(self._session, signal.SIGSTOP)
         processes.terminate_all(programs)
 
-    def _sweep(self, inherited: InheritedFiles) -> None:
+    def _kill_session(self) -> None:
         if self._session:
             processes.kill_group(self._session)
             processes.kill(self._session)
             self._session = None
-        # A session that died early leaves its data socket here, and the next must not find it.
-        while select.select([self._supervisor], [], [], 0)[0] and self._supervisor.recv(4096):
-            pass
+        # A session that died early leaves its data sockets here, and the next must not find them.
+        with contextlib.suppress(BlockingIOError):
+            while self._supervisor.recv(4096, socket.MSG_DONTWAIT):
+                pass
+
+    def _kill_session_alone(self, inherited: InheritedFiles) -> None:
+        session = {self._session}
+        self._kill_session()
+        survivors = processes.kill_all(lambda: processes.children() & session)
+        inherited.restore()
+        ipc.report(self._supervisor, ipc.Swept(survivors))
+
+    def _sweep(self, inherited: InheritedFiles) -> None:
+        self._kill_session()
         if self._serve:  # it only waits, so it can be born while the last one dies
             self._spawn(announce=False)
         survivors = processes.sweep({*self._keep, self._session or 0})

@@ -43,6 +43,14 @@ def test_sessions_work_and_nothing_crosses_in_the_clear(secure, name):
     assert not any(word in b"".join(heard) for word in (b"confidential", b"last words", b"ticket"))
 
 
+@pytest.mark.parametrize("name", ["direct", "far"])
+def test_a_session_can_be_restarted(secure, name):
+    with secure.client.request(name=name) as session:
+        before = session.get_function("pid")()
+        session.restart()
+        assert session.get_function("pid")() != before
+
+
 def test_jobs_work(secure):
     assert secure.client.submit(None, ["cat", "a"], name="far", upload=[(b"", "a")]).wait()["state"] == "succeeded"
 

@@ -95,3 +95,8 @@ def test_a_released_worker_is_not_asked_for_the_gpu_clock(fleets):
 def test_a_released_worker_is_not_asked_for_a_pytorch_tensor(fleets):
     with fleets["released"].client.request("board") as session, pytest.raises(RefusedError, match="too old"):
         session.empty(1, framework="torch")
+
+
+def test_a_released_worker_is_not_asked_to_restart(fleets):
+    with fleets["released"].client.request("board") as session, pytest.raises(RefusedError, match="too old"):
+        session.restart()

@@ -86,7 +86,7 @@ class Running:
             self._terminate_after(0, self._process)
 
     def stop(self, grace: float = 0) -> None:
-        """Kill it and its group. With `grace`, it first gets that long to handle_message SIGINT."""
+        """Kill it and its group. With `grace`, it first gets that long to handle SIGINT."""
         if self._timer:
             self._timer.cancel()
         if self._process and self._process.poll() is None:

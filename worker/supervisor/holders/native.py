@@ -26,26 +26,30 @@ from ....common.wire.lease import (
     Output,
     Proceed,
     Release,
+    Restart,
     Start,
     Started,
 )
+from ....common.wire.schema import Message
 from ....common.wire.states import Outcome
 from ..attachment import Attachment, Holder
+from ..attachments import Attachments
 from ..device import Device
 from ..lease_machine import LeaseEvent
-from ..session_process import SessionProcess
 
 _HOST_BEATS = 6  # more than a worker gets: a host's own code may keep its Python busy
 _PIECE_BYTES = 8 * limits.KIB  # each is a sign of life, so it must cross a slow link within a heartbeat
 
 
-async def serve_lease_channel(device: Device, attachment: Attachment, sock: socket.socket, closings: Tasks) -> None:
+async def serve_lease_channel(
+    device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket, closings: Tasks
+) -> None:
     """`closings` is for work that outlasts the lease."""
     try:
         link = await _open(attachment, sock)
     except (OSError, FleetError) as error:
         sock.close()
-        attachment.end_lease(Outcome.UNCLAIMED, f"the client's TLS handshake failed: {error}")
+        attachments.leave(attachment, Outcome.UNCLAIMED, f"the client's TLS handshake failed: {error}")
         return
     holder = None
     heartbeat = device.heartbeat()
@@ -55,15 +59,15 @@ async def serve_lease_channel(device: Device, attachment: Attachment, sock: sock
         link.keep_alive(
             heartbeat,
             max(2, round(host_timeout / heartbeat)) if host_timeout else _HOST_BEATS,
-            on_silence=lambda why: attachment.end_lease(
-                Outcome.ABANDONED, f"the client went away: {why} (--host-timeout)"
+            on_silence=lambda why: attachments.leave(
+                attachment, Outcome.ABANDONED, f"the client went away: {why} (--host-timeout)"
             ),
         )
         with contextlib.suppress(ConnectionError, FleetError):
-            holder = NativeHolder(attachment, device.process, link, await link.expect(Start))
-            attachment.attach(holder=holder)
+            holder = NativeHolder(attachments, attachment, link, await link.expect(Start))
+            attachments.add_holder(attachment, holder)
             await holder.listen()
-        attachment.end_lease(Outcome.ABANDONED, f"the client went away: {link.why_closed}")
+        attachments.leave(attachment, Outcome.ABANDONED, f"the client went away: {link.why_closed}")
     finally:
         if holder and holder.start.output:
             closings.start(_close_once_read(link, heartbeat))
@@ -90,7 +94,7 @@ async def _open(attachment: Attachment, sock: socket.socket) -> SocketLink:
     link = await SocketLink.accepting(sock, tls.server_context(attachment.certificate))
     try:
         answer = await link.expect(Answer)
-        if not hmac.compare_digest(answer.proof, inner_proof(attachment.lease.ticket, LEASE_CHANNEL)):
+        if not hmac.compare_digest(answer.proof, inner_proof(attachment.ticket, LEASE_CHANNEL)):
             raise AuthError("it does not have the ticket")
     except BaseException:
         link.cut("it was refused")
@@ -101,22 +105,24 @@ async def _open(attachment: Attachment, sock: socket.socket) -> SocketLink:
 class NativeHolder(Holder):
     protocol = NATIVE
 
-    def __init__(self, attachment: Attachment, process: SessionProcess, link: SocketLink, start: Start) -> None:
+    def __init__(self, attachments: Attachments, attachment: Attachment, link: SocketLink, start: Start) -> None:
         self.start = start
         self._attachment = attachment
-        self._process = process
+        self._attachments = attachments
         self._link = link
         self._output = DroppingWriter(self._send_output, lambda: link.unsent > limits.UNSENT_BYTES // 2)
 
     async def listen(self) -> None:
         while True:
             match await self._link.receive():
-                case Interrupt(call=call):
-                    self._process.interrupt(call)
+                case Interrupt(call=call, connection=self._attachment.past_connections):
+                    self._attachments.interrupt(self._attachment, call)
+                case Restart():
+                    self._attachments.restart(self._attachment)
                 case Extend(seconds=seconds):
                     self._extend(seconds)
                 case Release():
-                    self._attachment.end_lease(Outcome.RELEASED, "the session was closed")
+                    self._attachments.leave(self._attachment, Outcome.RELEASED, "the session was closed")
                 case Beat():
                     self._attachment.report(LeaseEvent.HOLDER_ANSWERED)
                 case _:
@@ -137,6 +143,9 @@ class NativeHolder(Holder):
     def finish(self, ended: Ended) -> None:
         self._output.report_dropped()
         self._link.send(ended)
+
+    def tell(self, message: Message) -> None:
+        self._link.send(message)
 
     def _send_output(self, stream: str, data: bytes) -> None:
         for start in range(0, len(data), _PIECE_BYTES):

@@ -63,6 +63,6 @@ class TvmHolder(Holder):
                     await hung_up.wait()
                 finally:
                     loop.remove_reader(watcher)
-            while not self._process.owes_an_answer:  # noqa: ASYNC110 - otherwise the session reports the end itself
+            while not self._process.counters.owes_an_answer:  # noqa: ASYNC110 - otherwise the session reports the end itself
                 await asyncio.sleep(_WATCH_SECONDS)
             self._attachment.end_lease(Outcome.ABANDONED, "the client went away during a call")

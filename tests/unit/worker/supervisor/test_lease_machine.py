@@ -122,7 +122,9 @@ class World:
 
     def something_happens(self):
         progress = ["GRANTED", "CONNECTED", "JOB_ACCEPTED", "ATTACHED", "HOLDER_ANSWERED"] * 4
-        name = self.chance.choice([*progress, "DECLINED", "CHECK_DUE", "DATA_CLOSED", "ENDED", "PROCESS_ENDED", "time"])
+        name = self.chance.choice(
+            [*progress, "DECLINED", "CHECK_DUE", "DATA_CLOSED", "ENDED", "PROCESS_ENDED", "time", "RESTART_WANTED"]
+        )
         cause, was_live = Ended(Outcome.ERROR, f"{name} at {self.now}"), self.lease and not self.has_ended
         if name == "time":
             self.take(self.machine.time_passed(self.now))
@@ -149,6 +151,10 @@ class World:
     def start_session(self):
         self.alive |= {"processes", "files"}
         self.send(LeaseEvent.STARTED, timeout=self.chance.choice([None, 2]))
+
+    def replace_process(self):
+        self.alive |= {"processes", "files"}
+        self.send(LeaseEvent.RESTARTED)
 
     def probe_holder(self):
         pass

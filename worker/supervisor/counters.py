@@ -1,0 +1,63 @@
+"""The supervisor's side of the memory that it shares with the session process. worker/ipc.py says what is in it."""
+
+import os
+import sys
+import tempfile
+from typing import IO
+
+from ...common import limits
+from ...common.errors import LimitError
+from .. import ipc
+
+
+def _shared_memory_file() -> IO[bytes]:
+    """Not on a disk where that can be helped: writing to the mapping of a file on a full disk is a SIGBUS."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("fleetrpc-counters"), "r+b", buffering=0)
+    return tempfile.TemporaryFile(buffering=0)
+
+
+class Counters:
+    """Each data connection has a slot, until the session says that it has stopped serving it."""
+
+    def __init__(self) -> None:
+        self.file = _shared_memory_file()
+        self.file.write(bytes(ipc.COUNTER_BYTES))
+        self._numbers = ipc.map_counters(self.file.fileno())
+        self._last_activity = 0
+        self._slots: set[int] = set()
+
+    def reset(self) -> None:
+        """For a fresh process."""
+        self._last_activity = 0
+        self._slots.clear()
+        for counter in ipc.ACTIVITY, ipc.OWES_ANSWER, ipc.SERVING:
+            self._numbers[counter] = 0
+
+    def take_slot(self) -> int:
+        slot = next((each for each in range(limits.ATTACHMENTS) if each not in self._slots), None)
+        if slot is None:
+            raise LimitError(f"{limits.ATTACHMENTS} connections are waiting for the session's process")
+        self._slots.add(slot)
+        self._numbers[ipc.INTERRUPT + slot] = 0
+        return slot
+
+    def free_slot(self, slot: int) -> None:
+        self._slots.discard(slot)
+
+    def mark_interrupted(self, slot: int, call: int) -> None:
+        self._numbers[ipc.INTERRUPT + slot] = min(call, sys.maxsize)
+
+    def is_serving(self, slot: int) -> bool:
+        return slot in self._slots and self._numbers[ipc.SERVING] == slot
+
+    def has_been_active(self) -> bool:
+        """Whether the session is in a call, or has made one since this was last asked."""
+        before = self._last_activity
+        self._last_activity = self._numbers[ipc.ACTIVITY]
+        return self._last_activity != before or self._last_activity % 2 == 1
+
+    @property
+    def owes_an_answer(self) -> bool:
+        """To a client of TVM's."""
+        return bool(self._numbers[ipc.OWES_ANSWER])
