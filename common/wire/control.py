@@ -7,6 +7,7 @@ from .. import limits
 from ..errors import ConfigError, FleetError, ProtocolError
 from .exceptions import error_named, name_of
 from .features import label_for
+from .holding import Held
 from .schema import Message
 from .states import Outcome, WorkerState
 
@@ -133,6 +134,7 @@ class State(Message):
     last: LeaseEnd | None = None
     telemetry: dict[str, Any] | None = None
     attempts: list[str] | None = None  # the leases of jobs that it runs, or whose results it has yet to deliver
+    held: Held | None = None
 
 
 @dataclass
@@ -188,6 +190,7 @@ class Decline(Message):
 class Revoke(Message):
     lease: str
     reason: str
+    is_release: bool = False  # its holder is giving it back
 
 
 @dataclass

@@ -10,9 +10,11 @@ OBJECT_QUESTIONS = "object-questions"  # the worker has the built-ins `fleetrpc.
 GPU_TIMING = "gpu-timing"  # the worker has the option `clock`, and the built-in `fleetrpc.time_in_turns`
 TORCH_TENSORS = "torch-tensors"  # the worker takes PyTorch tensors as values, and the option `framework`
 RESTART = "restart"  # the worker can replace a lease's session process
+HELD_LEASES = "held-leases"  # the worker, or the tracker, can keep a lease that outlives its client
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
-OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART)
+OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES)
+OF_TRACKERS = (HELD_LEASES,)
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them
 LABEL_PREFIX = "feature."

@@ -56,6 +56,7 @@ def check_threads(threads: object) -> None:
 @dataclass
 class Started(Message):
     profile: Profile
+    threads: int | None = None
 
 
 @dataclass
@@ -84,7 +85,16 @@ class Extended(Message):
 
 @dataclass
 class Release(Message):
-    pass
+    """Ends the attachment. A held lease goes on, unless its owner says `ends_lease`."""
+
+    ends_lease: bool = False
+
+
+@dataclass
+class Ending(Message):
+    """A held lease is near its end."""
+
+    remaining: float
 
 
 @dataclass

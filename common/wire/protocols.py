@@ -1,6 +1,6 @@
 """The name on the wire of every message. A name that has been released is never changed, nor used for anything else."""
 
-from . import control, jobs, lease
+from . import control, holding, jobs, lease
 from .schema import MessageTable
 
 # Between the tracker and its workers and clients.
@@ -18,6 +18,12 @@ TRACKER_PROTOCOL = MessageTable(
     ("probe", control.Probe),
     ("dialback", control.DialBack),
     ("runjob", jobs.RunJob),
+    ("hold", holding.Hold),
+    ("prolong", holding.Prolong),
+    ("invite", holding.Invite),
+    ("done", holding.Done),
+    ("expel", holding.Expel),
+    ("leaseage", holding.LeaseAge),
     # With clients, who also send `decline`.
     ("request", control.Request),
     ("cancel", control.Cancel),
@@ -44,6 +50,7 @@ LEASE_PROTOCOL = MessageTable(
     ("extend", lease.Extend),
     ("extended", lease.Extended),
     ("release", lease.Release),
+    ("ending", lease.Ending),
     ("ended", lease.Ended),
     ("dataended", lease.DataEnded),
     ("restart", lease.Restart),

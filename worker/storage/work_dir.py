@@ -20,6 +20,8 @@ from ..host.disk import disk_used
 from ..ipc import WORK_DIR_VARIABLE
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
+LEASE_FILE = f"{_SESSION}lease.json"  # named like a session's folder, so that every release deletes the two together
+_VERSION, _VERSION_FILE = 1, "version"
 _SHORT_LINK = "short-link"
 _CERTIFICATE = "certificate"
 _LONGEST_NAME_BYTES = 255
@@ -47,6 +49,20 @@ class WorkDir:
             os.close(self._lock)
             raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
         self._certificates = list(self.path.glob(f"{_CERTIFICATE}*.pem"))  # the newest last
+        self._check_version()
+
+    def _check_version(self) -> None:
+        """Release 0.1.0 wrote no version. All that it left here reads as version 1 does."""
+        file = self.path / _VERSION_FILE
+        with contextlib.suppress(OSError):  # a full disk is reported by the health checks
+            if not file.exists():
+                with whole_file(file) as draft:
+                    draft.write(b"%d\n" % _VERSION)
+            elif (found := file.read_bytes().strip()).isdigit() and int(found) > _VERSION:
+                raise ConfigError(
+                    f"{self.path} has version {int(found)}, newer than this fleetrpc's {_VERSION}; "
+                    "upgrade fleetrpc or choose another --work-dir"
+                )
 
     def close(self) -> None:
         with contextlib.suppress(OSError):

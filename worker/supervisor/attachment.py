@@ -1,6 +1,7 @@
 """One holder's connections to a lease. They come and go apart from the lease and from its session process."""
 
 import socket
+import time
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +10,7 @@ from ...common.net.tcp import hang_up
 from ...common.settings.credentials import new_secret
 from ...common.tasks import Tasks
 from ...common.wire.control import Profile
+from ...common.wire.holding import Invite
 from ...common.wire.lease import DATA_CHANNEL, DataEnded, Ended, Start
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome
@@ -46,8 +48,10 @@ class EventSink(Protocol):
 class Attachment:
     """`report` passes events to the lease's machine, and drops them once the device has gone on to another lease."""
 
-    def __init__(self, lease: Lease, report: EventSink, ticket: str) -> None:
+    def __init__(self, lease: Lease, report: EventSink, ticket: str, invite: Invite | None = None) -> None:
         self.lease = lease
+        self.is_owner = invite.is_owner if invite else True
+        self.made_at = time.monotonic()
         self.report = report
         self.ticket = ticket  # for the next channel that it opens
         self.holder: Holder | None = None
@@ -58,7 +62,12 @@ class Attachment:
         self.awaits_restart = False
         self.certificate: Path | None = None  # set when the session uses TLS
         self.tasks = Tasks()  # which end with the attachment
+        self._invite = invite
         self._channels: set[str] = set()
+
+    @property
+    def user(self) -> str:
+        return self._invite.user if self._invite else self.lease.holder
 
     def open(self, peer: str, *channels: str, event: LeaseEvent = LeaseEvent.CONNECTED) -> None:
         """Each channel can be opened once, which is what keeps a second client out."""

@@ -1,15 +1,19 @@
 """Everyone who is attached to one lease, and their ways to its session process."""
 
+import asyncio
 import hmac
 import socket
+import time
 from collections.abc import Callable
 
+from ...common import limits
 from ...common.errors import LimitError
-from ...common.settings.credentials import inner_proof, proof
+from ...common.settings.credentials import inner_proof, new_secret, proof
 from ...common.tasks import Tasks
 from ...common.wire import features
 from ...common.wire.control import Profile
-from ...common.wire.lease import DATA_CHANNEL, Ended, Restarted
+from ...common.wire.holding import Attached, Held, Invite
+from ...common.wire.lease import DATA_CHANNEL, Ended, Ending, Restarted
 from ...common.wire.states import Outcome
 from .. import ipc
 from .attachment import Attachment, EventSink, Holder
@@ -19,35 +23,104 @@ from .session_process import SessionProcess
 
 
 class Attachments:
-    """`first` is for whoever takes the offer. `is_serving` says whether the session process can take data sockets."""
+    """`first` is for whoever takes the offer, and a held lease admits more.
+
+    `is_serving` says whether the session process can take data sockets. `changed` is told who comes and goes.
+    """
 
     def __init__(
-        self, lease: Lease, report: EventSink, process: SessionProcess, profile: Profile, is_serving: Callable[[], bool]
+        self,
+        lease: Lease,
+        report: EventSink,
+        process: SessionProcess,
+        profile: Profile,
+        is_serving: Callable[[], bool],
+        changed: Callable[[], None],
     ) -> None:
         self.lease = lease
         self.report = report
         self.first = Attachment(lease, report, lease.ticket)
         self.tasks = Tasks()  # which end with the lease
-        self._all = [self.first]
+        self._all = [] if lease.is_held else [self.first]
+        self._last_calls: dict[int, asyncio.Task[None]] = {}  # by slot: the waits for calls of those who have left
         self._process = process
         self._profile = profile
         self._is_serving = is_serving
+        self._changed = changed
         self._folders = "", ""
 
+    def describe(self) -> Held | None:
+        if not self.lease.is_held:
+            return None
+        now = time.monotonic()
+        return Held(self.lease.length, [Attached(each.user, now - each.made_at) for each in self._all if each.holder])
+
     # Coming and going.
+
+    def invite(self, order: Invite) -> str:
+        """Gives a ticket, which works once and for as long as an offer's would."""
+        if len(self._all) >= limits.ATTACHMENTS:
+            raise LimitError(f"the lease is at its limit of {limits.ATTACHMENTS} attachments")
+        attachment = Attachment(self.lease, self.report, new_secret(), order)
+        attachment.tasks.start(self._expire_unless_claimed(attachment))
+        self._all.append(attachment)
+        return attachment.ticket
+
+    async def _expire_unless_claimed(self, attachment: Attachment) -> None:
+        await asyncio.sleep(self.lease.claim_seconds)
+        if not attachment.holder:
+            self.leave(attachment, Outcome.UNCLAIMED, self.lease.why_unclaimed().detail)
 
     def find(self, channel: str, given_proof: bytes) -> Attachment | None:
         return next((each for each in self._all if hmac.compare_digest(given_proof, proof(each.ticket, channel))), None)
 
     def add_holder(self, attachment: Attachment, holder: Holder) -> None:
         attachment.attach(holder=holder)
+        if self.lease.is_held:
+            holder.begin(self._profile)
+            self._warn(attachment)
+            self._connect(attachment)
+            self._count()
 
     def add_data(self, attachment: Attachment, data: socket.socket) -> None:
         attachment.attach(data=data)
         self._connect(attachment)
 
     def leave(self, attachment: Attachment, outcome: Outcome, detail: str) -> None:
-        attachment.end_lease(outcome, detail)
+        """This ends the lease, unless it is a held one."""
+        if not self.lease.is_held:
+            attachment.end_lease(outcome, detail)
+        elif attachment in self._all and not self.lease.cause:
+            if (slot := attachment.slot) is not None:
+                self._process.interrupt(ipc.GONE, slot)
+                self._last_calls[slot] = self.tasks.start(self._restart_if_stuck(slot, attachment.user))
+            self._process.output.flush()
+            self._all.remove(attachment)
+            attachment.finish(Ended(outcome, detail))
+            self._count()
+
+    def expel(self, user: str, reason: str) -> None:
+        for attachment in [each for each in self._all if each.user == user]:
+            self.leave(attachment, Outcome.REVOKED, reason)
+
+    def warn(self) -> None:
+        for attachment in self._all:
+            self._warn(attachment)
+
+    def _warn(self, attachment: Attachment) -> None:
+        if self.lease.is_near_its_end:
+            attachment.tell(Ending(max(0, self.lease.ends_at - time.monotonic())))
+
+    def _count(self) -> None:
+        self.lease.note_attachments(sum(bool(each.holder) for each in self._all), time.monotonic())
+        self._changed()
+
+    async def _restart_if_stuck(self, slot: int, user: str) -> None:
+        """A call that nobody waits for must not keep everyone else out."""
+        await asyncio.sleep(limits.INTERRUPT_SECONDS)
+        if self._process.counters.is_serving(slot):
+            why = f"the session's process was restarted, because {user} left a call that did not stop"
+            self.report(LeaseEvent.RESTART_WANTED, cause=Ended(Outcome.CRASHED, why))
 
     async def close(self, ended: Ended) -> None:
         """Call it once the session is dead, so that its output is complete."""
@@ -73,14 +146,21 @@ class Attachments:
 
     def restart(self, attachment: Attachment) -> None:
         attachment.awaits_restart = True
-        cause = Ended(Outcome.CRASHED, f"{self.lease.holder} restarted the session's process")
+        cause = Ended(Outcome.CRASHED, f"{attachment.user} restarted the session's process")
         self.report(LeaseEvent.RESTART_WANTED, cause=cause)
 
     def data_closed(self, slot: int, cause: Ended) -> None:
-        self.report(LeaseEvent.DATA_CLOSED, cause=cause)
+        if not self.lease.is_held:
+            self.report(LeaseEvent.DATA_CLOSED, cause=cause)
+        elif wait := self._last_calls.pop(slot, None):
+            wait.cancel()
+        elif attachment := next((each for each in self._all if each.slot == slot), None):
+            attachment.end_data(cause)
 
     def process_ended(self, cause: Ended) -> None:
         """Data sockets that it never got are kept for the next."""
+        while self._last_calls:
+            self._last_calls.popitem()[1].cancel()
         for attachment in self._all:
             if attachment.slot is not None:
                 attachment.end_data(cause)

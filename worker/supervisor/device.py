@@ -22,12 +22,13 @@ from ...common.wire.states import Outcome, WorkerState
 from .. import ipc
 from ..settings import WorkerSettings
 from ..storage.endings import RecentEndings
+from ..storage.lease_file import LeaseFile
 from ..storage.work_dir import WorkDir
 from .attachment import Attachment, Holder
 from .attachments import Attachments
 from .fitness import Fitness
 from .lease import Lease
-from .lease_machine import LIVE_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
+from .lease_machine import LIVE_STATES, SESSION_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
 from .sensors import Sensors
 from .session_process import SessionProcess, UnfitError
 from .watchdog import TICK_SECONDS, Watchdog
@@ -35,6 +36,7 @@ from .watchdog import TICK_SECONDS, Watchdog
 log = logging.getLogger("fleetrpc")
 
 _STOPPED = Ended(Outcome.STOPPED, "the worker was stopped")
+_SUSPENDED = Ended(Outcome.STOPPED, "the worker was stopped; the lease and its folder are kept until it is back")
 _RETRY_SECONDS = 1.0
 
 
@@ -53,8 +55,12 @@ class Device:
         self.work_dir = work_dir
         self.heartbeat = heartbeat
         self.is_drained = False
+        self.is_stopping = False
         self.attachments: Attachments | None = None  # for the present offer or lease
         self.endings = RecentEndings(work_dir.path)
+        self.lease_file = LeaseFile(work_dir.path)
+        self.changing_lease = asyncio.Lock()
+        self._saved_lease = self.lease_file.read()  # before anything could delete its folder
         self.process = SessionProcess(work_dir, settings, self._process_ended, self._data_closed)
         self.sensors = Sensors(settings, work_dir.path, self.process)
         self.fitness = Fitness(settings, work_dir, self.process, self.sensors, self._announce)
@@ -64,7 +70,6 @@ class Device:
         self._actions = asyncio.Queue[Action]()
         self._timer: asyncio.TimerHandle | None = None
         self._last_holder: Holder | None = None
-        self._is_stopping = False
         self._next_change = asyncio.Event()
 
     # What the rest of the supervisor asks.
@@ -72,18 +77,35 @@ class Device:
     def state(self) -> State:
         lease, last = self._machine.lease, self.endings.last
         if lease and lease.taken_at is not None:
-            held_for = lease.held_for(time.monotonic())
-            return State(WorkerState.BUSY, lease=lease.id, holder=lease.holder, held_for=held_for, last=last)
+            state = State(WorkerState.BUSY, lease=lease.id, holder=lease.holder, last=last)
+            state.held_for = lease.held_for(time.monotonic())
+            state.held = self.attachments and self.attachments.describe()
+            if self.fitness.state is WorkerState.OFFLINE:
+                state.state, state.reason = self.fitness.state, self.fitness.reason
+            return state
         if lease and self._machine.state is LeaseState.OFFERED:
             return State(WorkerState.FREE, lease=lease.id, ticket=lease.ticket, last=last)
         return State(self.fitness.state, self.fitness.reason, last=last)
+
+    @property
+    def is_in_session(self) -> bool:
+        return self._machine.state in SESSION_STATES
+
+    @property
+    def has_acquired_lease(self) -> bool:
+        return bool(self.is_in_session and self._machine.lease and self._machine.lease.is_acquired)
+
+    def lease_changed(self) -> None:
+        """Its deadlines, or who is attached to it."""
+        self._enqueue(())
+        self._announce()
 
     def attachments_of(self, lease_id: str) -> Attachments | None:
         return self.attachments if self.attachments and self.attachments.lease.id == lease_id else None
 
     async def await_offer(self, *, wait_for_holder: bool) -> Attachment:
         """For a client that comes without the tracker. It always waits out a clean-up."""
-        while not (self.is_drained or self._is_stopping):
+        while not (self.is_drained or self.is_stopping):
             if self.attachments and self._machine.state is LeaseState.OFFERED:
                 return self.attachments.first
             state = self.state()
@@ -96,7 +118,7 @@ class Device:
 
     def stop(self, *, at_once: bool) -> None:
         """Have `run` return, once the present lease has ended and the device is reset."""
-        self._is_stopping = True
+        self.is_stopping = True
         if at_once or self._machine.state in WAITING_STATES:
             self._handle(LeaseEvent.ENDED, cause=_STOPPED)
         elif self._machine.lease:
@@ -109,8 +131,18 @@ class Device:
 
     async def start(self) -> ipc.Ready:
         """Load the preloads for the first time, when a failure is the operator's to see."""
+        if self._saved_lease:
+            lease = self._new_lease()
+            lease.restore(self._saved_lease, time.monotonic())
+            log.info("taking up lease %s of %s again", lease.id, lease.holder)
+            self.attachments = self._attachments_for(lease)
+            self._enqueue(self._machine.resume(lease))
+            self._start_watching(self.attachments)
+        else:
+            self._enqueue(LeaseMachine.FIRST_ACTIONS)
         await self.process.sweep()
-        await self.work_dir.delete_folders()
+        if not self._saved_lease:
+            await self.work_dir.delete_folders()
         await self.process.prepare()
         return self.process.abilities
 
@@ -120,29 +152,41 @@ class Device:
             Action.PUBLISH_OFFER: self._publish_offer,
             Action.START_SESSION: self._start_session,
             Action.REPLACE_PROCESS: self._replace_process,
+            Action.WARN: self._warn,
             Action.PROBE_HOLDER: self._probe_holder,
             Action.STOP_PROCESSES: self._stop_processes,
             Action.DETACH: self._detach,
             Action.DELETE_FILES: self._delete_files,
         }
-        self._enqueue(LeaseMachine.FIRST_ACTIONS)
         checks = asyncio.create_task(repeat(self._check_when_free, lambda: self.settings.probe_interval / 4))
         try:
-            while self.attachments or not self._is_stopping:
+            while self.attachments or not self.is_stopping:
                 await performers[await self._actions.get()]()
         finally:
             checks.cancel()
         await self.fitness.reset()
 
     async def close(self) -> None:
-        if self.attachments:  # `run` was cancelled
+        """A held lease is left on disk with its folder, for the worker's next start."""
+        is_kept = self.attachments and self.attachments.lease.is_held and self.is_in_session
+        if self.attachments and is_kept:
+            await self._suspend(self.attachments)
+        elif self.attachments:  # `run` was cancelled
             self._handle(LeaseEvent.ENDED, cause=_STOPPED)
+            await self.lease_file.delete()
             await self.process.sweep()
             self._handle(LeaseEvent.PROCESSES_GONE)
             await self._detach()
         await self.process.close()
-        await self.work_dir.delete_folders()
+        if not is_kept:
+            await self.work_dir.delete_folders()
         self.fitness.set(WorkerState.OFFLINE, "it was stopped")
+
+    async def _suspend(self, attachments: Attachments) -> None:
+        log.info("keeping lease %s of %s for the next start", attachments.lease.id, attachments.lease.holder)
+        self.attachments = None
+        await self.process.sweep(gently=True)
+        await attachments.close(_SUSPENDED)
 
     # Events.
 
@@ -196,14 +240,21 @@ class Device:
     # Actions.
 
     async def _prepare(self) -> None:
-        while self._machine.state is LeaseState.PREPARING and not self._is_stopping:
+        while self._machine.state is LeaseState.PREPARING and not self.is_stopping:
             if self.fitness.state is not WorkerState.PREPARING:
                 await self._pause(self.fitness.pause_seconds)
-            if not self._is_stopping and await self.fitness.check() and not self._is_stopping:
+            if not self.is_stopping and await self.fitness.check() and not self.is_stopping:
                 self._offer()
 
     def _offer(self) -> None:
-        lease = Lease(
+        lease = self._new_lease()
+        self._enqueue(self._machine.offer(lease))
+        if lease is self._machine.lease:
+            self.attachments = self._attachments_for(lease)
+            self.fitness.mark_fit()
+
+    def _new_lease(self) -> Lease:
+        return Lease(
             id=secrets.token_hex(6),
             ticket=new_secret(),
             offered_at=time.monotonic(),
@@ -211,16 +262,13 @@ class Device:
             most_seconds=self.settings.max_session_time or math.inf,
             idle_seconds=self.settings.idle_timeout or math.inf,
         )
-        self._enqueue(self._machine.offer(lease))
-        if lease is self._machine.lease:
-            self.attachments = self._attachments_for(lease)
-            self.fitness.mark_fit()
 
     def _attachments_for(self, lease: Lease) -> Attachments:
+        def is_serving() -> bool:
+            return self._machine.state is LeaseState.RUNNING
+
         report = functools.partial(self._handle_for, lease)
-        return Attachments(
-            lease, report, self.process, self._profile, lambda: self._machine.state is LeaseState.RUNNING
-        )
+        return Attachments(lease, report, self.process, self._profile, is_serving, self.lease_changed)
 
     async def _publish_offer(self) -> None:
         self._announce()
@@ -259,16 +307,28 @@ class Device:
             await self.process.kill()
         if cause := attachments.lease.restart_cause:
             attachments.process_ended(dataclasses.replace(cause, output=self.process.output.take_tail()))
-        try:
-            await self.process.prepare()
-            if self.process.needs_warm_up:
-                await self.process.warm_up()
-            folders = self.work_dir.make_folders(attachments.lease.id)
-        except (UnfitError, OSError) as error:
-            self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
-        else:
+        while self._machine.state is LeaseState.RESTARTING:
+            try:
+                await self._start_process(attachments)
+            except (UnfitError, OSError) as error:
+                if not attachments.lease.is_held:
+                    return self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
+                attachments.process_failed_to_start(Ended(Outcome.UNFIT, str(error)))
+                await asyncio.sleep(_RETRY_SECONDS)
+        return None
+
+    async def _start_process(self, attachments: Attachments) -> None:
+        await self.process.prepare()
+        if self.process.needs_warm_up:
+            await self.process.warm_up()
+        folders = self.work_dir.make_folders(attachments.lease.id)
+        if self.process.spare:  # or it has died already
             self._handle(LeaseEvent.RESTARTED)
             attachments.serve(*map(str, folders))
+
+    async def _warn(self) -> None:
+        if self.attachments:
+            self.attachments.warn()
 
     async def _watch(self, watchdog: Watchdog) -> None:
         self._note_activity()
@@ -281,6 +341,7 @@ class Device:
     async def _stop_processes(self) -> None:
         if self._machine.state is LeaseState.STUCK:
             await self._pause(_RETRY_SECONDS)
+        await self.lease_file.delete()  # first, or a worker that is killed now would take the lease up again
         cause = self._machine.lease and self._machine.lease.cause
         is_gentle = bool(cause and cause.outcome.meaning.gives_grace)
         holder = self.attachments and self.attachments.first.holder
@@ -309,7 +370,7 @@ class Device:
     async def _delete_files(self) -> None:
         holder = self._last_holder
         self._last_holder = None
-        while not self._is_stopping:
+        while not self.is_stopping:
             try:
                 await self.work_dir.delete_folders()
                 break
@@ -324,7 +385,7 @@ class Device:
         """Cut short when the worker is stopped."""
         with contextlib.suppress(asyncio.TimeoutError):
             async with timeout(seconds):
-                while not self._is_stopping:
+                while not self.is_stopping:
                     await self._next_change.wait()
 
     def _announce(self) -> None:

@@ -1,5 +1,8 @@
 """One offer of the device, and the lease that it becomes: its holder, its time limits, and why it ended.
 
+A lease ends with its first attachment or its process, unless it is made a held one. A held lease has a limit on its
+length, as after `acquire`, or on the time for which nobody is attached, as under `fleetrpc lease`.
+
 No I/O and no clock. Times are seconds on the caller's monotonic clock.
 """
 
@@ -7,8 +10,13 @@ import math
 from dataclasses import dataclass, field
 
 from ...common.errors import LimitError
+from ...common.units import format_duration
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
+from ..storage.lease_file import SavedLease
+
+_LONGEST_WARNING_SECONDS = 300.0
+_WARNING_SHARE = 0.25  # of a short lease
 
 
 @dataclass
@@ -26,11 +34,16 @@ class Lease:
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
+    is_held: bool = False
+    is_age_known: bool = True  # not after a reboot, until the tracker has told it
 
     _started_at: float = math.inf
     _active_at: float = math.inf
     _asked_seconds: float = math.inf
     _allowed_seconds: float = math.inf
+    _absence_seconds: float = math.inf
+    _absent_since: float = math.inf
+    _warned_of: float = math.inf  # the end that its attachments know to be near
 
     def take(self, holder: str, now: float) -> None:
         self.holder = holder
@@ -38,7 +51,9 @@ class Lease:
             self.taken_at = now
 
     def held_for(self, now: float) -> float:
-        return 0 if self.taken_at is None else now - self.taken_at
+        """A held lease is over at its end, also if the worker was off by then."""
+        until = min(now, self.ends_at) if self.is_held else now
+        return 0 if self.taken_at is None else until - self.taken_at
 
     def start(self, timeout: float | None, now: float) -> None:
         self._started_at = self._active_at = now
@@ -57,7 +72,70 @@ class Lease:
                 limit = f"{self.most_seconds:g} s (--max-session-time)"
                 raise LimitError(f"cannot extend the session to {wanted:.1f} s: the limit is {limit}")
             self._allowed_seconds = max(self._allowed_seconds, wanted)
-        return None if math.isinf(self._ends_at) else self._ends_at - now
+        return _finite(self.ends_at - now)
+
+    # Held leases.
+
+    def hold(self, holder: str, seconds: float | None, absence: float | None, now: float) -> None:
+        self.holder = holder
+        self.is_held = True
+        self._absence_seconds = absence or math.inf
+        if seconds:
+            self._asked_seconds = seconds
+            self._allowed_seconds = min(now - self._started_at + seconds, self.most_seconds)
+
+    @property
+    def is_acquired(self) -> bool:
+        """Whether it is held for a set time, however long it is left alone."""
+        return self.is_held and math.isinf(self._absence_seconds)
+
+    @property
+    def length(self) -> float | None:
+        return _finite(self.ends_at - (self.taken_at or 0))
+
+    def note_attachments(self, count: int, now: float) -> None:
+        self._absent_since = math.inf if count else min(self._absent_since, now)
+
+    @property
+    def is_near_its_end(self) -> bool:
+        return self._warned_of == self.ends_at < math.inf
+
+    def note_warning(self) -> None:
+        self._warned_of = self.ends_at
+
+    def saved(self, now: float) -> SavedLease:
+        return SavedLease(
+            self.id,
+            self.holder,
+            age=now - (self.taken_at or 0),
+            session_age=now - self._started_at,
+            length=_finite(self._allowed_seconds),
+            asked_length=_finite(self._asked_seconds),
+            absence=_finite(self._absence_seconds),
+            threads=self.threads,
+            is_age_known=self.is_age_known,
+        )
+
+    def restore(self, saved: SavedLease, now: float) -> None:
+        self.id = saved.id
+        self.threads = saved.threads
+        self.is_age_known = saved.is_age_known
+        self.taken_at = now - saved.age
+        self.start(saved.length, now - saved.session_age)
+        self.hold(saved.holder, None, saved.absence, now)
+        self.note_activity(now)
+        self.note_attachments(0, now)
+        self._asked_seconds = saved.asked_length or math.inf
+
+    def learn_age(self, seconds: float, now: float) -> None:
+        """The tracker's word counts only where the worker's own clock is lost, since its wall clock may jump."""
+        if not self.is_age_known and self.taken_at is not None:
+            missed = max(0, seconds - (now - self.taken_at))
+            self.taken_at -= missed
+            self._started_at -= missed
+            self.is_age_known = True
+
+    # Deadlines.
 
     @property
     def claim_deadline(self) -> float:
@@ -65,15 +143,26 @@ class Lease:
 
     @property
     def session_deadline(self) -> float:
-        return min(self._ends_at, self._active_at + self.idle_seconds)
+        return min(self.ends_at, self._idle_at, self._absent_since + self._absence_seconds)
+
+    @property
+    def warning_deadline(self) -> float:
+        if not self.is_held or self._warned_of == self.ends_at or math.isinf(self.ends_at):
+            return math.inf
+        return self.ends_at - min(_LONGEST_WARNING_SECONDS, _WARNING_SHARE * (self.ends_at - self._started_at))
 
     def why_unclaimed(self) -> Ended:
         return Ended(Outcome.UNCLAIMED, f"the client did not connect within {self.claim_seconds:g} s")
 
     def why_overdue(self) -> Ended:
-        if self.session_deadline < self._ends_at:
+        if self.session_deadline == self._idle_at:
             limit = f"{self.idle_seconds:g} s (--idle-timeout)"
             return Ended(Outcome.IDLE, f"the session made no call for {limit}; extend() also counts as one")
+        if self.session_deadline < self.ends_at:
+            return Ended(Outcome.ABANDONED, f"the client went away, and stayed away for {self._absence_seconds:g} s")
+        if self.is_acquired:
+            length = format_duration(self.ends_at - self._started_at)
+            return Ended(Outcome.TIMEOUT, f"the lease reached its end after {length}; `fleetrpc extend` puts that off")
         if self._allowed_seconds <= self.most_seconds:
             advice = "raise session_timeout (--timeout) or call extend()"
             return Ended(Outcome.TIMEOUT, f"the session passed its limit of {self._allowed_seconds:g} s; {advice}")
@@ -81,5 +170,13 @@ class Lease:
         return Ended(Outcome.TIMEOUT, f"the session passed the worker's limit of {limit}")
 
     @property
-    def _ends_at(self) -> float:
+    def ends_at(self) -> float:
         return self._started_at + min(self._allowed_seconds, self.most_seconds)
+
+    @property
+    def _idle_at(self) -> float:
+        return math.inf if self.is_acquired else self._active_at + self.idle_seconds
+
+
+def _finite(seconds: float) -> float | None:
+    return None if math.isinf(seconds) else seconds

@@ -6,6 +6,9 @@ The machine keeps two promises:
   back to OFFERED leads through STOPPING and CLEANING, each of which is left only on proof.
 - A lease ends exactly once, with its first cause. Only the first entry into STOPPING records a cause.
 
+A held lease follows the same table. Its process is replaced where another lease would end with it, and a restarted
+worker takes it up in RESTARTING.
+
 An event that has no row for the present state is late or repeated, and changes nothing. docs/architecture.md has a
 diagram of the table.
 """
@@ -47,6 +50,7 @@ class LeaseEvent(Enum):
     RESTARTED = auto()
     DATA_CLOSED = auto()
     HOLDER_ANSWERED = auto()
+    END_NEAR = auto()  # of a held lease
     ENDED = auto()  # by the holder, an operator, a limit, or a fault
     PROCESS_ENDED = auto()
     PROCESSES_GONE = auto()
@@ -60,6 +64,7 @@ class Action(Enum):
     START_SESSION = auto()  # answered by STARTED or ENDED
     REPLACE_PROCESS = auto()  # answered by RESTARTED or ENDED
     PROBE_HOLDER = auto()  # answered by HOLDER_ANSWERED or ENDED
+    WARN = auto()  # tell all who are attached that the end is near
     STOP_PROCESSES = auto()  # answered by PROCESSES_GONE or PROCESSES_SURVIVED
     DETACH = auto()  # tell the holder and the tracker the cause, and close the holder's connections
     DELETE_FILES = auto()  # answered by FILES_GONE
@@ -91,6 +96,7 @@ TRANSITIONS: dict[tuple[LeaseState, LeaseEvent], Transition] = {
     (_S.STARTING, _E.STARTED): Transition(_S.RUNNING),
     (_S.RUNNING, _E.RESTART_WANTED): Transition(_S.RESTARTING, (_A.REPLACE_PROCESS,)),
     (_S.RESTARTING, _E.RESTARTED): Transition(_S.RUNNING),
+    **{(state, _E.END_NEAR): Transition(state, (_A.WARN,)) for state in SESSION_STATES},
     (_S.RUNNING, _E.DATA_CLOSED): Transition(_S.CONFIRMING, (_A.PROBE_HOLDER,)),
     (_S.CONFIRMING, _E.HOLDER_ANSWERED): _STOP,
     **{(state, _E.ENDED): _STOP for state in LIVE_STATES},
@@ -122,6 +128,12 @@ class LeaseMachine:
             self.lease = lease
         return self.handle(_E.FIT, lease.offered_at)
 
+    def resume(self, lease: Lease) -> tuple[Action, ...]:
+        """In place of FIRST_ACTIONS, take up the held lease of an earlier run."""
+        self.lease = lease
+        self.state = _S.RESTARTING
+        return (_A.REPLACE_PROCESS,)
+
     def handle(
         self,
         event: LeaseEvent,
@@ -135,6 +147,8 @@ class LeaseMachine:
         lease = self.lease
         if lease and event is _E.GRANTED and self.state in LIVE_STATES:
             lease.take(holder, now)  # the tracker's word may come after the client, and has its true name
+        if lease and lease.is_held and event is _E.PROCESS_ENDED:
+            event = _E.RESTART_WANTED
         if not (transition := TRANSITIONS.get((self.state, event))):
             return ()
         if lease and transition.state is _S.STOPPING:
@@ -145,6 +159,8 @@ class LeaseMachine:
             lease.start(timeout, now)
         elif lease and event is _E.RESTART_WANTED:
             lease.restart_cause = cause
+        elif lease and event is _E.END_NEAR:
+            lease.note_warning()
         elif lease and event is _E.DATA_CLOSED:
             lease.symptom = cause
         elif _A.DETACH in transition.actions:
@@ -157,11 +173,15 @@ class LeaseMachine:
         """When `time_passed` must next be called."""
         if self.lease and self.state in (_S.GRANTED, _S.CONNECTING):
             return self.lease.claim_deadline
-        return self.lease.session_deadline if self.lease and self.state in SESSION_STATES else math.inf
+        if self.lease and self.state in SESSION_STATES:
+            return min(self.lease.session_deadline, self.lease.warning_deadline)
+        return math.inf
 
     def time_passed(self, now: float) -> tuple[Action, ...]:
         if not self.lease or now < self.deadline:
             return ()
+        if self.state in SESSION_STATES and now < self.lease.session_deadline:
+            return self.handle(_E.END_NEAR, now)
         cause = self.lease.why_overdue() if self.state in SESSION_STATES else self.lease.why_unclaimed()
         return self.handle(_E.ENDED, now, cause=cause)
 

@@ -9,10 +9,11 @@ import logging
 import os
 import secrets
 import socket
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ...common.errors import ConfigError, RefusedError
+from ...common.errors import ConfigError, FleetError, RefusedError
 from ...common.net import tls
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
@@ -21,7 +22,8 @@ from ...common.settings.credentials import find_or_make_token
 from ...common.system import processes
 from ...common.tasks import Tasks
 from ...common.wire import features, tvm
-from ...common.wire.control import Decline, DialBack, Drained, Granted, Profile, Revoke, State, Welcome
+from ...common.wire.control import Decline, DialBack, Drained, Failure, Granted, Profile, Revoke, State, Welcome
+from ...common.wire.holding import Expel, LeaseAge, Order
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
@@ -30,6 +32,7 @@ from ..host.hardware import detect_targets, list_gpus
 from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
+from . import holding
 from .device import Device
 from .jobs import Jobs
 from .lease_machine import LeaseEvent
@@ -76,7 +79,9 @@ class Worker:
     def stop(self, *, at_once: bool) -> bool:
         """Returns True if `run` will end by itself, after a lease or its reset. If not, it can simply be cancelled."""
         device = self._supervisor and self._supervisor.device
-        if not (device and (device.attachments or (device.fitness.owes_reset and not at_once))):
+        if not device or device.has_acquired_lease:  # which may last for hours, and is kept for the next start
+            return False
+        if not (device.attachments or (device.fitness.owes_reset and not at_once)):
             return False
         device.stop(at_once=at_once)
         return True
@@ -184,7 +189,8 @@ class _Supervisor:
     def _report(self) -> None:
         if not self._tracker:
             return
-        if self._is_granted and self.device.state().state in (WorkerState.BUSY, WorkerState.PREPARING):
+        state = self.device.state()
+        if self._is_granted and state.state in (WorkerState.BUSY, WorkerState.PREPARING) and not state.held:
             self._tracker.report_soon()
         else:
             self._is_granted = False
@@ -208,9 +214,24 @@ class _Supervisor:
             case RunJob() if attachment and self._jobs:
                 self._jobs.run(message, attachment)
             case Revoke() if attachment:
-                attachment.end_lease(Outcome.REVOKED, message.reason)
+                attachment.end_lease(Outcome.RELEASED if message.is_release else Outcome.REVOKED, message.reason)
+            case Order() if self._tracker:
+                self._tasks.start(self._carry_out(message, self._tracker))
+            case Expel() if attachments:
+                attachments.expel(message.user, message.reason)
+            case LeaseAge() if attachments:
+                attachments.lease.learn_age(message.seconds, time.monotonic())
+                self.device.lease_changed()
             case _:
                 pass
+
+    async def _carry_out(self, order: Order, tracker: TrackerConnection) -> None:
+        try:
+            answer = await holding.carry_out(self.device, order)
+        except FleetError as error:
+            answer = Failure.of(error, order.id)
+        tracker.report()
+        tracker.send(answer)
 
 
 def _start(stack: contextlib.AsyncExitStack, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -51,8 +51,11 @@ class TrackerConnection:
         if self._delayed:
             self._delayed.cancel()
             self._delayed = None
+        self.send(self._state())
+
+    def send(self, message: Message) -> None:
         if self._link:
-            self._link.send(self._state())
+            self._link.send(message)
 
     def report_soon(self) -> None:
         """For states that often pass within milliseconds, and then need no report."""

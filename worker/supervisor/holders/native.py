@@ -4,11 +4,10 @@ import asyncio
 import contextlib
 import hmac
 import socket
-import time
 
 from ....common import limits
 from ....common.backports import timeout
-from ....common.errors import AuthError, FleetError, LimitError
+from ....common.errors import AuthError, FleetError
 from ....common.net import tls
 from ....common.net.link import SocketLink
 from ....common.net.sockets import write_message
@@ -32,6 +31,7 @@ from ....common.wire.lease import (
 )
 from ....common.wire.schema import Message
 from ....common.wire.states import Outcome
+from .. import holding
 from ..attachment import Attachment, Holder
 from ..attachments import Attachments
 from ..device import Device
@@ -64,7 +64,7 @@ async def serve_lease_channel(
             ),
         )
         with contextlib.suppress(ConnectionError, FleetError):
-            holder = NativeHolder(attachments, attachment, link, await link.expect(Start))
+            holder = NativeHolder(device, attachments, attachment, link, await link.expect(Start))
             attachments.add_holder(attachment, holder)
             await holder.listen()
         attachments.leave(attachment, Outcome.ABANDONED, f"the client went away: {link.why_closed}")
@@ -105,8 +105,11 @@ async def _open(attachment: Attachment, sock: socket.socket) -> SocketLink:
 class NativeHolder(Holder):
     protocol = NATIVE
 
-    def __init__(self, attachments: Attachments, attachment: Attachment, link: SocketLink, start: Start) -> None:
+    def __init__(
+        self, device: Device, attachments: Attachments, attachment: Attachment, link: SocketLink, start: Start
+    ) -> None:
         self.start = start
+        self._device = device
         self._attachment = attachment
         self._attachments = attachments
         self._link = link
@@ -120,7 +123,9 @@ class NativeHolder(Holder):
                 case Restart():
                     self._attachments.restart(self._attachment)
                 case Extend(seconds=seconds):
-                    self._extend(seconds)
+                    await self._extend(seconds)
+                case Release(ends_lease=True) if self._attachment.is_owner:
+                    self._attachment.end_lease(Outcome.RELEASED, "the session was closed")
                 case Release():
                     self._attachments.leave(self._attachment, Outcome.RELEASED, "the session was closed")
                 case Beat():
@@ -133,7 +138,7 @@ class NativeHolder(Holder):
         self._link.send(Probe())
 
     def begin(self, profile: Profile) -> None:
-        self._link.send(Started(profile))
+        self._link.send(Started(profile, self._attachment.lease.threads))
 
     def forward(self, stream: str, data: bytes) -> None:
         """Output that the host is too slow for is dropped: waiting would change the session's timings."""
@@ -151,8 +156,10 @@ class NativeHolder(Holder):
         for start in range(0, len(data), _PIECE_BYTES):
             self._link.send(Output(stream, data[start : start + _PIECE_BYTES]))
 
-    def _extend(self, seconds: float | None) -> None:
+    async def _extend(self, seconds: float | None) -> None:
         try:
-            self._link.send(Extended(self._attachment.lease.extend(seconds, time.monotonic())))
-        except LimitError as error:
+            if not self._attachment.is_owner:
+                raise AuthError(f"only {self._attachment.lease.holder} and admins can extend this lease")
+            self._link.send(Extended(await holding.extend(self._device, self._attachment.lease, seconds)))
+        except FleetError as error:
             self._link.send(Failure.of(error))

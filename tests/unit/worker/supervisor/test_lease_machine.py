@@ -88,6 +88,47 @@ def test_activity_puts_idleness_off():
     assert machine.lease.cause.outcome is Outcome.IDLE
 
 
+def held(seconds=None, absence=None, **limits):
+    machine = running(**limits)
+    machine.lease.hold("user", seconds, absence, now=0)
+    return machine
+
+
+def test_a_held_lease_gets_another_process_when_its_own_dies():
+    assert held(100).handle(LeaseEvent.PROCESS_ENDED, 1, cause=CUT) == (Action.REPLACE_PROCESS,)
+
+
+def test_an_acquired_lease_is_never_idle():
+    assert held(100, idle_seconds=10).lease.session_deadline == 100
+
+
+def test_a_held_lease_is_warned_once_of_each_end():
+    machine = held(4000)
+    assert machine.time_passed(3700) == (Action.WARN,)
+    assert machine.deadline == 4000
+    machine.lease.extend(1000, now=3800)
+    assert machine.deadline == 4700
+
+
+def test_absence_counts_only_while_nobody_is_attached():
+    machine = held(absence=10)
+    for now, count in (5, 0), (14, 1), (100, 0):
+        assert machine.time_passed(now) == ()
+        machine.lease.note_attachments(count, now)
+    machine.time_passed(110)
+    assert machine.lease.cause.outcome is Outcome.ABANDONED
+
+
+@pytest.mark.parametrize(("is_age_known", "remaining"), [(True, 90), (False, 40)])
+def test_the_trackers_word_on_the_age_counts_only_after_a_reboot(is_age_known, remaining):
+    saved = held(100).lease.saved(now=10)
+    saved.is_age_known = is_age_known
+    lease = Lease("other", "ticket", offered_at=0, claim_seconds=5)
+    lease.restore(saved, now=7000)
+    lease.learn_age(60, now=7000)
+    assert lease.ends_at == 7000 + remaining
+
+
 class World:
     """Carries out the machine's actions in order, at random moments, among random events.
 
@@ -100,7 +141,7 @@ class World:
         self.actions = deque(LeaseMachine.FIRST_ACTIONS)
         self.alive = {"processes", "files"}  # of an earlier run of the worker
         self.lease = None
-        self.has_ended = False
+        self.has_ended = self.is_held = False
         self.offers, self.detachments = [], Counter()
 
     def take(self, actions):
@@ -131,9 +172,13 @@ class World:
             return
         if name in ("CONNECTED", "JOB_ACCEPTED") and was_live:
             self.alive.add("connections")
+        if name == "DATA_CLOSED" and self.is_held:  # which ends only that data connection
+            return
         self.send(LeaseEvent[name], holder="user", cause=cause)
-        if was_live and name in ("ENDED", "PROCESS_ENDED"):
+        if was_live and (name == "ENDED" or (name == "PROCESS_ENDED" and not self.is_held)):
             assert self.has_ended
+        if was_live and self.is_held and name in ("DECLINED", "CHECK_DUE", "PROCESS_ENDED"):
+            assert not self.has_ended
         if was_live and name == "ENDED":
             assert self.first_cause is cause
 
@@ -142,7 +187,7 @@ class World:
         actions = self.machine.offer(lease)
         self.take(actions)
         if actions:
-            self.lease, self.has_ended = lease, False
+            self.lease, self.has_ended, self.is_held = lease, False, False
             self.offers.append(lease.id)
 
     def publish_offer(self):
@@ -151,6 +196,12 @@ class World:
     def start_session(self):
         self.alive |= {"processes", "files"}
         self.send(LeaseEvent.STARTED, timeout=self.chance.choice([None, 2]))
+        if self.lease and not self.has_ended and self.chance.random() < 0.5:
+            self.lease.hold("user", 5, None, self.now)
+            self.is_held = True
+
+    def warn(self):
+        pass
 
     def replace_process(self):
         self.alive |= {"processes", "files"}

@@ -1,0 +1,73 @@
+"""Makes, extends and admits to a held lease. Each change is on disk before it takes effect."""
+
+import copy
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...common.errors import RefusedError, UnreachableError
+from ...common.wire.control import NATIVE
+from ...common.wire.holding import Done, Hold, Invite, Order, Prolong
+from .attachments import Attachments
+from .device import Device
+from .lease import Lease
+
+T = TypeVar("T")
+
+
+async def carry_out(device: Device, order: Order) -> Done:
+    attachments = _running(device, order.lease)
+    lease = attachments.lease
+    match order:
+        case Hold():
+            await _hold(device, attachments, order)
+        case Prolong() if lease.is_held:
+            await extend(device, lease, order.seconds)
+        case Invite() if lease.is_held:
+            return Done(order.id, attachments.invite(order))
+        case _:
+            raise RefusedError(f"lease {lease.id} is not a held one")
+    return Done(order.id)
+
+
+async def extend(device: Device, lease: Lease, seconds: float | None) -> float | None:
+    """Gives the seconds that remain, if there is a limit."""
+    if not lease.is_held:
+        return lease.extend(seconds, time.monotonic())
+    if lease.is_acquired and device.is_drained:
+        raise RefusedError("it is drained, so its lease cannot be extended")
+    return await _change(device, lease, lambda each, now: each.extend(seconds, now))
+
+
+async def _hold(device: Device, attachments: Attachments, order: Hold) -> None:
+    def hold(lease: Lease, now: float) -> None:
+        holder = attachments.first.holder
+        if lease.is_held:
+            raise RefusedError("the lease is held already")
+        if not (holder and holder.protocol == NATIVE):
+            raise RefusedError("the lease of a job or of a TVM client cannot be held")
+        if device.is_stopping and not order.absence:
+            raise RefusedError("it is stopping")
+        lease.hold(order.user, order.seconds, order.absence, now)
+
+    await _change(device, attachments.lease, hold)
+
+
+async def _change(device: Device, lease: Lease, change: Callable[[Lease, float], T]) -> T:
+    async with device.changing_lease:
+        _running(device, lease.id)
+        now, trial = time.monotonic(), copy.copy(lease)
+        change(trial, now)
+        await device.lease_file.write(trial.saved(now))
+        _running(device, lease.id)
+        result = change(lease, now)
+    device.lease_changed()
+    return result
+
+
+def _running(device: Device, lease_id: str) -> Attachments:
+    """The error is one after which clients ask again, and the tracker then knows the cause."""
+    attachments = device.attachments_of(lease_id)
+    if not (attachments and device.is_in_session):
+        raise UnreachableError(f"lease {lease_id} is not running on it now")
+    return attachments
