@@ -12,10 +12,11 @@ from collections.abc import Callable, Sequence
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
 from ..common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State
+from ..common.wire.holding import Expel, Held, LeaseAge
 from ..common.wire.states import Outcome, WorkerState
 from .scheduling.changes import Changes
 from .scheduling.queue import Queue, Waiter
-from .scheduling.records import Drain, LeaseRecord, WorkerConnection, WorkerRecord, traits_of
+from .scheduling.records import Drain, HeldRecord, LeaseRecord, WorkerConnection, WorkerRecord, traits_of
 from .scheduling.scheduler import Scheduler
 from .scheduling.worker_counts import WorkerCounts
 from .storage.history import History
@@ -91,7 +92,7 @@ class Fleet:
             former.cut("it was replaced by a new connection")
         with self._changes:
             self._settle(worker, past_leases)
-            if profile.run != worker.profile.run:
+            if profile.run != worker.profile.run and worker.lease and worker.lease.id != state.lease:
                 self._end_lease(worker, Outcome.LOST, "the worker was restarted")
             worker.profile = profile
             worker.traits = traits_of(profile)
@@ -104,6 +105,8 @@ class Fleet:
             if state.state == WorkerState.FREE and state.lease == worker.spent:  # it never heard of the grant
                 connection.send(Decline(state.lease))
             self.report(worker, state)
+            if worker.lease and worker.lease.held:
+                connection.send(LeaseAge(worker.lease.id, worker.lease.age))
             self._tell_drain(worker)
         return worker
 
@@ -120,6 +123,8 @@ class Fleet:
                 self._confirm(worker.lease)
             elif state.state == WorkerState.BUSY and state.lease and state.lease not in self.leases:
                 self._adopt_lease(worker, state)
+            if worker.lease and state.held:
+                self._note_held(worker.lease, state.held)
             if worker.lease:
                 self._send_revocation(worker.lease)
             self._refresh(worker)
@@ -157,8 +162,8 @@ class Fleet:
             raise
         return worker
 
-    async def revoke(self, lease: LeaseRecord, reason: str) -> None:
-        self._revocations.revoke_lease(lease.id, reason)
+    async def revoke(self, lease: LeaseRecord, reason: str, *, is_release: bool = False) -> None:
+        self._revocations.revoke_lease(lease.id, reason, is_release=is_release)
         self._send_revocation(lease)
         await self._revocations.wait_until_stored()
 
@@ -166,6 +171,9 @@ class Fleet:
         """Also those leases of which the tracker will hear only later."""
         self._revocations.revoke_user(user, reason)
         for lease in self.leases.values():
+            if lease.held and user in lease.held.shared_with:  # or a later token of that name would get in
+                lease.held.shared_with.remove(user)
+                self._history.save(lease)
             self._send_revocation(lease)
         await self._revocations.wait_until_stored()
 
@@ -184,8 +192,13 @@ class Fleet:
 
     def _send_revocation(self, lease: LeaseRecord) -> None:
         """It is sent again with each of the worker's reports, until one shows that the lease has ended."""
-        if (reason := self._revocations.reason_for(lease)) and (connection := self.workers[lease.worker].connection):
-            connection.send(Revoke(lease.id, reason))
+        if not (connection := self.workers[lease.worker].connection):
+            return
+        if order := self._revocations.order_for(lease):
+            connection.send(order)
+        for attached in lease.held.attached if lease.held else ():
+            if reason := self._revocations.reason_for_user(attached.user, time.time() - attached.seconds):
+                connection.send(Expel(lease.id, attached.user, reason))
 
     def _tell_drain(self, worker: WorkerRecord) -> None:
         if worker.connection:
@@ -248,6 +261,12 @@ class Fleet:
     def _confirm(self, lease: LeaseRecord) -> None:
         if lease.unconfirmed_since is not None:
             lease.unconfirmed_since = None
+            self._history.save(lease)
+
+    def _note_held(self, lease: LeaseRecord, held: Held) -> None:
+        before = lease.held
+        lease.held = HeldRecord(held.length, before.shared_with if before else [], held.attached)
+        if not before or before.length != held.length:
             self._history.save(lease)
 
     def _settle(self, worker: WorkerRecord, past_leases: Sequence[PastLease]) -> None:

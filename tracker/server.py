@@ -22,6 +22,7 @@ from ..common.wire import tvm
 from .auth.access import Access
 from .auth.certificates import tracker_context
 from .control.listener import ControlListener
+from .control.orders import Orders
 from .control.relay import Relay
 from .fleet import Fleet
 from .gc_tuning import collect_garbage
@@ -38,6 +39,7 @@ from .web.application import application
 from .web.events import Events
 from .web.fleet_api import FleetApi
 from .web.job_api import JobApi
+from .web.lease_api import LeaseApi
 from .web.metrics import Metrics
 from .web.routes import routes_of
 from .web.token_api import TokenApi
@@ -99,9 +101,11 @@ async def _assemble(
     metrics = Metrics(fleet)
     events = Events(fleet, dispatcher)
     chores = Tasks()
-    control_listener = ControlListener(fleet, settings.heartbeat, tls=is_secure)
+    orders = Orders()
+    control_listener = ControlListener(fleet, orders, settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
-    apis = FleetApi(fleet, history), JobApi(fleet, dispatcher, store), TokenApi(access, fleet, dispatcher)
+    lease_api = LeaseApi(fleet, orders, history, revocations)
+    apis = FleetApi(fleet, history), lease_api, JobApi(fleet, dispatcher, store), TokenApi(access, fleet, dispatcher)
     app = application(routes_of(control_listener, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
     await runner.setup()

@@ -13,6 +13,7 @@ from aiohttp import web
 from ...common.errors import AuthError, ConfigError, NotFoundError, RefusedError
 from ...common.settings.credentials import ROLES, new_secret
 from ...common.wire.control import check_name
+from ..scheduling.records import LeaseRecord
 from ..storage.database import Database
 
 _OWN_NAME = "admin"
@@ -31,9 +32,16 @@ class TokenHolder:
         check_name("a user's name", claimed)
         return claimed
 
+    def owns(self, owner: str) -> bool:
+        return self.role == "admin" or owner == self.name
+
     def check_owns(self, owner: str, what: str) -> None:
-        if self.role != "admin" and owner != self.name:
+        if not self.owns(owner):
             raise AuthError(f"that {what} is {owner}'s, and this token is {self.name}'s")
+
+    def check_may_attach(self, lease: LeaseRecord) -> None:
+        if not (lease.held and self.name in lease.held.shared_with):
+            self.check_owns(lease.user, "lease")
 
 
 CALLER = web.RequestKey("caller", TokenHolder)

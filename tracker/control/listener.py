@@ -15,8 +15,9 @@ from ...common import limits
 from ...common.backports import timeout
 from ...common.errors import FleetError, LimitError, ProtocolError, RefusedError
 from ...common.net.websocket import WebSocketLink
-from ...common.wire import control
-from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Offer, Queued, State, Waiting, Welcome
+from ...common.wire import control, features
+from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Queued, State, Waiting, Welcome
+from ...common.wire.holding import Done
 from ...common.wire.states import WorkerState
 from ..auth.access import CALLER, TokenHolder
 from ..auth.certificates import mint
@@ -24,6 +25,7 @@ from ..fleet import Fleet
 from ..scheduling.queue import Waiter, rank_of, selector_of
 from ..scheduling.records import LeaseRecord, WorkerRecord
 from ..scheduling.scheduler import QueuedRequest
+from .orders import Orders
 
 log = logging.getLogger("fleetrpc")
 
@@ -31,8 +33,9 @@ _LONGEST_PROBE_SECONDS = 3.0
 
 
 class ControlListener:
-    def __init__(self, fleet: Fleet, heartbeat: float, *, tls: bool) -> None:
+    def __init__(self, fleet: Fleet, orders: Orders, heartbeat: float, *, tls: bool) -> None:
         self._fleet = fleet
+        self._orders = orders
         self._tls = tls
         self._heartbeat = heartbeat
         self._links: set[WebSocketLink] = set()
@@ -70,7 +73,7 @@ class ControlListener:
         return websocket
 
     def _welcome(self, link: WebSocketLink, identity: control.Identity | None = None, user: str | None = None) -> None:
-        link.send(Welcome(control.VERSION, self._heartbeat, identity=identity, user=user))
+        link.send(Welcome(control.VERSION, self._heartbeat, list(features.OF_TRACKERS), identity, user))
         link.keep_alive(self._heartbeat, phase=random.random())  # or a fleet that joined at once would beat at once
 
     async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: TokenHolder) -> None:
@@ -89,7 +92,10 @@ class ControlListener:
                 message = await link.receive()
                 if isinstance(message, State) and worker.connection is link:
                     self._fleet.report(worker, message)
+                elif isinstance(message, Done | Failure):
+                    self._orders.answered(link, message)
         finally:
+            self._orders.connection_lost(link)
             why = worker.report.reason if worker.report.state == WorkerState.OFFLINE else link.why_closed
             log.info("worker %s left: %s", worker.name, why)
             self._fleet.leave(worker, link, why)
@@ -160,17 +166,7 @@ class _Client:
             del self._waiters[message.id]
             for lease in filter(None, (worker.lease for worker in workers)):
                 self._leases[lease.id] = lease
-            offers = [
-                Offer(
-                    each.name,
-                    each.report.lease,
-                    each.report.ticket,
-                    each.profile.addresses,
-                    each.can_dial_back,
-                    each.certificate,
-                )
-                for each in workers
-            ]
+            offers = [each.offer(each.report.lease, each.report.ticket) for each in workers]
             self._link.send(Grant(message.id, stamp, offers))
 
         def moved(place: Waiting) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ...common.wire import tvm
-from ...common.wire.control import NATIVE, Profile, State
+from ...common.wire.control import NATIVE, Offer, Profile, State
+from ...common.wire.holding import Attached
 from ...common.wire.schema import Message, to_plain
 from ...common.wire.states import WORKER_STATES, Outcome, WorkerState
 from .scheduler import WorkerTraits
@@ -23,6 +24,18 @@ class Drain:
     deadline: float | None = None  # wall-clock time, since it must outlast a restart
 
 
+@dataclass
+class HeldRecord:
+    """What a held lease has beyond others. Its worker reports all of it but `shared_with`."""
+
+    length: float | None = None
+    shared_with: list[str] = field(default_factory=list[str])
+    attached: list[Attached] = field(default_factory=list[Attached])
+
+
+_NOT_HELD = HeldRecord()
+
+
 @dataclass(eq=False)
 class LeaseRecord:
     id: str
@@ -35,6 +48,7 @@ class LeaseRecord:
     outcome: Outcome | None = None
     detail: str = ""
     unconfirmed_since: float | None = None  # while its worker is out of touch
+    held: HeldRecord | None = None
     ticket: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
@@ -55,7 +69,16 @@ class LeaseRecord:
 
     def describe(self) -> dict[str, Any]:
         public = {name: value for name, value in vars(self).items() if name not in ("ticket", "_monotonic_start")}
-        return {**public, "age": self.age}
+        held, age = self.held or _NOT_HELD, self.age
+        is_attended = not (self.ended or self.unconfirmed_since)
+        return public | {
+            "age": age,
+            "held": bool(self.held),
+            "until": held.length and self.started + held.length,
+            "remaining": None if self.ended or not held.length else max(0, held.length - age),
+            "shared_with": held.shared_with,
+            "attached": [each.user for each in held.attached] if is_attended else [],
+        }
 
 
 @dataclass(eq=False)
@@ -104,6 +127,9 @@ class WorkerRecord:
         if reported == WorkerState.FREE and self.report.lease == self.spent:
             return WorkerState.PREPARING
         return reported if reported in WORKER_STATES else WorkerState.BUSY
+
+    def offer(self, lease: str, ticket: str) -> Offer:
+        return Offer(self.name, lease, ticket, self.profile.addresses, self.can_dial_back, self.certificate)
 
     def describe(self) -> dict[str, Any]:
         state = self.state

@@ -44,6 +44,7 @@ _MIGRATIONS = [
     ALTER TABLE leases ADD COLUMN unconfirmed_since REAL;
     CREATE INDEX closing_jobs ON jobs (id) WHERE json_extract(record, '$.is_closing');
     """,
+    "ALTER TABLE leases ADD COLUMN held TEXT;",
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

@@ -1,15 +1,18 @@
 """Past and present leases in the database. They are written in batches, after their grants have left."""
 
 import asyncio
+import contextlib
+import json
 import operator
 import sqlite3
 import time
 from typing import Any
 
 from ...common import limits
+from ...common.errors import LimitError, StorageError
 from ...common.wire.control import PastLease
 from ...common.wire.states import Outcome
-from ..scheduling.records import LeaseRecord, WorkerRecord
+from ..scheduling.records import HeldRecord, LeaseRecord, WorkerRecord
 from .database import BatchedWrite, Database
 
 _DELETE_ROWS = 2000
@@ -17,13 +20,27 @@ _COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcom
 _UPSERT = """
     INSERT INTO leases {rows} ON CONFLICT (id, worker) DO UPDATE
     SET outcome = excluded.outcome, detail = excluded.detail, unconfirmed_since = excluded.unconfirmed_since,
-        ended = leases.started + excluded.ended - excluded.started
+        ended = leases.started + excluded.ended - excluded.started, held = coalesce(excluded.held, leases.held)
 """
-_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS), operator.attrgetter(*_COLUMNS))
+_plain_columns = operator.attrgetter(*_COLUMNS)
+
+
+def _row_of(lease: LeaseRecord) -> tuple[Any, ...]:
+    held = lease.held and {"length": lease.held.length, "shared_with": lease.held.shared_with}
+    return *_plain_columns(lease), held
+
+
+def lease_from(row: sqlite3.Row) -> LeaseRecord:
+    fields = dict(row)
+    fields["held"] = row["held"] and HeldRecord(**json.loads(row["held"]))
+    return LeaseRecord(**fields)
+
+
+_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS) + 1, _row_of)
 _FILL_IN = BatchedWrite[LeaseRecord](
     f"{_UPSERT} WHERE coalesce(leases.outcome, '{Outcome.UNKNOWN}') IN ('{Outcome.UNKNOWN}', '{Outcome.LOST}')",
-    len(_COLUMNS),
-    _SAVE.row_of,
+    len(_COLUMNS) + 1,
+    _row_of,
 )
 
 # A lease adds to the bucket in which it began and to those that it ran on into. Few do the second.
@@ -49,13 +66,24 @@ class History:
     async def load_unconfirmed(self, last_running: float) -> list[LeaseRecord]:
         """The leases that had not ended when the tracker stopped, oldest first."""
         rows = await self.database.look_up("SELECT * FROM leases WHERE ended IS NULL ORDER BY rowid")
-        leases = [LeaseRecord(**dict(row)) for row in rows]
+        leases = [lease_from(row) for row in rows]
         for lease in leases:
             lease.unconfirmed_since = lease.unconfirmed_since or max(lease.started, last_running)
         return leases
 
+    async def find(self, lease_id: str) -> LeaseRecord | None:
+        statement = "SELECT * FROM leases WHERE id = ? ORDER BY rowid DESC"
+        row = await self.database.read(lambda connection: connection.execute(statement, [lease_id]).fetchone())
+        return row and lease_from(row)
+
     def save(self, lease: LeaseRecord) -> None:
         self.database.write_soon(_SAVE, lease)
+
+    async def try_to_commit(self, lease: LeaseRecord) -> None:
+        """Wait until it is on disk. If the disk fails, it holds all the same, and is stored once it can be."""
+        self.save(lease)
+        with contextlib.suppress(LimitError, StorageError):
+            await self.database.wait_for_writes()
 
     def fill_in(self, worker: WorkerRecord, past: PastLease) -> None:
         """Record a lease's end from its worker's report, unless its true end is recorded already."""

@@ -1,14 +1,15 @@
-"""Revocations, kept so that a worker which is out of touch still gets them when it returns."""
+"""Revocations and releases, kept so that a worker which is out of touch still gets them when it returns."""
 
 import contextlib
 import time
 from typing import NamedTuple
 
 from ...common.errors import LimitError, StorageError
+from ...common.wire.control import Revoke
 from ..scheduling.records import LeaseRecord
 from .database import BatchedWrite, Database
 
-_LEASE, _USER = "lease", "user"
+_LEASE, _RELEASE, _USER = "lease", "release", "user"
 
 
 class _Revoked(NamedTuple):
@@ -30,18 +31,23 @@ class Revocations:
         for row in await self._database.look_up("SELECT * FROM revocations"):
             self._revoked[row["kind"], row["name"]] = _Revoked(*row)
 
-    def revoke_lease(self, lease_id: str, reason: str) -> None:
-        self._add(_Revoked(_LEASE, lease_id, time.time(), reason))
+    def revoke_lease(self, lease_id: str, reason: str, *, is_release: bool) -> None:
+        self._add(_Revoked(_RELEASE if is_release else _LEASE, lease_id, time.time(), reason))
 
     def revoke_user(self, user: str, reason: str) -> None:
         """Every lease of the user's that has begun by now."""
         self._add(_Revoked(_USER, user, time.time(), reason))
 
-    def reason_for(self, lease: LeaseRecord) -> str | None:
-        if revoked := self._revoked.get((_LEASE, lease.id)):
-            return revoked.reason
-        revoked = self._revoked.get((_USER, lease.user))
-        return revoked.reason if revoked and lease.started <= revoked.at else None
+    def order_for(self, lease: LeaseRecord) -> Revoke | None:
+        if revoked := self._revoked.get((_LEASE, lease.id)) or self._revoked.get((_RELEASE, lease.id)):
+            return Revoke(lease.id, revoked.reason, revoked.kind == _RELEASE)
+        reason = self.reason_for_user(lease.user, lease.started)
+        return Revoke(lease.id, reason) if reason else None
+
+    def reason_for_user(self, user: str, since: float) -> str | None:
+        """If the user's token was revoked after that moment."""
+        revoked = self._revoked.get((_USER, user))
+        return revoked.reason if revoked and since <= revoked.at else None
 
     async def wait_until_stored(self) -> None:
         with contextlib.suppress(LimitError, StorageError):  # it holds all the same, and is stored once it can be

@@ -1,7 +1,6 @@
-"""The routes that show and steer workers, requests and leases."""
+"""The routes that show and steer workers and requests."""
 
 import heapq
-import sqlite3
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -10,15 +9,14 @@ from typing import Any
 from aiohttp import web
 
 from ...common import limits
-from ...common.errors import ConfigError, RefusedError
-from ...common.wire.control import NATIVE
+from ...common.errors import ConfigError
 from ...common.wire.states import WORKER_STATES
 from ..auth.access import CALLER
 from ..fleet import Fleet
-from ..scheduling.records import Drain, LeaseRecord, WorkerRecord
+from ..scheduling.records import Drain, WorkerRecord
 from ..storage.history import History
 from . import compat
-from .queries import bounds, choices, number, page, read_body, stored_page
+from .queries import bounds, choices, number, page, read_body
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -28,11 +26,6 @@ _DAY = 86400
 class Order:
     reason: str = ""
     deadline: float | None = None  # seconds from now
-
-
-@dataclass
-class Revocation:
-    reason: str = ""
 
 
 def summarise(fleet: Fleet) -> dict[str, Any]:
@@ -101,24 +94,6 @@ class FleetApi:
         ]
         return web.json_response(page(request, found, lambda place: queue.describe(*place)))
 
-    async def leases(self, request: web.Request) -> web.Response:
-        def describe(row: sqlite3.Row) -> dict[str, Any]:
-            return LeaseRecord(**dict(row)).describe()
-
-        conditions: dict[str, float] = {}
-        if "since" in request.query:
-            conditions["(ended IS NULL OR ended >= ?)"] = number(request, "since", 0)
-        if "until" in request.query:
-            conditions["started < ?"] = number(request, "until", 0)
-        if state := request.query.get("state"):
-            if state not in ("current", "past"):
-                raise ConfigError("a lease's state is current or past")
-            conditions["(ended IS NULL) = ?"] = state == "current"
-        filters = "key", "worker", "user", "outcome"
-        return web.json_response(
-            await stored_page(request, self._history.database, "leases", "rowid", filters, describe, conditions)
-        )
-
     async def usage(self, request: web.Request) -> web.Response:
         until = number(request, "until", time.time())
         since = number(request, "since", until - _DAY)
@@ -144,14 +119,3 @@ class FleetApi:
     async def forget(self, request: web.Request) -> web.Response:
         await self._fleet.forget(request.match_info["name"])
         return web.json_response({})
-
-    async def revoke(self, request: web.Request) -> web.Response:
-        order = await read_body(request, Revocation)
-        lease = self._fleet.lease(request.match_info["id"])
-        request[CALLER].check_owns(lease.user, "lease")
-        if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
-            raise RefusedError(f"{lease.worker} is a TVM server, whose sessions the tracker cannot end")
-        await self._fleet.revoke(
-            lease, f"{request[CALLER].name} revoked the lease: {order.reason or 'no reason given'}"
-        )
-        return web.json_response(lease.describe())

@@ -13,8 +13,9 @@ from ..control.relay import Relay
 from . import shapes
 from .archives import TAR
 from .events import EVENT_STREAM, Events
-from .fleet_api import FleetApi, Order, Revocation
+from .fleet_api import FleetApi, Order
 from .job_api import JobApi, Submission
+from .lease_api import Acting, Extension, Holding, LeaseApi, Revocation, Sharing
 from .metrics import Metrics
 from .openapi import API, Route, describe
 from .token_api import NewToken, TokenApi
@@ -29,6 +30,7 @@ def routes_of(
     control_listener: ControlListener,
     relay: Relay,
     fleet: FleetApi,
+    leases: LeaseApi,
     jobs: JobApi,
     tokens: TokenApi,
     events: Events,
@@ -70,11 +72,22 @@ def routes_of(
         Route("POST", API + "/workers/{name}/resume", _ADMIN, fleet.resume, "End a drain", shapes.WorkerShape),
         Route("DELETE", API + "/workers/{name}", _ADMIN, fleet.forget, "Forget an offline worker", shapes.NothingShape),
 
-        Route("GET", API + "/leases", _VIEWER, fleet.leases,
+        Route("GET", API + "/leases", _VIEWER, leases.page,
               "Current and past leases, newest first", list[shapes.LeaseShape],
               "state key worker user outcome since until"),
-        Route("POST", API + "/leases/{id}/revoke", _USER, fleet.revoke,
+        Route("GET", API + "/leases/{id}", _VIEWER, leases.show, "One lease, current or past", shapes.LeaseShape),
+        Route("POST", API + "/leases/{id}/revoke", _USER, leases.revoke,
               "End a lease; users can end their own", shapes.LeaseShape, body=Revocation),
+        Route("POST", API + "/leases/{id}/hold", _USER, leases.hold,
+              "Make one's running lease outlive its client", shapes.LeaseShape, body=Holding),
+        Route("POST", API + "/leases/{id}/attach", _USER, leases.attach,
+              "Get a ticket with which to attach once to a held lease", shapes.OfferShape, body=Acting),
+        Route("POST", API + "/leases/{id}/extend", _USER, leases.extend,
+              "Add time to one's held lease", shapes.LeaseShape, body=Extension),
+        Route("POST", API + "/leases/{id}/share", _USER, leases.share,
+              "Let another user attach to one's held lease", shapes.LeaseShape, body=Sharing),
+        Route("POST", API + "/leases/{id}/release", _USER, leases.release,
+              "Give one's held lease back", shapes.LeaseShape, body=Acting),
 
         Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.JobShape], "key user state"),
         Route("POST", API + "/jobs", _USER, jobs.submit,

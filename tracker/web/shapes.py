@@ -31,6 +31,21 @@ class LeaseShape:
     detail: str
     unconfirmed_since: float | None
     age: float
+    held: bool
+    until: float | None
+    remaining: float | None
+    shared_with: list[str]
+    attached: list[str]
+
+
+@dataclass
+class OfferShape:
+    worker: str
+    lease: str
+    ticket: str
+    addresses: list[str]
+    relay: bool
+    certificate: str | None
 
 
 @dataclass

@@ -1,0 +1,177 @@
+"""The routes that show and end leases, and those of held leases."""
+
+import secrets
+import sqlite3
+from dataclasses import dataclass
+from typing import Any
+
+from aiohttp import web
+
+from ...common import limits
+from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError
+from ...common.wire.control import NATIVE, check_name
+from ...common.wire.features import HELD_LEASES
+from ...common.wire.holding import Hold, Invite, Prolong
+from ...common.wire.states import Outcome
+from ..auth.access import CALLER
+from ..control.orders import Orders
+from ..fleet import Fleet
+from ..scheduling.records import HeldRecord, LeaseRecord
+from ..storage.history import History, lease_from
+from ..storage.revocations import Revocations
+from .queries import number, read_body, stored_page
+
+
+@dataclass
+class Revocation:
+    reason: str = ""
+
+
+@dataclass
+class Holding:
+    """One of the two: the lease's length from now, or how long it may be left with nobody attached."""
+
+    seconds: float | None = None
+    absence: float | None = None
+
+
+@dataclass
+class Extension:
+    seconds: float
+
+
+@dataclass
+class Sharing:
+    user: str
+
+
+@dataclass
+class Acting:
+    user: str = ""  # by which a holder of the tracker's own token goes
+
+
+class LeaseApi:
+    def __init__(self, fleet: Fleet, orders: Orders, history: History, revocations: Revocations) -> None:
+        self._fleet = fleet
+        self._orders = orders
+        self._history = history
+        self._revocations = revocations
+
+    async def page(self, request: web.Request) -> web.Response:
+        def describe(row: sqlite3.Row) -> dict[str, Any]:
+            current = None if row["ended"] else self._fleet.leases.get(row["id"])  # which knows who is attached
+            return (current or lease_from(row)).describe()
+
+        conditions: dict[str, float] = {}
+        if "since" in request.query:
+            conditions["(ended IS NULL OR ended >= ?)"] = number(request, "since", 0)
+        if "until" in request.query:
+            conditions["started < ?"] = number(request, "until", 0)
+        if state := request.query.get("state"):
+            if state not in ("current", "past"):
+                raise ConfigError("a lease's state is current or past")
+            conditions["(ended IS NULL) = ?"] = state == "current"
+        filters = "key", "worker", "user", "outcome"
+        return web.json_response(
+            await stored_page(request, self._history.database, "leases", "rowid", filters, describe, conditions)
+        )
+
+    async def show(self, request: web.Request) -> web.Response:
+        return web.json_response((await self._find(request)).describe())
+
+    async def revoke(self, request: web.Request) -> web.Response:
+        body = await read_body(request, Revocation)
+        lease = self._fleet.lease(request.match_info["id"])
+        request[CALLER].check_owns(lease.user, "lease")
+        if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
+            raise RefusedError(f"{lease.worker} is a TVM server, whose sessions the tracker cannot end")
+        await self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {body.reason or 'no reason given'}")
+        return web.json_response(lease.describe())
+
+    async def hold(self, request: web.Request) -> web.Response:
+        body = await read_body(request, Holding)
+        given = [each for each in (body.seconds, body.absence) if each is not None]
+        if len(given) != 1 or given[0] <= 0:
+            raise ConfigError("give either seconds or absence, and more than 0")
+        lease = self._fleet.lease(request.match_info["id"])
+        request[CALLER].check_owns(lease.user, "lease")
+        worker = self._fleet.workers[lease.worker]
+        if HELD_LEASES not in worker.profile.features:
+            raise RefusedError(f"worker {worker.name} is too old to hold a lease; upgrade it")
+        await self._orders.give(worker, Hold(_order_id(), lease.id, lease.user, body.seconds, body.absence))
+        await self._history.try_to_commit(lease)
+        return web.json_response(lease.describe())
+
+    async def attach(self, request: web.Request) -> web.Response:
+        caller = request[CALLER]
+        user = caller.user((await read_body(request, Acting)).user)
+        lease = await self._find(request)
+        caller.check_may_attach(lease)
+        if ending := self._ending_of(lease):
+            raise ending[0].meaning.error(ending[1])
+        _held(lease)
+        worker = self._fleet.workers[lease.worker]
+        done = await self._orders.give(worker, Invite(_order_id(), lease.id, user, caller.owns(lease.user)))
+        return web.json_response(vars(worker.offer(lease.id, done.ticket)))
+
+    async def extend(self, request: web.Request) -> web.Response:
+        body = await read_body(request, Extension)
+        if body.seconds <= 0:
+            raise ConfigError("an extension must be more than 0 seconds")
+        lease = await self._own_held_lease(request)
+        await self._orders.give(self._fleet.workers[lease.worker], Prolong(_order_id(), lease.id, body.seconds))
+        await self._history.try_to_commit(lease)
+        return web.json_response(lease.describe())
+
+    async def share(self, request: web.Request) -> web.Response:
+        user = (await read_body(request, Sharing)).user
+        check_name("a user's name", user)
+        lease = await self._own_held_lease(request)
+        if user not in (shared_with := _held(lease).shared_with):
+            if len(shared_with) >= limits.SHARED_USERS:
+                raise LimitError(f"a lease can be shared with at most {limits.SHARED_USERS} users")
+            shared_with.append(user)
+        await self._history.try_to_commit(lease)
+        return web.json_response(lease.describe())
+
+    async def release(self, request: web.Request) -> web.Response:
+        user = request[CALLER].user((await read_body(request, Acting)).user)
+        lease = await self._own_held_lease(request)
+        await self._fleet.revoke(lease, f"{user} released the lease", is_release=True)
+        return web.json_response(lease.describe())
+
+    async def _find(self, request: web.Request) -> LeaseRecord:
+        lease_id = request.match_info["id"]
+        if not (lease := self._fleet.leases.get(lease_id) or await self._history.find(lease_id)):
+            raise NotFoundError(f"there is no lease {lease_id!r}; `fleetrpc leases` lists yours")
+        return self._fleet.leases.get(lease_id, lease)
+
+    async def _own_held_lease(self, request: web.Request) -> LeaseRecord:
+        lease = await self._find(request)
+        request[CALLER].check_owns(lease.user, "lease")
+        if ending := self._ending_of(lease):
+            raise NotFoundError(ending[1])
+        _held(lease)
+        return lease
+
+    def _ending_of(self, lease: LeaseRecord) -> tuple[Outcome, str] | None:
+        """Also of a lease that is certain to end as soon as its worker hears of it."""
+        if lease.id not in self._fleet.leases:
+            outcome, detail = lease.outcome or Outcome.UNKNOWN, lease.detail
+        elif order := self._revocations.order_for(lease):
+            outcome, detail = Outcome.RELEASED if order.is_release else Outcome.REVOKED, order.reason
+        elif lease.unconfirmed_since and lease.held and lease.held.length and lease.age > lease.held.length:
+            outcome, detail = Outcome.TIMEOUT, "it reached its end while its worker was out of touch"
+        else:
+            return None
+        return outcome, f"lease {lease.id} on {lease.worker} has ended: {detail or outcome}"
+
+
+def _held(lease: LeaseRecord) -> HeldRecord:
+    if not lease.held:
+        raise RefusedError(f"lease {lease.id} belongs to one program; `fleetrpc acquire` gives one that others can use")
+    return lease.held
+
+
+def _order_id() -> str:
+    return secrets.token_hex(8)
