@@ -89,7 +89,7 @@ class Session(SessionFacts):
         self.close()
 
     def close(self) -> None:
-        """Give the device back, whatever handles are still alive."""
+        """Give the device back, whatever handles are still alive. After `Tracker.attach`, this only detaches."""
         self._calls.close()
 
     def extend(self, seconds: float | None = None) -> float | None:
@@ -102,10 +102,11 @@ class Session(SessionFacts):
             LimitError: That would pass the worker's --max-session-time.
             ConfigError: `seconds` is negative or infinite.
         """
-        self._calls.lease.check_owned()
         if seconds == math.inf:
             raise ConfigError("extend takes a finite time; for no limit, request a session without session_timeout")
-        return background.wait(background.submit(self._calls.lease.extend(checked_seconds("seconds", seconds))))
+        seconds = checked_seconds("seconds", seconds)
+        lease = self._calls.live_lease()
+        return background.wait(background.submit(lease.extend(seconds)))
 
     def restart(self) -> None:
         """Replace the session's process with a fresh one. The device, the folder and running daemons stay.
@@ -116,8 +117,7 @@ class Session(SessionFacts):
             RefusedError: The worker is too old to restart, or cannot start another process.
         """
         self._calls.require(RESTART, "restart")
-        self._calls.lease.check_owned()
-        background.wait(background.submit(self._calls.lease.restart()))
+        background.wait(background.submit(self._calls.live_lease().restart()))
 
     def get_function(self, name: str) -> RemoteFunction:
         """The worker's global function of this name. Raises FunctionNotFoundError if there is none."""

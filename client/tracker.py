@@ -11,15 +11,18 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ..common.backports import Self, Unpack
+from ..common.errors import RefusedError
 from ..common.net.addresses import LOOPBACK, Address
 from ..common.settings.contact import find_contact
 from ..common.wire import tvm
 from ..common.wire.control import Offer, Waiting
+from ..common.wire.features import HELD_LEASES, label_for
 from . import jobs
 from .jobs import Job, SubmitOptions
 from .leasing.acquiring import acquire
 from .leasing.claiming import claim_all
-from .leasing.request import LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from .leasing.holding import ATTACH_SECONDS, Attacher, checked_length, claim_and_hold, enclosing_lease
+from .leasing.request import DeviceOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from .leasing.tvm import claim_with_tvm, import_tvm_rpc
 from .operations.commands import Arguments
 from .operations.files import HostPath
@@ -28,10 +31,12 @@ from .session import Session
 from .transport import background
 from .transport.api import Api
 from .transport.lease_channel import LeaseChannel
+from .transport.output import OutputOption
 from .transport.tracker_link import TrackerLink
 
 T = TypeVar("T")
 OnWait = Callable[[Waiting], object]
+Starter = Callable[[LeaseRequest, OnWait | None], Future[T]]
 
 
 class TrackerBase:
@@ -53,6 +58,27 @@ class TrackerBase:
             )
 
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
+
+    def _acquire_held(self, duration: float, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[str]:
+        seconds = checked_length("duration", duration)
+        link = self._api.link
+        if link.lacks(HELD_LEASES):
+            raise RefusedError(f"the tracker at {self.address} is too old to hold a lease; upgrade it")
+        lease_request.selectors[0].update([label_for(HELD_LEASES)])
+        claim = functools.partial(claim_and_hold, link.endpoint, lease_request, seconds)
+        return self._api.start(acquire, link, lease_request, on_wait, claim)
+
+    def _attach(
+        self, wrap: Callable[[LeaseChannel], T], lease: str | None, output: OutputOption, wait_timeout: float | None
+    ) -> Future[T]:
+        link = self._api.link
+        request = request_for(None, {"output": output, "wait_timeout": wait_timeout})
+        attacher = Attacher(link.endpoint.contact, link.user, enclosing_lease() if lease is None else lease, request)
+
+        async def open_session() -> T:
+            return wrap(await attacher.attach(link.endpoint))
+
+        return self._api.start(open_session)
 
     def _acquire_tvm(self, lease_request: LeaseRequest) -> Future[Any]:
         rpc = import_tvm_rpc()
@@ -128,7 +154,80 @@ class Tracker(TrackerBase):
             RefusedError: The key has workers, but none of them could ever serve this request.
             ConfigError: An option has a value that cannot be used.
         """
-        return self._wait_for(_one_session, request_for(key, options), on_wait)
+        return self._wait_for(functools.partial(self._acquire, _one_session), request_for(key, options), on_wait)
+
+    def acquire(
+        self,
+        key: str | None = None,
+        *,
+        duration: float,
+        on_wait: OnWait | None = None,
+        **options: Unpack[DeviceOptions],
+    ) -> str:
+        """Wait for a device, hold it for a set time whatever becomes of this program, and give the lease's id.
+
+        Args:
+            duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning.
+            key, on_wait, name, labels, device, threads, priority, wait_timeout: As for `request`, whose errors it
+                raises too.
+        """
+        start = functools.partial(self._acquire_held, duration)
+        return self._wait_for(start, request_for(key, options, DeviceOptions), on_wait)
+
+    def attach(
+        self, lease: str | None = None, *, output: OutputOption = False, wait_timeout: float | None = ATTACH_SECONDS
+    ) -> Session:
+        """Give a session in a held lease. Closing it only detaches.
+
+        After a crash of its process or a break in its connection, the call that was running fails and its handles
+        are gone, but the session goes on.
+
+        Args:
+            lease: Its id. By default it is FLEETRPC_LEASE, which `fleetrpc lease` sets.
+            output: As for `request`. It gets what any attachment's calls print.
+            wait_timeout: Seconds to wait for a worker or a tracker that is out of touch, now and after a break.
+
+        Raises:
+            AuthError: The lease is neither this user's nor shared with them.
+            NotFoundError: There is no such lease.
+            SessionClosedError, SessionTimeoutError: It has ended. The error is the one that its calls got.
+        """
+        return background.wait(self._attach(Session, lease, output, wait_timeout))
+
+    def extend(self, lease: str, seconds: float) -> float | None:
+        """Add time to a held lease, and return the seconds that remain, or None if there is no limit.
+
+        Args:
+            lease: Its id.
+            seconds: How many to add.
+
+        Raises:
+            LimitError: That would pass the worker's --max-session-time.
+            RefusedError: The worker is drained, or the lease is not a held one.
+            NotFoundError: There is no such lease, or it has ended.
+        """
+        body = {"seconds": checked_length("seconds", seconds)}
+        return self._api.call("POST", "leases", lease, "extend", json=body)["remaining"]
+
+    def share(self, lease: str, user: str) -> None:
+        """Let another user attach to a held lease. They cannot extend, share or release it.
+
+        Args:
+            lease: Its id.
+            user: The name of their token.
+
+        Raises:
+            NotFoundError: There is no such lease, or it has ended.
+        """
+        self._api.call("POST", "leases", lease, "share", json={"user": user})
+
+    def release(self, lease: str) -> None:
+        """Give the held lease with this id back, now or, if its worker is out of touch, when that returns.
+
+        Raises:
+            NotFoundError: There is no such lease, or it has ended.
+        """
+        self._api.call("POST", "leases", lease, "release", json={"user": self._api.link.user})
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
@@ -140,9 +239,8 @@ class Tracker(TrackerBase):
             count: How many times `wanted` is wanted.
             on_wait, options: As for `request`, whose errors it raises too.
         """
-        return self._wait_for(
-            lambda leases: Sessions(map(Session, leases)), request_for_many(wanted, count, options), on_wait
-        )
+        start = functools.partial(self._acquire, lambda leases: Sessions(map(Session, leases)))
+        return self._wait_for(start, request_for_many(wanted, count, options), on_wait)
 
     def pool(
         self,
@@ -249,15 +347,22 @@ class Tracker(TrackerBase):
         return self._api.call("GET", "summary")
 
     def leases(
-        self, *, key: str | None = None, worker: str | None = None, user: str | None = None, limit: int | None = None
+        self,
+        *,
+        key: str | None = None,
+        worker: str | None = None,
+        user: str | None = None,
+        state: str | None = None,
+        limit: int | None = None,
     ) -> list[dict[str, Any]]:
         """List current and past leases, newest first, each as a dict with its `id`, `user`, `outcome` and more.
 
         Args:
             key, worker, user: Only leases for this key, on this worker, or of this user.
+            state: Only "current" ones, or only "past" ones.
             limit: The most to give. By default all are given.
         """
-        return self._api.listing("leases", {"key": key, "worker": worker, "user": user}, limit)
+        return self._api.listing("leases", {"key": key, "worker": worker, "user": user, "state": state}, limit)
 
     def drain(self, worker: str, reason: str = "", deadline: float | None = None) -> None:
         """Give a worker no new leases, until `resume`. It needs an admin's token.
@@ -298,11 +403,9 @@ class Tracker(TrackerBase):
         """
         self._api.call("POST", "leases", lease, "revoke", json={"reason": reason})
 
-    def _wait_for(
-        self, wrap: Callable[[list[LeaseChannel]], T], lease_request: LeaseRequest, on_wait: OnWait | None
-    ) -> T:
+    def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> T:
         places = queue.SimpleQueue[Waiting | None]()
-        future = self._acquire(wrap, lease_request, on_wait and places.put)
+        future = start(lease_request, on_wait and places.put)
         future.add_done_callback(lambda _: places.put(None))
         try:
             while on_wait and (place := places.get()):

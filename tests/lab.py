@@ -203,6 +203,15 @@ class Lab:
     def request(self, key="board", **options):
         return self.closing.enter_context(self.client.request(key, **{"wait_timeout": WAIT_SECONDS, **options}))
 
+    def acquire(self, duration=600, **options):
+        return self.client.acquire("board", duration=duration, **{"wait_timeout": WAIT_SECONDS, **options})
+
+    def attach(self, lease, **options):
+        return self.closing.enter_context(self.client.attach(lease, **options))
+
+    def await_end(self, lease):
+        return until(lambda: (found := self.api(f"leases/{lease}"))["ended"] and found, f"lease {lease} to end")
+
     def token(self, name, role="user"):
         return self.http("POST", "/api/v1/tokens", {"name": name, "role": role}).json["token"]
 

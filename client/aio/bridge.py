@@ -24,7 +24,7 @@ async def on_session_thread(calls: Calls, work: Callable[[], T]) -> T:
         calls.operation = operation
         return work()
 
-    if calls.lease.ended or calls.lease.is_inherited:  # it fails at once, and needs no thread
+    if calls.has_ended or calls.lease.is_inherited:  # it fails at once, and needs no thread
         return run()
     if calls not in _threads:
         _threads[calls] = ThreadPoolExecutor(1, "fleetrpc-session")

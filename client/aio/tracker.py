@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 from ...common.backports import Self, Unpack
 from .. import local, tracker
 from ..jobs import SubmitOptions, submit
-from ..leasing.request import LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from ..leasing.holding import ATTACH_SECONDS
+from ..leasing.request import DeviceOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from ..operations.commands import Arguments
 from ..operations.files import HostPath
-from ..tracker import OnWait
+from ..tracker import OnWait, Starter
 from ..transport import background
 from ..transport.lease_channel import LeaseChannel
+from ..transport.output import OutputOption
 from .bridge import Closing, Opening, pooled
 from .docs import documented_as
 from .jobs import Job
@@ -50,6 +52,9 @@ class Tracker(tracker.TrackerBase, Closing):
     resume = pooled(_Blocking.resume)
     forget = pooled(_Blocking.forget)
     revoke = pooled(_Blocking.revoke)
+    extend = pooled(_Blocking.extend)
+    share = pooled(_Blocking.share)
+    release = pooled(_Blocking.release)
 
     async def close(self) -> None:
         link = self._api.link
@@ -62,13 +67,31 @@ class Tracker(tracker.TrackerBase, Closing):
     def request(
         self, key: str | None = None, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Opening[Session]:
-        return Opening(lambda: self._wait_for(_one_session, request_for(key, options), on_wait))
+        start = functools.partial(self._acquire, _one_session)
+        return Opening(lambda: self._wait_for(start, request_for(key, options), on_wait))
+
+    async def acquire(
+        self,
+        key: str | None = None,
+        *,
+        duration: float,
+        on_wait: OnWait | None = None,
+        **options: Unpack[DeviceOptions],
+    ) -> str:
+        start = functools.partial(self._acquire_held, duration)
+        return await self._wait_for(start, request_for(key, options, DeviceOptions), on_wait)
+
+    def attach(
+        self, lease: str | None = None, *, output: OutputOption = False, wait_timeout: float | None = ATTACH_SECONDS
+    ) -> Opening[Session]:
+        return Opening(lambda: asyncio.wrap_future(self._attach(Session, lease, output, wait_timeout)))
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
     ) -> Opening[Sessions]:
         lease_request = request_for_many(wanted, count, options)
-        return Opening(lambda: self._wait_for(lambda leases: Sessions(map(Session, leases)), lease_request, on_wait))
+        start = functools.partial(self._acquire, lambda leases: Sessions(map(Session, leases)))
+        return Opening(lambda: self._wait_for(start, lease_request, on_wait))
 
     def pool(
         self,
@@ -97,11 +120,9 @@ class Tracker(tracker.TrackerBase, Closing):
     def job(self, id: str) -> Job:
         return Job(self._api, id, self)
 
-    def _wait_for(
-        self, wrap: Callable[[list[LeaseChannel]], T], lease_request: LeaseRequest, on_wait: OnWait | None
-    ) -> Awaitable[T]:
+    def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> Awaitable[T]:
         tell = on_wait and functools.partial(background.call_soon, asyncio.get_running_loop(), on_wait)
-        return asyncio.wrap_future(self._acquire(wrap, lease_request, tell))
+        return asyncio.wrap_future(start(lease_request, tell))
 
     async def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
         return await asyncio.wrap_future(self._acquire_tvm(request_for(key, options)))

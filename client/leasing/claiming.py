@@ -56,18 +56,29 @@ async def claim_all(
 
 
 async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+    return await _reach(offer, contact, lambda opener: _claim_through(opener, offer, start, on_output))
+
+
+async def join(offer: Offer, contact: Contact, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+    """Attach to a lease that is running already."""
+    return await _reach(offer, contact, lambda opener: _join_through(opener, offer, start, on_output))
+
+
+async def _reach(
+    offer: Offer, contact: Contact | None, through: Callable[[Opener], Awaitable[LeaseChannel]]
+) -> LeaseChannel:
     """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
     addresses = [parse_address(address, 0) for address in offer.addresses]
     failure = None
     if not (contact and offer.relay):
-        return await _claim_through(lambda: dial(addresses, _CONNECT_SECONDS), offer, start, on_output)
+        return await through(lambda: dial(addresses, _CONNECT_SECONDS))
     if addresses and _relayed_until.get(tuple(offer.addresses), 0) < time.monotonic():
         try:
-            return await _claim_through(lambda: dial(addresses, _DIRECT_SECONDS), offer, start, on_output)
+            return await through(lambda: dial(addresses, _DIRECT_SECONDS))
         except FleetError as error:
             failure = error
     try:
-        lease = await _claim_through(lambda: _relayed(contact, offer.lease), offer, start, on_output)
+        lease = await through(lambda: _relayed(contact, offer.lease))
     except FleetError as error:
         if isinstance(failure, UnreachableError):
             failure.message += f", nor through the relay: {error.message}"
@@ -110,6 +121,17 @@ async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: 
         await lease.started()
         async with timeout(limits.HANDSHAKE_SECONDS):
             await _make_ready(data, offer.ticket, pin)
+        undo.pop_all()
+    return lease
+
+
+async def _join_through(opener: Opener, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+    """The data connection is left for the first call, since the session process may be busy with another's."""
+    with contextlib.ExitStack() as undo, _naming(offer.worker):
+        control = await _open_channel(opener, offer.ticket, offer.certificate, wire.LEASE_CHANNEL, undo)
+        link = await _greet(control, offer, start, undo)
+        lease = LeaseChannel(offer, link, functools.partial(_open_data, opener, offer), None, on_output)
+        await lease.started()
         undo.pop_all()
     return lease
 

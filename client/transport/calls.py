@@ -9,6 +9,7 @@ import contextlib
 import threading
 import weakref
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError, Future
 from os import getpid
 from threading import get_ident
 from typing import Any, Protocol
@@ -20,6 +21,7 @@ from ...common.wire.features import label_for
 from ...common.wire.framing import FREE, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
+from . import background
 from .lease_channel import LeaseChannel
 
 _signals: Any = _signal
@@ -73,17 +75,18 @@ class Caller(Protocol):
 class Calls:
     """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes."""
 
-    is_shared = False
-
     def __init__(self, lease: LeaseChannel, kinds: Mapping[str, type[Handle]]) -> None:
         self.lease = lease
         self.worker = lease.worker
         self.features = lease.profile.features
+        self.is_shared = bool(lease.attach_again)
         self.connection = lease.data  # the one that calls last used
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
         self._closed = self._busy = False
         self._lock = threading.RLock()
+        self._attaching_lock = threading.Lock()
+        self._attaching: Future[LeaseChannel] | None = None
         self._main_thread = threading.main_thread().ident
         self._on_sigint: Any = None
         self._handles = _Handles(self, kinds)
@@ -94,6 +97,28 @@ class Calls:
     def current_call(self) -> int | None:
         """The number of the call that is on the wire, if there is one."""
         return self._channel.sent if self._channel and self._busy else None
+
+    @property
+    def has_ended(self) -> bool:
+        return bool(self.lease.ended) and (self._closed or not self.lease.needs_attaching_again)
+
+    def live_lease(self) -> LeaseChannel:
+        """After a break in the connection to a held lease, this attaches again. No call is ever repeated."""
+        self.lease.check_owned()
+        with self._attaching_lock:
+            past = self.lease
+            if past.attach_again and past.needs_attaching_again and not self._closed:
+                self._attaching = background.submit(past.attach_again())
+                try:
+                    self.lease = background.wait(self._attaching)
+                except CancelledError:
+                    raise self.operation.stop or self._error_for(None) from None
+                self.features = self.lease.profile.features
+                self._finalizer()
+                self._finalizer = weakref.finalize(self, self.lease.abandon)
+                if self._closed:
+                    self.lease.release()
+        return self.lease
 
     def require(self, feature: str, what: str) -> None:
         """Refuse `what` on a worker that lacks the feature, and so might do something else in silence."""
@@ -164,12 +189,16 @@ class Calls:
         operation.stop = stop
         channel = self._channel
         call = channel.sent if channel else 0
+        if self._attaching and operation is self.operation:
+            self._attaching.cancel()
         if call and operation is self.operation:
             self._interrupt(call)
 
     def release(self) -> None:
         """Begin to close. `close` then has nothing to wait for once the lease has finished."""
         self._closed = True
+        if self._attaching:
+            self._attaching.cancel()
         self.lease.release()
 
     def close(self) -> None:
@@ -186,7 +215,7 @@ class Calls:
             raise self._named(FleetError("a session cannot be used from inside one of its own calls"))
         if self.operation.stop:
             raise self.operation.stop
-        if self._closed or self.lease.ended:
+        if self._closed or self.live_lease().ended:
             raise self._error_for(self.lease.ended)
         self._channel = None
         self.methods = {}

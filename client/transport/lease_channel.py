@@ -1,24 +1,31 @@
 """The client's end of a lease channel. It lives on the background loop; its plain methods suit any thread."""
 
 import asyncio
+import logging
 import os
 import socket
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from ...common import limits
 from ...common.errors import FleetError, SessionClosedError
 from ...common.net.link import SocketLink
 from ...common.tasks import settle
+from ...common.units import format_duration
 from ...common.wire import lease as wire
 from ...common.wire.control import Beat, Failure, Offer, Probe, Profile
-from ...common.wire.lease import DataEnded, Ended, Extended, Output, Restarted, Started
+from ...common.wire.lease import DataEnded, Ended, Ending, Extended, Output, Restarted, Started
 from ...common.wire.states import Outcome
 from . import background
 from .data_connection import DataConnection, DataOpener
 from .output import OutputSink, SessionOutput
 
+log = logging.getLogger("fleetrpc")
+
+# These end an attachment to a held lease, and say nothing of the lease itself.
+_BREAKS = (Outcome.LOST, Outcome.DISCONNECTED, Outcome.STOPPED, Outcome.INTERRUPTED, Outcome.ABANDONED)
 _GOODBYE_SECONDS = 10.0  # over the time that a worker gives a session to die
 _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
@@ -36,7 +43,9 @@ class LeaseChannel:
         self.worker = offer.worker
         self.data = DataConnection(open_data, offer.ticket, sock=data)
         self.profile = Profile(offer.worker, "")
+        self.threads: int | None = None
         self.relayed = False
+        self.attach_again: Callable[[], Coroutine[Any, Any, LeaseChannel]] | None = None  # if the lease is a held one
         self.owner_pid = os.getpid()
         self.ended: Ended | None = None
         self._link = link
@@ -57,6 +66,10 @@ class LeaseChannel:
         """Whether this process is a fork of the one that holds the lease, and so must leave it alone."""
         return os.getpid() != self.owner_pid
 
+    @property
+    def needs_attaching_again(self) -> bool:
+        return bool(self.attach_again and self.ended and self.ended.outcome in _BREAKS)
+
     def check_owned(self) -> None:
         if self.is_inherited:
             why = "a session does not survive a fork; connect and request one again in the child"
@@ -67,9 +80,10 @@ class LeaseChannel:
         if isinstance(answer, Ended):
             raise answer.exception(self.worker)
         self.profile = answer.profile
+        self.threads = answer.threads
 
-    def release(self) -> None:
-        background.call_soon(self._loop, self._link.send, wire.Release())
+    def release(self, *, ends_held_lease: bool = False) -> None:
+        background.call_soon(self._loop, self._link.send, wire.Release(ends_held_lease))
         seconds = limits.LAST_OUTPUT_SECONDS if self._output else _GOODBYE_SECONDS
         self.give_up(seconds, Ended(Outcome.RELEASED, "the session was closed"))
 
@@ -106,7 +120,7 @@ class LeaseChannel:
         self.give_up(limits.INTERRUPT_SECONDS, Ended(Outcome.INTERRUPTED, why), is_running)
 
     def give_up(self, seconds: float, ended: Ended, provided: Callable[[], bool] = lambda: True) -> None:
-        """End the lease from this side, unless the worker has ended it by then."""
+        """End the attachment from this side, unless the worker has ended it by then."""
 
         def arm() -> None:
             if not self.ended:
@@ -145,6 +159,9 @@ class LeaseChannel:
                         self._replace_data(notice)
                     case Restarted(failure=failure):
                         self._answer_restarts(failure)
+                    case Ending(remaining=seconds):
+                        advice = f"`fleetrpc extend {self.id} 1h` adds time"
+                        log.warning("the lease of %s ends in %s; %s", self.worker, format_duration(seconds), advice)
                     case Probe():
                         self._link.send(Beat())
                     case Ended() as ended:

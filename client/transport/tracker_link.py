@@ -57,6 +57,7 @@ class TrackerLink:
         self.closed = False
         self.user = user
         self.known_as: str | None = None  # the name that the tracker uses
+        self._features: list[str] | None = None
         self._loop = asyncio.get_running_loop()
         self._link: WebSocketLink | None = None
         self._outage = ""
@@ -79,6 +80,10 @@ class TrackerLink:
         """Suits any thread."""
         self.closed = True
         background.call_soon(self._loop, self._closing.set)
+
+    def lacks(self, feature: str) -> bool:
+        """False too if the tracker has not said, as to a token that may not ask for devices."""
+        return self._features is not None and feature not in self._features
 
     def check_open(self) -> None:
         if self.closed:
@@ -160,6 +165,7 @@ class TrackerLink:
         self._link, welcome = await self.endpoint.open(CLIENT_ROUTE, lambda _: Hello(VERSION, user=self.user))
         self._link.keep_alive(welcome.heartbeat)
         self.known_as = welcome.user
+        self._features = welcome.features
         self._outage = ""
         for ask in self._asks.values():
             self._present(ask)

@@ -23,7 +23,7 @@ def test_the_description_is_true_of_the_routes(lab):
     description = lab.api("openapi.json")
     openapi_spec_validator.validate(description)
     described = {(method.upper(), path) for path, methods in description["paths"].items() for method in methods}
-    served = {(each.method, each.path) for each in routes_of(*[Mock()] * 7)}
+    served = {(each.method, each.path) for each in routes_of(*[Mock()] * 8)}
     assert described == {each for each in served if re.match("/api/|/healthz|/metrics", each[1])}
     for schema in description["components"]["schemas"].values():
         schema["additionalProperties"] = False
@@ -66,7 +66,13 @@ def test_the_description_is_true_of_the_routes(lab):
         check(method, "jobs/{id}" + path, id=job)
     check("GET", "workers/{name}", name="w1")
     check("POST", "workers/{name}/resume", name="w1")
-    check("POST", "leases/{id}/revoke", id=session.lease_id)
+    check("POST", "leases/{id}/hold", {"seconds": 600}, id=session.lease_id)
+    check("POST", "leases/{id}/extend", {"seconds": 600}, id=session.lease_id)
+    check("POST", "leases/{id}/share", {"user": "t"}, id=session.lease_id)
+    check("POST", "leases/{id}/attach", id=session.lease_id)
+    check("GET", "leases/{id}", id=session.lease_id)
+    check("POST", "leases/{id}/release", id=session.lease_id)
+    check("POST", "leases/{id}/revoke", id=lab.request().lease_id)
     check("DELETE", "tokens/{name}", name="t")
     lab.start_worker("gone").stop()
     lab.await_state("gone", "offline")
@@ -129,7 +135,7 @@ def test_usage_spreads_each_lease_over_its_buckets(lab):
     with sqlite3.connect(lab.folder / "state" / "tracker.db") as database:
         for number, (began, ended, waited) in enumerate([(-50, 5, 9), (2, 4, 1), (5, 28, 3), (35, 90, 7), (-9, -1, 9)]):
             row = number, start + began, waited, start + ended
-            database.execute("INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL)", row)
+            database.execute("INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL, NULL)", row)
     database.close()
     series = lab.api(f"usage?since={start}&until={start + 40}&buckets=4")["keys"]["k"]
     assert series["busy"] == pytest.approx([1.2, 1, 0.8, 0.5])

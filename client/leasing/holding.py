@@ -1,0 +1,102 @@
+"""Held leases, which outlive their client: making one, and attaching to one."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from ...common.errors import AuthError, ConfigError, FleetError, RefusedError, UnreachableError, WorkerLostError
+from ...common.net.addresses import Contact
+from ...common.net.endpoint import Endpoint
+from ...common.retry import retrying
+from ...common.settings.credentials import LEASE_VARIABLE
+from ...common.units import format_duration
+from ...common.wire.control import Offer
+from ...common.wire.schema import from_plain
+from ..transport.api import path_of
+from ..transport.lease_channel import LeaseChannel
+from .claiming import claim, join
+from .request import LeaseRequest
+
+log = logging.getLogger("fleetrpc")
+
+ATTACH_SECONDS = 60.0  # the default wait for a worker or a tracker that is out of touch
+_SLACK_SECONDS = 5.0  # by which a lease may be shorter than was asked, without a warning
+
+
+def checked_length(name: str, seconds: object) -> float:
+    if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
+        raise ConfigError(f"{name} must be a finite number of seconds above 0, not {seconds!r}")
+    return float(seconds)
+
+
+def enclosing_lease() -> str:
+    lease_id = os.environ.get(LEASE_VARIABLE, "").strip()
+    if not lease_id:
+        raise ConfigError(f"attach needs a lease's id, since {LEASE_VARIABLE} is not set as under `fleetrpc lease`")
+    if lease_id.startswith("{"):
+        raise RefusedError("the worker, the tracker or the `fleetrpc lease` around this is too old to attach to")
+    return lease_id
+
+
+async def hold(endpoint: Endpoint, lease: LeaseChannel, **limit: float) -> dict[str, Any]:
+    """On any failure the lease is ended, since it may have become a held one all the same."""
+    try:
+        return await endpoint.json("POST", path_of("leases", lease.id, "hold"), json=limit)
+    except BaseException as error:
+        lease.release(ends_held_lease=True)
+        if isinstance(error, FleetError):
+            error.worker = lease.worker
+        raise
+
+
+async def claim_and_hold(endpoint: Endpoint, request: LeaseRequest, seconds: float, offers: list[Offer]) -> str:
+    lease = await claim(offers[0], endpoint.contact, request.start, None)
+    try:
+        remaining = (await hold(endpoint, lease, seconds=seconds))["remaining"] or 0
+    finally:
+        lease.abandon()
+    if remaining < seconds - _SLACK_SECONDS:
+        log.warning("%s allows only %s (--max-session-time)", lease.worker, format_duration(remaining))
+    await asyncio.shield(asyncio.wrap_future(lease.finished))
+    return lease.id
+
+
+@dataclass
+class Attacher:
+    """All that it takes to attach, also long after the `Tracker` was closed."""
+
+    contact: Contact
+    user: str
+    lease_id: str
+    request: LeaseRequest
+
+    async def attach(self, endpoint: Endpoint | None = None) -> LeaseChannel:
+        async with contextlib.AsyncExitStack() as stack:
+            if not endpoint:
+                endpoint = Endpoint(self.contact)
+                stack.push_async_callback(endpoint.close)
+            seconds = math.inf if self.request.wait_timeout is None else self.request.wait_timeout
+            lease = await retrying(lambda: self._try(endpoint), UnreachableError, seconds)
+        lease.attach_again = self.attach_again
+        return lease
+
+    async def attach_again(self) -> LeaseChannel:
+        try:
+            return await self.attach()
+        except UnreachableError as error:
+            why = f"the connection to lease {self.lease_id} was lost, and cannot be made again: {error.message}"
+            raise WorkerLostError(why, worker=error.worker) from None
+
+    async def _try(self, endpoint: Endpoint) -> LeaseChannel:
+        """Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""
+        answer = await endpoint.json("POST", path_of("leases", self.lease_id, "attach"), json={"user": self.user})
+        try:
+            return await join(from_plain(Offer, answer), self.contact, self.request.start, self.request.on_output)
+        except AuthError:
+            raise
+        except FleetError as error:
+            raise UnreachableError(error.message, worker=error.worker) from None
