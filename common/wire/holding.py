@@ -6,7 +6,7 @@ from .schema import Message
 
 
 @dataclass
-class Order(Message):
+class LeaseOrder(Message):
     """The worker answers with its state, and then with `Done` or with a `Failure` whose `request` is this id."""
 
     id: str
@@ -14,7 +14,7 @@ class Order(Message):
 
 
 @dataclass
-class Hold(Order):
+class Hold(LeaseOrder):
     """Makes a running lease a held one. It ends `seconds` from now, or once nobody is attached for `absence`."""
 
     user: str
@@ -23,12 +23,12 @@ class Hold(Order):
 
 
 @dataclass
-class Prolong(Order):
+class Prolong(LeaseOrder):
     seconds: float
 
 
 @dataclass
-class Invite(Order):
+class Invite(LeaseOrder):
     """Asks for a ticket with which this user can attach once. An owner may also extend and release the lease."""
 
     user: str

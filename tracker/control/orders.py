@@ -6,7 +6,7 @@ from ...common import limits
 from ...common.errors import UnreachableError
 from ...common.tasks import settle
 from ...common.wire.control import Failure, expect
-from ...common.wire.holding import Done, Order
+from ...common.wire.holding import Done, LeaseOrder
 from ..scheduling.records import WorkerConnection, WorkerRecord
 
 
@@ -14,7 +14,7 @@ class Orders:
     def __init__(self) -> None:
         self._answers: dict[tuple[WorkerConnection, str | None], asyncio.Future[Done | Failure]] = {}
 
-    async def give(self, worker: WorkerRecord, order: Order) -> Done:
+    async def give(self, worker: WorkerRecord, order: LeaseOrder) -> Done:
         """When this returns, the worker's record shows what the order changed."""
         if not (connection := worker.connection):
             raise UnreachableError(f"worker {worker.name} is out of touch ({worker.report.reason}); the lease is kept")

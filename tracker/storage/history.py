@@ -32,6 +32,7 @@ def _row_of(lease: LeaseRecord) -> tuple[Any, ...]:
 
 def lease_from(row: sqlite3.Row) -> LeaseRecord:
     fields = dict(row)
+    fields["outcome"] = row["outcome"] and Outcome(row["outcome"])
     fields["held"] = row["held"] and HeldRecord(**json.loads(row["held"]))
     return LeaseRecord(**fields)
 

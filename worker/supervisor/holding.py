@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ...common.errors import RefusedError, UnreachableError
 from ...common.wire.control import NATIVE
-from ...common.wire.holding import Done, Hold, Invite, Order, Prolong
+from ...common.wire.holding import Done, Hold, Invite, LeaseOrder, Prolong
 from .attachments import Attachments
 from .device import Device
 from .lease import Lease
@@ -15,7 +15,7 @@ from .lease import Lease
 T = TypeVar("T")
 
 
-async def carry_out(device: Device, order: Order) -> Done:
+async def carry_out(device: Device, order: LeaseOrder) -> Done:
     attachments = _running(device, order.lease)
     lease = attachments.lease
     match order:

@@ -23,7 +23,7 @@ from ...common.system import processes
 from ...common.tasks import Tasks
 from ...common.wire import features, tvm
 from ...common.wire.control import Decline, DialBack, Drained, Failure, Granted, Profile, Revoke, State, Welcome
-from ...common.wire.holding import Expel, LeaseAge, Order
+from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
@@ -215,7 +215,7 @@ class _Supervisor:
                 self._jobs.run(message, attachment)
             case Revoke() if attachment:
                 attachment.end_lease(Outcome.RELEASED if message.is_release else Outcome.REVOKED, message.reason)
-            case Order() if self._tracker:
+            case LeaseOrder() if self._tracker:
                 self._tasks.start(self._carry_out(message, self._tracker))
             case Expel() if attachments:
                 attachments.expel(message.user, message.reason)
@@ -225,7 +225,7 @@ class _Supervisor:
             case _:
                 pass
 
-    async def _carry_out(self, order: Order, tracker: TrackerConnection) -> None:
+    async def _carry_out(self, order: LeaseOrder, tracker: TrackerConnection) -> None:
         try:
             answer = await holding.carry_out(self.device, order)
         except FleetError as error:

@@ -6,6 +6,7 @@ import pytest
 
 from fleetrpc.client import (
     ConfigError,
+    LeaseRevokedError,
     LimitError,
     NotFoundError,
     RefusedError,
@@ -55,7 +56,8 @@ def test_release_ends_everything(shared_lab, held):
 
 def test_attaching_to_an_ended_lease_says_how_it_ended(shared_lab, held):
     shared_lab.client.revoke(held, "needed for a demo")
-    with pytest.raises(SessionClosedError, match="needed for a demo"):
+    shared_lab.await_end(held)
+    with pytest.raises(LeaseRevokedError, match="needed for a demo"):
         shared_lab.client.attach(held)
 
 
