@@ -147,3 +147,12 @@ def test_another_origin_on_the_same_host_can_do_nothing(lab, page):
         page.goto(f"http://127.0.0.1:{other.server_port}/")
         assert page.evaluate(ATTEMPTS, lab.address) == ["blocked"] * 3
     assert lab.worker()["state"] == "free"
+
+
+def test_a_held_lease_shows_its_end_and_who_is_attached(lab, page):
+    lab.start_worker()
+    lease = lab.acquire()
+    sign_in(page, f"http://{lab.address}/#/workers")
+    expect(page.locator("main")).to_contain_text(re.compile(r"until \d\d:\d\d, attached: nobody"))
+    lab.closing.enter_context(lab.connect(user=MARKUP).attach(lease))
+    shows(page, f"attached: {MARKUP}")

@@ -2,7 +2,7 @@ import { workerActions } from "./actions.js";
 import { get, now } from "./api.js";
 import { axis, lane, legend, meter, STATES } from "./charts.js";
 import { h } from "./dom.js";
-import { ago, duration, FAILURES, since, size } from "./format.js";
+import { ago, clock, duration, FAILURES, since, size } from "./format.js";
 import { firstWorker } from "./overview.js";
 import {
   badge,
@@ -41,6 +41,12 @@ function note(worker) {
   return [...new Set([reason, warnings].flat())].filter(Boolean).join("; ");
 }
 
+function holding(lease) {
+  const end = lease.until && `until ${clock(lease.until, 2 * (lease.until - now()))}`;
+  const attached = lease.held && `attached: ${lease.attached.join(", ") || "nobody"}`;
+  return [`for ${since(lease.started)}`, end, attached].filter(Boolean).join(", ");
+}
+
 export async function workers(query) {
   const [summary, page] = await Promise.all([get("summary", { limit: 0 }), findWorkers(query)]);
   const reading = (name, unit, digits) => (each) =>
@@ -49,7 +55,7 @@ export async function workers(query) {
     Worker: (each) => workerLink(each.name),
     Key: (each) => each.key,
     State: (each) => badge(each.state),
-    Holder: (each) => each.lease && [each.lease.user, " ", muted(`for ${since(each.lease.started)}`)],
+    Holder: (each) => each.lease && [each.lease.user, " ", muted(holding(each.lease))],
     Load: reading("load", "", 1),
     Heat: reading("temperature", " °C", 0),
     Labels: (each) => Object.keys(each.labels).length > 0 && chips(each.labels),
@@ -149,7 +155,9 @@ function about(found) {
   ]);
   return facts({
     Key: link("workers", { key: found.key }, found.key),
-    Holder: found.lease && `${found.lease.user}, for ${since(found.lease.started)}`,
+    Holder: found.lease && `${found.lease.user}, ${holding(found.lease)}`,
+    Lease: found.lease?.id,
+    "Shared with": found.lease?.shared_with.join(", "),
     Labels: Object.keys(found.labels).length > 0 && chips(found.labels),
     Address: found.addresses.join(", ") || "through the tracker",
     Joined: found.joined && ago(found.joined),
