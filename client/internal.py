@@ -1,12 +1,18 @@
 """The parts of the client that the `fleetrpc` command uses, beyond the public ones. They may change in any release."""
 
-from .leasing.request import selector
+from ..common.settings.contact import find_contact
+from ..common.wire.features import HELD_LEASES
+from .leasing import holding
+from .leasing.holding import ATTACH_SECONDS, Attacher
+from .leasing.request import request_for, selector
 from .operations.commands import command_for, run
 from .operations.files import Upload, download_matching, list_uploads, upload
 from .session import Session
-from .tracker import Tracker
+from .tracker import Tracker, login_name
+from .transport import background
 from .transport.api import Api
 from .transport.calls import Caller, Calls, Handle, Operation
+from .transport.output import OutputOption
 
 __all__ = [
     "Api",
@@ -16,9 +22,12 @@ __all__ = [
     "Operation",
     "Upload",
     "api_of",
+    "attach",
     "calls_of",
+    "can_hold",
     "command_for",
     "download_matching",
+    "hold_while_attached",
     "list_uploads",
     "run",
     "selector",
@@ -32,3 +41,26 @@ def calls_of(session: Session) -> Calls:
 
 def api_of(tracker: Tracker) -> Api:
     return tracker._api  # pyright: ignore[reportPrivateUsage]
+
+
+def attach(tracker: str | None, lease: str, output: OutputOption, wait_timeout: float | None) -> Session:
+    """Unlike `connect_tracker`, it also waits for a tracker that is down."""
+    request = request_for(
+        None, {"output": output, "wait_timeout": ATTACH_SECONDS if wait_timeout is None else wait_timeout}
+    )
+    attacher = Attacher(find_contact(tracker), login_name(), lease, request)
+    return Session(background.wait(background.submit(attacher.attach())))
+
+
+def can_hold(tracker: Tracker, session: Session) -> bool:
+    return HELD_LEASES in calls_of(session).features and not api_of(tracker).link.lacks(HELD_LEASES)
+
+
+def hold_while_attached(
+    tracker: Tracker, session: Session, output: OutputOption, wait_timeout: float, absence: float
+) -> None:
+    """Make a session's lease a held one, which ends once nobody has been attached for `absence` seconds."""
+    link, lease = api_of(tracker).link, calls_of(session).lease
+    request = request_for(None, {"output": output, "wait_timeout": wait_timeout})
+    background.wait(background.submit(holding.hold(link.endpoint, lease, absence=absence)))
+    lease.attach_again = Attacher(link.endpoint.contact, link.user, lease.id, request).attach_again

@@ -462,10 +462,10 @@ async def open_tracker(
     if port is not None:
         url = str(Address(url or LOOPBACK, int(port)))
     contact = find_contact(url, token, os.fspath(tls_ca) if tls_ca else None)
-    return kind(await TrackerLink.open(contact, user or _login()))
+    return kind(await TrackerLink.open(contact, user or login_name()))
 
 
-def _login() -> str:
+def login_name() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name

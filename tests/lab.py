@@ -164,6 +164,17 @@ class Lab:
         self.client = self.connect()
         return self.tracker
 
+    def make_certificate(self):
+        """Gives a tracker's flags for TLS. `ca` is then the file of the authority that its peers must trust."""
+        import trustme  # which the environment for PyTorch's tests lacks
+
+        authority, self.ca = trustme.CA(), self.folder / "ca.pem"
+        certificate = authority.issue_cert("127.0.0.1")
+        authority.cert_pem.write_to_path(self.ca)
+        certificate.cert_chain_pems[0].write_to_path(self.folder / "cert.pem")
+        certificate.private_key_pem.write_to_path(self.folder / "key.pem")
+        return "--tls-cert", "cert.pem", "--tls-key", "key.pem"
+
     def restart_tracker(self, meanwhile=lambda: None, **options):
         self.tracker.stop()
         meanwhile()

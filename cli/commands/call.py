@@ -8,11 +8,12 @@ from typing import Any
 import click
 
 from ..leasing.sessions import leased, to_stderr
-from ..options.flags import DURATION, request_options
+from ..options.flags import DURATION, lease_option, request_options
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @request_options
+@lease_option
 @click.option("--timeout", "session_timeout", type=DURATION, help="End the call after this long.")
 @click.argument("function")
 @click.argument("arguments", metavar="[ARG]...", nargs=-1)

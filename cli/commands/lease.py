@@ -2,35 +2,97 @@
 
 import os
 import signal
+import subprocess
 import sys
+import threading
+from concurrent.futures import Future
 from typing import Any
 
 import click
 
+from ...client import FleetError, connect_tracker
+from ...client.internal import Calls, calls_of, can_hold, hold_while_attached
 from ...common.settings.contact import find_contact
 from ..exit_codes import shell_code
-from ..leasing import script_reaper, sharing
-from ..leasing.sessions import own_lease, to_stderr
+from ..leasing import compat, releaser, script_reaper
+from ..leasing.enclosing import EnclosingLease, environment_inside, labels_of
+from ..leasing.sessions import show_place, to_stderr
 from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, request_options
+
+_MARGIN_SECONDS = 30.0  # for which the worker waits longer, so that the script is stopped before the device goes on
 
 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @click.option("--timeout", "session_timeout", type=DURATION, help="End the lease, and the script, after this long.")
+@click.option(
+    "--reconnect-timeout",
+    type=DURATION,
+    default="60s",
+    show_default=True,
+    help="Stop the script when the device has been out of reach for this long.",
+)
 @command_argument
-def lease(command: tuple[str, ...], **request: Any) -> None:
+def lease(command: tuple[str, ...], tracker: str | None, reconnect_timeout: float, **request: Any) -> None:
     """Hold one device while COMMAND runs on this host.
 
-    Every `fleetrpc run` and `call` inside it shares that device and its folder. If the device is lost, the
-    script is stopped, since someone else may be about to get it.
+    Every `fleetrpc run` and `call` inside it shares that device and its folder, and so does `tracker.attach()`. If the
+    lease ends, the script is stopped, since someone else may be about to get the device.
     """
-    tracker = find_contact(request["tracker"]).url
-    with own_lease(output=to_stderr, **request) as calls, sharing.share(calls, tracker, request["threads"]) as found_by:
-        script = script_reaper.start(command, {**os.environ, **found_by})
-        script_reaper.on_signals([signal.SIGINT], lambda: None)  # the terminal sends it to the script too
-        script_reaper.on_signals(script_reaper.STOPPERS, lambda: script_reaper.stop(script))
-        calls.lease.finished.add_done_callback(lambda _: script_reaper.stop(script))
-        returncode = script.wait()
-        if ended := calls.lease.ended:
-            raise ended.exception(calls.worker)
+    url = find_contact(tracker).url
+    with (
+        connect_tracker(tracker) as connection,
+        connection.request(on_wait=show_place, output=to_stderr, **request) as session,
+    ):
+        calls = calls_of(session)
+        found_by = EnclosingLease(session.lease_id, url, session.worker, labels_of(calls.lease.profile))
+        found_by.threads = request["threads"]
+        if can_hold(connection, session):
+            hold_while_attached(connection, session, to_stderr, reconnect_timeout, reconnect_timeout + _MARGIN_SECONDS)
+            returncode = _run_in_held_lease(command, calls, found_by)
+        else:
+            with compat.share(calls, found_by) as found_by:
+                returncode = _follow(script_reaper.start(command, environment_inside(found_by)), calls)
     sys.exit(shell_code(returncode))
+
+
+def _run_in_held_lease(command: tuple[str, ...], calls: Calls, found_by: EnclosingLease) -> int:
+    standby = None
+    try:
+        script = script_reaper.start(command, environment_inside(found_by))
+        standby = releaser.start(found_by.tracker, found_by.id, [os.getpid(), script.pid])
+        return _follow(script, calls)
+    finally:
+        calls.release(ends_held_lease=True)
+        calls.lease.has_ended.wait()
+        if standby and calls.lease.worker_said_why and not calls.lease.needs_attaching_again:
+            standby.kill()
+            standby.wait()
+
+
+def _follow(script: "subprocess.Popen[bytes]", calls: Calls) -> int:
+    """Wait for the script, and stop it if the lease ends first."""
+    failure = Future[FleetError]()
+
+    def watch_lease() -> None:
+        failure.set_result(_await_end(calls))
+        script_reaper.stop(script)
+
+    script_reaper.on_signals([signal.SIGINT], lambda: None)  # the terminal sends it to the script too
+    script_reaper.on_signals(script_reaper.STOPPERS, lambda: script_reaper.stop(script))
+    threading.Thread(target=watch_lease, daemon=True).start()
+    returncode = script.wait()
+    if failure.done() or calls.has_ended:
+        raise failure.result()
+    return returncode
+
+
+def _await_end(calls: Calls) -> FleetError:
+    """Attaches again after each break."""
+    try:
+        while not calls.has_ended:
+            calls.live_lease().has_ended.wait()
+    except FleetError as error:
+        return error
+    assert calls.lease.ended
+    return calls.lease.ended.exception(calls.worker)

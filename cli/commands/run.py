@@ -16,9 +16,9 @@ from ...common.files.entries import Listing
 from ...common.paths import check_relative
 from ...common.text import SHOW_BYTES
 from ..exit_codes import INTERRUPTED, QUIET_SIGNALS, exit_code, shell_code
-from ..leasing import sharing
-from ..leasing.sessions import leased, matching_workers
-from ..options.flags import COMMAND_SETTINGS, command_argument, job_options, request_options
+from ..leasing.enclosing import enclosing_leases
+from ..leasing.sessions import attached, described, leased, matching_workers
+from ..options.flags import COMMAND_SETTINGS, command_argument, job_options, lease_option, request_options
 from ..terminal.streams import Labelled, Outlet, standard_input
 
 _INTERRUPTS_TO_ABANDON = 3
@@ -27,6 +27,7 @@ _SIGPIPE = 13
 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
+@lease_option
 @job_options
 @command_argument
 def run(
@@ -45,6 +46,8 @@ def run(
 
     The exit code is the command's. 124 is a time-out, and 200 and above are faults of the fleet.
     """
+    if everywhere and request["lease"]:
+        raise click.UsageError("--lease is one device, so it cannot go with --all")
     internal.command_for(command, env, timeout)  # mistakes show before the wait
     for pattern in downloads:
         check_relative(pattern)
@@ -85,13 +88,17 @@ class _Task:
     def run_everywhere(self, request: dict[str, Any]) -> int:
         """Gives the highest exit code."""
         address, sessions = request.pop("tracker"), list[Calls]()
+        del request["lease"]
+        around = [described(each, address) for each in enclosing_leases() if each.is_at(address)]
 
         def run_on(name: str) -> int:
             with contextlib.ExitStack() as stack:
-                if shared := sharing.find(address, {"name": name}):
-                    calls = stack.enter_context(sharing.join(shared, None))
+                if lease := next((each for each in around if each.worker == name), None):
+                    calls = stack.enter_context(attached(lease, address, request))
                 else:
-                    sessions.append(calls := calls_of(stack.enter_context(tracker.request(name=name, **request))))
+                    calls = calls_of(stack.enter_context(tracker.request(name=name, **request)))
+                if isinstance(calls, Calls):
+                    sessions.append(calls)
                 stdout, stderr = (
                     stack.enter_context(contextlib.closing(Labelled(name, each)))
                     for each in (self._stdout, self._stderr)

@@ -16,7 +16,7 @@ from ...common import limits
 from ...common.units import format_duration
 from ...common.wire.states import Outcome, WorkerState
 from ..options.flags import pairs_option, tracker_option
-from ..terminal.tables import ago, coloured, plain, screen, show, table
+from ..terminal.tables import ago, coloured, plain, screen, show, table, until
 
 _WATCH_SECONDS = 1.0
 _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
@@ -91,7 +91,20 @@ def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
     columns += [state for state in WorkerState if state not in columns and _sum(keys, state)]
     parts = [table(["key", *columns], ([key, *(counts[each] for each in columns)] for key, counts in keys.items()))]
     if workers := summary["workers"]:
-        headings = ["worker", "key", "state", "holder", "for", "lease", "load", "labels", "tvm", "note"]
+        headings = [
+            "worker",
+            "key",
+            "state",
+            "holder",
+            "for",
+            "until",
+            "attached",
+            "lease",
+            "load",
+            "labels",
+            "tvm",
+            "note",
+        ]
         parts.append(table(headings, map(_worker_row, workers), _title("Workers", workers, limit)))
     if requests := summary["requests"]:
         headings = ["place", "key", "user", "priority", "waited", "why"]
@@ -112,7 +125,7 @@ def _title(title: str, rows: list[Any], limit: int) -> str:
 
 def _worker_row(worker: dict[str, Any]) -> list[object]:
     lease = worker["lease"]
-    held = [lease["user"], format_duration(lease["age"]), lease["id"]] if lease else [None] * 3
+    held = _holder_cells(lease) if lease else [None] * 5
     labels = " ".join(f"{name}={value}" for name, value in worker["labels"].items())
     draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
     unconfirmed = lease and lease.get("unconfirmed_since") and "the lease is unconfirmed"
@@ -135,6 +148,11 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
         tvm,
         "; ".join(str(note) for note in dict.fromkeys(notes) if note),
     ]
+
+
+def _holder_cells(lease: dict[str, Any]) -> list[object]:
+    attached = ", ".join(lease.get("attached", ()))
+    return [lease["user"], format_duration(lease["age"]), until(lease), attached, lease["id"]]
 
 
 def _request_row(request: dict[str, Any]) -> list[object]:

@@ -1,54 +1,38 @@
-"""One session for all the commands that a script starts under `fleetrpc lease`.
+"""`fleetrpc lease` on a worker or under a tracker of release 0.1.0, which cannot hold a lease.
 
-The holder passes their calls on, value by value, so a command that is killed halfway leaves the session in step.
+The holder passes the calls of its script's commands on, value by value, so a command that is killed halfway leaves the
+session in step.
 """
 
 import contextlib
 import hmac
-import json
-import os
 import socket
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Any
 
 from ...client.internal import Caller, Calls, Handle, Operation
 from ...common import limits
 from ...common.errors import FleetError, SessionClosedError
-from ...common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
+from ...common.net.addresses import LOOPBACK
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.settings.credentials import new_secret
 from ...common.wire.exceptions import error_named, name_of
 from ...common.wire.framing import ERROR, RESULT
 from ...common.wire.lease import Ended
-from ...common.wire.schema import from_plain
 from ...common.wire.states import Outcome
 from ...common.wire.values import Part, Stream
-
-VARIABLE = "FLEETRPC_LEASE"
-
+from .enclosing import EnclosingLease
 
 _WATCH_SECONDS = 0.1
 
 
-@dataclass
-class Shared:
-    port: int
-    secret: str
-    tracker: str
-    worker: str
-    labels: list[list[str]]
-    threads: int | None
-    features: list[str] = field(default_factory=list[str])
-
-
 @contextlib.contextmanager
-def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str, str]]:
-    """Gives the environment in which commands find the session."""
+def share(calls: Calls, lease: EnclosingLease) -> Generator[EnclosingLease]:
+    """Gives `lease` with the way to this holder in place of an id."""
     secret = new_secret()
-    profile = calls.lease.profile
     turn = threading.Lock()
 
     def accept() -> None:
@@ -60,29 +44,11 @@ def share(calls: Calls, tracker: str, threads: int | None) -> Generator[dict[str
 
     with socket.create_server((LOOPBACK, 0)) as server:
         threading.Thread(target=accept, daemon=True).start()
-        labels = [*map(list, {*profile.matched_labels(), ("key", profile.key), ("name", profile.name)})]
-        shared = Shared(server.getsockname()[1], secret, tracker, profile.name, labels, threads, calls.features)
-        yield {VARIABLE: json.dumps(vars(shared)), "FLEETRPC_TRACKER": tracker, "FLEETRPC_WORKER_NAME": profile.name}
-
-
-def enclosing() -> Shared | None:
-    return from_plain(Shared, json.loads(os.environ[VARIABLE])) if os.environ.get(VARIABLE) else None
-
-
-def find(tracker: str | None, selector: dict[str, str]) -> Shared | None:
-    if not (shared := enclosing()):
-        return None
-    is_same_fleet = not tracker or _place_of(tracker) == _place_of(shared.tracker)
-    return shared if is_same_fleet and all([*label] in shared.labels for label in selector.items()) else None
-
-
-def _place_of(tracker: str) -> Address:
-    host, port = parse_tracker(tracker)[0]
-    return Address(LOOPBACK if is_loopback(host) else host, port)
+        yield replace(lease, id="", port=server.getsockname()[1], secret=secret, features=calls.features)
 
 
 @contextlib.contextmanager
-def join(shared: Shared, timeout: float | None) -> Generator[Caller]:
+def join(shared: EnclosingLease, timeout: float | None) -> Generator[Caller]:
     try:
         with socket.create_connection((LOOPBACK, shared.port)) as sock:
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -106,7 +72,7 @@ class HeldAbove:
 class _PassedOn:
     is_shared = True
 
-    def __init__(self, sock: socket.socket, shared: Shared, timeout: float | None) -> None:
+    def __init__(self, sock: socket.socket, shared: EnclosingLease, timeout: float | None) -> None:
         self.worker = shared.worker
         self.features = shared.features
         self._channel = Channel(sock, self, lambda: False)

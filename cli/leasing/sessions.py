@@ -5,35 +5,85 @@ from collections.abc import Generator
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from ...client import Tracker, connect_tracker
-from ...client.internal import Caller, Calls, calls_of, selector
+from ...client.internal import Caller, api_of, attach, calls_of, selector
 from ...common.errors import ConfigError, RefusedError
-from ...common.wire.control import Waiting
-from ...common.wire.states import IN_SERVICE, WorkerState
-from . import sharing
+from ...common.wire.control import NATIVE, Profile, Waiting
+from ...common.wire.lease import Ended
+from ...common.wire.schema import from_plain
+from ...common.wire.states import IN_SERVICE, Outcome, WorkerState
+from . import compat
+from .enclosing import EnclosingLease, enclosing_leases, labels_of
 
 _IN_SERVICE = (*IN_SERVICE, WorkerState.COOLING)  # which passes by itself
+_SELECTING = ("key", "name", "labels", "device")
 
 
 @contextlib.contextmanager
-def leased(tracker: str | None, key: str | None, **options: Any) -> Generator[Caller]:
-    """Inside `fleetrpc lease`, that lease's device, unless it is not the kind asked for."""
-    around = sharing.enclosing()
-    name = options["name"] or (around.worker if around and not key else None)  # or TVM_TRACKER_KEY would have a say
-    shared = sharing.find(tracker, selector(key, {**options, "name": name}))
-    if shared and options["threads"] not in (None, shared.threads):
-        raise ConfigError("--threads is set for a whole lease; give it to `fleetrpc lease`")
-    with (
-        sharing.join(shared, options.get("session_timeout")) if shared else own_lease(tracker, key, **options) as calls
-    ):
+def leased(tracker: str | None, lease: str | None, **options: Any) -> Generator[Caller]:
+    """The device of --lease, or of the innermost enclosing lease that is the kind asked for, or else a new one."""
+    if found := find_lease(tracker, lease, options):
+        with attached(found, tracker, options) as calls:
+            yield calls
+    else:
+        with connect_tracker(tracker) as connection, connection.request(on_wait=show_place, **options) as session:
+            yield calls_of(session)
+
+
+def find_lease(tracker: str | None, given: str | None, options: dict[str, Any]) -> EnclosingLease | None:
+    for lease in [EnclosingLease(given)] if given else enclosing_leases():
+        # Defaults from a config file must not lead away from a lease that its user named.
+        wanted = _asked_for(options, flags_only=not lease.worker)
+        if lease.is_at(tracker) and (not wanted or described(lease, tracker).fits(wanted)):
+            return lease
+    if given:
+        raise ConfigError(f"the device of lease {given} is not what --key, --name, --label or --device asks for")
+    return None
+
+
+def described(lease: EnclosingLease, tracker: str | None) -> EnclosingLease:
+    if lease.worker:
+        return lease
+    with connect_tracker(tracker) as connection:
+        api = api_of(connection)
+        worker = from_plain(Profile, api.call("GET", "workers", api.call("GET", "leases", lease.id)["worker"]))
+    return EnclosingLease(lease.id, worker=worker.name, labels=labels_of(worker))
+
+
+@contextlib.contextmanager
+def attached(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]) -> Generator[Caller]:
+    seconds = options.get("session_timeout")
+    if not lease.id:
+        _check_threads(options["threads"], lease.threads)
+        with compat.join(lease, seconds) as calls:
+            yield calls
+        return
+    output = not lease.tracker and options.get("output", False)  # `fleetrpc lease` prints it for its whole script
+    with attach(lease.tracker or tracker, lease.id, output, options["wait_timeout"]) as session:
+        calls = calls_of(session)
+        _check_threads(options["threads"], calls.lease.threads)
+        if seconds:
+            why = Ended(Outcome.TIMEOUT, f"a call passed its limit of {seconds:g} s (--timeout)")
+            calls.lease.give_up(seconds, why)
         yield calls
 
 
-@contextlib.contextmanager
-def own_lease(tracker: str | None, key: str | None, **options: Any) -> Generator[Calls]:
-    with connect_tracker(tracker) as connection, connection.request(key, on_wait=_show_place, **options) as session:
-        yield calls_of(session)
+def _asked_for(options: dict[str, Any], *, flags_only: bool) -> dict[str, str]:
+    source_of = click.get_current_context().get_parameter_source
+    given = {name: options[name] for name in _SELECTING}
+    if flags_only:
+        given = {name: value for name, value in given.items() if source_of(name) is ParameterSource.COMMANDLINE}
+    wanted = selector(given.get("key"), given)
+    if not (given.get("key") or "key" in given.get("labels", ())):
+        wanted.pop("key", None)  # which is TVM_TRACKER_KEY
+    return {label: value for label, value in wanted.items() if (label, value) != ("protocol", NATIVE)}
+
+
+def _check_threads(wanted: int | None, of_lease: int | None) -> None:
+    if wanted not in (None, of_lease):
+        raise ConfigError("--threads is set for a whole lease; give it to `fleetrpc lease` or `fleetrpc acquire`")
 
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
@@ -53,8 +103,8 @@ def to_stderr(_stream: str, text: str) -> None:
     click.echo(text, nl=False, err=True)
 
 
-def _show_place(place: Waiting) -> None:
+def show_place(place: Waiting) -> None:
     keys = f"; the keys that exist: {', '.join(place.keys) or 'none'}" if place.reason == "no_such_key" else ""
-    around = sharing.enclosing()
-    held = f"; this does not share {around.worker}, which the `fleetrpc lease` around it holds" if around else ""
+    around = " or ".join(each.worker for each in enclosing_leases() if each.worker)
+    held = f"; this does not share {around}, which the `fleetrpc lease` around it holds" if around else ""
     click.echo(f"fleetrpc: waiting, {place}{keys}{held}", err=True)

@@ -131,6 +131,10 @@ request_options = together(
     click.option("--wait-timeout", type=DURATION, help="Give up after waiting this long for a device."),
 )
 
+lease_option = click.option(
+    "--lease", metavar="ID", help="Use this held lease, and ask for no device. [default: FLEETRPC_LEASE]"
+)
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 COMMAND_SETTINGS = {"allow_interspersed_args": False}

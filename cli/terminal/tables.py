@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.console import Console, RenderableType
@@ -31,6 +32,13 @@ def coloured(state: str) -> Text:
 
 def ago(moment: float) -> str:
     return f"{format_duration(max(0, time.time() - moment))} ago"
+
+
+def until(lease: dict[str, Any]) -> str | None:
+    """The end of a held lease, by this host's clock."""
+    if (remaining := lease.get("remaining")) is None:
+        return None
+    return f"{time.strftime('%a %H:%M', time.localtime(time.time() + remaining))} (in {format_duration(remaining)})"
 
 
 def screen() -> Console:

@@ -194,12 +194,12 @@ class Calls:
         if call and operation is self.operation:
             self._interrupt(call)
 
-    def release(self) -> None:
+    def release(self, *, ends_held_lease: bool = False) -> None:
         """Begin to close. `close` then has nothing to wait for once the lease has finished."""
         self._closed = True
         if self._attaching:
             self._attaching.cancel()
-        self.lease.release()
+        self.lease.release(ends_held_lease=ends_held_lease)
 
     def close(self) -> None:
         if self.lease.is_inherited:

@@ -48,6 +48,7 @@ class LeaseChannel:
         self.attach_again: Callable[[], Coroutine[Any, Any, LeaseChannel]] | None = None  # if the lease is a held one
         self.owner_pid = os.getpid()
         self.ended: Ended | None = None
+        self.worker_said_why = False  # so `ended` is not this side's own conclusion
         self._link = link
         self._open_data = open_data
         self._past_data: list[DataConnection] = []  # not closed yet
@@ -165,6 +166,7 @@ class LeaseChannel:
                     case Probe():
                         self._link.send(Beat())
                     case Ended() as ended:
+                        self.worker_said_why = True
                         self._end(ended)
                     case _:
                         pass

@@ -15,14 +15,11 @@ from lab import TOKEN, Lab
 
 @pytest.fixture(scope="module")
 def secure(tmp_path_factory):
-    lab, authority = Lab(tmp_path_factory.mktemp("lab")), trustme.CA()
-    certificate, lab.ca = authority.issue_cert("127.0.0.1"), lab.folder / "ca.pem"
-    authority.cert_pem.write_to_path(lab.ca)
-    certificate.cert_chain_pems[0].write_to_path(lab.folder / "cert.pem")
-    certificate.private_key_pem.write_to_path(lab.folder / "key.pem")
+    lab = Lab(tmp_path_factory.mktemp("lab"))
+    flags = lab.make_certificate()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLEETRPC_TLS_CA", str(lab.ca))
-        lab.start_tracker("--tls-cert", "cert.pem", "--tls-key", "key.pem", heartbeat=5)
+        lab.start_tracker(*flags, heartbeat=5)
         lab.direct, lab.to_tracker, lab.to_worker = lab.start_forwarded_worker("direct")
         lab.start_worker("far", "--relay")
     yield lab
@@ -49,6 +46,29 @@ def test_a_session_can_be_restarted(secure, name):
         before = session.get_function("pid")()
         session.restart()
         assert session.get_function("pid")() != before
+
+
+@pytest.mark.parametrize("name", ["direct", "far"])
+def test_several_attach_to_a_held_lease(secure, name):
+    lease = secure.client.acquire(name=name, duration=600)
+    with secure.client.attach(lease) as first, secure.client.attach(lease) as second:
+        first.upload(b"kept", "file")
+        with pytest.raises(SessionCrashedError):
+            second.get_function("abort")()
+        assert second.download("file") == b"kept"
+    secure.client.release(lease)
+
+
+def test_an_attachment_outlasts_the_workers_certificate(lab, monkeypatch):
+    flags = lab.make_certificate()
+    monkeypatch.setenv("FLEETRPC_TLS_CA", str(lab.ca))
+    lab.start_tracker(*flags)
+    lab.start_worker()
+    lease = lab.acquire()
+    before = lab.attach(lease)
+    lab.restart_tracker()
+    lab.attach(lease).upload(b"kept", "file")
+    assert before.download("file") == b"kept"
 
 
 def test_jobs_work(secure):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from fleetrpc.client import RefusedError
-from lab import WAIT_SECONDS, Lab
+from lab import FLEETRPC, WAIT_SECONDS, Lab
 
 PROGRAM = Path(__file__).with_name("program.py")
 SCENARIOS = ["calls", "files", "tensors", "run", "lease", "pools", "jobs", "repeated_submission", "with_asyncio"]
@@ -100,3 +100,30 @@ def test_a_released_worker_is_not_asked_for_a_pytorch_tensor(fleets):
 def test_a_released_worker_is_not_asked_to_restart(fleets):
     with fleets["released"].client.request("board") as session, pytest.raises(RefusedError, match="too old"):
         session.restart()
+
+
+def test_a_released_worker_is_not_acquired(fleets):
+    fleets["released"].await_state("w1", "free")
+    with pytest.raises(RefusedError, match="none has the feature 'held-leases'"):
+        fleets["released"].acquire()
+
+
+def test_a_released_tracker_is_not_asked_to_hold_a_lease(lab, released):
+    lab.start_tracker(python=released)
+    lab.start_worker()
+    assert "too old to hold" in lab.run("acquire", "--key", "board", "--for", "1h").err
+    assert lab.run("lease", "--key", "board", *FLEETRPC, "call", "scale", 21).out == "42\n"
+
+
+def test_todays_commands_share_the_device_of_a_released_script(fleets, released):
+    done = fleets["today's"].run("lease", "--key", "board", *FLEETRPC, "call", "scale", 21, python=released)
+    assert done.out == "42\n", done.err
+
+
+def test_a_released_worker_deletes_a_held_lease_that_it_finds(lab, released):
+    worker = lab.start_worker()
+    lease = lab.acquire()
+    worker.stop()
+    lab.start_worker(python=released)
+    assert lab.session_files() == []
+    assert lab.await_end(lease)["outcome"] == "lost"

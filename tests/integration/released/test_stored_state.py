@@ -121,6 +121,14 @@ def test_a_workers_undelivered_result_is_delivered(lab, released):
     assert job.fetch(lab.folder) == ["out"]
 
 
+def test_a_released_workers_folder_gains_a_version_and_can_hold_a_lease(lab, released):
+    lab.start_worker(python=released).stop()
+    assert not (lab.work_dir / "w1/version").exists()
+    lab.start_worker()
+    assert (lab.work_dir / "w1/version").read_text() == "1\n"
+    assert lab.attach(lab.acquire()).listdir() == []
+
+
 def test_a_reset_that_a_released_worker_owed_is_run(lab, released):
     worker = lab.start_worker("w1", "--after-lease", "touch reset", python=released)
     lab.request()

@@ -1,0 +1,83 @@
+"""The commands for held leases."""
+
+import json
+from typing import Any
+
+import click
+
+from ...client import connect_tracker
+from ...client.internal import api_of
+from ...common.units import format_duration
+from ..leasing.sessions import show_place
+from ..options.flags import INTERVAL, json_option, request_options, tracker_option
+from ..terminal.tables import show, table, until
+
+
+@click.command()
+@request_options
+@click.option("--for", "duration", type=INTERVAL, required=True, help="How long to hold it, such as 4h.")
+def acquire(tracker: str | None, **request: Any) -> None:
+    """Wait for a device, hold it for a set time, and print the lease's id.
+
+    Use it with --lease ID or FLEETRPC_LEASE, from any host, and give it back with `release`.
+    """
+    with connect_tracker(tracker) as connection:
+        click.echo(connection.acquire(on_wait=show_place, **request))
+
+
+@click.command()
+@tracker_option
+@click.argument("lease")
+@click.argument("duration", type=INTERVAL)
+def extend(tracker: str | None, lease: str, duration: float) -> None:
+    """Add time to a held lease."""
+    with connect_tracker(tracker) as connection:
+        remaining = connection.extend(lease, duration)
+    click.echo(f"lease {lease} " + ("has no end" if remaining is None else f"ends in {format_duration(remaining)}"))
+
+
+@click.command()
+@tracker_option
+@click.argument("lease")
+@click.argument("user")
+def share(tracker: str | None, lease: str, user: str) -> None:
+    """Let another user attach to a held lease. USER is the name of their token."""
+    with connect_tracker(tracker) as connection:
+        connection.share(lease, user)
+    click.echo(f"{user} can attach to lease {lease}")
+
+
+@click.command()
+@tracker_option
+@click.argument("lease")
+def release(tracker: str | None, lease: str) -> None:
+    """Give a held lease back. Its folder is deleted."""
+    with connect_tracker(tracker) as connection:
+        connection.release(lease)
+    click.echo(f"lease {lease} is released")
+
+
+@click.command()
+@tracker_option
+@click.option("--everyone", is_flag=True, help="Those of all users.")
+@json_option
+def leases(tracker: str | None, everyone: bool, as_json: bool) -> None:
+    """List your current leases, and those that are shared with you."""
+    with connect_tracker(tracker) as connection:
+        user = api_of(connection).link.known_as
+        current = connection.leases(state="current")
+    found = [each for each in current if everyone or user in (each["user"], *each.get("shared_with", ()))]
+    if as_json:
+        click.echo(json.dumps(found, indent=2))
+    elif found:
+        headings = ["lease", "worker", "key", "holder", "for", "until", "attached", "shared with", "note"]
+        show(table(headings, map(_row, found)))
+    else:
+        click.echo("No current leases.")
+
+
+def _row(lease: dict[str, Any]) -> list[object]:
+    users = [", ".join(lease.get(name, ())) for name in ("attached", "shared_with")]
+    note = "its worker is out of touch" if lease.get("unconfirmed_since") else None
+    held = format_duration(lease["age"])
+    return [lease["id"], lease["worker"], lease["key"], lease["user"], held, until(lease), *users, note]
