@@ -17,7 +17,7 @@ from ..common.wire.states import Outcome, WorkerState
 from .scheduling.changes import Changes
 from .scheduling.queue import Queue, Waiter
 from .scheduling.records import Drain, HeldRecord, LeaseRecord, WorkerConnection, WorkerRecord, traits_of
-from .scheduling.scheduler import Scheduler
+from .scheduling.scheduler import Scheduler, Selector
 from .scheduling.worker_counts import WorkerCounts
 from .storage.history import History
 from .storage.revocations import Revocations
@@ -42,9 +42,10 @@ class Fleet:
         self._worker_store = worker_store
         self._history = history
         self._revocations = revocations
+        self._leases_by_user: dict[str, dict[str, LeaseRecord]] = {}
         self._changes = Changes()
         self._scheduler = Scheduler(paused=restarted)
-        self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant)
+        self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant, self._leases_of)
         if restarted:
             asyncio.get_running_loop().call_later(RESTART_PAUSE_SECONDS, self._resume_matching)
 
@@ -245,6 +246,10 @@ class Fleet:
                 worker.connection.send(Granted(lease.id, user))
         self._changes.tell([waiter.granted], workers)
 
+    def _leases_of(self, user: str, selector: Selector) -> list[str]:
+        held = ((self.workers[name], lease) for name, lease in self._leases_by_user.get(user, {}).items())
+        return [lease.id for worker, lease in held if worker.connection and selector.fits(worker.traits)]
+
     def _adopt_lease(self, worker: WorkerRecord, state: State) -> None:
         """One that this tracker did not grant, or did not store before it was killed."""
         self._scheduler.hold(state.holder)
@@ -255,6 +260,7 @@ class Fleet:
     def _begin_lease(self, worker: WorkerRecord, lease: LeaseRecord) -> None:
         worker.lease = self.leases[lease.id] = lease
         worker.spent = lease.id
+        self._leases_by_user.setdefault(lease.user, {})[lease.worker] = lease
         self._history.save(lease)
         self._changes.tell(self.on_lease, lease)
 
@@ -289,6 +295,9 @@ class Fleet:
             worker.lease = None
             worker.last_lease = lease
             self.leases.pop(lease.id, None)
+            del self._leases_by_user[lease.user][lease.worker]
+            if not self._leases_by_user[lease.user]:
+                del self._leases_by_user[lease.user]
             self._scheduler.release(lease.user)
             lease.end(outcome, detail, held_for)
             self._history.save(lease)

@@ -23,6 +23,7 @@ from .worker_counts import WorkerCounts
 _PLACES_SECONDS = 0.25
 _AVOID_SECONDS = 10.0
 _MOST_PRIORITY = 2**31
+_MOST_LEASES_SEARCHED, _MOST_LEASES_NAMED = 100, 3
 
 
 @dataclass(eq=False)
@@ -78,12 +79,14 @@ class Queue:
         worker_counts: WorkerCounts,
         changes: Changes,
         grant: Callable[[Waiter, list[str]], None],
+        leases_of: Callable[[str, Selector], list[str]],
     ) -> None:
         self.on_waiter: list[Callable[[Waiter, bool], None]] = []  # told when one comes, and when it goes
         self._scheduler = scheduler
         self._worker_counts = worker_counts
         self._changes = changes
         self._grant = grant
+        self._leases_of = leases_of  # the ids of those that a user has on workers that are in service and fit
         self._waiters: dict[str, Waiter] = {}
         self._watchers: set[Waiter] = set()
         self._pending = Counter[Selector]()
@@ -214,6 +217,9 @@ class Queue:
         if reason == "all_busy" and is_group and not self._reservations.is_feasible(request):
             reason = "too_few"
             detail = f"fewer workers are in service than the {len(request.selectors)} asked for"
+        elif reason == "all_busy" and (own := self._own_leases_in_the_way(request, scarcest)):
+            named = ", ".join(own[:_MOST_LEASES_NAMED]) + (" and more" if len(own) > _MOST_LEASES_NAMED else "")
+            detail += f"; it waits for {request.user}'s own lease{'s' if len(own) > 1 else ''} {named}"
         elif (
             reason == "all_busy"
             and self._scheduler.reserved
@@ -221,6 +227,13 @@ class Queue:
         ):
             detail += "; free ones are being gathered for a request for several"
         return Waiting(request.id, position, reason, detail, self._worker_counts.keys())
+
+    def _own_leases_in_the_way(self, request: QueuedRequest, selector: Selector) -> list[str]:
+        """Empty unless the request must wait for one of them even if everyone else gives their devices back."""
+        held = self._scheduler.held.get(request.user, 0)
+        spare = self._worker_counts.in_service(selector) - request.selectors.count(selector)
+        own = self._leases_of(request.user, selector) if spare < held <= _MOST_LEASES_SEARCHED else []
+        return own if len(own) > spare else []
 
     def _tell_places(self) -> None:
         self._telling = None

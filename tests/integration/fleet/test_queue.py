@@ -129,3 +129,19 @@ def test_a_name_with_two_addresses(lab, monkeypatch, listening, order):
         lab.connect(f"lab.test:{port}")
     assert f"[::1]:{port}: Connection refused" in str(caught.value)
     assert f"127.0.0.1:{port}: Connection refused" in str(caught.value)
+
+
+def test_a_request_behind_its_own_users_lease_names_it(lab):
+    lab.start_worker()
+    lease = lab.acquire()
+    with pytest.raises(WaitTimeoutError, match=f"own lease {lease}"):
+        lab.request(wait_timeout=0.1)
+
+
+def test_a_request_that_also_waits_for_others_does_not_blame_its_user(lab):
+    lab.start_workers(2)
+    lab.acquire()
+    lab.connect(user="other").acquire("board", duration=600)
+    with pytest.raises(WaitTimeoutError) as waited:
+        lab.request(wait_timeout=0.1)
+    assert "own lease" not in str(waited.value)
