@@ -22,6 +22,7 @@ from .jobs import Job, SubmitOptions
 from .leasing.acquiring import acquire
 from .leasing.claiming import claim_all
 from .leasing.holding import ATTACH_SECONDS, Attacher, checked_length, claim_and_hold, enclosing_lease
+from .leasing.notice import OnWait, start_telling
 from .leasing.request import DeviceOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from .leasing.tvm import claim_with_tvm, import_tvm_rpc
 from .operations.commands import Arguments
@@ -35,7 +36,6 @@ from .transport.output import OutputOption
 from .transport.tracker_link import TrackerLink
 
 T = TypeVar("T")
-OnWait = Callable[[Waiting], object]
 Starter = Callable[[LeaseRequest, OnWait | None], Future[T]]
 
 
@@ -80,12 +80,12 @@ class TrackerBase:
 
         return self._api.start(open_session)
 
-    def _acquire_tvm(self, lease_request: LeaseRequest) -> Future[Any]:
+    def _acquire_tvm(self, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[Any]:
         rpc = import_tvm_rpc()
         tracker = self._api.link.endpoint.address
         lease_request.selectors[0]["protocol"] = tvm.PROTOCOL
         claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=lease_request.start.timeout)
-        return self._api.start(acquire, self._api.link, lease_request, None, claim)
+        return self._api.start(acquire, self._api.link, lease_request, on_wait, claim)
 
 
 class Sessions(list[Session]):
@@ -138,7 +138,8 @@ class Tracker(TrackerBase):
         Args:
             key: The kind of device. It can be left out with `name`, and otherwise defaults to TVM_TRACKER_KEY.
             on_wait: Called on this thread whenever the request's place in the queue, or its reason, changes. Its
-                argument has `position`, `reason` and `detail`.
+                argument has `position`, `reason` and `detail`. Without it, in a terminal or a notebook, the reason is
+                printed once after 3 s.
             name: One particular worker.
             labels: Labels that the worker must have, such as `{"ram": "8g"}`.
             device: A device type that the worker must have a target for, such as "cuda".
@@ -340,7 +341,7 @@ class Tracker(TrackerBase):
         Raises:
             ConfigError: TVM is not installed on this host.
         """
-        return background.wait(self._acquire_tvm(request_for(key, options)))
+        return self._wait_for(self._acquire_tvm, request_for(key, options), None)
 
     def summary(self) -> dict[str, Any]:
         """The counts of workers for each of the `keys`, and the first 100 `workers` and waiting `requests`."""
@@ -404,12 +405,13 @@ class Tracker(TrackerBase):
         self._api.call("POST", "leases", lease, "revoke", json={"reason": reason})
 
     def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> T:
-        places = queue.SimpleQueue[Waiting | None]()
-        future = start(lease_request, on_wait and places.put)
-        future.add_done_callback(lambda _: places.put(None))
+        notices = queue.SimpleQueue[tuple[OnWait, Waiting] | None]()
+        future = start_telling(functools.partial(start, lease_request), on_wait, lambda tell, place: notices.put((tell, place)))
+        future.add_done_callback(lambda _: notices.put(None))
         try:
-            while on_wait and (place := places.get()):
-                on_wait(place)
+            while notice := notices.get():
+                tell, place = notice
+                tell(place)
             return background.wait(future)
         finally:
             future.cancel()

@@ -9,10 +9,11 @@ from ...common.backports import Self, Unpack
 from .. import local, tracker
 from ..jobs import SubmitOptions, submit
 from ..leasing.holding import ATTACH_SECONDS
+from ..leasing.notice import OnWait, start_telling
 from ..leasing.request import DeviceOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from ..operations.commands import Arguments
 from ..operations.files import HostPath
-from ..tracker import OnWait, Starter
+from ..tracker import Starter
 from ..transport import background
 from ..transport.lease_channel import LeaseChannel
 from ..transport.output import OutputOption
@@ -121,11 +122,11 @@ class Tracker(tracker.TrackerBase, Closing):
         return Job(self._api, id, self)
 
     def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> Awaitable[T]:
-        tell = on_wait and functools.partial(background.call_soon, asyncio.get_running_loop(), on_wait)
-        return asyncio.wrap_future(start(lease_request, tell))
+        call_here = functools.partial(background.call_soon, asyncio.get_running_loop())
+        return asyncio.wrap_future(start_telling(functools.partial(start, lease_request), on_wait, call_here))
 
     async def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
-        return await asyncio.wrap_future(self._acquire_tvm(request_for(key, options)))
+        return await self._wait_for(self._acquire_tvm, request_for(key, options), None)
 
 
 @documented_as(tracker.connect_tracker)

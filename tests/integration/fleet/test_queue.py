@@ -145,3 +145,13 @@ def test_a_request_that_also_waits_for_others_does_not_blame_its_user(lab):
     with pytest.raises(WaitTimeoutError) as waited:
         lab.request(wait_timeout=0.1)
     assert "own lease" not in str(waited.value)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_wait_is_explained_once_and_only_at_a_terminal(lab, capsys, monkeypatch, is_terminal):
+    lab.start_tracker()
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    monkeypatch.setattr("fleetrpc.client.leasing.notice._NOTICE_SECONDS", 0.01)
+    with pytest.raises(WaitTimeoutError):
+        lab.request(wait_timeout=2)
+    assert capsys.readouterr().err == "fleetrpc: waiting, number 1 in the queue: no such key 'board'\n" * is_terminal
