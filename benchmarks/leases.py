@@ -38,12 +38,29 @@ def run(lab):
     target("that of a TVM client", times["TVM"] / times["TVM client on fleetrpc"], least=15)
     profile("fleetrpc", lab, base, lambda: cycle(lab.client, "base"))
     profile("a TVM client", lab, with_tvm, lambda: ours.request("board").get_function("scale")(1))
+    attaching(lab)
     for suffix, least in (".so", 6), (".tar", 2.5):
         tvm_peers.add_one().export_library(path := lab.folder / f"tvm_tmp_mod{suffix}")
         times = compare(
             f"RPCRunner trial, {suffix}", "ms", {name: trial(lab, port, path) for name, port in ports.items()}
         )
         target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=least)
+
+
+def attaching(lab):
+    lab.start_worker("held", key="held", hidden=["tvm", "tvm_ffi", "numpy"])
+    lease = lab.client.acquire("held", duration=3600)
+
+    def attach():
+        with lab.client.attach(lease) as session:
+            session.get_function("scale")(1)
+
+    contenders = {
+        "a fresh lease": lambda: 1e3 * seconds(lambda: cycle(lab.client, "base"), 100),
+        "attaching to a held one": lambda: 1e3 * seconds(attach, 100),
+    }
+    fresh, attached = compare("One call, with opening and closing", "ms", contenders).values()
+    target("attaching's share of a fresh lease's time", attached / fresh, most=1)
 
 
 def profile(name, lab, worker, work, times=500):

@@ -406,7 +406,9 @@ class Tracker(TrackerBase):
 
     def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> T:
         notices = queue.SimpleQueue[tuple[OnWait, Waiting] | None]()
-        future = start_telling(functools.partial(start, lease_request), on_wait, lambda tell, place: notices.put((tell, place)))
+        future = start_telling(
+            functools.partial(start, lease_request), on_wait, lambda tell, place: notices.put((tell, place))
+        )
         future.add_done_callback(lambda _: notices.put(None))
         try:
             while notice := notices.get():
