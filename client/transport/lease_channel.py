@@ -172,6 +172,8 @@ class LeaseChannel:
                         pass
         except (ConnectionError, FleetError) as error:
             self._end(Ended(Outcome.LOST, f"the worker{' or the relay' if self.relayed else ''} was lost: {error}"))
+            if self._output and self.ended and self.ended.outcome is Outcome.LOST:  # which no call may be left to raise
+                log.warning("some output of %s may be missing, since %s", self.worker, self.ended.detail)
         if self._output:
             await self._output.close()
 
