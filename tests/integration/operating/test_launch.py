@@ -100,10 +100,17 @@ def test_the_life_of_a_lab(lab, sshd):
     session.close()
     assert (results(update), "installing" in update.err) == ({"good": "updated"}, False)
 
+    lease = lab.acquire(4 * 3600)
+    lab.attach(lease).upload(b"kept", "file")
+    write("c")
+    assert results(launch("--only", "good")) == {"good": "updated"}
+    assert lab.attach(lease).download("file") == b"kept"
+    lab.client.release(lease)
+
     functions.write_text("raise RuntimeError('a bad preload')")
     broken = launch("--only", "good")
     assert (results(broken), "functions.py failed" in broken.out) == ({"good": "rolled back"}, True), broken.out
-    lab.request(labels={"shelf": "b"}).close()
+    lab.request(labels={"shelf": "c"}).close()
 
     assert results(launch("--stop", "--only", "good")) == {"good": "stopped"}
     lab.await_state("good", "offline")
