@@ -2,6 +2,9 @@
 
 The supervisor commands the template with single bytes on its standard input, and passes each data
 socket to the waiting session over a socket pair. Both report back on that pair.
+
+For each command of a stream, the supervisor passes the template a socket of its own, with the command's standard
+streams. `Launch` and its answers travel on that socket.
 """
 
 import mmap
@@ -10,15 +13,18 @@ import socket
 from dataclasses import dataclass, field
 
 from ..common import limits
+from ..common.wire.control import Failure
 from ..common.wire.framing import HEADER
 from ..common.wire.schema import Message, MessageTable
 from ..common.wire.states import Outcome
+from ..common.wire.streams import Opened, RunCommand
 
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
 KILL = b"p"  # kill the session and its forks, but not the programs that it started
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
+THREAD_VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 # Numbers in memory that the supervisor and the session share.
 ACTIVITY = 0  # a count of the starts and ends of calls, and so odd while the session works
@@ -48,6 +54,7 @@ class Recipe:
 
     socket_fd: int
     counters_fd: int
+    launches_fd: int
     fork: bool
     settings: SessionSettings
 
@@ -61,6 +68,7 @@ class Ready(Message):
     versions: dict[str, str] = field(default_factory=dict[str, str])
     has_hooks: bool = False  # so each fresh process needs a WarmUp
     open_gpus: list[str] = field(default_factory=list[str])  # on which it has a context, by UUID
+    environment: list[bytes] = field(default_factory=list[bytes])  # as its preloads and hooks have left it
 
 
 @dataclass
@@ -118,7 +126,27 @@ class Swept(Message):
     spare: int | None = None
 
 
+@dataclass
+class Launch(Message):
+    """The answer is `Opened` and later `Finished`, or else a `Failure`."""
+
+    command: RunCommand
+    environment: list[bytes]  # to which the command's own is added
+    folder: str
+    temporary: str
+
+
+@dataclass
+class Finished(Message):
+    returncode: int
+    note: str = ""  # the cause, where the code hides it
+
+
 PROTOCOL = MessageTable(
+    ("launch", Launch),
+    ("opened", Opened),
+    ("finished", Finished),
+    ("failure", Failure),
     ("ready", Ready),
     ("cannotfork", CannotFork),
     ("warmup", WarmUp),

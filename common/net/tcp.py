@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import struct
 import sys
 
 
@@ -40,6 +41,13 @@ def hang_up(sock: socket.socket) -> None:
     """End the connection for every thread and process that has it, and wake those that wait on it."""
     with contextlib.suppress(OSError):
         socket.socket.shutdown(sock, socket.SHUT_RDWR)
+
+
+def reset_on_close(sock: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        sock.setsockopt(
+            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("hh" if sys.platform == "win32" else "ii", 1, 0)
+        )
 
 
 def _is_tcp(sock: socket.socket) -> bool:

@@ -62,6 +62,12 @@ def descendants(parent: int) -> list[int]:
     return found
 
 
+def family_of(leader: int, adopter: int) -> set[int]:
+    """The running descendants of a session's leader, and the orphans that have stayed in its session."""
+    in_session = (pid for pid in descendants(adopter) if is_in_session(pid, leader))
+    return set(filter(is_running, {*in_session, *descendants(leader)}))
+
+
 def thread_ids() -> list[int]:
     """Of this process, with the main thread first."""
     try:

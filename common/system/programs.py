@@ -46,6 +46,11 @@ def explain_exit(program: str, cwd: Path, env: Mapping[str, str], code: int) -> 
     return f"cannot run {program}: {_CRLF}" if path and _interpreter_line(path).endswith("\r") else None
 
 
+def environment_as_list() -> list[bytes]:
+    """This process's variables, each as NAME=VALUE."""
+    return [os.fsencode(f"{name}={value}") for name, value in os.environ.items()]
+
+
 def signal_name(number: int) -> str:
     try:
         return signal.Signals(number).name

@@ -11,9 +11,13 @@ GPU_TIMING = "gpu-timing"  # the worker has the option `clock`, and the built-in
 TORCH_TENSORS = "torch-tensors"  # the worker takes PyTorch tensors as values, and the option `framework`
 RESTART = "restart"  # the worker can replace a lease's session process
 HELD_LEASES = "held-leases"  # the worker, or the tracker, can keep a lease that outlives its client
+STREAMS = "streams"  # the worker runs commands and forwards ports on connections of their own
+SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
+CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
+POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
-OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES)
+OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES, STREAMS)
 OF_TRACKERS = (HELD_LEASES,)
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -8,7 +8,7 @@ from .schema import Message
 from .states import Outcome
 
 MAGIC = b"FRPC"
-LEASE_CHANNEL, DATA_CHANNEL, TICKET_CHANNEL = "lease", "data", "ticket"
+LEASE_CHANNEL, DATA_CHANNEL, STREAM_CHANNEL, TICKET_CHANNEL = "lease", "data", "stream", "ticket"
 
 _MOST_THREADS = 4096
 

@@ -1,6 +1,6 @@
 """The name on the wire of every message. A name that has been released is never changed, nor used for anything else."""
 
-from . import control, holding, jobs, lease
+from . import control, holding, jobs, lease, streams
 from .schema import MessageTable
 
 # Between the tracker and its workers and clients.
@@ -55,6 +55,15 @@ LEASE_PROTOCOL = MessageTable(
     ("dataended", lease.DataEnded),
     ("restart", lease.Restart),
     ("restarted", lease.Restarted),
+    # Of streams.
+    ("runcommand", streams.RunCommand),
+    ("connectport", streams.ConnectPort),
+    ("openconsole", streams.OpenConsole),
+    ("switchpower", streams.SwitchPower),
+    ("opened", streams.Opened),
+    ("signalcommand", streams.SignalCommand),
+    ("resize", streams.Resize),
+    ("commandended", streams.CommandEnded),
 )
 
 

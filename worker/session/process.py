@@ -16,6 +16,7 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
+from ...common.system.programs import environment_as_list
 from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.schema import from_plain
@@ -77,7 +78,9 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
 
     def ready() -> ipc.Ready:
         open_gpus = [each.uuid for each in live_contexts()]
-        return ipc.Ready(os.getpid(), [NATIVE, *other_loops], versions, bool(session_hooks.hooks), open_gpus)
+        return ipc.Ready(
+            os.getpid(), [NATIVE, *other_loops], versions, bool(session_hooks.hooks), open_gpus, environment_as_list()
+        )
 
     def serve(announce: bool) -> NoReturn:
         mark_as_session()

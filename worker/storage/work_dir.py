@@ -112,12 +112,12 @@ class WorkDir:
         else:
             (self.path / _OWES_RESET).unlink(missing_ok=True)
 
-    def make_folders(self, lease: str) -> tuple[Path, Path]:
+    def make_folders(self, lease: str) -> tuple[str, str]:
         """A session's working folder, and the one for its temporary files."""
         folders = self.path / f"{_SESSION}{lease}", self.path / _TEMPORARY
         for folder in folders:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        return folders[0], self._short_path() / _TEMPORARY
+        return str(folders[0]), str(self._short_path() / _TEMPORARY)
 
     def _short_path(self) -> Path:
         """A link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""

@@ -11,9 +11,10 @@ from ...common.settings.credentials import new_secret
 from ...common.tasks import Tasks
 from ...common.wire.control import Profile
 from ...common.wire.holding import Invite
-from ...common.wire.lease import DATA_CHANNEL, DataEnded, Ended, Start
+from ...common.wire.lease import DATA_CHANNEL, STREAM_CHANNEL, DataEnded, Ended, Start
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome
+from ...common.wire.streams import RunCommand, SignalCommand, Terminal
 from .lease import Lease
 from .lease_machine import LeaseEvent
 
@@ -41,6 +42,13 @@ class Holder(Protocol):
         """Wait for work of its own that would disturb the next holder's timings."""
 
 
+class RunningCommand(Protocol):
+    command: RunCommand
+
+    def send_signal(self, order: SignalCommand) -> None: ...
+    def resize(self, terminal: Terminal) -> None: ...
+
+
 class EventSink(Protocol):
     def __call__(self, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None) -> None: ...
 
@@ -54,6 +62,8 @@ class Attachment:
         self.made_at = time.monotonic()
         self.report = report
         self.ticket = ticket  # for the next channel that it opens
+        self.stream_ticket = ticket  # which opens any number of streams
+        self.commands: dict[int, RunningCommand] = {}  # of its streams, by id
         self.holder: Holder | None = None
         self.data: socket.socket | None = None
         self.slot: int | None = None  # once the session process has `data`
@@ -68,6 +78,9 @@ class Attachment:
     @property
     def user(self) -> str:
         return self._invite.user if self._invite else self.lease.holder
+
+    def ticket_for(self, channel: str) -> str:
+        return self.stream_ticket if channel == STREAM_CHANNEL else self.ticket
 
     def open(self, peer: str, *channels: str, event: LeaseEvent = LeaseEvent.CONNECTED) -> None:
         """Each channel can be opened once, which is what keeps a second client out."""

@@ -40,6 +40,7 @@ class Attachments:
         self.lease = lease
         self.report = report
         self.first = Attachment(lease, report, lease.ticket)
+        self.folders = "", ""  # the working one and the temporary one, once the session has begun
         self.tasks = Tasks()  # which end with the lease
         self._all = [] if lease.is_held else [self.first]
         self._last_calls: dict[int, asyncio.Task[None]] = {}  # by slot: the waits for calls of those who have left
@@ -47,13 +48,17 @@ class Attachments:
         self._profile = profile
         self._is_serving = is_serving
         self._changed = changed
-        self._folders = "", ""
 
     def describe(self) -> Held | None:
         if not self.lease.is_held:
             return None
         now = time.monotonic()
         return Held(self.lease.length, [Attached(each.user, now - each.made_at) for each in self._all if each.holder])
+
+    @property
+    def is_running_a_command(self) -> bool:
+        """One with a terminal may be a shell that was forgotten, so only its traffic counts as activity."""
+        return any(not running.command.terminal for each in self._all for running in each.commands.values())
 
     # Coming and going.
 
@@ -72,7 +77,8 @@ class Attachments:
             self.leave(attachment, Outcome.UNCLAIMED, self.lease.why_unclaimed().detail)
 
     def find(self, channel: str, given_proof: bytes) -> Attachment | None:
-        return next((each for each in self._all if hmac.compare_digest(given_proof, proof(each.ticket, channel))), None)
+        proofs = ((each, proof(each.ticket_for(channel), channel)) for each in self._all)
+        return next((each for each, right in proofs if hmac.compare_digest(given_proof, right)), None)
 
     def add_holder(self, attachment: Attachment, holder: Holder) -> None:
         attachment.attach(holder=holder)
@@ -131,9 +137,9 @@ class Attachments:
 
     # The session process.
 
-    def serve(self, folder: str, temporary: str) -> None:
+    def serve(self, folders: tuple[str, str]) -> None:
         """A fresh process is ready."""
-        self._folders = folder, temporary
+        self.folders = folders
         self._process.output.sink = self._forward
         for attachment in self._all:
             self._connect(attachment)
@@ -175,7 +181,7 @@ class Attachments:
         holder, data = attachment.holder, attachment.data
         if not (holder and data and attachment.slot is None and self._is_serving()):
             return
-        begin = ipc.Begin(*self._folders, holder.protocol, self.lease.threads)
+        begin = ipc.Begin(*self.folders, holder.protocol, self.lease.threads)
         begin.client_features = [each for each in features.OF_WORKERS if each in holder.start.features]
         if attachment.certificate:
             begin.certificate = str(attachment.certificate)

@@ -136,6 +136,8 @@ class Device:
             lease.restore(self._saved_lease, time.monotonic())
             log.info("taking up lease %s of %s again", lease.id, lease.holder)
             self.attachments = self._attachments_for(lease)
+            with contextlib.suppress(OSError):  # which is reported when its process is started
+                self.attachments.folders = self.work_dir.make_folders(lease.id)
             self._enqueue(self._machine.resume(lease))
             self._start_watching(self.attachments)
         else:
@@ -221,8 +223,8 @@ class Device:
         self._enqueue(self._machine.time_passed(time.monotonic()))
 
     def _note_activity(self) -> None:
-        if self._machine.lease and self.process.counters.has_been_active():
-            self._machine.lease.note_activity(time.monotonic())
+        if self.attachments and (self.process.counters.has_been_active() or self.attachments.is_running_a_command):
+            self.attachments.lease.note_activity(time.monotonic())
 
     def _process_ended(self, cause: Ended) -> None:
         self._handle(LeaseEvent.PROCESS_ENDED, cause=cause)
@@ -291,7 +293,7 @@ class Device:
         attachments.lease.threads = holder.start.threads
         folders = self.work_dir.make_folders(attachments.lease.id)
         self._handle(LeaseEvent.STARTED, timeout=holder.start.timeout)
-        attachments.serve(*map(str, folders))
+        attachments.serve(folders)
         holder.begin(self._profile)
         self._start_watching(attachments)
 
@@ -324,7 +326,7 @@ class Device:
         folders = self.work_dir.make_folders(attachments.lease.id)
         if self.process.spare:  # or it has died already
             self._handle(LeaseEvent.RESTARTED)
-            attachments.serve(*map(str, folders))
+            attachments.serve(folders)
 
     async def _warn(self) -> None:
         if self.attachments:

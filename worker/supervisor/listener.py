@@ -18,13 +18,24 @@ from ...common.settings.credentials import new_secret, proof
 from ...common.tasks import Tasks
 from ...common.wire import tvm
 from ...common.wire.control import Failure, Offer, Profile, check_version
-from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL, MAGIC, TICKET_CHANNEL, Answer, Challenge, Preamble, Start
+from ...common.wire.lease import (
+    DATA_CHANNEL,
+    LEASE_CHANNEL,
+    MAGIC,
+    STREAM_CHANNEL,
+    TICKET_CHANNEL,
+    Answer,
+    Challenge,
+    Preamble,
+    Start,
+)
 from ...common.wire.states import Outcome
 from .attachment import STALE_TICKET, Attachment
 from .device import Device
 from .holders.native import serve_lease_channel
 from .holders.tvm import TvmHolder
 from .lease_machine import LeaseEvent
+from .streams.serving import serve_stream
 
 log = logging.getLogger("fleetrpc")
 
@@ -65,13 +76,16 @@ class WorkerListener:
 
     def _attach(self, sock: socket.socket, preamble: Preamble, peer: Address) -> None:
         channel, attachments = preamble.channel, self._device.attachments
-        if channel not in (LEASE_CHANNEL, DATA_CHANNEL):
+        if channel not in (LEASE_CHANNEL, DATA_CHANNEL, STREAM_CHANNEL):
             raise ProtocolError(f"this worker has no channel {channel[:40]!r}")
         if not (attachments and (attachment := attachments.find(channel, preamble.proof))):
             raise RefusedError(STALE_TICKET)
         if bool(self.certificate) != (tls.FEATURE in preamble.features):
             raise AuthError(f"this worker's sessions {'must' if self.certificate else 'cannot'} use TLS")
-        attachment.open(peer.host, channel)
+        if channel != STREAM_CHANNEL:
+            attachment.open(peer.host, channel)
+        elif not (attachment.holder and self._device.is_in_session):
+            raise RefusedError(STALE_TICKET)
         try:
             if self.certificate and not attachment.certificate:  # its later connections expect the same one
                 attachment.certificate = self._device.work_dir.save_certificate(self.certificate)
@@ -79,11 +93,14 @@ class WorkerListener:
             attachments.leave(attachment, Outcome.UNFIT, str(error))
             raise RefusedError(f"it cannot save its certificate: {error}") from None
         self.connections.trust(sock.fileno())
+        if channel == LEASE_CHANNEL:
+            attachment.tasks.start(serve_lease_channel(self._device, attachments, attachment, sock, self.closings))
+            return
+        keep_alive(sock, limits.HANDSHAKE_SECONDS)
         if channel == DATA_CHANNEL:
-            keep_alive(sock, limits.HANDSHAKE_SECONDS)
             attachments.add_data(attachment, sock)
         else:
-            attachment.tasks.start(serve_lease_channel(self._device, attachments, attachment, sock, self.closings))
+            attachment.tasks.start(serve_stream(self._device, attachments, attachment, sock))
 
     async def _issue_ticket(self, sock: socket.socket, peer: Address) -> Offer:
         if not self._token:

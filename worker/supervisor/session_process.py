@@ -133,6 +133,7 @@ class SessionProcess:
         self.output.take_tail()
         if isinstance(reply, ipc.Ready):
             self.needs_warm_up = False
+            self.abilities = reply
             self._open_gpus = reply.open_gpus
             return
         why = reply.why if isinstance(reply, ipc.WarmUpFailed) else self._last_death
@@ -151,6 +152,12 @@ class SessionProcess:
                 self.counters.free_slot(begin.slot)
                 raise LimitError("too many connections are waiting for the session's process")
         return begin.slot
+
+    def template_for_program(self) -> TemplateLink:
+        if not self._template:
+            raise UnfitError("the session's process is being replaced; try again")
+        self._is_in_lease = True
+        return self._template
 
     def _enter_lease(self) -> int:
         """Gives the end of a pipe that the process is to keep, and that an exec would close."""
@@ -285,19 +292,22 @@ class SessionProcess:
 
     async def _start_template(self) -> TemplateLink:
         ours, theirs = socket.socketpair()
-        with theirs:
-            recipe = ipc.Recipe(theirs.fileno(), self.counters.file.fileno(), self._fork, self._settings.for_sessions())
+        launches, their_launches = socket.socketpair()
+        launches.setblocking(False)
+        with theirs, their_launches:
+            descriptors = theirs.fileno(), self.counters.file.fileno(), their_launches.fileno()
+            recipe = ipc.Recipe(*descriptors, self._fork, self._settings.for_sessions())
             process = await asyncio.create_subprocess_exec(
                 *module_command("fleetrpc.worker.template", "-u"),
                 json.dumps(to_plain(recipe)),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=self.output.pipes["stdout"][1],
                 stderr=self.output.pipes["stderr"][1],
-                pass_fds=(recipe.socket_fd, recipe.counters_fd),
+                pass_fds=descriptors,
                 env={**self._work_dir.environment(), ipc.WORK_DIR_VARIABLE: str(self._work_dir.path)},
                 start_new_session=True,  # out of reach of the terminal's Ctrl-C
             )
-        self._template = TemplateLink(process, ours, await SocketLink.over(ours, ipc.PROTOCOL), self._ended)
+        self._template = TemplateLink(process, ours, await SocketLink.over(ours, ipc.PROTOCOL), launches, self._ended)
         return self._template
 
     async def _stop_template(self) -> list[int]:

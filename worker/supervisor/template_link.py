@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ...common.errors import FleetError
 from ...common.net.link import SocketLink
+from ...common.net.nonblocking import NonBlocking
 from ...common.system import processes
 from ...common.tasks import Tasks, settle
 from .. import ipc
@@ -20,11 +21,15 @@ class TemplateLink:
         process: asyncio.subprocess.Process,
         sock: socket.socket,
         link: SocketLink,
+        launches: socket.socket,
         on_end: Callable[[ipc.Exited | ipc.HungUp], None],
     ) -> None:
         self.process = process
         self._socket = sock
         self._link = link
+        self._launches = NonBlocking(launches)
+        self._launch_socket = launches
+        self._launching = asyncio.Lock()
         self._on_end = on_end
         self._reply: asyncio.Future[Reply] = asyncio.Future()
         self._awaits_session = False  # and not the template
@@ -54,8 +59,19 @@ class TemplateLink:
             return not isinstance(error, BlockingIOError)
         return True
 
+    async def pass_for_launch(self, descriptors: list[int], check: Callable[[], None]) -> None:
+        """`check` may raise. It is called at the very moment of sending, for which there can be a wait."""
+
+        def send(data: memoryview) -> int:
+            check()
+            return socket.send_fds(self._launch_socket, [data], descriptors)
+
+        async with self._launching:
+            await self._launches.write_all(send, b"l")
+
     async def close(self) -> None:
         await self._tasks.close()
+        self._launches.close()
         self._link.close()
         if self.process.returncode is None:
             processes.kill(self.process.pid)

@@ -21,12 +21,14 @@ from .. import ipc
 from ..session import process as session
 from ..session.fork_safety import ForkSafety
 from .inherited_files import InheritedFiles
+from .programs import Programs
 
 
 class Template:
     def __init__(self, recipe: ipc.Recipe) -> None:
         self._recipe = recipe
         self._supervisor = socket.socket(fileno=recipe.socket_fd)
+        self._programs = Programs(recipe.launches_fd)
         self._commands = os.dup(0)
         with open(os.devnull) as nothing:  # user code must not read the commands
             os.dup2(nothing.fileno(), 0)
@@ -48,11 +50,14 @@ class Template:
         wake.setblocking(False)
         signal.set_wakeup_fd(wake.fileno(), warn_on_full_buffer=False)
         signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # for sessions, until they have a call to interrupt
+        signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
         while True:
-            if child_died in select.select([self._commands, child_died], [], [])[0]:
+            ready = select.select([self._commands, child_died, self._programs.launches], [], [])[0]
+            if child_died in ready:
                 child_died.recv(4096)
                 self._reap()
+            elif self._commands not in ready:
+                self._programs.launch_next()
             elif not (command := os.read(self._commands, 1)):
                 return
             elif command == ipc.SWEEP:
@@ -75,7 +80,9 @@ class Template:
             processes.die_with_parent()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # until it has a call to interrupt
             os.close(self._commands)
+            self._programs.close_in_fork()
             for sock in self._wakers:
                 sock.close()
             if self._serve:
@@ -94,6 +101,7 @@ class Template:
                 self._keep.discard(dead[0])
                 if dead[0] == self._session:
                     ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
+                self._programs.note_exit(dead[0], os.waitstatus_to_exitcode(dead[1]))
 
     def _terminate_programs(self) -> None:
         """The session itself is frozen, so that it answers no more calls, yet keeps its programs' pipes open."""
@@ -125,6 +133,7 @@ class Template:
         ipc.report(self._supervisor, ipc.Swept(survivors))
 
     def _sweep(self, inherited: InheritedFiles) -> None:
+        self._programs.forget_all()
         self._kill_session()
         if self._serve:  # it only waits, so it can be born while the last one dies
             self._spawn(announce=False)

@@ -1,18 +1,30 @@
-"""Running a program. Its caller fetches the output, so a slow host holds the program back and fills no memory."""
+"""Running a program from the session process, for jobs and for clients of release 0.1.0. Others use streams.
+
+Its caller fetches the output, so a slow host holds the program back and fills no memory.
+"""
 
 import contextlib
+import functools
 import os
 import select
 import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 from typing import IO, Any
 
 from ....common import limits
 from ....common.errors import MissingFileError
 from ....common.system import processes
-from ....common.system.programs import NOEXEC, CannotRunError, explain_exit, signal_name, start_program
+from ....common.system.programs import (
+    NOEXEC,
+    CannotRunError,
+    environment_as_list,
+    explain_exit,
+    signal_name,
+    start_program,
+)
 from ....common.wire.jobs import Command
 from ....common.wire.schema import from_options
 from ...registry import register_global_func
@@ -159,11 +171,7 @@ class Running:
 
 
 def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) -> None:
-    def family() -> set[int]:
-        """Its descendants, and the orphans that have stayed in its session, whom the template has adopted."""
-        in_session = (pid for pid in processes.descendants(os.getppid()) if processes.is_in_session(pid, process.pid))
-        return set(filter(processes.is_running, {*in_session, *processes.descendants(process.pid)}))
-
+    family = functools.partial(processes.family_of, process.pid, os.getppid())
     if process.poll() is None:
         terminated.set()
         processes.terminate_all(family)
@@ -172,12 +180,22 @@ def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) 
         processes.kill_all(family)
 
 
+def folder_to_run_in(name: str) -> Path:
+    if not (folder := locate(name)).is_dir():
+        raise MissingFileError(f"the session has no folder {name!r} to run in")
+    return folder
+
+
+@register_global_func("fleetrpc.surroundings")
+def surroundings(cwd: str) -> tuple[bytes, list[bytes]]:
+    return os.fsencode(folder_to_run_in(cwd)), environment_as_list()
+
+
 @register_global_func("fleetrpc.run")
 def start(description: dict[str, Any]) -> Running:
     command = from_options(Command, description)
     command.check()
-    if not locate(command.cwd).is_dir():
-        raise MissingFileError(f"the session has no folder {command.cwd!r} to run in")
+    folder_to_run_in(command.cwd)
     interrupt = signal.signal(signal.SIGINT, lambda _number, _frame: None)  # or a program could start with no owner
     try:
         return Running(command)

@@ -5,15 +5,14 @@ import importlib
 import os
 import sys
 
+from ...ipc import THREAD_VARIABLES
 from .. import context
 from . import tvm_runtime
-
-_VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def limit_threads(count: int) -> None:
     """The variables reach libraries and programs yet to start. Those already loaded must be told."""
-    os.environ.update(dict.fromkeys(_VARIABLES, str(count)))
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(count)))
     if sys.modules.get("numpy"):
         with contextlib.suppress(ImportError):
             importlib.import_module("threadpoolctl").threadpool_limits(count)

@@ -31,6 +31,7 @@ from ....common.wire.lease import (
 )
 from ....common.wire.schema import Message
 from ....common.wire.states import Outcome
+from ....common.wire.streams import Resize, SignalCommand
 from .. import holding
 from ..attachment import Attachment, Holder
 from ..attachments import Attachments
@@ -120,6 +121,10 @@ class NativeHolder(Holder):
             match await self._link.receive():
                 case Interrupt(call=call, connection=self._attachment.past_connections):
                     self._attachments.interrupt(self._attachment, call)
+                case SignalCommand(command=number) as order if number in self._attachment.commands:
+                    self._attachment.commands[number].send_signal(order)
+                case Resize(command=number, terminal=terminal) if number in self._attachment.commands:
+                    self._attachment.commands[number].resize(terminal)
                 case Restart():
                     self._attachments.restart(self._attachment)
                 case Extend(seconds=seconds):

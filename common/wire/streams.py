@@ -1,0 +1,88 @@
+"""Streams: connections of their own for a command, a TCP port, the console or the power switch.
+
+A stream begins with a request, which is answered by `Opened` or a `Failure`. Frames of bytes then flow both ways.
+What must not wait behind those bytes, such as a signal or an exit code, travels on the lease channel.
+"""
+
+from dataclasses import dataclass, field
+
+from .schema import Message
+
+# Kinds of frame, after MESSAGE. The end of the bytes is a frame, so that a half-close passes through TLS and the relay.
+BYTES, ERROR_BYTES, NO_MORE_BYTES = 1, 2, 3
+
+POWER_ACTIONS = ("on", "off", "cycle")
+
+
+@dataclass
+class Terminal:
+    rows: int
+    columns: int
+
+
+@dataclass
+class Surroundings:
+    """What a command inherits from the session process."""
+
+    folder: bytes
+    environment: list[bytes]
+
+
+@dataclass
+class RunCommand(Message):
+    """Its texts are bytes, since they need not be UTF-8. Each item of `env` is NAME=VALUE."""
+
+    id: int
+    args: list[bytes]
+    env: list[bytes] = field(default_factory=list[bytes])
+    cwd: str = ""
+    timeout: float | None = None
+    terminal: Terminal | None = None
+    merges_output: bool = False  # standard error goes to standard output's pipe
+    ends_with_program: bool = True  # and does not wait for the daemons that have its pipes
+    surroundings: Surroundings | None = None
+
+
+@dataclass
+class ConnectPort(Message):
+    host: str
+    port: int
+
+
+@dataclass
+class OpenConsole(Message):
+    history: bool = True  # begin with what it has printed since the lease began
+
+
+@dataclass
+class SwitchPower(Message):
+    action: str
+
+
+@dataclass
+class Opened(Message):
+    pid: int = 0
+    failure: str = ""  # why a command could not start
+
+
+@dataclass
+class SignalCommand(Message):
+    """By name, since numbers differ between systems. With `grace`, SIGKILL follows after that long."""
+
+    command: int
+    name: str
+    grace: float | None = None
+
+
+@dataclass
+class Resize(Message):
+    command: int
+    terminal: Terminal
+
+
+@dataclass
+class CommandEnded(Message):
+    command: int
+    returncode: int
+    signal: str | None = None
+    timed_out: bool = False

@@ -1,0 +1,85 @@
+"""Carries a command's input and output over its stream, and reports its end on the lease channel."""
+
+import asyncio
+import contextlib
+import os
+
+from ....common.errors import ConfigError, FleetError
+from ....common.net.stream import StreamConnection
+from ....common.system.programs import signal_name
+from ....common.tasks import Tasks
+from ....common.wire.streams import BYTES, ERROR_BYTES, NO_MORE_BYTES, CommandEnded, RunCommand
+from ..attachment import Attachment
+from ..attachments import Attachments
+from ..session_process import SessionProcess
+from .program import Pipe, Program
+
+_LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes open for good
+
+
+async def serve_command(
+    stream: StreamConnection,
+    command: RunCommand,
+    process: SessionProcess,
+    attachments: Attachments,
+    attachment: Attachment,
+) -> None:
+    """Returns when the client closes the stream. Closing first could discard output that it has yet to read."""
+    if not command.args or command.id in attachment.commands:
+        raise ConfigError("a command needs a program, and an id of its own")
+    program = attachment.commands[command.id] = Program(command)
+    tasks = Tasks()
+    try:
+        await stream.send_message(await program.start(process, attachments))
+        tasks.start(_follow(stream, program, attachment, tasks))
+        with contextlib.suppress(OSError):
+            await _feed(stream, program)
+    finally:
+        del attachment.commands[command.id]
+        tasks.cancel()
+        program.close()
+
+
+async def _feed(stream: StreamConnection, program: Program) -> None:
+    while True:
+        kind, data = await stream.receive()
+        await (program.write(data) if kind == BYTES else program.end_input())
+        await asyncio.sleep(0)
+
+
+async def _follow(stream: StreamConnection, program: Program, attachment: Attachment, tasks: Tasks) -> None:
+    sending = asyncio.Lock()
+
+    async def send(kind: int, data: bytes = b"") -> None:
+        async with sending:
+            with contextlib.suppress(OSError):  # the reader notices
+                await stream.send(kind, data)
+
+    async def pump(kind: int, pipe: Pipe) -> None:
+        while data := await pipe.read():
+            await send(kind, data)
+            await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
+
+    pumps = [tasks.start(pump(*each)) for each in program.outputs.items()]
+    try:
+        finished = await program.wait()
+    except (ConnectionError, FleetError):  # the template has died or has swept, and the command has gone with it
+        finished = None
+    if attachment.lease.cause:  # which is what the client must be told, and not how the command was stopped
+        return None
+    if not finished:
+        return stream.close()
+    code = finished.returncode
+    attachment.tell(
+        CommandEnded(program.command.id, code, signal_name(-code) if code < 0 else None, program.has_timed_out)
+    )
+    if program.command.ends_with_program:
+        await asyncio.wait(pumps, timeout=_LINGER_SECONDS)
+        for pipe in program.outputs.values():
+            pipe.stop_waiting()
+    await asyncio.wait(pumps)
+    if finished.note:
+        await send(
+            ERROR_BYTES if ERROR_BYTES in program.outputs else BYTES, os.fsencode(f"fleetrpc: {finished.note}\n")
+        )
+    return await send(NO_MORE_BYTES)

@@ -1,0 +1,191 @@
+"""A command that the template runs, and the supervisor's ends of its pipes or its terminal."""
+
+import asyncio
+import contextlib
+import fcntl
+import functools
+import io
+import os
+import signal
+import socket
+import struct
+import sys
+import termios
+
+from ....common import limits
+from ....common.errors import FleetError
+from ....common.net.link import SocketLink
+from ....common.net.nonblocking import NonBlocking
+from ....common.net.stream import PIECE_BYTES
+from ....common.system import processes
+from ....common.wire.streams import BYTES, ERROR_BYTES, Opened, RunCommand, SignalCommand, Terminal
+from ... import ipc
+from ..attachments import Attachments
+from ..session_process import SessionProcess
+
+_IUTF8 = 0o40000  # which `termios` lacks before Python 3.13
+_END_OF_INPUT = b"\x04"  # Ctrl-D, since a terminal cannot be half closed
+
+
+class Pipe:
+    """The supervisor's end of a pipe or a terminal."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self._io = NonBlocking(io.FileIO(descriptor))
+        self._last_bytes: int | None = None  # that may still be read, once there is no more waiting
+
+    async def read(self) -> bytes:
+        """Empty at the end, which a terminal shows by an error."""
+        with contextlib.suppress(OSError):
+            return await self._io.read(self._read_now)
+        return b""
+
+    def stop_waiting(self) -> None:
+        """Read only as much more as a pipe can hold by now."""
+        self._last_bytes = limits.MIB
+        self._io.wake_reader()
+
+    async def write(self, data: bytes) -> None:
+        """What the program no longer takes is dropped."""
+        with contextlib.suppress(OSError):
+            await self._io.write_all(functools.partial(os.write, self.descriptor), data)
+
+    def close(self) -> None:
+        self._io.close()
+
+    def _read_now(self) -> bytes:
+        if self._last_bytes is None:
+            return os.read(self.descriptor, PIECE_BYTES)
+        with contextlib.suppress(BlockingIOError):
+            data = os.read(self.descriptor, min(PIECE_BYTES, self._last_bytes))
+            self._last_bytes -= len(data)
+            return data
+        return b""
+
+
+class Program:
+    def __init__(self, command: RunCommand) -> None:
+        self.command = command
+        self.outputs: dict[int, Pipe] = {}  # by the kind of frame that carries each
+        self.has_timed_out = False
+        self._input: Pipe | None = None
+        self._is_in_line = False
+        self._pid = 0
+        self._template_pid = 0
+        self._has_exited = False
+        self._closing = contextlib.ExitStack()
+
+    async def start(self, process: SessionProcess, attachments: Attachments) -> Opened:
+        def check_lease() -> None:
+            if cause := attachments.lease.cause:
+                raise FleetError(cause.detail)
+
+        check_lease()
+        template = process.template_for_program()
+        self._template_pid = template.process.pid
+        with contextlib.ExitStack() as passed:
+            ours, theirs = socket.socketpair()
+            passed.enter_context(theirs)
+            self._reports = await SocketLink.over(ours, ipc.PROTOCOL)
+            self._closing.callback(self._reports.close)
+            standard = self._make_terminal(passed) if self.command.terminal else self._make_pipes(passed)
+            await template.pass_for_launch([theirs.fileno(), *standard], check_lease)
+        self._reports.send(ipc.Launch(self.command, self._environment(process, attachments), *attachments.folders))
+        opened = await self._reports.expect(Opened)
+        self._pid = opened.pid
+        return opened
+
+    async def wait(self) -> ipc.Finished:
+        """After its time limit, it waits for all that the command started too: a shell dies before its programs."""
+        finishing = asyncio.ensure_future(self._reports.expect(ipc.Finished))
+        self._closing.callback(finishing.cancel)
+        await asyncio.wait([finishing], timeout=self.command.timeout)
+        if not finishing.done():
+            self.has_timed_out = True
+            await asyncio.to_thread(self._terminate_family)
+        finished = await finishing
+        self._has_exited = True
+        return finished
+
+    async def write(self, data: bytes) -> None:
+        if self._input and data:
+            self._is_in_line = not data.endswith((b"\n", b"\r"))
+            await self._input.write(data)
+
+    async def end_input(self) -> None:
+        if self.command.terminal:
+            await self.write(_END_OF_INPUT * (2 if self._is_in_line else 1))  # the first then only ends the line
+        elif self._input:
+            self._input.close()
+
+    def send_signal(self, order: SignalCommand) -> None:
+        if self._pid and (number := signal.Signals.__members__.get(order.name)):
+            processes.kill_group(self._pid, number)
+        if order.grace is not None:
+            self._closing.callback(asyncio.get_running_loop().call_later(order.grace, self._kill).cancel)
+
+    def resize(self, terminal: Terminal) -> None:
+        if self._input and self.command.terminal:
+            size = struct.pack("4H", terminal.rows & 0xFFFF, terminal.columns & 0xFFFF, 0, 0)
+            fcntl.ioctl(self._input.descriptor, termios.TIOCSWINSZ, size)
+
+    def close(self) -> None:
+        """Closing a terminal hangs it up, which a shell passes on to its jobs. Any other command is killed."""
+        if not self.command.terminal:
+            self._kill()  # first, or it could take the end of its input for a true one
+        self._closing.close()
+
+    def _kill(self) -> None:
+        if self._pid and not self._has_exited:
+            processes.kill_group(self._pid)
+
+    def _terminate_family(self) -> None:
+        family = functools.partial(processes.family_of, self._pid, self._template_pid)
+        processes.terminate_all(family)
+        processes.kill_all(family)
+
+    def _environment(self, process: SessionProcess, attachments: Attachments) -> list[bytes]:
+        temporary = attachments.folders[1]
+        own = {"TMUX": "", "TMUX_TMPDIR": temporary}  # or tmux would join a server from outside the lease
+        if self.command.surroundings:
+            inherited = self.command.surroundings.environment
+        else:
+            inherited = process.abilities.environment
+            own["TMPDIR"] = temporary
+            if threads := attachments.lease.threads:
+                own |= dict.fromkeys(ipc.THREAD_VARIABLES, str(threads))
+        return [*inherited, *(os.fsencode(f"{name}={value}") for name, value in own.items())]
+
+    def _make_terminal(self, passed: contextlib.ExitStack) -> list[int]:
+        ours, theirs = os.openpty()
+        passed.callback(os.close, theirs)
+        self._input = self.outputs[BYTES] = self._keep(ours)
+        if sys.platform == "linux":  # so that erasing removes a whole character
+            modes = termios.tcgetattr(theirs)
+            modes[0] |= _IUTF8
+            termios.tcsetattr(theirs, termios.TCSANOW, modes)
+        self.resize(self.command.terminal or Terminal(0, 0))
+        return [theirs] * 3
+
+    def _make_pipes(self, passed: contextlib.ExitStack) -> list[int]:
+        stdin, ours = os.pipe()
+        passed.callback(os.close, stdin)
+        self._input = self._keep(ours)
+        stdout = self._make_output(BYTES, passed)
+        return [stdin, stdout, stdout if self.command.merges_output else self._make_output(ERROR_BYTES, passed)]
+
+    def _make_output(self, kind: int, passed: contextlib.ExitStack) -> int:
+        ours, theirs = os.pipe()
+        passed.callback(os.close, theirs)
+        self.outputs[kind] = self._keep(ours)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, PIECE_BYTES)
+        return theirs
+
+    def _keep(self, descriptor: int) -> Pipe:
+        pipe = Pipe(descriptor)
+        self._closing.callback(pipe.close)
+        return pipe

@@ -1,0 +1,75 @@
+"""Opens a stream, and gives it to what it asks for."""
+
+import asyncio
+import contextlib
+import functools
+import hmac
+import socket
+import time
+
+from ....common import limits
+from ....common.backports import timeout
+from ....common.errors import AuthError, FleetError, ProtocolError, UnreachableError
+from ....common.net import tls
+from ....common.net.addresses import Address
+from ....common.net.dialling import dial
+from ....common.net.sockets import explain
+from ....common.net.stream import StreamConnection, bridge
+from ....common.settings.credentials import inner_proof
+from ....common.wire.control import Failure
+from ....common.wire.lease import STREAM_CHANNEL
+from ....common.wire.schema import Message
+from ....common.wire.streams import ConnectPort, Opened, RunCommand
+from ..attachment import Attachment
+from ..attachments import Attachments
+from ..device import Device
+from .command import serve_command
+
+_server_context = functools.lru_cache(4)(tls.server_context)  # a certificate's file is named after its contents
+
+
+async def serve_stream(device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket) -> None:
+    with sock, contextlib.suppress(OSError, asyncio.TimeoutError):
+        if attachment.certificate:
+            context = _server_context(attachment.certificate)
+            sock = context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
+        with contextlib.closing(StreamConnection(sock)) as stream:
+            stream.on_traffic = lambda: attachment.lease.note_activity(time.monotonic())
+            try:
+                await _serve(stream, await _read_request(stream, attachment), device, attachments, attachment)
+            except FleetError as error:
+                await stream.send_message(Failure.of(error))
+            except OSError as error:  # such as a lack of descriptors
+                await stream.send_message(Failure.of(FleetError(f"it cannot open a stream: {explain(error)}")))
+
+
+async def _read_request(stream: StreamConnection, attachment: Attachment) -> Message:
+    async with timeout(limits.STALL_SECONDS):
+        if attachment.certificate:
+            await stream.shake_hands()
+            right = inner_proof(attachment.stream_ticket, STREAM_CHANNEL)
+            if not hmac.compare_digest(await stream.read_exactly(len(right)), right):
+                raise AuthError("it does not have the ticket")
+        return await stream.receive_message()
+
+
+async def _serve(
+    stream: StreamConnection, request: Message, device: Device, attachments: Attachments, attachment: Attachment
+) -> None:
+    match request:
+        case RunCommand():
+            await serve_command(stream, request, device.process, attachments, attachment)
+        case ConnectPort():
+            await _connect_port(stream, Address(request.host, request.port))
+        case _:
+            raise ProtocolError("this worker has no such kind of stream")
+
+
+async def _connect_port(stream: StreamConnection, address: Address) -> None:
+    try:
+        sock = await dial([address], limits.HANDSHAKE_SECONDS)
+    except (UnreachableError, ValueError, OverflowError) as error:
+        raise UnreachableError(f"cannot connect to {address} from the device: {error}") from None
+    with sock, contextlib.suppress(OSError):
+        await stream.send_message(Opened())
+        await bridge(stream, sock)
