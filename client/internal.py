@@ -5,7 +5,8 @@ from ..common.wire.features import HELD_LEASES
 from .leasing import holding
 from .leasing.holding import ATTACH_SECONDS, Attacher
 from .leasing.request import request_for, selector
-from .operations.commands import command_for, run
+from .operations.command_input import source_of
+from .operations.commands import Signalled, Wiring, command_for, run_wired, timeout_error
 from .operations.files import Upload, download_matching, list_uploads, upload
 from .session import Session
 from .tracker import Tracker, login_name
@@ -20,7 +21,9 @@ __all__ = [
     "Calls",
     "Handle",
     "Operation",
+    "Signalled",
     "Upload",
+    "Wiring",
     "api_of",
     "attach",
     "calls_of",
@@ -29,8 +32,10 @@ __all__ = [
     "download_matching",
     "hold_while_attached",
     "list_uploads",
-    "run",
+    "run_wired",
     "selector",
+    "source_of",
+    "timeout_error",
     "upload",
 ]
 

@@ -212,12 +212,13 @@ class Session(SessionFacts):
             input: Bytes, text or a file, for its standard input.
             stdout, stderr: Binary files that get its output as it comes, in place of its being captured.
             text: Give the captured output as strings.
+            check: Raise `subprocess.CalledProcessError` if its exit code is not 0.
 
         Raises:
             CommandTimeoutError: It passed `timeout`. The error has its `stdout` and `stderr`.
             ConfigError: `args` is a string, or an option cannot be used.
         """
-        return commands.run(self._calls, args, [], **options)
+        return commands.run(self._calls, args, **options)
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.

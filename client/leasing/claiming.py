@@ -7,6 +7,7 @@ import socket
 import ssl
 import time
 from collections.abc import Awaitable, Callable, Generator
+from typing import NamedTuple
 
 from ...common import limits
 from ...common.backports import timeout
@@ -30,6 +31,14 @@ from ..transport.lease_channel import LeaseChannel
 from ..transport.output import OutputSink
 
 Opener = Callable[[], Awaitable[socket.socket]]
+
+
+class Route(NamedTuple):
+    """The way to a worker. The first connection may have to fail quickly, so that another way can be tried."""
+
+    first: Opener
+    later: Opener
+
 
 _CONNECT_SECONDS = 4.0  # under the time that a worker keeps an offer
 _DIRECT_SECONDS = 0.5  # before the relay is tried
@@ -56,29 +65,31 @@ async def claim_all(
 
 
 async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> LeaseChannel:
-    return await _reach(offer, contact, lambda opener: _claim_through(opener, offer, start, on_output))
+    return await _reach(offer, contact, lambda route: _claim_through(route, offer, start, on_output))
 
 
 async def join(offer: Offer, contact: Contact, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Attach to a lease that is running already."""
-    return await _reach(offer, contact, lambda opener: _join_through(opener, offer, start, on_output))
+    return await _reach(offer, contact, lambda route: _join_through(route, offer, start, on_output))
 
 
 async def _reach(
-    offer: Offer, contact: Contact | None, through: Callable[[Opener], Awaitable[LeaseChannel]]
+    offer: Offer, contact: Contact | None, through: Callable[[Route], Awaitable[LeaseChannel]]
 ) -> LeaseChannel:
     """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
     addresses = [parse_address(address, 0) for address in offer.addresses]
+    dial_later = functools.partial(dial, addresses, limits.HANDSHAKE_SECONDS)
     failure = None
     if not (contact and offer.relay):
-        return await through(lambda: dial(addresses, _CONNECT_SECONDS))
+        return await through(Route(lambda: dial(addresses, _CONNECT_SECONDS), dial_later))
     if addresses and _relayed_until.get(tuple(offer.addresses), 0) < time.monotonic():
         try:
-            return await through(lambda: dial(addresses, _DIRECT_SECONDS))
+            return await through(Route(lambda: dial(addresses, _DIRECT_SECONDS), dial_later))
         except FleetError as error:
             failure = error
+    relay = functools.partial(_relayed, contact, offer.lease)
     try:
-        lease = await through(lambda: _relayed(contact, offer.lease))
+        lease = await through(Route(relay, relay))
     except FleetError as error:
         if isinstance(failure, UnreachableError):
             failure.message += f", nor through the relay: {error.message}"
@@ -109,40 +120,55 @@ async def ask_for_ticket(address: Address, token: str) -> Offer:
     return Offer(offer.worker, offer.lease, offer.ticket, [str(address)])
 
 
-async def _claim_through(opener: Opener, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+async def _claim_through(route: Route, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Open both connections together, and wait until the session can take calls."""
     pin = offer.certificate
     with contextlib.ExitStack() as undo, _naming(offer.worker):
         control, data = await _both(
-            *(_open_channel(opener, offer.ticket, pin, each, undo) for each in (wire.LEASE_CHANNEL, wire.DATA_CHANNEL))
+            *(
+                _open_channel(route.first, offer.ticket, pin, each, undo)
+                for each in (wire.LEASE_CHANNEL, wire.DATA_CHANNEL)
+            )
         )
         link = await _greet(control, offer, start, undo)
-        lease = LeaseChannel(offer, link, functools.partial(_open_data, opener, offer), data, on_output)
+        lease = _lease_channel(route, offer, link, data, on_output)
         await lease.started()
         async with timeout(limits.HANDSHAKE_SECONDS):
-            await _make_ready(data, offer.ticket, pin)
+            await _make_ready(data, offer.ticket, pin, wire.DATA_CHANNEL)
         undo.pop_all()
     return lease
 
 
-async def _join_through(opener: Opener, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+async def _join_through(route: Route, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """The data connection is left for the first call, since the session process may be busy with another's."""
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        control = await _open_channel(opener, offer.ticket, offer.certificate, wire.LEASE_CHANNEL, undo)
+        control = await _open_channel(route.first, offer.ticket, offer.certificate, wire.LEASE_CHANNEL, undo)
         link = await _greet(control, offer, start, undo)
-        lease = LeaseChannel(offer, link, functools.partial(_open_data, opener, offer), None, on_output)
+        lease = _lease_channel(route, offer, link, None, on_output)
         await lease.started()
         undo.pop_all()
     return lease
 
 
-async def _open_data(opener: Opener, offer: Offer, ticket: str) -> socket.socket:
-    """TLS may wait for another attachment's call, for any time. The lease channel notices a worker that is lost."""
+def _lease_channel(
+    route: Route, offer: Offer, link: SocketLink, data: socket.socket | None, on_output: OutputSink | None
+) -> LeaseChannel:
+    async def open_stream() -> socket.socket:
+        with _naming(offer.worker):
+            async with timeout(limits.STALL_SECONDS):
+                return await _open_later(route.later, offer, wire.STREAM_CHANNEL, offer.ticket)
+
+    open_data = functools.partial(_open_later, route.later, offer, wire.DATA_CHANNEL)
+    return LeaseChannel(offer, link, open_data, open_stream, data, on_output)
+
+
+async def _open_later(opener: Opener, offer: Offer, channel: str, ticket: str) -> socket.socket:
+    """TLS on a data connection may wait for another attachment's call, for any time."""
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        data = await _open_channel(opener, ticket, offer.certificate, wire.DATA_CHANNEL, undo)
-        await _make_ready(data, ticket, offer.certificate)
+        sock = await _open_channel(opener, ticket, offer.certificate, channel, undo)
+        await _make_ready(sock, ticket, offer.certificate, channel)
         undo.pop_all()
-    return data
+    return sock
 
 
 async def _open_channel(
@@ -151,7 +177,7 @@ async def _open_channel(
     sock = undo.enter_context(await opener())
     opening = preamble(channel, proof(ticket, channel), *([tls.FEATURE] if pin else []))
     await asyncio.get_running_loop().sock_sendall(sock, opening)
-    if channel != wire.DATA_CHANNEL:
+    if channel == wire.LEASE_CHANNEL:
         return sock
     keep_alive(sock, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
     return undo.enter_context(tls.pinning().wrap_socket(sock, do_handshake_on_connect=False)) if pin else sock
@@ -176,7 +202,7 @@ async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLin
     return link
 
 
-async def _make_ready(data: socket.socket, ticket: str, pin: str | None) -> None:
+async def _make_ready(data: socket.socket, ticket: str, pin: str | None, channel: str) -> None:
     """What TLS writes is small and the socket is fresh, so only reads can have to wait."""
     if pin and isinstance(data, ssl.SSLSocket):
         while not data.version():
@@ -185,7 +211,7 @@ async def _make_ready(data: socket.socket, ticket: str, pin: str | None) -> None
             except ssl.SSLWantReadError:
                 await readable(data)
         tls.check_pin(data, pin)
-        data.sendall(inner_proof(ticket, wire.DATA_CHANNEL))
+        data.sendall(inner_proof(ticket, channel))
     data.setblocking(True)
 
 

@@ -1,33 +1,46 @@
-"""Running a program on the device."""
+"""Running a program on the device, to its end."""
 
 import contextlib
 import io
 import os
-import queue
-import select
 import subprocess
-import threading
-import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import IO, Any, TypedDict
+from concurrent import futures
+from dataclasses import dataclass
+from typing import IO, Any, Protocol, TypedDict
 
-from ...common import limits
 from ...common.errors import CommandTimeoutError, ConfigError
-from ...common.system.programs import signal_name
 from ...common.text import SHOW_BYTES
 from ...common.units import checked_seconds
+from ...common.wire.features import STREAMS
 from ...common.wire.jobs import Command
-from ...common.wire.schema import to_plain
-from ...common.wire.values import Buffer
-from ..transport.calls import Caller
+from ...common.wire.streams import BYTES, ERROR_BYTES, CommandEnded, Surroundings, Terminal
+from ..transport.calls import Caller, Calls
+from .command_input import Input, Source, source_of
+from .command_stream import CommandStream, request_for
+from .compat import PolledCommand
 from .files import HostPath
 
 Arguments = Iterable[HostPath | bytes]
-Input = Buffer | str | IO[bytes] | IO[str] | None
 
-_PIECE_BYTES = 64 * limits.KIB  # what a pipe holds
 _GRACE_SECONDS = 2.0
-_LONGEST_PAUSE_SECONDS = 0.05
+
+
+class Signalled(Protocol):
+    def send_signal(self, name: str) -> None: ...
+    def resize(self, terminal: Terminal) -> None: ...
+
+
+@dataclass
+class Wiring:
+    """What a command is connected to. A sink that `is_full` holds it back. `on_start` is given the command."""
+
+    source: Source
+    stdout: Any
+    stderr: Any
+    merges_output: bool = False
+    terminal: Terminal | None = None
+    on_start: Callable[[Signalled], object] = lambda _: None
 
 
 class RunOptions(TypedDict, total=False):
@@ -40,6 +53,7 @@ class RunOptions(TypedDict, total=False):
     stdout: IO[bytes] | None
     stderr: IO[bytes] | None
     text: bool
+    check: bool
 
 
 def command_for(args: Arguments, env: Mapping[str, str] | None, timeout: float | None, cwd: str = "") -> Command:
@@ -55,9 +69,8 @@ def command_for(args: Arguments, env: Mapping[str, str] | None, timeout: float |
 
 
 def run(
-    calls: Caller,
+    calls: Calls,
     args: Arguments,
-    signals: list[int],
     *,
     env: Mapping[str, str] | None = None,
     cwd: str = "",
@@ -66,54 +79,71 @@ def run(
     stdout: IO[bytes] | None = None,
     stderr: IO[bytes] | None = None,
     text: bool = False,
-    on_killed: Callable[[str], object] | None = None,
+    check: bool = False,
 ) -> "subprocess.CompletedProcess[Any]":
-    """Numbers put into `signals` while it runs are sent to the command. A sink that `is_full` holds it back.
-
-    `on_killed` is told the name of a signal that ended the command.
-    """
     command = command_for(args, env, timeout, cwd)
-    sinks = {"stdout": _sink(stdout), "stderr": _sink(stderr)}
-    with contextlib.closing(_Input(input)) as source:
-        try:
-            process = calls.call("fleetrpc.run", to_plain(command))
-        except (KeyboardInterrupt, InterruptedError):
-            calls.clean_up("fleetrpc.echo")  # tells the worker that its handle was dropped, which stops it
-            raise
-        try:
-            last = _pump(calls, process, source, sinks, signals)
-        except BaseException:
-            calls.clean_up("fleetrpc.call_method", process, "stop", _GRACE_SECONDS)
-            raise
-    captured = {"stdout": None if stdout else sinks["stdout"], "stderr": None if stderr else sinks["stderr"]}
-    output = {name: _contents(sink, text) for name, sink in captured.items()}
-    if last["timed_out"]:
-        why = f"the command passed its limit of {command.timeout:g} s (--timeout, or timeout=) and was killed"
-        raise CommandTimeoutError(why, worker=calls.worker, **output)
-    if on_killed and last["returncode"] < 0:
-        on_killed(last.get("signal") or signal_name(-last["returncode"]))
-    return subprocess.CompletedProcess(command.args, last["returncode"], **output)
+    wiring = Wiring(source_of(input), _sink(stdout), _sink(stderr), merges_output=bool(stdout and stdout is stderr))
+    # It inherits what earlier calls have changed, as a child of the session process would.
+    surroundings = Surroundings(*calls.call("fleetrpc.surroundings", cwd)) if STREAMS in calls.features else None
+    ended = run_wired(calls, command, wiring, surroundings)
+    output = {
+        "stdout": None if stdout else _contents(wiring.stdout, text),
+        "stderr": None if stderr else _contents(wiring.stderr, text),
+    }
+    if ended.timed_out:
+        raise timeout_error(command, calls.worker, **output)
+    result = subprocess.CompletedProcess(command.args, ended.returncode, **output)
+    if check:
+        result.check_returncode()
+    return result
 
 
-def _pump(calls: Caller, process: Any, source: "_Input", sinks: dict[str, Any], signals: list[int]) -> dict[str, Any]:
-    """In a shared session the waiting is done here, since a call that waited would keep the others out."""
-    unsent, pause = b"", 0.0
-    while True:
-        unsent, sending = unsent or source.take(), signals[:]
-        del signals[: len(sending)]
-        wants_output = not any(getattr(sink, "is_full", False) for sink in sinks.values())
-        order = unsent, source.ended, sending, wants_output, not calls.is_shared
-        status = calls.call("fleetrpc.call_method", process, "exchange", *order)
-        unsent = unsent[status["accepted"] :]
-        for name, sink in sinks.items():
-            if status[name]:
-                sink.write(status[name])
-                sink.flush()
-        if status["returncode"] is not None:
-            return status
-        if calls.is_shared:
-            is_quiet = not (status["stdout"] or status["stderr"] or status["accepted"])
-            time.sleep(pause := min(2 * pause + 0.001, _LONGEST_PAUSE_SECONDS) if is_quiet else 0)
+def timeout_error(command: Command, worker: str, **output: Any) -> CommandTimeoutError:
+    why = f"the command passed its limit of {command.timeout:g} s (--timeout, or timeout=) and was killed"
+    return CommandTimeoutError(why, worker=worker, **output)
+
+
+def run_wired(
+    calls: Caller, command: Command, wiring: Wiring, surroundings: Surroundings | None = None
+) -> CommandEnded:
+    if isinstance(calls, Calls) and (wiring.terminal or STREAMS in calls.features):
+        return _run_on_stream(calls, command, wiring, surroundings)
+    polled = PolledCommand(calls, command)
+    wiring.on_start(polled)
+    return polled.run(wiring.source, {"stdout": wiring.stdout, "stderr": wiring.stderr}, _GRACE_SECONDS)
+
+
+def _run_on_stream(calls: Calls, command: Command, wiring: Wiring, surroundings: Surroundings | None) -> CommandEnded:
+    request, operation = request_for(command), calls.operation
+    request.terminal = wiring.terminal
+    request.merges_output = wiring.merges_output
+    request.surroundings = surroundings
+    with contextlib.closing(CommandStream(calls, request, "a terminal")) as running:
+        operation.on_stop = lambda: running.send_signal("SIGINT", _GRACE_SECONDS)
+        try:
+            if operation.stop:
+                raise operation.stop
+            wiring.on_start(running)
+            running.feed(wiring.source)
+            _deliver(running, {BYTES: wiring.stdout, ERROR_BYTES: wiring.stderr})
+        except KeyboardInterrupt:
+            running.send_signal("SIGINT", _GRACE_SECONDS)
+            futures.wait([running.ending], 2 * _GRACE_SECONDS)
+            raise
+        finally:
+            operation.on_stop = None
+        if operation.stop:
+            raise operation.stop
+        return running.ending.result()
+
+
+def _deliver(running: CommandStream, sinks: dict[int, Any]) -> None:
+    for kind, data in running.output():
+        sink = sinks[kind]
+        sink.write(data)
+        sink.flush()
+        while not running.ending.done() and getattr(sink, "is_full", False):  # which waits a moment
+            pass
 
 
 def _sink(given: Any) -> Any:
@@ -123,54 +153,4 @@ def _sink(given: Any) -> Any:
 
 
 def _contents(sink: Any, text: bool) -> Any:
-    return sink and (sink.getvalue().decode(errors=SHOW_BYTES) if text else sink.getvalue())
-
-
-class _Input:
-    """A pipe or a terminal may have nothing to give for hours, so files are read on a thread."""
-
-    def __init__(self, source: Input) -> None:
-        self.ended = self._closed = self._flowing = False
-        self._pieces = queue.Queue[bytes | Exception](2)
-        self._memory = None
-        if isinstance(source, str):
-            self._memory = io.BytesIO(source.encode())
-        elif isinstance(source, Buffer | None):
-            self._memory = io.BytesIO(source or b"")
-        elif hasattr(source, "read"):
-            threading.Thread(target=self._read, args=(source,), name="fleetrpc-input", daemon=True).start()
-        else:
-            raise ConfigError(f"input takes bytes, text or a file, not {type(source).__name__}")
-
-    def take(self) -> bytes:
-        """The next piece, or nothing if there is none yet."""
-        if self.ended:
-            return b""
-        try:  # a source that has just filled a piece is worth a moment's wait
-            piece = self._memory.read(_PIECE_BYTES) if self._memory else self._pieces.get(self._flowing, 0.01)
-        except queue.Empty:
-            self._flowing = False
-            return b""
-        if isinstance(piece, Exception):
-            raise piece
-        self.ended = not piece
-        self._flowing = True
-        return piece
-
-    def close(self) -> None:
-        self._closed = True
-        with contextlib.suppress(queue.Empty):
-            while True:
-                self._pieces.get_nowait()
-
-    def _read(self, file: Any) -> None:
-        read = getattr(file, "read1", file.read)
-        try:
-            while not self._closed and (piece := read(_PIECE_BYTES)) not in (b"", ""):
-                if piece is None:  # a non-blocking file has nothing yet
-                    select.select([file], [], [], _LONGEST_PAUSE_SECONDS)
-                else:
-                    self._pieces.put(piece.encode() if isinstance(piece, str) else piece)
-            self._pieces.put(b"")
-        except Exception as error:
-            self._pieces.put(error)
+    return sink.getvalue().decode(errors=SHOW_BYTES) if text else sink.getvalue()

@@ -57,6 +57,7 @@ class Operation:
     """One or more calls that are interrupted together. `stop` is what they then raise."""
 
     stop: BaseException | None = None
+    on_stop: Callable[[], object] | None = None  # for one that waits on a stream
 
 
 class Caller(Protocol):
@@ -75,11 +76,12 @@ class Caller(Protocol):
 class Calls:
     """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes."""
 
+    is_shared = False
+
     def __init__(self, lease: LeaseChannel, kinds: Mapping[str, type[Handle]]) -> None:
         self.lease = lease
         self.worker = lease.worker
         self.features = lease.profile.features
-        self.is_shared = bool(lease.attach_again)
         self.connection = lease.data  # the one that calls last used
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
@@ -118,6 +120,12 @@ class Calls:
                 self._finalizer = weakref.finalize(self, self.lease.abandon)
                 if self._closed:
                     self.lease.release()
+        return self.lease
+
+    def lease_for_stream(self, feature: str, what: str) -> LeaseChannel:
+        self.require(feature, what)
+        if self._closed or self.live_lease().ended:
+            raise self._error_for(self.lease.ended)
         return self.lease
 
     def require(self, feature: str, what: str) -> None:
@@ -187,6 +195,8 @@ class Calls:
 
     def interrupt(self, operation: Operation, stop: BaseException) -> None:
         operation.stop = stop
+        if on_stop := operation.on_stop:
+            on_stop()
         channel = self._channel
         call = channel.sent if channel else 0
         if self._attaching and operation is self.operation:

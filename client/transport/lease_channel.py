@@ -17,10 +17,13 @@ from ...common.units import format_duration
 from ...common.wire import lease as wire
 from ...common.wire.control import Beat, Failure, Offer, Probe, Profile
 from ...common.wire.lease import DataEnded, Ended, Ending, Extended, Output, Restarted, Started
+from ...common.wire.schema import Message
 from ...common.wire.states import Outcome
+from ...common.wire.streams import CommandEnded
 from . import background
 from .data_connection import DataConnection, DataOpener
 from .output import OutputSink, SessionOutput
+from .streams import StreamOpener, Streams
 
 log = logging.getLogger("fleetrpc")
 
@@ -36,12 +39,14 @@ class LeaseChannel:
         offer: Offer,
         link: SocketLink,
         open_data: DataOpener,
+        open_stream: StreamOpener,
         data: socket.socket | None,
         on_output: OutputSink | None,
     ) -> None:
         self.id = offer.lease
         self.worker = offer.worker
         self.data = DataConnection(open_data, offer.ticket, sock=data)
+        self.streams = Streams(open_stream, offer.worker)
         self.profile = Profile(offer.worker, "")
         self.threads: int | None = None
         self.relayed = False
@@ -83,8 +88,11 @@ class LeaseChannel:
         self.profile = answer.profile
         self.threads = answer.threads
 
+    def send(self, message: Message) -> None:
+        background.call_soon(self._loop, self._link.send, message)
+
     def release(self, *, ends_held_lease: bool = False) -> None:
-        background.call_soon(self._loop, self._link.send, wire.Release(ends_held_lease))
+        self.send(wire.Release(ends_held_lease))
         seconds = limits.LAST_OUTPUT_SECONDS if self._output else _GOODBYE_SECONDS
         self.give_up(seconds, Ended(Outcome.RELEASED, "the session was closed"))
 
@@ -117,7 +125,7 @@ class LeaseChannel:
 
     def interrupt(self, data: DataConnection, call: int, is_running: Callable[[], bool]) -> None:
         why = f"the session was ended: a call did not stop within {limits.INTERRUPT_SECONDS:g} s of its interruption"
-        background.call_soon(self._loop, self._link.send, wire.Interrupt(call, data.number))
+        self.send(wire.Interrupt(call, data.number))
         self.give_up(limits.INTERRUPT_SECONDS, Ended(Outcome.INTERRUPTED, why), is_running)
 
     def give_up(self, seconds: float, ended: Ended, provided: Callable[[], bool] = lambda: True) -> None:
@@ -156,6 +164,8 @@ class LeaseChannel:
                         self._output.put(stream, data)
                     case Extended() | Failure() as answer if self._extensions:
                         settle(self._extensions.popleft(), answer)
+                    case CommandEnded() as notice:
+                        self.streams.command_ended(notice)
                     case DataEnded() as notice:
                         self._replace_data(notice)
                     case Restarted(failure=failure):
@@ -191,6 +201,7 @@ class LeaseChannel:
         if not self.ended:
             self.ended = ended = (ended.outcome == Outcome.RELEASED and self._cause_of_release) or ended
             self.data.end(ended)
+            self.streams.end(ended)
             self._answer_restarts(ended)
             self._link.cut(ended.detail)
             settle(self._started, ended)

@@ -1,0 +1,82 @@
+"""A command on the device, with its stream. Its methods run on their caller's thread, which keeps typing quick."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ...common.errors import FleetError
+from ...common.net.nonblocking import WaitingInPlace, complete
+from ...common.net.tcp import hang_up
+from ...common.wire.features import STREAMS
+from ...common.wire.jobs import Command
+from ...common.wire.streams import BYTES, NO_MORE_BYTES, Resize, RunCommand, SignalCommand, Terminal
+from ..transport import background
+from ..transport.calls import Calls
+from .command_input import Source
+
+
+def request_for(command: Command) -> RunCommand:
+    texts = command.args, [f"{name}={value}" for name, value in command.env.items()]
+    args, env = ([text.encode(errors="surrogateescape") for text in each] for each in texts)
+    return RunCommand(0, args, env, command.cwd, command.timeout)
+
+
+class CommandStream:
+    """`ending` gets the command's end as soon as it has exited, however much of its output is still on the way."""
+
+    def __init__(self, calls: Calls, request: RunCommand, what: str) -> None:
+        self._calls = calls  # which keeps the lease
+        self._lease = lease = calls.lease_for_stream(STREAMS, what)
+        self._id, self.ending = lease.streams.new_command()
+        opening = lease.streams.open(replace(request, id=self._id), WaitingInPlace)
+        self._stream, self.opened = background.wait(background.submit(opening))
+        self._input_failure: Exception | None = None
+
+    def feed(self, source: Source) -> None:
+        """A pipe or a terminal may have nothing to give for hours, so it is read on a thread."""
+        if source:
+            threading.Thread(target=self._feed, args=(source,), name="fleetrpc-input", daemon=True).start()
+        else:
+            self._send(NO_MORE_BYTES)
+
+    def output(self) -> Iterator[tuple[int, bytes]]:
+        """Each piece with its kind of frame. If it ends without an error, the output is complete."""
+        try:
+            while (received := complete(self._stream.receive()))[0] != NO_MORE_BYTES:
+                yield received
+        except OSError as error:
+            raise self._input_failure or self._cause_of(error) from None
+
+    def send_signal(self, name: str, grace: float | None = None) -> None:
+        self._lease.send(SignalCommand(self._id, name, grace))
+
+    def resize(self, terminal: Terminal) -> None:
+        self._lease.send(Resize(self._id, terminal))
+
+    def close(self) -> None:
+        """A command that still runs is killed, or has its terminal hung up."""
+        if not self.ending.done():
+            self.send_signal("SIGHUP", 0.5)  # the worker does not see the stream close while it waits to write input
+        hang_up(self._stream.socket)
+        self._stream.close()
+
+    def _feed(self, source: Iterator[bytes]) -> None:
+        try:
+            if all(self._send(BYTES, piece) for piece in source):
+                self._send(NO_MORE_BYTES)
+        except Exception as error:  # the command must not take what it got for all of its input
+            self._input_failure = error
+            self.close()
+
+    def _send(self, kind: int, data: bytes = b"") -> bool:
+        """Returns False if the stream has broken, which its reader reports."""
+        with contextlib.suppress(OSError):
+            complete(self._stream.send(kind, data))
+            return True
+        return False
+
+    def _cause_of(self, error: OSError) -> FleetError:
+        if ended := self._lease.ended:
+            return ended.exception(self._lease.worker)
+        return background.wait(background.submit(self._lease.streams.cause_of(error)))
