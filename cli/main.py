@@ -18,6 +18,7 @@ _MODULE_BY_COMMAND = {
     "status": "commands.status",
     "call": "commands.call",
     "run": "commands.run",
+    "shell": "commands.run",
     "lease": "commands.lease",
     "acquire": "commands.held",
     "leases": "commands.held",

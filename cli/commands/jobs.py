@@ -19,6 +19,7 @@ from ..leasing.sessions import matching_workers
 from ..options.flags import (
     COMMAND_SETTINGS,
     DURATION,
+    all_option,
     command_argument,
     job_options,
     json_option,
@@ -36,6 +37,7 @@ _one_job = together(tracker_option, json_option, click.argument("job_id", metava
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @job_options
+@all_option
 @click.option("--retries", type=click.IntRange(0), default=2, show_default=True, help="When its worker is lost.")
 @json_option
 @command_argument

@@ -155,5 +155,5 @@ job_options = together(
     click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
     pairs_option("--env", help="A variable for the command. Repeatable."),
     click.option("--timeout", type=INTERVAL, help="Send the command SIGTERM after this long, and SIGKILL 5 s later."),
-    click.option("--all", "everywhere", is_flag=True, help="On every matching worker."),
 )
+all_option = click.option("--all", "everywhere", is_flag=True, help="On every matching worker.")

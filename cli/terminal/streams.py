@@ -28,11 +28,29 @@ def standard_input() -> io.FileIO | bytes:
     return b""
 
 
+def is_output_one_file() -> bool:
+    """Whether standard output and error go to the same place, where their order shows."""
+    with contextlib.suppress(OSError):
+        return os.path.sameopenfile(1, 2) and bool(os.fstat(1).st_ino)  # on Windows, pipes have no number
+    return False
+
+
+class Screen:
+    """Writes at once, for a terminal's echo, in which every delay shows."""
+
+    def write(self, data: bytes) -> None:
+        _write_all(1, data)
+
+    def flush(self) -> None:
+        pass
+
+
 class Outlet:
     """Writes on a thread, so that a reader that stalls delays no signal or time-out, and keeps no device."""
 
     def __init__(self, descriptor: int, on_broken: Callable[[], None]) -> None:
         self.failure: OSError | None = None
+        self.written = 0
         self._descriptor = descriptor
         self._on_broken = on_broken
         self._queue = OutputQueue(self._deliver, most_bytes=math.inf)  # its caller holds back while it `is_full`
@@ -43,6 +61,7 @@ class Outlet:
         return not self._queue.wait_for_room(_MOST_WAITING_BYTES, _STALL_SECONDS)
 
     def write(self, data: bytes) -> None:
+        self.written += len(data)
         self._queue.put("", data)
 
     def flush(self) -> None:
@@ -60,9 +79,10 @@ class Outlet:
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
-    while data:
+    rest = memoryview(data)
+    while rest:
         try:
-            data = data[os.write(descriptor, data) :]
+            rest = rest[os.write(descriptor, rest) :]
         except BlockingIOError:
             select.select([], [descriptor], [])
 

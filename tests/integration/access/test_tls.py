@@ -71,6 +71,15 @@ def test_an_attachment_outlasts_the_workers_certificate(lab, monkeypatch):
     assert before.download("file") == b"kept"
 
 
+@pytest.mark.parametrize("name", ["direct", "far"])
+def test_a_commands_input_and_output_do_not_cross_in_the_clear(secure, name):
+    secure.to_worker.heard = heard = []
+    with secure.client.request(name=name) as session:
+        assert session.run(["cat"], input=b"confidential" * 500_000).stdout == b"confidential" * 500_000
+    secure.to_worker.heard = None
+    assert b"confidential" not in b"".join(heard)
+
+
 def test_jobs_work(secure):
     assert secure.client.submit(None, ["cat", "a"], name="far", upload=[(b"", "a")]).wait()["state"] == "succeeded"
 
