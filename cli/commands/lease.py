@@ -19,7 +19,7 @@ from ..leasing.enclosing import EnclosingLease, environment_inside, labels_of
 from ..leasing.sessions import show_place, to_stderr
 from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, request_options
 
-_MARGIN_SECONDS = 30.0  # for which the worker waits longer, so that the script is stopped before the device goes on
+_MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script is stopped before the device goes on
 
 
 @click.command(context_settings=COMMAND_SETTINGS)

@@ -38,7 +38,8 @@ def until(lease: dict[str, Any]) -> str | None:
     """The end of a held lease, by this host's clock."""
     if (remaining := lease.get("remaining")) is None:
         return None
-    return f"{time.strftime('%a %H:%M', time.localtime(time.time() + remaining))} (in {format_duration(remaining)})"
+    form = "%a %H:%M" if remaining < 6 * 86400 else "%b %d %H:%M"
+    return f"{time.strftime(form, time.localtime(time.time() + remaining))} (in {format_duration(remaining)})"
 
 
 def screen() -> Console:

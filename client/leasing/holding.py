@@ -8,6 +8,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from ...common import limits
+from ...common.backports import timeout
 from ...common.errors import AuthError, ConfigError, FleetError, RefusedError, UnreachableError, WorkerLostError
 from ...common.net.addresses import Contact
 from ...common.net.endpoint import Endpoint
@@ -24,12 +26,15 @@ from .request import LeaseRequest
 log = logging.getLogger("fleetrpc")
 
 ATTACH_SECONDS = 60.0  # the default wait for a worker or a tracker that is out of touch
+_LAST_TRY_SECONDS = 5.0
 _SLACK_SECONDS = 5.0  # by which a lease may be shorter than was asked, without a warning
 
 
 def checked_length(name: str, seconds: object) -> float:
     if isinstance(seconds, bool) or not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
         raise ConfigError(f"{name} must be a finite number of seconds above 0, not {seconds!r}")
+    if seconds > limits.HELD_DAYS * 86400:
+        raise ConfigError(f"{name} must be at most {limits.HELD_DAYS} days")
     return float(seconds)
 
 
@@ -79,8 +84,7 @@ class Attacher:
             if not endpoint:
                 endpoint = Endpoint(self.contact)
                 stack.push_async_callback(endpoint.close)
-            seconds = math.inf if self.request.wait_timeout is None else self.request.wait_timeout
-            lease = await retrying(lambda: self._try(endpoint), UnreachableError, seconds)
+            lease = await self._keep_trying(endpoint)
         lease.attach_again = self.attach_again
         return lease
 
@@ -90,6 +94,17 @@ class Attacher:
         except UnreachableError as error:
             why = f"the connection to lease {self.lease_id} was lost, and cannot be made again: {error.message}"
             raise WorkerLostError(why, worker=error.worker) from None
+
+    async def _keep_trying(self, endpoint: Endpoint) -> LeaseChannel:
+        """A try on a stalled link is cut short too, since a script must stop before its worker gives up on it."""
+        seconds, failures = self.request.wait_timeout, list[Exception]()
+        try:
+            async with timeout(None if seconds is None else seconds + _LAST_TRY_SECONDS):
+                limit = math.inf if seconds is None else seconds
+                return await retrying(lambda: self._try(endpoint), UnreachableError, limit, on_failure=failures.append)
+        except asyncio.TimeoutError:
+            silence = UnreachableError(f"the tracker at {endpoint.address}, or the lease's worker, does not answer")
+            raise failures[-1] if failures else silence from None
 
     async def _try(self, endpoint: Endpoint) -> LeaseChannel:
         """Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""

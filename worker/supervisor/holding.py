@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...common.errors import RefusedError, UnreachableError
+from ...common import limits
+from ...common.errors import LimitError, RefusedError, UnreachableError
 from ...common.wire.control import NATIVE
 from ...common.wire.holding import Done, Hold, Invite, LeaseOrder, Prolong
 from .attachments import Attachments
@@ -48,7 +49,8 @@ async def _hold(device: Device, attachments: Attachments, order: Hold) -> None:
             raise RefusedError("the lease of a job or of a TVM client cannot be held")
         if device.is_stopping and not order.absence:
             raise RefusedError("it is stopping")
-        lease.hold(order.user, order.seconds, order.absence, now)
+        unnoticed = (limits.MISSED_BEATS + 1) * device.heartbeat()  # the client may learn of a break this much later
+        lease.hold(order.user, order.seconds, order.absence and order.absence + unnoticed, now)
 
     await _change(device, attachments.lease, hold)
 
@@ -58,6 +60,8 @@ async def _change(device: Device, lease: Lease, change: Callable[[Lease, float],
         _running(device, lease.id)
         now, trial = time.monotonic(), copy.copy(lease)
         change(trial, now)
+        if trial.is_acquired and trial.ends_at - now > limits.HELD_DAYS * 86400:
+            raise LimitError(f"a lease cannot end more than {limits.HELD_DAYS} days from now")
         await device.lease_file.write(trial.saved(now))
         _running(device, lease.id)
         result = change(lease, now)

@@ -210,3 +210,13 @@ def test_a_work_folder_of_a_newer_version_is_refused(lab):
     assert version.read_text() == "1\n"
     version.write_text("2\n")
     lab.start_worker(state=None).says("has version 2, newer than")
+
+
+def test_attaching_over_a_stalled_link_gives_up(lab):
+    lab.start_worker()
+    lease, link = lab.acquire(), lab.forward(lab.tracker.port)
+    link.stall()
+    assert (
+        "does not answer"
+        in lab.run("run", "--tracker", link.address, "--lease", lease, "--wait-timeout", 0, "true").err
+    )
