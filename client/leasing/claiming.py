@@ -186,7 +186,7 @@ async def _open_channel(
 async def _greet(control: socket.socket, offer: Offer, start: Start, undo: contextlib.ExitStack) -> SocketLink:
     pin = offer.certificate
     async with timeout(_CONNECT_SECONDS):
-        link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(control))
+        link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(_taken(control)))
         undo.callback(link.cut, "the lease was not taken")
         link.send(start)
         welcome = await link.expect(Welcome)
@@ -197,9 +197,14 @@ async def _greet(control: socket.socket, offer: Offer, start: Start, undo: conte
 
 async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLink:
     await read_message(sock, wire.Proceed)
-    link = await SocketLink.to_pinned(sock, pin)
+    link = await SocketLink.to_pinned(_taken(sock), pin)
     link.send(wire.Answer(inner_proof(ticket, wire.LEASE_CHANNEL)))
     return link
+
+
+def _taken(sock: socket.socket) -> socket.socket:
+    """For a transport, which closes it itself. One whose socket is closed under it spoils that descriptor for good."""
+    return socket.socket(sock.family, sock.type, sock.proto, sock.detach())
 
 
 async def _make_ready(data: socket.socket, ticket: str, pin: str | None, channel: str) -> None:

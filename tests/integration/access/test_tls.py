@@ -1,11 +1,12 @@
 import asyncio
+import contextlib
 import ssl
 
 import pytest
 import trustme
 
 import raw
-from fleetrpc.client import AuthError, SessionCrashedError, UnreachableError, connect_tracker
+from fleetrpc.client import AuthError, SessionCrashedError, UnreachableError, aio, connect_tracker
 from fleetrpc.client.leasing.claiming import claim
 from fleetrpc.common.net.tls import trusting
 from fleetrpc.common.wire.control import Offer
@@ -78,6 +79,15 @@ def test_a_commands_input_and_output_do_not_cross_in_the_clear(secure, name):
         assert session.run(["cat"], input=b"confidential" * 500_000).stdout == b"confidential" * 500_000
     secure.to_worker.heard = None
     assert b"confidential" not in b"".join(heard)
+
+
+async def test_requests_that_are_cancelled_at_any_moment_harm_no_later_one(secure):
+    async with aio.connect_tracker(secure.address, token=TOKEN, tls_ca=secure.ca) as tracker:
+        for milliseconds in range(60):
+            with contextlib.suppress(asyncio.TimeoutError):
+                await (await asyncio.wait_for(tracker.request(name="direct"), milliseconds / 2000)).close()
+            async with tracker.request(name="direct") as session:
+                assert await session.listdir() == []
 
 
 def test_jobs_work(secure):
