@@ -46,6 +46,7 @@ class WorkerSettings:
     hook_timeout: float
     max_temperature: float | None
     temperature_file: Path | None
+    digest: str = ""  # of all that its user gave, which tells apart the workers of a host that have no name
     gpu_uuids: list[str] = field(default_factory=list[str])  # of the GPUs that sessions see, which the worker finds out
 
     def for_sessions(self) -> SessionSettings:

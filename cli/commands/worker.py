@@ -1,6 +1,7 @@
 """`fleetrpc worker`."""
 
 import functools
+import hashlib
 import os
 import sys
 from collections.abc import Callable
@@ -146,6 +147,7 @@ def _prepare(
         work_dir=work_dir or folder / "work",
         cache_dir=cache_dir or folder / "uploads",
         targets=parse_targets(target),
+        digest=hashlib.sha256(repr([sorted(rest.items()), env, cpus, target, port]).encode()).hexdigest(),
         **rest,
     )
     return settings, env, cpus, silent, scratch

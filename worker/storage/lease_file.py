@@ -40,10 +40,12 @@ class _Contents:
     lease: SavedLease
     boot: str
     monotonic_time: float
+    settings_digest: str = ""
 
 
 class LeaseFile:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, settings_digest: str) -> None:
+        self._settings_digest = settings_digest
         self._path = folder / LEASE_FILE
         self._may_exist = False
         self._thread = ThreadPoolExecutor(1, "lease-file")  # only one, so that writes and the deletion stay in order
@@ -64,7 +66,7 @@ class LeaseFile:
 
     async def write(self, lease: SavedLease) -> None:
         self._may_exist = True
-        text = json.dumps(to_plain(_Contents(lease, _boot_id(), time.monotonic())))
+        text = json.dumps(to_plain(_Contents(lease, _boot_id(), time.monotonic(), self._settings_digest)))
         try:
             await asyncio.wrap_future(self._thread.submit(self._write, text))
         except OSError as error:
@@ -86,6 +88,13 @@ class LeaseFile:
     def _delete(self) -> None:
         self._path.unlink()
         sync(self._path.parent)
+
+
+def held_with(folder: Path) -> str | None:
+    """The digest of the settings of the worker that holds a lease in this folder, if one does."""
+    with contextlib.suppress(OSError, ValueError, ProtocolError):
+        return from_plain(_Contents, json.loads((folder / LEASE_FILE).read_bytes())).settings_digest
+    return None
 
 
 def _boot_id() -> str:

@@ -29,14 +29,14 @@ _LEAST_FREE_BYTES = limits.MIB
 _LEAST_FREE_FILES = 16
 
 
-def _folder_name(worker: str) -> str:
+def folder_name(worker: str) -> str:
     name = quote(worker, safe="").replace(".", "%2E")
     return name if len(name) <= _LONGEST_NAME_BYTES else hashlib.sha256(worker.encode()).hexdigest()
 
 
 class WorkDir:
     def __init__(self, work_dir: Path, name: str) -> None:
-        self.path = work_dir.resolve() / _folder_name(name)
+        self.path = work_dir.resolve() / folder_name(name)
         self._name = name
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

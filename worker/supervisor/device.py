@@ -58,7 +58,7 @@ class Device:
         self.is_stopping = False
         self.attachments: Attachments | None = None  # for the present offer or lease
         self.endings = RecentEndings(work_dir.path)
-        self.lease_file = LeaseFile(work_dir.path)
+        self.lease_file = LeaseFile(work_dir.path, settings.digest)
         self.changing_lease = asyncio.Lock()
         self._saved_lease = self.lease_file.read()  # before anything could delete its folder
         self.process = SessionProcess(work_dir, settings, self._process_ended, self._data_closed)

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import dataclasses
 import importlib.metadata
-import itertools
 import logging
 import os
 import secrets
@@ -33,6 +32,7 @@ from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
 from . import holding
+from .default_names import names_to_try
 from .device import Device
 from .jobs import Jobs
 from .lease_machine import LeaseEvent
@@ -40,8 +40,6 @@ from .listener import WorkerListener
 from .tracker_connection import DEFAULT_HEARTBEAT, TrackerConnection
 
 log = logging.getLogger("fleetrpc")
-
-_MOST_ON_ONE_HOST = 1024
 
 
 class Worker:
@@ -70,11 +68,10 @@ class Worker:
             raise ConfigError(f"cannot use {error.filename} ({error.strerror}); choose another --cache-dir") from None
         if self._settings.name:
             return await self._run_as(self._settings.name)
-        stem = default_name(self._settings.key)
-        for name in itertools.chain([stem], (f"{stem}-{number}" for number in range(2, _MOST_ON_ONE_HOST))):
+        for name in names_to_try(self._settings):
             with contextlib.suppress(RefusedError):
                 return await self._run_as(name)
-        raise RefusedError(f"every name from {stem} on is taken; choose one with --name")
+        raise RefusedError(f"every name from {default_name(self._settings.key)} on is taken; choose one with --name")
 
     def stop(self, *, at_once: bool) -> bool:
         """Returns True if `run` will end by itself, after a lease or its reset. If not, it can simply be cancelled."""

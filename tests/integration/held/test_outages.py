@@ -220,3 +220,21 @@ def test_attaching_over_a_stalled_link_gives_up(lab):
         "does not answer"
         in lab.run("run", "--tracker", link.address, "--lease", lease, "--wait-timeout", 0, "true").err
     )
+
+
+def test_workers_without_names_keep_their_leases_in_any_order_of_starting(lab):
+    def start(board):
+        flags = "--key", "board", "--work-dir", lab.work_dir, "--env", f"BOARD={board}"
+        worker = lab.fleetrpc("worker", *flags, env=lab.without(lab.hidden))
+        worker.says("joined the tracker")
+        return worker
+
+    lab.start_tracker()
+    first = start("held")
+    lease = lab.acquire()
+    for worker in first, start("other"):
+        worker.stop(signal.SIGTERM)
+    start("other")
+    start("held")
+    assert lab.attach(lease).run(["printenv", "BOARD"]).stdout == b"held\n"
+    assert lab.request().run(["printenv", "BOARD"]).stdout == b"other\n"
