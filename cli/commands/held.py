@@ -22,7 +22,12 @@ def acquire(tracker: str | None, **request: Any) -> None:
     Use it with --lease ID or FLEETRPC_LEASE, from any host, and give it back with `release`.
     """
     with connect_tracker(tracker) as connection:
-        click.echo(connection.acquire(on_wait=show_place, **request))
+        lease = connection.acquire(on_wait=show_place, **request)
+        try:
+            click.echo(lease)
+        except OSError:  # nobody has its id
+            connection.release(lease)
+            raise
 
 
 @click.command()

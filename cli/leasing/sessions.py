@@ -33,6 +33,8 @@ def leased(tracker: str | None, lease: str | None, **options: Any) -> Generator[
 
 
 def find_lease(tracker: str | None, given: str | None, options: dict[str, Any]) -> EnclosingLease | None:
+    if given == "":
+        raise ConfigError("--lease is empty; give it the id that `fleetrpc acquire` printed")
     for lease in [EnclosingLease(given)] if given else enclosing_leases():
         # Defaults from a config file must not lead away from a lease that its user named.
         wanted = _asked_for(options, flags_only=not lease.worker)

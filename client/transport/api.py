@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 from ...common import limits
-from ...common.errors import SessionClosedError
+from ...common.errors import NotFoundError, SessionClosedError
 from . import background
 from .tracker_link import TrackerLink
 
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 def path_of(*parts: str) -> str:
+    if "" in parts:
+        raise NotFoundError(f"an empty text names none of the {parts[0]}")
     return "/".join(quote(part, safe="").replace(".", "%2E") for part in parts)
 
 

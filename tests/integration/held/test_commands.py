@@ -66,3 +66,7 @@ def test_an_exported_lease_stays_in_reach_inside_a_script(lab):
     lease = lab.acquire()
     inside = *FLEETRPC, "run", "--key", "board", "--wait-timeout", 5, "pwd"
     assert lab.run("lease", "--key", "other", *inside, env={"FLEETRPC_LEASE": lease}).out.endswith(f"{lease}\n")
+
+
+def test_an_empty_id_asks_for_no_other_device(shared_lab):
+    assert "--lease is empty" in shared_lab.run("run", "--lease", "", "--key", "board", "true").err
