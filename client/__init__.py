@@ -29,6 +29,7 @@ from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job
 from .local import LocalFleet
 from .operations.comparison import Comparison
+from .operations.popen import RemoteProcess
 from .pool.blocking import Pool
 from .session import Session, connect
 from .tracker import Tracker, connect_tracker
@@ -55,6 +56,7 @@ __all__ = [
     "RemoteFunction",
     "RemoteModule",
     "RemoteObject",
+    "RemoteProcess",
     "RemoteTensor",
     "Session",
     "SessionClosedError",

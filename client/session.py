@@ -26,6 +26,7 @@ from .operations.commands import Arguments, RunOptions
 from .operations.comparison import Comparer, comparer
 from .operations.files import HostPath, Patterns
 from .operations.params import Params
+from .operations.popen import PopenOptions, RemoteProcess
 from .operations.progress import ProgressOption
 from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
@@ -219,6 +220,23 @@ class Session(SessionFacts):
             ConfigError: `args` is a string, or an option cannot be used.
         """
         return commands.run(self._calls, args, **options)
+
+    def popen(self, args: Arguments, **options: Unpack[PopenOptions]) -> RemoteProcess:
+        """Start a program on the device, as `subprocess.Popen` would here. It runs beside the session's calls.
+
+        Args:
+            args, env, cwd: As for `run`.
+            stdin: `subprocess.PIPE`, a file or a descriptor. By default it has no input.
+            stdout, stderr: The same, or `subprocess.DEVNULL`, or for `stderr`, `subprocess.STDOUT`. By default they
+                are this process's.
+            text, bufsize: With `text`, the pipes carry strings. With `bufsize=0`, they have no buffer.
+            tty: Give it a terminal, whose output all arrives on `stdout`.
+
+        Raises:
+            MissingFileError: There is no such program, or no such `cwd`.
+            RefusedError: The program cannot be run, or the worker is too old.
+        """
+        return RemoteProcess(self._calls, args, **options)
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.

@@ -63,6 +63,10 @@ def settle(future: asyncio.Future[T], result: T) -> None:
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:
     """For work that may never return, and must not keep the process from ending."""
+    return await asyncio.wrap_future(on_daemon_thread(work))
+
+
+def on_daemon_thread(work: Callable[[], T]) -> Future[T]:
     result = Future[T]()
 
     def run() -> None:
@@ -73,4 +77,4 @@ async def in_daemon_thread(work: Callable[[], T]) -> T:
                 result.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)
+    return result

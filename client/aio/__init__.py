@@ -29,6 +29,7 @@ from ..operations.comparison import Comparison
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job
 from .pool import Pool
+from .process import RemoteProcess
 from .session import Session, connect
 from .tracker import LocalFleet, Tracker, connect_tracker
 
@@ -54,6 +55,7 @@ __all__ = [
     "RemoteFunction",
     "RemoteModule",
     "RemoteObject",
+    "RemoteProcess",
     "RemoteTensor",
     "Session",
     "SessionClosedError",

@@ -107,5 +107,5 @@ class Opening(Coroutine[Any, Any, C], Generic[C]):
         self._opened = await self._work
         return self._opened
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._opened.close()
+    async def __aexit__(self, *error: object) -> None:
+        await self._opened.__aexit__(*error)

@@ -10,8 +10,10 @@ from ...common.wire.timing import Timing
 from .. import session
 from ..leasing.request import request_for
 from ..operations import params
+from ..operations.commands import Arguments
 from ..operations.comparison import Comparison, comparer
 from ..operations.files import HostPath
+from ..operations.popen import PopenOptions
 from ..operations.progress import ProgressOption
 from ..operations.tensors import Framework
 from ..operations.timing import TimingOptions, evaluator
@@ -21,6 +23,7 @@ from ..transport.output import OutputOption
 from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
 from .docs import documented_as
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
+from .process import RemoteProcess, start_process
 
 _Blocking = session.Session
 
@@ -62,6 +65,9 @@ class Session(session.SessionFacts, Closing):
 
     async def download(self, path: str, to: HostPath | None = None, *, progress: ProgressOption = False) -> Any:
         return await self._run(_Blocking.download, path, to, progress=progress)
+
+    def popen(self, args: Arguments, **options: Unpack[PopenOptions]) -> Opening[RemoteProcess]:
+        return Opening(lambda: start_process(self._calls, args, options))
 
     async def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         return await self._run(_Blocking.load_module, path, source=source)

@@ -33,7 +33,7 @@ from ..transport.output import OutputSink
 Opener = Callable[[], Awaitable[socket.socket]]
 
 
-class Route(NamedTuple):
+class Openers(NamedTuple):
     """The way to a worker. The first connection may have to fail quickly, so that another way can be tried."""
 
     first: Opener
@@ -65,31 +65,31 @@ async def claim_all(
 
 
 async def claim(offer: Offer, contact: Contact | None, start: Start, on_output: OutputSink | None) -> LeaseChannel:
-    return await _reach(offer, contact, lambda route: _claim_through(route, offer, start, on_output))
+    return await _reach(offer, contact, lambda openers: _claim_through(openers, offer, start, on_output))
 
 
 async def join(offer: Offer, contact: Contact, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Attach to a lease that is running already."""
-    return await _reach(offer, contact, lambda route: _join_through(route, offer, start, on_output))
+    return await _reach(offer, contact, lambda openers: _join_through(openers, offer, start, on_output))
 
 
 async def _reach(
-    offer: Offer, contact: Contact | None, through: Callable[[Route], Awaitable[LeaseChannel]]
+    offer: Offer, contact: Contact | None, through: Callable[[Openers], Awaitable[LeaseChannel]]
 ) -> LeaseChannel:
     """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
     addresses = [parse_address(address, 0) for address in offer.addresses]
     dial_later = functools.partial(dial, addresses, limits.HANDSHAKE_SECONDS)
     failure = None
     if not (contact and offer.relay):
-        return await through(Route(lambda: dial(addresses, _CONNECT_SECONDS), dial_later))
+        return await through(Openers(lambda: dial(addresses, _CONNECT_SECONDS), dial_later))
     if addresses and _relayed_until.get(tuple(offer.addresses), 0) < time.monotonic():
         try:
-            return await through(Route(lambda: dial(addresses, _DIRECT_SECONDS), dial_later))
+            return await through(Openers(lambda: dial(addresses, _DIRECT_SECONDS), dial_later))
         except FleetError as error:
             failure = error
     relay = functools.partial(_relayed, contact, offer.lease)
     try:
-        lease = await through(Route(relay, relay))
+        lease = await through(Openers(relay, relay))
     except FleetError as error:
         if isinstance(failure, UnreachableError):
             failure.message += f", nor through the relay: {error.message}"
@@ -120,18 +120,18 @@ async def ask_for_ticket(address: Address, token: str) -> Offer:
     return Offer(offer.worker, offer.lease, offer.ticket, [str(address)])
 
 
-async def _claim_through(route: Route, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+async def _claim_through(openers: Openers, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """Open both connections together, and wait until the session can take calls."""
     pin = offer.certificate
     with contextlib.ExitStack() as undo, _naming(offer.worker):
         control, data = await _both(
             *(
-                _open_channel(route.first, offer.ticket, pin, each, undo)
+                _open_channel(openers.first, offer.ticket, pin, each, undo)
                 for each in (wire.LEASE_CHANNEL, wire.DATA_CHANNEL)
             )
         )
         link = await _greet(control, offer, start, undo)
-        lease = _lease_channel(route, offer, link, data, on_output)
+        lease = _lease_channel(openers, offer, link, data, on_output)
         await lease.started()
         async with timeout(limits.HANDSHAKE_SECONDS):
             await _make_ready(data, offer.ticket, pin, wire.DATA_CHANNEL)
@@ -139,26 +139,26 @@ async def _claim_through(route: Route, offer: Offer, start: Start, on_output: Ou
     return lease
 
 
-async def _join_through(route: Route, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
+async def _join_through(openers: Openers, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """The data connection is left for the first call, since the session process may be busy with another's."""
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        control = await _open_channel(route.first, offer.ticket, offer.certificate, wire.LEASE_CHANNEL, undo)
+        control = await _open_channel(openers.first, offer.ticket, offer.certificate, wire.LEASE_CHANNEL, undo)
         link = await _greet(control, offer, start, undo)
-        lease = _lease_channel(route, offer, link, None, on_output)
+        lease = _lease_channel(openers, offer, link, None, on_output)
         await lease.started()
         undo.pop_all()
     return lease
 
 
 def _lease_channel(
-    route: Route, offer: Offer, link: SocketLink, data: socket.socket | None, on_output: OutputSink | None
+    openers: Openers, offer: Offer, link: SocketLink, data: socket.socket | None, on_output: OutputSink | None
 ) -> LeaseChannel:
     async def open_stream() -> socket.socket:
         with _naming(offer.worker):
             async with timeout(limits.STALL_SECONDS):
-                return await _open_later(route.later, offer, wire.STREAM_CHANNEL, offer.ticket)
+                return await _open_later(openers.later, offer, wire.STREAM_CHANNEL, offer.ticket)
 
-    open_data = functools.partial(_open_later, route.later, offer, wire.DATA_CHANNEL)
+    open_data = functools.partial(_open_later, openers.later, offer, wire.DATA_CHANNEL)
     return LeaseChannel(offer, link, open_data, open_stream, data, on_output)
 
 

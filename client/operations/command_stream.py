@@ -38,10 +38,10 @@ class CommandStream:
         if source:
             threading.Thread(target=self._feed, args=(source,), name="fleetrpc-input", daemon=True).start()
         else:
-            self._send(NO_MORE_BYTES)
+            self.send(NO_MORE_BYTES)
 
     def output(self) -> Iterator[tuple[int, bytes]]:
-        """Each piece with its kind of frame. If it ends without an error, the output is complete."""
+        """Each piece with its kind of frame. An empty one ends its kind. Output that is cut short is an error."""
         try:
             while (received := complete(self._stream.receive()))[0] != NO_MORE_BYTES:
                 yield received
@@ -63,13 +63,13 @@ class CommandStream:
 
     def _feed(self, source: Iterator[bytes]) -> None:
         try:
-            if all(self._send(BYTES, piece) for piece in source):
-                self._send(NO_MORE_BYTES)
+            if all(self.send(BYTES, piece) for piece in source):
+                self.send(NO_MORE_BYTES)
         except Exception as error:  # the command must not take what it got for all of its input
             self._input_failure = error
             self.close()
 
-    def _send(self, kind: int, data: bytes = b"") -> bool:
+    def send(self, kind: int, data: bytes = b"") -> bool:
         """Returns False if the stream has broken, which its reader reports."""
         with contextlib.suppress(OSError):
             complete(self._stream.send(kind, data))

@@ -140,8 +140,9 @@ def _run_on_stream(calls: Calls, command: Command, wiring: Wiring, surroundings:
 def _deliver(running: CommandStream, sinks: dict[int, Any]) -> None:
     for kind, data in running.output():
         sink = sinks[kind]
-        sink.write(data)
-        sink.flush()
+        if data:
+            sink.write(data)
+            sink.flush()
         while not running.ending.done() and getattr(sink, "is_full", False):  # which waits a moment
             pass
 

@@ -1,11 +1,12 @@
 """The streams of one attachment. They are opened on the background loop, and end when the attachment does."""
 
 import asyncio
+import contextlib
 import itertools
 import socket
 import weakref
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 
 from ...common.errors import FleetError, WorkerLostError
 from ...common.net.nonblocking import NonBlocking
@@ -67,18 +68,19 @@ class Streams:
         """Gives its id, and what will hold its end."""
         number = next(self._numbers)
         ending = self._commands[number] = Future[CommandEnded]()
+        ending.set_running_or_notify_cancel()  # so that a wait for it can be cancelled alone
         return number, ending
 
     def command_ended(self, ended: CommandEnded) -> None:
-        if (ending := self._commands.pop(ended.command, None)) and not ending.done():
-            ending.set_result(ended)
+        with contextlib.suppress(KeyError, InvalidStateError):  # its stream has been dropped, or has failed
+            self._commands.pop(ended.command).set_result(ended)
 
     def end(self, cause: Ended) -> None:
         self._ended.set_result(cause)
         for sock in list(self._sockets):
             hang_up(sock)
         for ending in list(self._commands.values()):
-            if not ending.done():
+            with contextlib.suppress(InvalidStateError):
                 ending.set_exception(cause.exception(self._worker))
 
     def _check_attached(self) -> None:

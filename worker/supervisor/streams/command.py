@@ -59,6 +59,7 @@ async def _follow(stream: StreamConnection, program: Program, attachment: Attach
         while data := await pipe.read():
             await send(kind, data)
             await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
+        await send(kind)  # an empty piece ends this one
 
     pumps = [tasks.start(pump(*each)) for each in program.outputs.items()]
     try:
