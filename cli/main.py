@@ -19,6 +19,7 @@ _MODULE_BY_COMMAND = {
     "call": "commands.call",
     "run": "commands.run",
     "shell": "commands.run",
+    "forward": "commands.forward",
     "lease": "commands.lease",
     "acquire": "commands.held",
     "leases": "commands.held",

@@ -30,6 +30,7 @@ from .jobs import Job
 from .local import LocalFleet
 from .operations.comparison import Comparison
 from .operations.popen import RemoteProcess
+from .operations.tunnels import Tunnel
 from .pool.blocking import Pool
 from .session import Session, connect
 from .tracker import Tracker, connect_tracker
@@ -64,6 +65,7 @@ __all__ = [
     "SessionTimeoutError",
     "Timing",
     "Tracker",
+    "Tunnel",
     "UnreachableError",
     "UnsendableError",
     "WaitTimeoutError",

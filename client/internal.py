@@ -7,7 +7,9 @@ from .leasing.holding import ATTACH_SECONDS, Attacher
 from .leasing.request import request_for, selector
 from .operations.command_input import source_of
 from .operations.commands import Signalled, Wiring, command_for, run_wired, timeout_error
+from .operations.direct_stream import DirectStream
 from .operations.files import Upload, download_matching, list_uploads, upload
+from .operations.tunnels import connection_to, listen
 from .session import Session
 from .tracker import Tracker, login_name
 from .transport import background
@@ -19,6 +21,7 @@ __all__ = [
     "Api",
     "Caller",
     "Calls",
+    "DirectStream",
     "Handle",
     "Operation",
     "Signalled",
@@ -29,9 +32,11 @@ __all__ = [
     "calls_of",
     "can_hold",
     "command_for",
+    "connection_to",
     "download_matching",
     "hold_while_attached",
     "list_uploads",
+    "listen",
     "run_wired",
     "selector",
     "source_of",

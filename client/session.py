@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
 from ..common.errors import ConfigError
-from ..common.net.addresses import WORKER_PORT, Address, parse_address
+from ..common.net.addresses import LOOPBACK, WORKER_PORT, Address, parse_address
 from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
 from ..common.wire.features import RESTART
@@ -30,6 +30,7 @@ from .operations.popen import PopenOptions, RemoteProcess
 from .operations.progress import ProgressOption
 from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
+from .operations.tunnels import Tunnel, connection_to, listen
 from .transport import background
 from .transport.calls import Calls, Handle
 from .transport.lease_channel import LeaseChannel
@@ -237,6 +238,21 @@ class Session(SessionFacts):
             RefusedError: The program cannot be run, or the worker is too old.
         """
         return RemoteProcess(self._calls, args, **options)
+
+    def forward(self, port: int, host: str = "localhost", *, local_port: int = 0, bind: str = LOOPBACK) -> Tunnel:
+        """Listen on this host, and carry each connection to a TCP port of the device.
+
+        A connection that the device refuses is reset, and a warning says why.
+
+        Args:
+            port, host: Where to connect, as the device sees it.
+            local_port, bind: Where to listen. By default it is any free port of this host's loopback.
+
+        Raises:
+            ConfigError: A port is out of range, or `local_port` is taken.
+            RefusedError: The worker is too old.
+        """
+        return Tunnel(self._calls, connection_to(host, port), listen(bind, local_port))
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.

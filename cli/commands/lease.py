@@ -16,8 +16,10 @@ from ...common.settings.contact import find_contact
 from ..exit_codes import shell_code
 from ..leasing import compat, releaser, script_reaper
 from ..leasing.enclosing import EnclosingLease, environment_inside, labels_of
-from ..leasing.sessions import show_place, to_stderr
+from ..leasing.forwarding import LocalPorts
+from ..leasing.sessions import await_end, show_place, to_stderr
 from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, request_options
+from ..options.ports import Forwarding, forward_option
 
 _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script is stopped before the device goes on
 
@@ -32,17 +34,27 @@ _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script 
     show_default=True,
     help="Stop the script when the device has been out of reach for this long.",
 )
+@forward_option
 @command_argument
-def lease(command: tuple[str, ...], tracker: str | None, reconnect_timeout: float, **request: Any) -> None:
+def lease(
+    command: tuple[str, ...],
+    tracker: str | None,
+    reconnect_timeout: float,
+    forwardings: list[Forwarding],
+    **request: Any,
+) -> None:
     """Hold one device while COMMAND runs on this host.
 
     Every `fleetrpc run` and `call` inside it shares that device and its folder, and so does `tracker.attach()`. If the
     lease ends, the script is stopped, since someone else may be about to get the device.
     """
+    ports = LocalPorts(forwardings)
+    os.environ["FLEETRPC_FORWARDED_PORTS"] = " ".join(map(str, ports.numbers))
     url = find_contact(tracker).url
     with (
         connect_tracker(tracker) as connection,
         connection.request(on_wait=show_place, output=to_stderr, **request) as session,
+        ports.forwarded(calls_of(session)),
     ):
         calls = calls_of(session)
         found_by = EnclosingLease(session.lease_id, url, session.worker, labels_of(calls.lease.profile))
@@ -75,7 +87,7 @@ def _follow(script: "subprocess.Popen[bytes]", calls: Calls) -> int:
     failure = Future[FleetError]()
 
     def watch_lease() -> None:
-        failure.set_result(_await_end(calls))
+        failure.set_result(await_end(calls))
         script_reaper.stop(script)
 
     script_reaper.on_signals([signal.SIGINT], lambda: None)  # the terminal sends it to the script too
@@ -85,14 +97,3 @@ def _follow(script: "subprocess.Popen[bytes]", calls: Calls) -> int:
     if failure.done() or calls.has_ended:
         raise failure.result()
     return returncode
-
-
-def _await_end(calls: Calls) -> FleetError:
-    """Attaches again after each break."""
-    try:
-        while not calls.has_ended:
-            calls.live_lease().has_ended.wait()
-    except FleetError as error:
-        return error
-    assert calls.lease.ended
-    return calls.lease.ended.exception(calls.worker)

@@ -13,9 +13,11 @@ from ...client import FleetError, connect_tracker
 from ...client.internal import Calls, Wiring, calls_of
 from ..exit_codes import INTERRUPTED, exit_code, shell_code
 from ..leasing.enclosing import enclosing_leases
+from ..leasing.forwarding import LocalPorts
 from ..leasing.sessions import attached, described, leased, matching_workers
 from ..leasing.task import Task, TaskRunner, task_from
 from ..options.flags import COMMAND_SETTINGS, all_option, command_argument, job_options, lease_option, request_options
+from ..options.ports import forward_option
 from ..terminal.streams import Labelled, is_output_one_file
 
 # A service's user often has a "shell" that only refuses logins.
@@ -27,6 +29,7 @@ exec "$SHELL"'''
 @request_options
 @lease_option
 @job_options
+@forward_option
 @all_option
 @click.option("--tty", "-t", is_flag=True, help="Give the command a terminal, as for an editor or top.")
 @click.option("--no-input", "-n", is_flag=True, help="Leave standard input alone, as in a `while read` loop.")
@@ -36,8 +39,8 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 
     The exit code is the command's. 124 is a time-out, and 200 and above are faults of the fleet.
     """
-    if everywhere and (options["lease"] or tty):
-        raise click.UsageError("--lease and --tty are for one device, so they cannot go with --all")
+    if everywhere and (options["lease"] or tty or options["forwardings"]):
+        raise click.UsageError("--lease, --tty and -L are for one device, so they cannot go with --all")
     task = task_from(command, options)
     sys.exit(_run_everywhere(task, options) if everywhere else _run_once(task, options, tty, not no_input))
 
@@ -46,20 +49,22 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 @request_options
 @lease_option
 @job_options
+@forward_option
 def shell(**options: Any) -> None:
     """Open a shell on a device, in the lease's folder."""
     sys.exit(_run_once(task_from(["sh", "-c", _USERS_SHELL], options), options, True, True))
 
 
 def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_input: bool) -> int:
-    with contextlib.closing(TaskRunner(task)) as runner, leased(**request) as calls:
+    ports = LocalPorts(request.pop("forwardings"))
+    with contextlib.closing(TaskRunner(task)) as runner, leased(**request) as calls, ports.forwarded(calls):
         return shell_code(runner.run_here(calls, with_terminal=with_terminal, with_input=with_input).returncode)
 
 
 def _run_everywhere(task: Task, request: dict[str, Any]) -> int:
     """Gives the highest exit code."""
     address, sessions = request.pop("tracker"), list[Calls]()
-    del request["lease"]
+    del request["lease"], request["forwardings"]
     around = [described(each, address) for each in enclosing_leases() if each.is_at(address)]
 
     def run_on(name: str) -> int:

@@ -8,8 +8,8 @@ import click
 from click.core import ParameterSource
 
 from ...client import Tracker, connect_tracker
-from ...client.internal import Caller, api_of, attach, calls_of, selector
-from ...common.errors import ConfigError, RefusedError
+from ...client.internal import Caller, Calls, api_of, attach, calls_of, selector
+from ...common.errors import ConfigError, FleetError, RefusedError
 from ...common.wire.control import NATIVE, Profile, Waiting
 from ...common.wire.lease import Ended
 from ...common.wire.schema import from_plain
@@ -70,6 +70,23 @@ def attached(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]
             why = Ended(Outcome.TIMEOUT, f"a call passed its limit of {seconds:g} s (--timeout)")
             calls.lease.give_up(seconds, why)
         yield calls
+
+
+def with_streams(calls: Caller) -> Calls:
+    if not isinstance(calls, Calls):
+        raise RefusedError("the worker, the tracker or the `fleetrpc lease` around this is too old for that")
+    return calls
+
+
+def await_end(calls: Calls) -> FleetError:
+    """Wait until the lease has ended, and give the cause. It attaches again after each break."""
+    try:
+        while not calls.has_ended:
+            calls.live_lease().has_ended.wait()
+    except FleetError as error:
+        return error
+    assert calls.lease.ended
+    return calls.lease.ended.exception(calls.worker)
 
 
 def _asked_for(options: dict[str, Any], *, flags_only: bool) -> dict[str, str]:

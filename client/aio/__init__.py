@@ -30,7 +30,7 @@ from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job
 from .pool import Pool
 from .process import RemoteProcess
-from .session import Session, connect
+from .session import Session, Tunnel, connect
 from .tracker import LocalFleet, Tracker, connect_tracker
 
 __all__ = [
@@ -63,6 +63,7 @@ __all__ = [
     "SessionTimeoutError",
     "Timing",
     "Tracker",
+    "Tunnel",
     "UnreachableError",
     "UnsendableError",
     "WaitTimeoutError",

@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 from ...common.backports import Unpack
+from ...common.net.addresses import LOOPBACK
+from ...common.wire.streams import ConnectPort, OpenConsole
 from ...common.wire.timing import Timing
 from .. import session
 from ..leasing.request import request_for
-from ..operations import params
+from ..operations import params, tunnels
 from ..operations.commands import Arguments
 from ..operations.comparison import Comparison, comparer
 from ..operations.files import HostPath
@@ -32,6 +34,13 @@ _Blocking = session.Session
 class Params(params.ParamsBase):
     load = threaded(params.Params.load)
     by_name = threaded(params.Params.by_name)
+
+
+@documented_as(tunnels.Tunnel)
+class Tunnel(tunnels.TunnelBase, Closing):
+    async def close(self) -> None:
+        self._stop()
+        await asyncio.shield(asyncio.wrap_future(self._serving))
 
 
 @documented_as(_Blocking)
@@ -69,6 +78,11 @@ class Session(session.SessionFacts, Closing):
     def popen(self, args: Arguments, **options: Unpack[PopenOptions]) -> Opening[RemoteProcess]:
         return Opening(lambda: start_process(self._calls, args, options))
 
+    def forward(
+        self, port: int, host: str = "localhost", *, local_port: int = 0, bind: str = LOOPBACK
+    ) -> Opening[Tunnel]:
+        return self._tunnel(tunnels.connection_to(host, port), bind, local_port)
+
     async def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         return await self._run(_Blocking.load_module, path, source=source)
 
@@ -93,6 +107,9 @@ class Session(session.SessionFacts, Closing):
     @functools.cached_property
     def params(self) -> Params:
         return Params(self._calls)
+
+    def _tunnel(self, request: ConnectPort | OpenConsole, bind: str, port: int) -> Opening[Tunnel]:
+        return Opening(lambda: asyncio.to_thread(Tunnel, self._calls, request, tunnels.listen(bind, port)))
 
     async def _run(self, method: Any, *arguments: Any, **options: Any) -> Any:
         """For a method whose result has another type here."""

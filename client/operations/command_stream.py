@@ -5,7 +5,6 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...common.errors import FleetError
 from ...common.net.nonblocking import WaitingInPlace, complete
 from ...common.net.tcp import hang_up
 from ...common.wire.features import STREAMS
@@ -46,7 +45,7 @@ class CommandStream:
             while (received := complete(self._stream.receive()))[0] != NO_MORE_BYTES:
                 yield received
         except OSError as error:
-            raise self._input_failure or self._cause_of(error) from None
+            raise self._input_failure or self._lease.cause_of_break(error) from None
 
     def send_signal(self, name: str, grace: float | None = None) -> None:
         self._lease.send(SignalCommand(self._id, name, grace))
@@ -75,8 +74,3 @@ class CommandStream:
             complete(self._stream.send(kind, data))
             return True
         return False
-
-    def _cause_of(self, error: OSError) -> FleetError:
-        if ended := self._lease.ended:
-            return ended.exception(self._lease.worker)
-        return background.wait(background.submit(self._lease.streams.cause_of(error)))

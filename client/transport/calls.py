@@ -85,6 +85,7 @@ class Calls:
         self.connection = lease.data  # the one that calls last used
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
+        self.on_end: set[Callable[[], object]] = set()  # called on any thread, and perhaps twice
         self._closed = self._busy = False
         self._lock = threading.RLock()
         self._attaching_lock = threading.Lock()
@@ -93,7 +94,16 @@ class Calls:
         self._on_sigint: Any = None
         self._handles = _Handles(self, kinds)
         self._channel: Channel | None = None
-        self._finalizer = weakref.finalize(self, lease.abandon)
+        self._finalizer = self._take(lease)
+
+    def _take(self, lease: LeaseChannel) -> "weakref.finalize[[], Calls]":
+        weak = weakref.ref(self)
+        lease.finished.add_done_callback(lambda _: (calls := weak()) and calls.has_ended and calls._tell_of_end())
+        return weakref.finalize(self, lease.abandon)
+
+    def _tell_of_end(self) -> None:
+        for callback in list(self.on_end):
+            callback()
 
     @property
     def current_call(self) -> int | None:
@@ -117,7 +127,7 @@ class Calls:
                     raise self.operation.stop or self._error_for(None) from None
                 self.features = self.lease.profile.features
                 self._finalizer()
-                self._finalizer = weakref.finalize(self, self.lease.abandon)
+                self._finalizer = self._take(self.lease)
                 if self._closed:
                     self.lease.release()
         return self.lease
@@ -216,6 +226,7 @@ class Calls:
             return
         self.release()
         self.lease.await_output()
+        self._tell_of_end()
         with self._lock:
             self._finalizer()
 

@@ -106,6 +106,12 @@ class LeaseChannel:
         data.has_ended.wait()
         return data.ended or symptom
 
+    def cause_of_break(self, symptom: OSError) -> FleetError:
+        """For a stream that has broken."""
+        if self.ended:
+            return self.ended.exception(self.worker)
+        return background.wait(background.submit(self.streams.cause_of(symptom)))
+
     def close_past_data(self) -> None:
         """Once no thread can be using them."""
         while self._past_data:

@@ -57,10 +57,14 @@ class Listener:
     def listen(self, host: str, ports: range) -> Address:
         """Start listening, or move to another address."""
         self._stop_listening()
-        self._server = bind(host, ports)
-        self._server.setblocking(False)
+        return self.adopt(bind(host, ports))
+
+    def adopt(self, server: socket.socket) -> Address:
+        """Accept from a socket that is listening already."""
+        self._server = server
+        server.setblocking(False)
         self._watch()
-        self.address = Address(*self._server.getsockname()[:2])
+        self.address = Address(*server.getsockname()[:2])
         return self.address
 
     def admit(self, sock: socket.socket, peer: Address) -> None:
