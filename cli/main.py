@@ -20,6 +20,7 @@ _MODULE_BY_COMMAND = {
     "run": "commands.run",
     "shell": "commands.run",
     "forward": "commands.forward",
+    "console": "commands.board",
     "lease": "commands.lease",
     "acquire": "commands.held",
     "leases": "commands.held",

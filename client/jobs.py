@@ -11,12 +11,13 @@ from typing import IO, Any
 import aiohttp
 
 from ..common.backports import timeout as time_limit
-from ..common.errors import UnreachableError, WaitTimeoutError
+from ..common.errors import RefusedError, UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
 from ..common.files.entries import CAN_MAKE_LINKS, Listing
 from ..common.files.local import temporary_file
 from ..common.retry import retrying
 from ..common.units import checked_seconds
+from ..common.wire.features import CONSOLE, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .leasing.request import DeviceOptions, request_for
@@ -42,6 +43,7 @@ class SubmitOptions(DeviceOptions, total=False):
     timeout: float | None
     retries: int
     cache: bool
+    console_log: bool
     id: str | None
 
 
@@ -58,6 +60,11 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
         wait_timeout=request.wait_timeout,
         cache=options.get("cache", False),
     )
+    if options.get("console_log"):
+        if api.link.lacks(CONSOLE):
+            raise RefusedError("the tracker is too old to keep a console's log; upgrade it")
+        spec.console_log = True
+        spec.selector.update([label_for(CONSOLE)])
     spec.check()
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
     upload = options.get("upload", ())

@@ -17,6 +17,7 @@ from ..common.net.addresses import LOOPBACK, WORKER_PORT, Address, parse_address
 from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
 from ..common.wire.features import RESTART
+from ..common.wire.streams import OpenConsole
 from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
@@ -253,6 +254,17 @@ class Session(SessionFacts):
             RefusedError: The worker is too old.
         """
         return Tunnel(self._calls, connection_to(host, port), listen(bind, local_port))
+
+    def console(self, *, history: bool = True) -> Tunnel:
+        """Give a port on this host that leads to the board's console. Its `url` is for pyserial's `serial_for_url`.
+
+        Args:
+            history: Each connection begins with what the board has printed since the lease began.
+
+        Raises:
+            RefusedError: The worker has no --console.
+        """
+        return Tunnel(self._calls, OpenConsole(history), listen(LOOPBACK, 0))
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.

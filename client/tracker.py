@@ -288,6 +288,7 @@ class Tracker(TrackerBase):
             upload: Paths, or pairs of a path or bytes and a target name.
             exclude, follow_links, cache: As for `Session.upload`.
             download: Patterns for the files to keep as the job's outputs.
+            console_log: Run it on a worker with a console, and add `console.log` to its outputs.
             env: Variables for the command.
             timeout: Seconds after which the command gets SIGTERM.
             retries: How often it runs again after it has lost its worker. The default is 2.

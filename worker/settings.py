@@ -42,6 +42,8 @@ class WorkerSettings:
     before_lease: str | None
     after_lease: str | None
     health_probe: str | None
+    console: str | None
+    baud: int
     probe_interval: float
     hook_timeout: float
     max_temperature: float | None

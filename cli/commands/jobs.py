@@ -38,6 +38,7 @@ _one_job = together(tracker_option, json_option, click.argument("job_id", metava
 @request_options
 @job_options
 @all_option
+@click.option("--console-log", is_flag=True, help="Keep what the board's console prints, as console.log.")
 @click.option("--retries", type=click.IntRange(0), default=2, show_default=True, help="When its worker is lost.")
 @json_option
 @command_argument

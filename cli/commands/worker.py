@@ -104,6 +104,8 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--health-probe", metavar="COMMAND", help="A shell command that must pass before each offer.")
 @click.option("--probe-interval", type=INTERVAL, default=10, show_default=True, help="When free or quarantined.")
 @click.option("--hook-timeout", type=INTERVAL, default=60, show_default=True, help="For each of those commands.")
+@click.option("--console", metavar="PORT_OR_URL", help="The serial port of an attached board, or a URL of pyserial's.")
+@click.option("--baud", type=click.IntRange(1), default=115200, show_default=True, help="The speed of --console.")
 @click.option("--max-temperature", type=float, metavar="CELSIUS", help="Make no offer while the device is hotter.")
 @click.option("--temperature-file", type=click.Path(path_type=Path), help="[default: the hottest sensor]")
 @server_options

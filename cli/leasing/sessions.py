@@ -11,6 +11,7 @@ from ...client import Tracker, connect_tracker
 from ...client.internal import Caller, Calls, api_of, attach, calls_of, selector
 from ...common.errors import ConfigError, FleetError, RefusedError
 from ...common.wire.control import NATIVE, Profile, Waiting
+from ...common.wire.features import label_for
 from ...common.wire.lease import Ended
 from ...common.wire.schema import from_plain
 from ...common.wire.states import IN_SERVICE, Outcome, WorkerState
@@ -22,12 +23,16 @@ _SELECTING = ("key", "name", "labels", "device")
 
 
 @contextlib.contextmanager
-def leased(tracker: str | None, lease: str | None, **options: Any) -> Generator[Caller]:
-    """The device of --lease, or of the innermost enclosing lease that is the kind asked for, or else a new one."""
+def leased(tracker: str | None, lease: str | None, needs: str | None = None, **options: Any) -> Generator[Caller]:
+    """The device of --lease, or of the innermost enclosing lease that is the kind asked for, or else a new one.
+
+    A new one is on a worker with the feature that the command `needs`.
+    """
     if found := find_lease(tracker, lease, options):
         with attached(found, tracker, options) as calls:
             yield calls
     else:
+        options["labels"] |= dict([label_for(needs)] if needs else [])
         with connect_tracker(tracker) as connection, connection.request(on_wait=show_place, **options) as session:
             yield calls_of(session)
 

@@ -83,6 +83,9 @@ class Session(session.SessionFacts, Closing):
     ) -> Opening[Tunnel]:
         return self._tunnel(tunnels.connection_to(host, port), bind, local_port)
 
+    def console(self, *, history: bool = True) -> Opening[Tunnel]:
+        return self._tunnel(OpenConsole(history), LOOPBACK, 0)
+
     async def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         return await self._run(_Blocking.load_module, path, source=source)
 

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from ...common.errors import FleetError, RefusedError, SessionClosedError, UnsendableError
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
-from ...common.wire.features import label_for
+from ...common.wire.features import FLAGS, label_for
 from ...common.wire.framing import FREE, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
@@ -142,9 +142,10 @@ class Calls:
         """Refuse `what` on a worker that lacks the feature, and so might do something else in silence."""
         if feature not in self.features:
             label = "=".join(label_for(feature))
-            raise self._named(
-                RefusedError(f"its fleetrpc is too old for {what}; upgrade it, or ask for a worker with {label}")
-            )
+            why = f"its fleetrpc is too old for {what}; upgrade it, or"
+            if feature in FLAGS:
+                why = f"it was not started with {FLAGS[feature]};"
+            raise self._named(RefusedError(f"{why} ask for a worker with {label}"))
 
     def call(self, target: Target, *args: Any) -> Any:
         return self.invoke(target, args)

@@ -18,7 +18,8 @@ POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
 OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES, STREAMS)
-OF_TRACKERS = (HELD_LEASES,)
+OF_TRACKERS = (HELD_LEASES, CONSOLE)
+FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them
 LABEL_PREFIX = "feature."
@@ -26,3 +27,8 @@ LABEL_PREFIX = "feature."
 
 def label_for(feature: str) -> tuple[str, str]:
     return LABEL_PREFIX + feature, "yes"
+
+
+def remedy_for(feature: str) -> str:
+    """For workers that lack it."""
+    return f"start them with {FLAGS[feature]}" if feature in FLAGS else "upgrade them"

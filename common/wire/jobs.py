@@ -44,6 +44,7 @@ class JobSpec:
     threads: int | None = None
     wait_timeout: float | None = None
     cache: bool = False
+    console_log: bool | None = None  # left out unless it is wanted, so that a released peer reads the rest
 
     def check(self) -> None:
         self.command.check()

@@ -64,7 +64,7 @@ def _abilities_among(labels: Labels) -> list[tuple[tuple[str, str], str]]:
         if name == "protocol":
             abilities.append(((name, value), f"speaks the protocol {value!r}"))
         elif (name, value) == features.label_for(feature := name.removeprefix(features.LABEL_PREFIX)):
-            abilities.append(((name, value), f"has the feature {feature!r}; upgrade them"))
+            abilities.append(((name, value), f"has the feature {feature!r}; {features.remedy_for(feature)}"))
     return abilities
 
 

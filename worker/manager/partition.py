@@ -66,6 +66,9 @@ def check_distinct(workers: list[Settings]) -> None:
     names = [worker["name"] for worker in workers if worker["name"]]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"two workers are named {repeated[0]!r}")
+    consoles = [worker["console"] for worker in workers if worker["console"]]
+    if repeated := [console for console in consoles if consoles.count(console) > 1]:
+        raise ConfigError(f"two workers have the --console {repeated[0]}; give each a [[worker]] entry with its own")
     custom = [parse_address(worker["custom_addr"], 0) for worker in workers if worker["custom_addr"]]
     if shared := next((each for each in custom if each.port and custom.count(each) > 1), None):
         raise ConfigError(f"several workers cannot all be at --custom-addr {shared}; leave its port out")

@@ -3,10 +3,12 @@
 import os
 import socket
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 from ...common.errors import FleetError, LimitError, is_disk_fault
+from ...common.files.listing import list_tree
 from ...common.files.local import whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
@@ -16,6 +18,8 @@ from .. import ipc
 from ..storage.result_spool import ResultSpool
 from .builtins import files
 from .builtins.commands import Running
+
+_CONSOLE_SECONDS = 0.2  # for what the board printed as the command ended
 
 
 class JobSession:
@@ -65,6 +69,10 @@ class JobSession:
 
     def _pack_outputs(self, order: RunJob) -> None:
         listing, notes = files.list_matching(order.spec.download)
+        if order.spec.console_log:
+            time.sleep(_CONSOLE_SECONDS)
+            self._spool.console.touch()
+            listing += list_tree(self._spool.console, self._spool.console.name)
         if listing:
             from ...common.files.archive import write_archive
 

@@ -15,6 +15,7 @@ class ResultSpool:
         self.folder = folder
         self.inputs = folder / "inputs.tar"
         self.outputs = folder / "outputs.tar"
+        self.console = folder / "console.log"
         self.log = folder / "log.jsonl"
 
     def order(self) -> RunJob:

@@ -17,6 +17,7 @@ from ...common.wire.lease import DATA_CHANNEL, Ended, Ending, Restarted
 from ...common.wire.states import Outcome
 from .. import ipc
 from .attachment import Attachment, EventSink, Holder
+from .console import Console
 from .lease import Lease
 from .lease_machine import LeaseEvent
 from .session_process import SessionProcess
@@ -41,6 +42,7 @@ class Attachments:
         self.report = report
         self.first = Attachment(lease, report, lease.ticket)
         self.folders = "", ""  # the working one and the temporary one, once the session has begun
+        self.console: Console | None = None
         self.tasks = Tasks()  # which end with the lease
         self._all = [] if lease.is_held else [self.first]
         self._last_calls: dict[int, asyncio.Task[None]] = {}  # by slot: the waits for calls of those who have left
@@ -134,6 +136,8 @@ class Attachments:
             attachment.finish(ended)
         for tasks in [self.tasks, *(each.tasks for each in self._all)]:
             await tasks.close()
+        if self.console:
+            await self.console.close()
 
     # The session process.
 

@@ -26,6 +26,7 @@ from ..storage.lease_file import LeaseFile
 from ..storage.work_dir import WorkDir
 from .attachment import Attachment, Holder
 from .attachments import Attachments
+from .console import Console
 from .fitness import Fitness
 from .lease import Lease
 from .lease_machine import LIVE_STATES, SESSION_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
@@ -140,6 +141,7 @@ class Device:
                 self.attachments.folders = self.work_dir.make_folders(lease.id)
             self._enqueue(self._machine.resume(lease))
             self._start_watching(self.attachments)
+            await self._open_console()
         else:
             self._enqueue(LeaseMachine.FIRST_ACTIONS)
         await self.process.sweep()
@@ -270,7 +272,9 @@ class Device:
             return self._machine.state is LeaseState.RUNNING
 
         report = functools.partial(self._handle_for, lease)
-        return Attachments(lease, report, self.process, self._profile, is_serving, self.lease_changed)
+        attachments = Attachments(lease, report, self.process, self._profile, is_serving, self.lease_changed)
+        attachments.console = Console(self.settings.console, self.settings.baud) if self.settings.console else None
+        return attachments
 
     async def _publish_offer(self) -> None:
         self._announce()
@@ -278,6 +282,7 @@ class Device:
     async def _start_session(self) -> None:
         self._announce()
         try:
+            await self._open_console()  # first, since the hook may start the board
             await self.fitness.before_lease()
             if self.attachments and self._machine.state is LeaseState.STARTING:
                 self._hand_over(self.attachments)
@@ -286,6 +291,10 @@ class Device:
             self.fitness.quarantine(error)
         else:
             self.fitness.mark_fit()
+
+    async def _open_console(self) -> None:
+        if self.attachments and self.attachments.console:
+            await self.attachments.console.open()
 
     def _hand_over(self, attachments: Attachments) -> None:
         holder = attachments.first.holder

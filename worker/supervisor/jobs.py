@@ -23,6 +23,7 @@ from ..storage.cache import Cache
 from ..storage.result_spool import ResultSpool
 from ..storage.work_dir import WorkDir
 from .attachment import Attachment
+from .console import Console
 from .holders.job import JobHolder
 from .lease_machine import LeaseEvent
 
@@ -52,7 +53,7 @@ class Jobs:
     def attempts(self) -> list[str]:
         return list(self._attempts)
 
-    def run(self, order: RunJob, attachment: Attachment) -> None:
+    def run(self, order: RunJob, attachment: Attachment, console: Console | None) -> None:
         try:
             check_id(order.lease)
             attachment.open(order.user, LEASE_CHANNEL, DATA_CHANNEL, event=LeaseEvent.JOB_ACCEPTED)
@@ -62,6 +63,8 @@ class Jobs:
         holder = JobHolder(spool, self._work_dir, order.spec.threads)
         attachment.attach(holder=holder)
         attachment.tasks.start(self._prepare(order, spool, attachment))
+        if order.spec.console_log and console:
+            attachment.tasks.start(_log_console(console, spool))
         holder.delivery = self._tasks.start(self._follow_and_deliver(spool, holder))
         self._attempts[order.lease] = holder.delivery
 
@@ -155,3 +158,15 @@ class Jobs:
                     "PUT", f"attempts/{attempt}/log?offset={offset}", io.BytesIO(piece)
                 )
                 self._logs_sent[attempt] = answer["size"]
+
+
+async def _log_console(console: Console, spool: ResultSpool) -> None:
+    size = 0
+    with contextlib.suppress(OSError):  # on a full disk, the job's own outputs fail too
+        async for piece in console.follow(history=True):
+            size += len(piece)
+            is_full = size > limits.JOB_LOG_BYTES
+            with spool.console.open("ab") as log:
+                log.write(b"\n[fleetrpc: the console's log stops at its limit]\n" if is_full else piece)
+            if is_full:
+                return

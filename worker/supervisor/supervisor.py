@@ -28,6 +28,7 @@ from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
 from ..host import nvml
 from ..host.hardware import detect_targets, list_gpus
+from ..host.serial_port import make_port
 from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
@@ -53,6 +54,8 @@ class Worker:
             log.warning("--warm-gpu: the CUDA driver lists no GPU, so only PyTorch is prepared")
         if settings.exclusive_gpu and not (gpus and nvml.library()):
             raise ConfigError("--exclusive-gpu needs an NVIDIA GPU, and fleetrpc[gpu] to see who uses it")
+        if settings.console:
+            make_port(settings.console, settings.baud)  # so that a mistake shows now
         self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus])
         self._announce = announce
         self._ready = ready
@@ -87,6 +90,8 @@ class Worker:
         profile = Profile(name, self._settings.key, secrets.token_hex(8), self._settings.labels)
         profile.targets = self._targets
         profile.features = list(features.OF_WORKERS)
+        if self._settings.console:
+            profile.features.append(features.CONSOLE)
         profile.check()
         with contextlib.closing(WorkDir(self._settings.work_dir, name)) as work_dir:
             self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)
@@ -208,8 +213,8 @@ class _Supervisor:
                 attachment.report(LeaseEvent.GRANTED, holder=message.user)
             case Decline() if attachment:
                 attachment.report(LeaseEvent.DECLINED)
-            case RunJob() if attachment and self._jobs:
-                self._jobs.run(message, attachment)
+            case RunJob() if attachments and self._jobs:
+                self._jobs.run(message, attachments.first, attachments.console)
             case Revoke() if attachment:
                 attachment.end_lease(Outcome.RELEASED if message.is_release else Outcome.REVOKED, message.reason)
             case LeaseOrder() if self._tracker:

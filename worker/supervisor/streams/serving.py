@@ -19,11 +19,12 @@ from ....common.settings.credentials import inner_proof
 from ....common.wire.control import Failure
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
-from ....common.wire.streams import ConnectPort, Opened, RunCommand
+from ....common.wire.streams import ConnectPort, OpenConsole, Opened, RunCommand
 from ..attachment import Attachment
 from ..attachments import Attachments
 from ..device import Device
 from .command import serve_command
+from .console import serve_console
 
 _server_context = functools.lru_cache(4)(tls.server_context)  # a certificate's file is named after its contents
 
@@ -61,6 +62,8 @@ async def _serve(
             await serve_command(stream, request, device.process, attachments, attachment)
         case ConnectPort():
             await _connect_port(stream, Address(request.host, request.port))
+        case OpenConsole():
+            await serve_console(stream, request, attachments.console)
         case _:
             raise ProtocolError("this worker has no such kind of stream")
 

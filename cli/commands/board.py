@@ -1,0 +1,60 @@
+"""The commands for a board that is attached to a worker."""
+
+import contextlib
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...client.internal import DirectStream, source_of
+from ...common.errors import ConfigError
+from ...common.tasks import on_daemon_thread
+from ...common.wire.features import CONSOLE
+from ...common.wire.streams import OpenConsole
+from ..leasing.sessions import leased, with_streams
+from ..options.flags import FILE, Parsed, lease_option, request_options
+from ..terminal.raw import raw_mode
+from ..terminal.streams import Screen, standard_input
+
+
+def _parse_escape(text: str) -> str:
+    if len(text) != 2 or text[0] != "^" or not "@" <= text[1].upper() <= "_":
+        raise ConfigError(f"{text!r} must be a control key, such as ^] or ^A")
+    return text.upper()
+
+
+@click.command()
+@request_options
+@lease_option
+@click.option("--log", type=FILE, help="Also add what the board prints to this file.")
+@click.option("--no-history", is_flag=True, help="Leave out what the board has printed so far in this lease.")
+@click.option(
+    "--escape", type=Parsed("^x", _parse_escape), default="^]", show_default=True, help="The key that leaves."
+)
+def console(log: Path | None, no_history: bool, escape: str, **request: Any) -> None:
+    """Talk to the board's serial console. Every key but the escape key goes to the board, Ctrl-C too."""
+    escape_byte = bytes([ord(escape[1]) & 0x1F])
+
+    def send_keys() -> None:
+        for piece in source_of(standard_input()) or ():
+            keys, escaped, _ = piece.partition(escape_byte) if is_typed else (piece, b"", b"")
+            if keys:
+                stream.write(keys)
+            if escaped:
+                return stream.write(b"")
+        return None
+
+    with contextlib.ExitStack() as stack:
+        sinks = [Screen(), *([stack.enter_context(log.open("ab", buffering=0))] if log else [])]
+        calls = with_streams(stack.enter_context(leased(needs=CONSOLE, **request)))
+        stream = stack.enter_context(contextlib.closing(DirectStream(calls, OpenConsole(not no_history))))
+        if is_typed := os.isatty(0):
+            click.echo(f"fleetrpc: this is the console of {calls.worker}; Ctrl-{escape[1]} leaves it", err=True)
+        with raw_mode():
+            on_daemon_thread(send_keys)
+            for piece in stream.pieces():
+                for sink in sinks:
+                    sink.write(piece)
+        if is_typed:
+            click.echo(err=True)
