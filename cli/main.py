@@ -21,6 +21,7 @@ _MODULE_BY_COMMAND = {
     "shell": "commands.run",
     "forward": "commands.forward",
     "console": "commands.board",
+    "power": "commands.board",
     "lease": "commands.lease",
     "acquire": "commands.held",
     "leases": "commands.held",

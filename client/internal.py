@@ -9,6 +9,7 @@ from .operations.command_input import source_of
 from .operations.commands import Signalled, Wiring, command_for, run_wired, timeout_error
 from .operations.direct_stream import DirectStream
 from .operations.files import Upload, download_matching, list_uploads, upload
+from .operations.power import switch_power
 from .operations.tunnels import connection_to, listen
 from .session import Session
 from .tracker import Tracker, login_name
@@ -40,6 +41,7 @@ __all__ = [
     "run_wired",
     "selector",
     "source_of",
+    "switch_power",
     "timeout_error",
     "upload",
 ]

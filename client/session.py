@@ -28,6 +28,7 @@ from .operations.comparison import Comparer, comparer
 from .operations.files import HostPath, Patterns
 from .operations.params import Params
 from .operations.popen import PopenOptions, RemoteProcess
+from .operations.power import switch_power
 from .operations.progress import ProgressOption
 from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
@@ -265,6 +266,15 @@ class Session(SessionFacts):
             RefusedError: The worker has no --console.
         """
         return Tunnel(self._calls, OpenConsole(history), listen(LOOPBACK, 0))
+
+    def power(self, action: str) -> None:
+        """Switch the board, and return when the worker's command has. `action` is "on", "off" or "cycle".
+
+        Raises:
+            RefusedError: The worker has no --power-on and --power-off.
+            FleetError: Its command failed. The error has the end of its output.
+        """
+        switch_power(self._calls, action)
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.

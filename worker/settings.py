@@ -44,6 +44,9 @@ class WorkerSettings:
     health_probe: str | None
     console: str | None
     baud: int
+    power_on: str | None
+    power_off: str | None
+    power_off_time: float
     probe_interval: float
     hook_timeout: float
     max_temperature: float | None

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ...client.internal import DirectStream, source_of
+from ...client.internal import DirectStream, source_of, switch_power
 from ...common.errors import ConfigError
 from ...common.tasks import on_daemon_thread
-from ...common.wire.features import CONSOLE
-from ...common.wire.streams import OpenConsole
+from ...common.wire.features import CONSOLE, POWER
+from ...common.wire.streams import POWER_ACTIONS, OpenConsole
 from ..leasing.sessions import leased, with_streams
 from ..options.flags import FILE, Parsed, lease_option, request_options
 from ..terminal.raw import raw_mode
@@ -58,3 +58,13 @@ def console(log: Path | None, no_history: bool, escape: str, **request: Any) -> 
                     sink.write(piece)
         if is_typed:
             click.echo(err=True)
+
+
+@click.command()
+@request_options
+@lease_option
+@click.argument("action", type=click.Choice(POWER_ACTIONS))
+def power(action: str, **request: Any) -> None:
+    """Switch the board on or off, or off and on again."""
+    with leased(needs=POWER, **request) as calls:
+        switch_power(with_streams(calls), action)

@@ -54,6 +54,7 @@ class Session(session.SessionFacts, Closing):
 
     extend = pooled(_Blocking.extend)
     restart = pooled(_Blocking.restart)
+    power = pooled(_Blocking.power)
     list_global_func_names = threaded(_Blocking.list_global_func_names)
     remove_global_func = threaded(_Blocking.remove_global_func)
     upload = threaded(_Blocking.upload)

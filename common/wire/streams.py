@@ -62,7 +62,7 @@ class SwitchPower(Message):
 @dataclass
 class Opened(Message):
     pid: int = 0
-    failure: str = ""  # why a command could not start
+    failure: str = ""  # why a command could not start, the power was not switched, or the console is not open
 
 
 @dataclass

@@ -41,6 +41,8 @@ def check_settings(entries: list[Settings]) -> None:
             raise ConfigError("with --count, one worker's --warm-gpu would disturb another's timings; use --gpus")
         if (entry["count"] or 1) > 1 and entry["exclusive_gpu"]:
             raise ConfigError("with --count, workers share their GPUs, which --exclusive-gpu forbids; use --gpus")
+        if bool(entry["power_on"]) != bool(entry["power_off"]):
+            raise ConfigError("--power-on and --power-off go together; give both")
         if entry["relay"] and not (entry["tracker"] or tracker_from_environment()):
             raise ConfigError("--relay needs a --tracker")
         Profile(entry["name"] or "default", entry["key"], labels=entry["labels"]).check()

@@ -30,6 +30,7 @@ from .console import Console
 from .fitness import Fitness
 from .lease import Lease
 from .lease_machine import LIVE_STATES, SESSION_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
+from .power import PowerSwitch
 from .sensors import Sensors
 from .session_process import SessionProcess, UnfitError
 from .watchdog import TICK_SECONDS, Watchdog
@@ -64,6 +65,7 @@ class Device:
         self._saved_lease = self.lease_file.read()  # before anything could delete its folder
         self.process = SessionProcess(work_dir, settings, self._process_ended, self._data_closed)
         self.sensors = Sensors(settings, work_dir.path, self.process)
+        self.power = PowerSwitch(settings, work_dir, self.process)
         self.fitness = Fitness(settings, work_dir, self.process, self.sensors, self._announce)
         self._profile = profile
         self._changed = changed

@@ -92,6 +92,8 @@ class Worker:
         profile.features = list(features.OF_WORKERS)
         if self._settings.console:
             profile.features.append(features.CONSOLE)
+        if self._settings.power_on:
+            profile.features.append(features.POWER)
         profile.check()
         with contextlib.closing(WorkDir(self._settings.work_dir, name)) as work_dir:
             self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)

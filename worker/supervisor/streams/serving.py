@@ -19,7 +19,7 @@ from ....common.settings.credentials import inner_proof
 from ....common.wire.control import Failure
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
-from ....common.wire.streams import ConnectPort, OpenConsole, Opened, RunCommand
+from ....common.wire.streams import ConnectPort, OpenConsole, Opened, RunCommand, SwitchPower
 from ..attachment import Attachment
 from ..attachments import Attachments
 from ..device import Device
@@ -64,6 +64,9 @@ async def _serve(
             await _connect_port(stream, Address(request.host, request.port))
         case OpenConsole():
             await serve_console(stream, request, attachments.console)
+        case SwitchPower():  # as a task of the lease's, so that a client which leaves cuts no cycle short
+            failure = await asyncio.shield(attachments.tasks.start(device.power.switch(request.action)))
+            await stream.send_message(Opened(failure=failure))
         case _:
             raise ProtocolError("this worker has no such kind of stream")
 
