@@ -8,8 +8,9 @@ from .leasing.request import request_for, selector
 from .operations.command_input import source_of
 from .operations.commands import Signalled, Wiring, command_for, run_wired, timeout_error
 from .operations.direct_stream import DirectStream
-from .operations.files import Upload, download_matching, list_uploads, upload
+from .operations.files import Upload, download_matching, list_uploads, upload, with_target
 from .operations.power import switch_power
+from .operations.sync import sync
 from .operations.tunnels import connection_to, listen
 from .session import Session
 from .tracker import Tracker, login_name
@@ -42,8 +43,10 @@ __all__ = [
     "selector",
     "source_of",
     "switch_power",
+    "sync",
     "timeout_error",
     "upload",
+    "with_target",
 ]
 
 

@@ -30,6 +30,7 @@ from .operations.params import Params
 from .operations.popen import PopenOptions, RemoteProcess
 from .operations.power import switch_power
 from .operations.progress import ProgressOption
+from .operations.sync import Synced, sync
 from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
 from .operations.tunnels import Tunnel, connection_to, listen
@@ -163,6 +164,30 @@ class Session(SessionFacts):
             LimitError: The worker has no room for it.
         """
         files.upload(self._calls, files.list_upload(data, target, exclude, follow_links), cache, progress)
+
+    def sync(
+        self,
+        folder: HostPath,
+        target: str | None = None,
+        *,
+        delete: bool = False,
+        exclude: Patterns = (),
+        follow_links: bool = False,
+        progress: ProgressOption = False,
+    ) -> Synced:
+        """Upload what differs between a folder and its copy on the device, and give the names `sent` and `deleted`.
+
+        What the folder's `.fleetignore` file matches is neither sent nor deleted.
+
+        Args:
+            folder: A path on this host.
+            delete: Remove from the copy what the folder does not have.
+            target, exclude, follow_links, progress: As for `upload`, whose errors it raises too.
+
+        Raises:
+            RefusedError: The worker is too old.
+        """
+        return sync(self._calls, folder, target, exclude, follow_links, delete, progress)
 
     @overload
     def download(self, path: str, to: None = None, *, progress: ProgressOption = False) -> bytes: ...

@@ -59,6 +59,7 @@ DURATION = Parsed("duration", parse_duration)
 INTERVAL = Parsed("duration", _parse_interval)
 SIZE = Parsed("size", parse_size)
 PAIR = Parsed("name=value", _parse_pair)
+UPLOAD = Parsed("path[:dest]", _parse_upload)
 FILE = click.Path(dir_okay=False, path_type=Path)
 PORT = click.IntRange(0, 65535)
 
@@ -140,17 +141,21 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 COMMAND_SETTINGS = {"allow_interspersed_args": False}
 command_argument = click.argument("command", metavar="[--] COMMAND...", nargs=-1, required=True)
 
+folder_options = together(
+    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave this out of uploaded folders. Repeatable."),
+    click.option("--follow-links", is_flag=True, help="Send what links point to, also outside uploaded folders."),
+)
+
 job_options = together(
     click.option(
         "--upload",
         "uploads",
-        type=Parsed("path[:dest]", _parse_upload),
+        type=UPLOAD,
         shell_complete=complete_file,
         multiple=True,
         help="A file or folder to send first. It keeps its relative path. Repeatable.",
     ),
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave this out of uploaded folders. Repeatable."),
-    click.option("--follow-links", is_flag=True, help="Send what links point to, also outside uploaded folders."),
+    folder_options,
     click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
     click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
     pairs_option("--env", help="A variable for the command. Repeatable."),

@@ -58,6 +58,7 @@ class Session(session.SessionFacts, Closing):
     list_global_func_names = threaded(_Blocking.list_global_func_names)
     remove_global_func = threaded(_Blocking.remove_global_func)
     upload = threaded(_Blocking.upload)
+    sync = threaded(_Blocking.sync)
     listdir = threaded(_Blocking.listdir)
     run = threaded(_Blocking.run)
     remove = threaded(_Blocking.remove)

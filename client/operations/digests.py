@@ -4,13 +4,12 @@ import contextlib
 import hashlib
 import json
 import os
-import time
 from pathlib import Path
 
 import platformdirs
 
 from ...common import limits
-from ...common.files.identity import digest_of, stamp_of
+from ...common.files.identity import digest_of, is_settled, stamp_of
 from ...common.files.local import whole_file
 from ...common.files.transfer import read_chunks
 
@@ -24,7 +23,7 @@ class Digests:
         self._path = path
         self._status = path.stat()
         self._known: dict[str, str] = {}
-        self._is_settled = _is_settled(self._status)
+        self._is_settled = is_settled(self._status)
         self._has_changed = False
         if self._status.st_size >= _WORTH_REMEMBERING_BYTES:
             with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
@@ -51,10 +50,3 @@ class Digests:
     def _memo(self) -> Path:
         name = hashlib.sha256(os.fsencode(self._path.resolve())).hexdigest()
         return platformdirs.user_cache_path("fleetrpc") / "digests" / name
-
-
-def _is_settled(status: os.stat_result) -> bool:
-    """A second write within one tick of the file system's clock would leave the stamp as it is."""
-    changed = max(status.st_mtime_ns, status.st_ctime_ns)
-    tick = 0.05 if changed % 10**9 else 2.0
-    return time.time() - changed / 1e9 > tick

@@ -7,7 +7,7 @@ import os
 import posixpath
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ...common.errors import ConfigError, LinkLeadsOutError, MissingFileError, PathError
 from ...common.files import transfer
@@ -34,33 +34,42 @@ def as_list(patterns: Patterns) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
+def check_patterns(exclude: list[str]) -> None:
+    if not all(PurePosixPath(pattern).parts for pattern in exclude):
+        raise ConfigError("a pattern to exclude cannot be empty")
+
+
 def list_upload(
     source: HostPath | Buffer, target: str | None, exclude: Patterns = (), follow_links: bool = False
 ) -> Listing:
-    return _list([(source, target)], as_list(exclude), follow_links)
+    return list_pairs([(source, target)], as_list(exclude), follow_links)
 
 
 def list_uploads(uploads: Iterable[Upload], exclude: Patterns = (), follow_links: bool = False) -> Listing:
     """Each is a source and its target, or a path. One below the current folder keeps its place; others their name."""
-    pairs: list[tuple[HostPath | Buffer, str | None]] = []
-    for each in uploads:
-        if isinstance(each, tuple):
-            check_relative(each[1])
-            pairs.append(each)
-        else:
-            path = Path(os.path.normpath(each))
-            pairs.append((each, None if path.anchor or ".." in path.parts else path.as_posix()))
-    return _list(pairs, as_list(exclude), follow_links)
+    return list_pairs([*map(with_target, uploads)], as_list(exclude), follow_links)
 
 
-def _list(pairs: list[tuple[HostPath | Buffer, str | None]], exclude: list[str], follow_links: bool) -> Listing:
-    if not all(PurePosixPath(pattern).parts for pattern in exclude):
-        raise ConfigError("a pattern to exclude cannot be empty")
-    lister = Lister(exclude=exclude, follow_links=follow_links)
+def with_target(upload: Upload) -> tuple[Any, str | None]:
+    if isinstance(upload, tuple):
+        check_relative(upload[1])
+        return upload
+    path = Path(os.path.normpath(upload))
+    return upload, None if path.anchor or ".." in path.parts else path.as_posix()
+
+
+def list_pairs(
+    pairs: list[tuple[HostPath | Buffer, str | None]],
+    exclude: list[str],
+    follow_links: bool,
+    ignores: Callable[[str, bool], bool] | None = None,
+) -> Listing:
+    check_patterns(exclude)
+    lister = Lister(exclude=exclude, follow_links=follow_links, ignores=ignores)
     try:
         for source, target in pairs:
             if not isinstance(source, bytes | bytearray | memoryview):
-                lister.add_tree(Path(source), _name_for(source, target))
+                lister.add_tree(Path(source), name_for(source, target))
             elif target:
                 lister.add_bytes(source, target)
             else:
@@ -74,7 +83,7 @@ def _list(pairs: list[tuple[HostPath | Buffer, str | None]], exclude: list[str],
         raise
 
 
-def _name_for(source: HostPath, target: str | None) -> str:
+def name_for(source: HostPath, target: str | None) -> str:
     name = os.path.basename(os.path.abspath(source))
     if target is None:
         return name
@@ -89,7 +98,7 @@ def upload(calls: Caller, listing: Listing, cache: bool, progress: ProgressOptio
         entries = [entry for entry, _ in transfer.open_each(listing)]  # as they are now
         listing = [(entry, source) for entry, (_, source) in zip(entries, listing, strict=True)]
         for entry, source in listing:
-            entry.digest = _digest(source) if entry.is_file else None
+            entry.digest = digest(source) if entry.is_file else None
         lacking = calls.call("fleetrpc.upload_from_cache", [to_plain(entry) for entry in entries])
         listing = [listing[place] for place in lacking]
     if listing:
@@ -97,7 +106,7 @@ def upload(calls: Caller, listing: Listing, cache: bool, progress: ProgressOptio
             calls.call("fleetrpc.upload", Stream(counted(transfer.read_files(listing), report)))
 
 
-def _digest(source: Path | memoryview) -> str:
+def digest(source: Path | memoryview) -> str:
     if isinstance(source, memoryview):
         return hashlib.sha256(source).hexdigest()
     with Digests(source) as digests:

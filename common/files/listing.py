@@ -9,7 +9,7 @@ import os
 import posixpath
 import stat
 from collections import deque
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -33,12 +33,18 @@ class Lister:
 
     What cannot be sent is an error or, given `skipped`, is left out, with the reason put there. Whatever inside a
     tree ends in one of the patterns to `exclude` is left out silently. With `follow_links`, every link is replaced by
-    a copy, wherever it points.
+    a copy, wherever it points. `ignores` is asked about each name inside a tree, and whether it is a folder's.
     """
 
     def __init__(
-        self, *, exclude: Sequence[str] = (), follow_links: bool = False, skipped: list[str] | None = None
+        self,
+        *,
+        exclude: Sequence[str] = (),
+        follow_links: bool = False,
+        skipped: list[str] | None = None,
+        ignores: Callable[[str, bool], bool] | None = None,
     ) -> None:
+        self._ignores = ignores
         self._exclude = exclude
         self._follow_links = follow_links
         self._skipped = skipped
@@ -55,7 +61,8 @@ class Lister:
     def add_tree(self, path: Path, name: str, root: Path | None = None) -> None:
         """Everything at `path`, named from `name` on. Links may lead anywhere in `root`, which by default is `path`."""
         with self._skipping_failure():
-            self._visit(_Place(check_inside(root, path) if root else path, name, root or path), os.path.realpath(path))
+            place = _Place(check_inside(root, path) if root else path, name, root or path)
+            self._visit(place, os.path.realpath(path), is_link=path.is_symlink())
 
     def add_folders_above(self, root: Path, name: str) -> None:
         """Without their other contents. The receiver thus learns that they are folders, and not links."""
@@ -81,10 +88,10 @@ class Lister:
             if str(error) not in self._skipped:
                 self._skipped.append(str(error))
 
-    def _visit(self, place: _Place, real_path: str) -> None:
+    def _visit(self, place: _Place, real_path: str, *, is_link: bool) -> None:
         if not is_utf8(place.name):
             raise PathError(f"{place.name!r} cannot be sent: its name is not UTF-8")
-        if place.path.is_symlink():
+        if is_link:
             self._links[posixpath.normpath(place.name)] = place
             self._undecided.append(place)
         else:
@@ -94,7 +101,7 @@ class Lister:
         path, name = place.path, place.name
         try:
             status = path.stat()
-            children = sorted(os.listdir(path)) if stat.S_ISDIR(status.st_mode) else []
+            children = sorted(os.scandir(path), key=lambda each: each.name) if stat.S_ISDIR(status.st_mode) else []
         except OSError as error:
             if isinstance(error, FileNotFoundError) and place.above and not path.is_symlink():
                 return  # it was deleted while its folder was being listed
@@ -107,10 +114,11 @@ class Lister:
         self._listing[posixpath.normpath(name)] = entry_of(name, status), path
         self._real_paths.add(real_path)
         for child in children:
-            inside = _Place(path / child, posixpath.join(name, child), place.root, (*place.above, real_path))
-            if not any(map(inside.path.match, self._exclude)):
+            inside = _Place(path / child.name, posixpath.join(name, child.name), place.root, (*place.above, real_path))
+            is_ignored = self._ignores and self._ignores(inside.name, child.is_dir(follow_symlinks=False))
+            if not (is_ignored or any(map(inside.path.match, self._exclude))):
                 with self._skipping_failure():
-                    self._visit(inside, os.path.join(real_path, child))
+                    self._visit(inside, os.path.join(real_path, child.name), is_link=child.is_symlink())
 
     def _add_link(self, place: _Place) -> None:
         if not self._follow_links:

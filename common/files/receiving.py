@@ -52,7 +52,7 @@ def write_files(parts: Iterable[Part], locate: Locate, admit: Callable[[Entry], 
         _copy_into_folder(entry, locate, admit)
     for entry in entries:  # last, since writing into a folder changes its time
         if entry.folder:
-            _set_time(locate(entry), entry.modified)
+            set_time(locate(entry), entry.modified)
     return entries
 
 
@@ -64,8 +64,8 @@ def _new_file(entry: Entry, path: Path) -> Generator[BinaryIO]:
         file.flush()
         draft = Path(file.name)
         if entry.modified is not None:
-            _set_time(draft, _time_for(draft, entry.modified, path))
-        _set_mode(draft, entry.mode)  # again, since the umask had a say
+            set_time(draft, _time_for(draft, entry.modified, path))
+        set_mode(draft, entry.mode)  # again, since the umask had a say
 
 
 def _time_for(new: Path, modified: int, old: Path) -> int:
@@ -98,7 +98,7 @@ def _make_folder(entry: Entry, path: Path) -> None:
     if not path.is_dir():
         path.mkdir(parents=True)
         if entry.mode is not None:
-            _set_mode(path, entry.mode | stat.S_IRWXU)  # its owner must be able to fill it
+            set_mode(path, entry.mode | stat.S_IRWXU)  # its owner must be able to fill it
 
 
 def _was_sent_as_link(path: Path) -> bool:
@@ -121,7 +121,7 @@ def _make_link(entry: Entry, locate: Locate) -> None:
         if os.utime in os.supports_follow_symlinks:
             # Never the present, by which `_was_sent_as_link` would take it for the user's own.
             is_recent = entry.modified is None or abs(time.time_ns() - entry.modified) < _SECOND
-            _set_time(draft, time.time_ns() - _SECOND if is_recent else entry.modified, follow_symlinks=False)
+            set_time(draft, time.time_ns() - _SECOND if is_recent else entry.modified, follow_symlinks=False)
 
 
 def _copy_into_folder(link: Entry, locate: Locate, admit: Callable[[Entry], None]) -> None:
@@ -130,13 +130,13 @@ def _copy_into_folder(link: Entry, locate: Locate, admit: Callable[[Entry], None
     write_files(read_files(links_as_copies(listing)), locate, admit)
 
 
-def _set_mode(path: Path, mode: int | None) -> None:
+def set_mode(path: Path, mode: int | None) -> None:
     if mode is not None:
         with contextlib.suppress(PermissionError):  # FAT has no modes, and a folder may be another user's
             path.chmod(mode & PERMISSIONS)
 
 
-def _set_time(path: Path, modified: int | None, **options: Any) -> None:
+def set_time(path: Path, modified: int | None, **options: Any) -> None:
     if modified is not None:
         with contextlib.suppress(PermissionError):
             os.utime(path, ns=(modified, modified), **options)

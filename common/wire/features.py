@@ -17,7 +17,7 @@ CONSOLE = "console"  # the worker was given --console; or the tracker passes a j
 POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
-OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES, STREAMS)
+OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES, STREAMS, SYNC)
 OF_TRACKERS = (HELD_LEASES, CONSOLE)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
