@@ -19,6 +19,7 @@ _MODULE_BY_COMMAND = {
     "call": "commands.call",
     "run": "commands.run",
     "shell": "commands.run",
+    "exec": "commands.exec",
     "sync": "commands.sync",
     "forward": "commands.forward",
     "console": "commands.board",

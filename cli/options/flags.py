@@ -146,7 +146,7 @@ folder_options = together(
     click.option("--follow-links", is_flag=True, help="Send what links point to, also outside uploaded folders."),
 )
 
-job_options = together(
+file_options = together(
     click.option(
         "--upload",
         "uploads",
@@ -158,7 +158,11 @@ job_options = together(
     folder_options,
     click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
     click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
-    pairs_option("--env", help="A variable for the command. Repeatable."),
-    click.option("--timeout", type=INTERVAL, help="Send the command SIGTERM after this long, and SIGKILL 5 s later."),
+)
+timeout_option = click.option(
+    "--timeout", type=INTERVAL, help="Send the command SIGTERM after this long, and SIGKILL 5 s later."
+)
+job_options = together(
+    file_options, pairs_option("--env", help="A variable for the command. Repeatable."), timeout_option
 )
 all_option = click.option("--all", "everywhere", is_flag=True, help="On every matching worker.")
