@@ -19,7 +19,6 @@ from . import compat
 from .enclosing import EnclosingLease, enclosing_leases, labels_of
 
 _IN_SERVICE = (*IN_SERVICE, WorkerState.COOLING)  # which passes by itself
-_SELECTING = ("key", "name", "labels", "device")
 
 
 @contextlib.contextmanager
@@ -42,8 +41,7 @@ def find_lease(tracker: str | None, given: str | None, options: dict[str, Any]) 
         raise ConfigError("--lease is empty; give it the id that `fleetrpc acquire` printed")
     for lease in [EnclosingLease(given)] if given else enclosing_leases():
         # Defaults from a config file must not lead away from a lease that its user named.
-        wanted = _asked_for(options, flags_only=not lease.worker)
-        if lease.is_at(tracker) and (not wanted or described(lease, tracker).fits(wanted)):
+        if is_suitable(lease, tracker, options if lease.worker else _from_flags(options)):
             return lease
     if given:
         raise ConfigError(f"the device of lease {given} is not what --key, --name, --label or --device asks for")
@@ -94,15 +92,17 @@ def await_end(calls: Calls) -> FleetError:
     return calls.lease.ended.exception(calls.worker)
 
 
-def _asked_for(options: dict[str, Any], *, flags_only: bool) -> dict[str, str]:
-    source_of = click.get_current_context().get_parameter_source
-    given = {name: options[name] for name in _SELECTING}
-    if flags_only:
-        given = {name: value for name, value in given.items() if source_of(name) is ParameterSource.COMMANDLINE}
-    wanted = selector(given.get("key"), given)
-    if not (given.get("key") or "key" in given.get("labels", ())):
+def is_suitable(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]) -> bool:
+    wanted = selector(options.get("key"), options)
+    if not (options.get("key") or "key" in options.get("labels", ())):
         wanted.pop("key", None)  # which is TVM_TRACKER_KEY
-    return {label: value for label, value in wanted.items() if (label, value) != ("protocol", NATIVE)}
+    wanted = {label: value for label, value in wanted.items() if (label, value) != ("protocol", NATIVE)}
+    return lease.is_at(tracker) and (not wanted or described(lease, tracker).fits(wanted))
+
+
+def _from_flags(options: dict[str, Any]) -> dict[str, Any]:
+    source_of = click.get_current_context().get_parameter_source
+    return {name: value for name, value in options.items() if source_of(name) is ParameterSource.COMMANDLINE}
 
 
 def _check_threads(wanted: int | None, of_lease: int | None) -> None:

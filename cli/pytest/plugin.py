@@ -1,0 +1,81 @@
+"""The fixture `fleet_session`. Every run of pytest loads this file, so it imports no more until that is used."""
+
+from collections.abc import Generator
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from ...client import Session
+
+_FIXTURE = "fleet_session"
+_SCOPES = "function", "class", "module", "session"
+_STARTING = pytest.StashKey[pytest.Item]()
+_OPEN: "pytest.StashKey[FixtureSession]" = pytest.StashKey()
+_SET_UP = pytest.StashKey[tuple[Any, Any]]()  # the fixture's definition, and its request
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("fleetrpc", "devices from fleetrpc").addoption
+    add("--fleet-key", metavar="KEY", help="The kind of device for the fixture fleet_session.")
+    add("--fleet-label", metavar="NAME=VALUE", action="append", default=[], help="A label that it must have.")
+    add("--fleet-scope", choices=_SCOPES, default="function", help="Which tests share one lease (default: function).")
+    add("--fleet-wait-timeout", metavar="SECONDS", type=float, help="Fail a test that waits longer for a device.")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "fleet(key, **options): the device for fleet_session, as for Tracker.request")
+    if odd := [each for each in _option(config, "label") if "=" not in each]:
+        raise pytest.UsageError(f"--fleet-label {odd[0]} must be NAME=VALUE")
+
+
+def _option(config: pytest.Config, name: str) -> Any:
+    return config.getoption(f"--fleet-{name}")
+
+
+@pytest.fixture(scope=lambda fixture_name, config: _option(config, "scope"))
+def fleet_session(request: pytest.FixtureRequest) -> Generator["Session"]:
+    """A session on a device of --fleet-key or of the marker `fleet`, or in the enclosing lease if that fits."""
+    from .fixture_session import FixtureSession
+
+    stash = request.config.stash
+    with FixtureSession(_wanted_by(stash[_STARTING])) as stash[_OPEN]:
+        yield stash[_OPEN].session
+    del stash[_OPEN]
+
+
+def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
+    if fixturedef.argname == _FIXTURE:
+        request.config.stash[_SET_UP] = fixturedef, request
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """A session that is kept from earlier tests may have crashed, or be on the wrong kind of device for this one."""
+    stash = item.config.stash
+    stash[_STARTING] = item
+    if (kept := stash.get(_OPEN, None)) and _FIXTURE in getattr(item, "fixturenames", ()):
+        if kept.has_ended or kept.wanted != _wanted_by(item):
+            fixturedef, request = stash[_SET_UP]
+            fixturedef.finish(request)  # with the fixtures that depend on it, which are then set up again
+        else:
+            kept.forget_output()
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
+    if report.failed and _FIXTURE in getattr(item, "fixturenames", ()) and (used := item.config.stash.get(_OPEN, None)):
+        title, text = used.report()
+        if hasattr(report.longrepr, "addsection"):  # which, unlike captured output, is always shown
+            report.longrepr.addsection(title, text)
+        else:
+            report.sections.append((title, text))
+
+
+def _wanted_by(item: pytest.Item) -> dict[str, Any]:
+    marker = item.get_closest_marker("fleet")
+    marked: dict[str, Any] = {**dict(zip(["key"], marker.args, strict=False)), **marker.kwargs} if marker else {}
+    labels = dict(each.split("=", 1) for each in _option(item.config, "label")) | marked.get("labels", {})
+    key = None if "name" in marked else _option(item.config, "key")
+    return {"key": key, "wait_timeout": _option(item.config, "wait-timeout"), **marked, "labels": labels}
