@@ -7,6 +7,7 @@ import pytest
 
 if TYPE_CHECKING:
     from ...client import Session
+    from .fixture_session import FixtureSession
 
 _FIXTURE = "fleet_session"
 _SCOPES = "function", "class", "module", "session"
