@@ -17,6 +17,7 @@ SECTIONS = [
     "transfers",
     "memory",
     "paths",
+    "shell",
     "scale",
     "device_work",
     "comparing",

@@ -1,6 +1,7 @@
 """Real trackers and workers as child processes, and the means to hurt them."""
 
 import contextlib
+import getpass
 import http.client
 import itertools
 import json
@@ -276,6 +277,30 @@ class Lab:
         self.spawn(program("nginx"), "-p", folder, "-c", "conf", "-e", "stderr")
         until(lambda: is_listening(port))
         return f"http://127.0.0.1:{port}/fleet/"
+
+    def start_sshd(self):
+        """Gives its port. The lab's `ssh_config` names it `good`. Its sessions find no package index."""
+        folder, port = self.folder, free_port()
+        for name in "host_key", "user_key":
+            subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+        if os.getuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)
+        settings = (
+            f"ListenAddress 127.0.0.1:{port}",
+            f"HostKey {folder}/host_key",
+            f"AuthorizedKeysFile {folder}/user_key.pub",
+        )
+        settings += "StrictModes no", "PidFile none", "UsePAM yes" if os.getuid() == 0 else ""
+        offline = f"SetEnv PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null XDG_CONFIG_HOME={folder}"
+        (folder / "sshd_config").write_text("\n".join([*settings, offline]))
+        (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host_key.pub').read_text()}")
+        (folder / "ssh_config").write_text(
+            f"Host good\n Port {port}\nHost dead\n Port {free_port()}\nHost *\n HostName 127.0.0.1\n"
+            f" User {getpass.getuser()}\n IdentityFile {folder}/user_key\n UserKnownHostsFile {folder}/known_hosts\n"
+        )
+        self.spawn(program("sshd"), "-D", "-e", "-f", folder / "sshd_config")
+        until(lambda: is_listening(port))
+        return port
 
     def start_forwarded_worker(self, name="w1", *flags):
         """A worker whose link to the tracker, and whose clients' links to it, can stall or be cut."""

@@ -1,17 +1,14 @@
 """Against a real sshd on loopback. Its sessions find no package index, like a device with no internet."""
 
-import getpass
-import os
 import re
 import ssl
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from fleetrpc.cli.launch import agent, wheels
-from lab import TOKEN, free_port, is_listening, program, until
+from lab import TOKEN, until
 
 INVENTORY = """
 python = "{python}"
@@ -35,29 +32,10 @@ ssh = "dead"
 
 @pytest.fixture
 def sshd(lab):
-    folder, port = lab.folder, free_port()
-    for name in "host_key", "user_key":
-        subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
-    if os.getuid() == 0:
-        Path("/run/sshd").mkdir(exist_ok=True)
-    settings = (
-        f"ListenAddress 127.0.0.1:{port}",
-        f"HostKey {folder}/host_key",
-        f"AuthorizedKeysFile {folder}/user_key.pub",
-    )
-    settings += "StrictModes no", "PidFile none", "UsePAM yes" if os.getuid() == 0 else ""
-    offline = f"SetEnv PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null XDG_CONFIG_HOME={folder}"
-    (folder / "sshd_config").write_text("\n".join([*settings, offline]))
-    (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host_key.pub').read_text()}")
-    (folder / "ssh_config").write_text(
-        f"Host good\n Port {port}\nHost dead\n Port {free_port()}\nHost *\n HostName 127.0.0.1\n"
-        f" User {getpass.getuser()}\n IdentityFile {folder}/user_key\n UserKnownHostsFile {folder}/known_hosts\n"
-    )
-    lab.spawn(program("sshd"), "-D", "-e", "-f", folder / "sshd_config")
-    until(lambda: is_listening(port))
+    lab.start_sshd()
     yield
     lab.close()  # ends any lease, for which the worker would wait
-    for device in folder.glob("*/pid"):
+    for device in lab.folder.glob("*/pid"):
         agent.Detached(device.parent).stop()
 
 

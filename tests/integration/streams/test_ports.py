@@ -180,3 +180,12 @@ def test_a_bad_forwarding_is_refused(shared_lab, text):
     refused = shared_lab.run("forward", text)
     assert refused.returncode == 2
     assert text in refused.err
+
+
+def test_ssh_goes_through_standard_streams(lab):
+    lab.start_worker("w1", "--relay")
+    lab.start_sshd()
+    proxy = f"ProxyCommand={shlex.join(FLEETRPC)} forward --key board --stdio %h:%p"
+    ssh = lab.spawn(program("ssh"), "-F", "ssh_config", "-o", proxy, "good", "echo through")
+    assert ssh.wait(WAIT_SECONDS) == 0, ssh.err
+    assert ssh.out == "through\n"
