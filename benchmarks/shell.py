@@ -44,6 +44,8 @@ def run(lab):
     with_tls = secure.environment(FLEETRPC_LEASE=secure.acquire(3600))
     del os.environ["FLEETRPC_TLS_CA"]
     environments = {"fleetrpc": lab.environment(FLEETRPC_LEASE=lab.acquire(3600)), "fleetrpc, TLS": with_tls}
+    for environment in environments.values():
+        del environment["SSL_CERT_FILE"]  # which the lab sets to start quicker than a user would
     for section in keystrokes, bulk_output, forwarded_port, starting, syncing:
         section(lab, environments)
 

@@ -1,8 +1,12 @@
 """The list of commands, and how their errors end the process."""
 
+import contextlib
+import gc
 import importlib
 import logging
+import os
 import sys
+from collections.abc import Generator
 from typing import Any
 
 import click
@@ -44,13 +48,34 @@ _MODULE_BY_COMMAND = {
 }
 
 
+@contextlib.contextmanager
+def _importing_quickly() -> Generator[None]:
+    """Imports are most of a short command's time.
+
+    They make no garbage, so none is searched for, now or at exit. aiohttp reads the system's certificates when it is
+    imported, for a default that fleetrpc never uses, so it is shown none.
+    """
+    certificates = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        del os.environ["SSL_CERT_FILE"]
+        if certificates is not None:
+            os.environ["SSL_CERT_FILE"] = certificates
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULE_BY_COMMAND)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         module = _MODULE_BY_COMMAND.get(cmd_name)
-        return getattr(importlib.import_module(f".{module}", __package__), cmd_name) if module else None
+        with _importing_quickly():
+            return getattr(importlib.import_module(f".{module}", __package__), cmd_name) if module else None
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
