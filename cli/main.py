@@ -82,9 +82,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KeyboardInterrupt:
             sys.exit(INTERRUPTED)
+        except FleetError as error:
+            exit_for(error)
         except BrokenPipeError:
             raise
-        except (FleetError, OSError) as error:
+        except OSError as error:
             exit_for(error)
 
 

@@ -1,14 +1,19 @@
 """Every error that fleetrpc raises on purpose. All of them survive pickling."""
 
+import builtins
 import errno
+import functools
 from collections.abc import Sequence
 from typing import Any
+
+_NEVER_BUILT_IN = ("Exception", "ExceptionGroup", "StopIteration", "StopAsyncIteration")
 
 
 class FleetError(Exception):
     """The base of all errors. `worker` names the worker concerned, where there is one."""
 
     worker: str | None = None
+    where: str = ""  # the remote call's stack, if the error cut one short
 
     def __init__(self, message: str, **details: Any) -> None:
         super().__init__(message)
@@ -16,7 +21,8 @@ class FleetError(Exception):
         vars(self).update(details)
 
     def __str__(self) -> str:
-        return f"worker {self.worker}: {self.message}" if self.worker else self.message
+        text = f"worker {self.worker}: {self.message}" if self.worker else self.message
+        return f"{text}\n\nThe remote call was at (innermost last):\n{self.where}" if self.where else text
 
 
 class AuthError(FleetError):
@@ -64,7 +70,7 @@ class MissingFileError(PathError, FileNotFoundError):
 
 
 class UnsendableError(FleetError, TypeError):
-    """An argument is not a packed value. Nothing was sent."""
+    """An argument cannot travel to the worker. Nothing was sent."""
 
 
 class FunctionNotFoundError(FleetError, ValueError):
@@ -83,6 +89,31 @@ class RemoteError(FleetError):
 
     def __str__(self) -> str:
         return f"{super().__str__()}\n\n{self.remote_traceback}".rstrip()
+
+
+@functools.cache
+def remote_error_class(builtin: str) -> type[RemoteError]:
+    """One that can also be caught as the built-in exception of that name.
+
+    Those that steer the host's own loops or end its process stay plain.
+    """
+    kind = getattr(builtins, builtin, None)
+    if not (isinstance(kind, type) and issubclass(kind, Exception)) or builtin in _NEVER_BUILT_IN:
+        return RemoteError
+
+    def reduce(error: RemoteError) -> tuple[Any, ...]:
+        return _restore_remote_error, (builtin, error.message), vars(error)
+
+    def initialise(error: RemoteError, message: str, **details: Any) -> None:
+        Exception.__init__(error, message)  # and not that of `kind`, which may need other arguments
+        vars(error).update(details, message=message)
+
+    members = {"__init__": initialise, "__reduce__": reduce, "__module__": __name__}
+    return type(RemoteError.__name__, (RemoteError, kind), members)
+
+
+def _restore_remote_error(builtin: str, message: str) -> RemoteError:
+    return remote_error_class(builtin)(message)
 
 
 class MissingAttributeError(RemoteError, AttributeError):

@@ -26,7 +26,7 @@ def read_attribute(calls: Calls, target: Handle, name: str) -> Any:
     try:
         return ask_worker(calls, "getattr", target, name)
     except RemoteError as error:
-        if error.remote_type == "AttributeError":
+        if isinstance(error, AttributeError):
             raise MissingAttributeError(**vars(error)) from None
         raise
 

@@ -64,13 +64,21 @@ def describe(error: BaseException) -> dict[str, str]:
         "error": _NAMES[RemoteError],
         "message": message,
         "type": name,
+        "builtin": next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ == "builtins"),
+        "errno": str(error.errno or "") if isinstance(error, OSError) else "",
         "traceback": "".join(traceback.format_exception(type(error), error, frames)) if frames else "",
     }
 
 
 def rebuild(description: dict[str, str]) -> FleetError:
-    return error_named(description["error"])(
+    kind = error_named(description["error"])
+    if kind is RemoteError:  # release 0.1.0 gives only the type
+        kind = errors.remote_error_class(description.get("builtin") or description.get("type", ""))
+    error = kind(
         description["message"],
         remote_type=description.get("type", ""),
         remote_traceback=description.get("traceback", ""),
     )
+    if isinstance(error, OSError) and description.get("errno", "").isdecimal():
+        error.errno = int(description["errno"])
+    return error

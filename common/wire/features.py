@@ -13,11 +13,24 @@ RESTART = "restart"  # the worker can replace a lease's session process
 HELD_LEASES = "held-leases"  # the worker, or the tracker, can keep a lease that outlives its client
 STREAMS = "streams"  # the worker runs commands and forwards ports on connections of their own
 SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
+OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and can index and iterate objects
+SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
-OF_WORKERS = (FILE_DETAILS, OBJECT_QUESTIONS, GPU_TIMING, TORCH_TENSORS, RESTART, HELD_LEASES, STREAMS, SYNC)
+OF_WORKERS = (
+    FILE_DETAILS,
+    OBJECT_QUESTIONS,
+    GPU_TIMING,
+    TORCH_TENSORS,
+    RESTART,
+    HELD_LEASES,
+    STREAMS,
+    SYNC,
+    OWN_CODE,
+    SESSION_ENV,
+)
 OF_TRACKERS = (HELD_LEASES, CONSOLE)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 

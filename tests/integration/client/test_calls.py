@@ -1,3 +1,4 @@
+import errno
 import gc
 import itertools
 import pickle
@@ -226,3 +227,27 @@ def test_a_generator_is_not_timed(session):
 def test_an_option_that_the_worker_does_not_know_is_refused(session):
     with pytest.raises(ConfigError, match="'newer' is not a field"):
         session.get_function("fleetrpc.run")({"args": ["true"], "newer": True})
+
+
+@pytest.mark.parametrize(
+    ("code", "kind"),
+    [("{}['key']", KeyError), ("b'\\xff'.decode()", UnicodeDecodeError), ("__import__('json').loads('{')", ValueError)],
+)
+def test_a_built_in_exception_is_caught_as_itself_and_as_a_remote_error(session, code, kind):
+    with pytest.raises(kind) as raised:
+        session.get_function("evaluate")(code)
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert isinstance(copy, RemoteError)
+    assert isinstance(copy, kind)
+    assert str(copy) == str(raised.value)
+
+
+def test_a_remote_system_error_has_its_number(session):
+    with pytest.raises(FileNotFoundError) as raised:
+        session.get_function("evaluate")("open('absent')")
+    assert raised.value.errno == errno.ENOENT
+
+
+def test_a_remote_stop_iteration_does_not_end_a_loop_here(session):
+    with pytest.raises(RemoteError, match="StopIteration"):
+        list(map(session.get_function("evaluate"), ["next(iter(()))"]))
