@@ -9,6 +9,7 @@ streams. `Launch` and its answers travel on that socket.
 
 import mmap
 import os
+import signal
 import socket
 from dataclasses import dataclass, field
 
@@ -32,6 +33,9 @@ OWES_ANSWER = 1  # 1 while the session has a request of a TVM client's that it h
 SERVING = 2  # the slot of the data connection that the session reads or works for
 INTERRUPT = 3  # plus a data connection's slot: the number of its call to interrupt, or GONE
 COUNTER_BYTES = 8 * (INTERRUPT + limits.ATTACHMENTS)
+
+# On this signal, the session writes its stack into the same file, after the numbers. User code has no use for it.
+STACK_SIGNAL: int = getattr(signal, "SIGRTMAX", signal.SIGIO)
 
 GONE = -1  # the client has left, so none of its calls is to go on or to begin
 

@@ -104,9 +104,11 @@ class Ended(Message):
     signal: int | None = None
     output: str = ""
     returncode: int | None = None  # of a job's command
+    where: str = ""  # the stack of the call that was cut short
 
     def exception(self, worker: str) -> errors.FleetError:
-        return self.outcome.meaning.error(self.detail, worker=worker, signal=self.signal, output=self.output)
+        details = {"signal": self.signal, "output": self.output, "where": self.where}
+        return self.outcome.meaning.error(self.detail, worker=worker, **details)
 
 
 @dataclass

@@ -43,7 +43,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
     """Do all that sessions can share. Each session process then calls the result."""
     context.settings = recipe.settings
     counters = ipc.map_counters(recipe.counters_fd)
-    os.close(recipe.counters_fd)
+    os.set_inheritable(recipe.counters_fd, False)
     supervisor.set_inheritable(False)
     versions = {"python": sys.version.split()[0]}
     with safety.loading("importing numpy"), contextlib.suppress(ImportError):
@@ -60,6 +60,7 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
             importlib.import_module(name, __package__)
     signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
     faulthandler.enable()
+    faulthandler.register(ipc.STACK_SIGNAL, recipe.counters_fd)
     if recipe.fork:
         warm_up()  # before user code, which may replace what it calls
     for path in recipe.settings.libraries:

@@ -62,6 +62,11 @@ class Attachments:
         """One with a terminal may be a shell that was forgotten, so only its traffic counts as activity."""
         return any(not running.command.terminal for each in self._all for running in each.commands.values())
 
+    @property
+    def is_restart_wanted(self) -> bool:
+        """By a client, so the process is still alive."""
+        return any(each.awaits_restart for each in self._all)
+
     # Coming and going.
 
     def invite(self, order: Invite) -> str:

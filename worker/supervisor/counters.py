@@ -58,6 +58,17 @@ class Counters:
         return self._last_activity != before or self._last_activity % 2 == 1
 
     @property
+    def is_in_call(self) -> bool:
+        return self._numbers[ipc.ACTIVITY] % 2 == 1
+
+    def clear_stacks(self) -> None:
+        """The session shares this file's position, and writes there."""
+        self.file.truncate(self.file.seek(ipc.COUNTER_BYTES))
+
+    def read_stacks(self) -> str:
+        return os.pread(self.file.fileno(), limits.MIB, ipc.COUNTER_BYTES).decode(errors="replace")
+
+    @property
     def owes_an_answer(self) -> bool:
         """To a client of TVM's."""
         return bool(self._numbers[ipc.OWES_ANSWER])

@@ -16,7 +16,7 @@ from ...common.errors import RefusedError
 from ...common.settings.credentials import new_secret
 from ...common.tasks import repeat
 from ...common.wire import jobs
-from ...common.wire.control import LeaseEnd, Profile, State
+from ...common.wire.control import NATIVE, LeaseEnd, Profile, State
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome, WorkerState
 from .. import ipc
@@ -316,10 +316,11 @@ class Device:
     async def _replace_process(self) -> None:
         attachments = self.attachments
         assert attachments
+        where = await self.process.stack_of_call() if attachments.is_restart_wanted else ""
         if not self.process.spare:
             await self.process.kill()
         if cause := attachments.lease.restart_cause:
-            attachments.process_ended(dataclasses.replace(cause, output=self.process.output.take_tail()))
+            attachments.process_ended(dataclasses.replace(cause, output=self.process.output.take_tail(), where=where))
         while self._machine.state is LeaseState.RESTARTING:
             try:
                 await self._start_process(attachments)
@@ -358,6 +359,8 @@ class Device:
         cause = self._machine.lease and self._machine.lease.cause
         is_gentle = bool(cause and cause.outcome.meaning.gives_grace)
         holder = self.attachments and self.attachments.first.holder
+        if cause and cause.outcome is Outcome.TIMEOUT and holder and holder.protocol == NATIVE:
+            cause.where = await self.process.stack_of_call()
         if is_gentle and holder and holder.protocol == jobs.PROTOCOL and not self.process.spare:
             await self.process.stop_job()
             is_gentle = False

@@ -30,6 +30,7 @@ from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .counters import Counters
 from .output import OutputPipes
+from .stacks import stack_of_call
 from .template_link import Reply, TemplateLink
 
 log = logging.getLogger("fleetrpc")
@@ -189,6 +190,9 @@ class SessionProcess:
         self.counters.mark_interrupted(slot, call)
         if self._pid and self.counters.is_serving(slot):
             processes.kill(self._pid, signal.SIGINT)
+
+    async def stack_of_call(self) -> str:
+        return await stack_of_call(self._pid, self.counters) if self._pid and not self.spare else ""
 
     def memory_used(self, limit: int) -> int:
         """By the session and all it started. Pages that several of them share count once, which is slow to find out,

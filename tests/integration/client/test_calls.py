@@ -2,6 +2,7 @@ import errno
 import gc
 import itertools
 import pickle
+import re
 import threading
 
 import numpy as np
@@ -13,6 +14,7 @@ from fleetrpc.client import (
     LimitError,
     RemoteError,
     SessionClosedError,
+    SessionTimeoutError,
     UnsendableError,
 )
 from lab import TOKEN, WAIT_SECONDS, until
@@ -251,3 +253,13 @@ def test_a_remote_system_error_has_its_number(session):
 def test_a_remote_stop_iteration_does_not_end_a_loop_here(session):
     with pytest.raises(RemoteError, match="StopIteration"):
         list(map(session.get_function("evaluate"), ["next(iter(()))"]))
+
+
+@pytest.mark.parametrize("stuck", ["while True: pass", "import re; re.match('(a*)*b', 'a' * 99)"], ids=["Python", "C"])
+def test_a_time_out_shows_where_the_call_was(shared_lab, stuck):
+    with shared_lab.client.request("board", session_timeout=1) as session:
+        module = session.load_module(source=f"def inner():\n    {stuck}\ndef outer():\n    inner()")
+        with pytest.raises(SessionTimeoutError) as raised:
+            module["outer"]()
+    assert re.search(r'(?s)cell.py", line 4 in outer\n.*cell.py", line 2 in inner', str(raised.value))
+    assert "dispatch.py" not in str(raised.value)
