@@ -41,7 +41,7 @@ def tokens(shared_lab):
 
 
 def test_every_route_with_every_role(shared_lab, tokens):
-    for route in routes_of(*[Mock()] * 7):
+    for route in routes_of(*[Mock()] * 8):
         path = re.sub(r"{\w+}", "absent", route.path)
         allowed = next(roles for pattern, roles in POLICY if re.fullmatch(pattern, f"{route.method} {path}"))
         for role, token in tokens.items():

@@ -57,7 +57,8 @@ def test_a_command_inherits_what_the_preloads_have_set_also_without_forking(lab)
 
 def test_a_command_gets_no_descriptor_and_no_ignored_signal_of_the_workers(session):
     assert session.run(["sh", "-c", "ls /proc/$$/fd"]).stdout.split() == [b"0", b"1", b"2"]
-    assert session.run(["grep", "SigIgn", "/proc/self/status"]).stdout.split()[1] == b"0" * 16
+    ignored = int(session.run(["grep", "SigIgn", "/proc/self/status"]).stdout.split()[1], 16)
+    assert [each for each in signal.valid_signals() if ignored >> (each - 1) & 1] == []
 
 
 def test_a_folder_that_is_missing_is_named(session):
