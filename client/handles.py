@@ -1,35 +1,68 @@
 """What can be done with objects that stay on the worker."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..common import limits
-from ..common.backports import Unpack
+from ..common.backports import Self, Unpack
 from ..common.wire import exceptions, torch_tensors
-from ..common.wire.values import approximate_size
-from .operations.questions import ObjectHandle, TensorHandle, ask_worker, call_method, read_attribute
+from ..common.wire.values import WithAdded, approximate_size
+from .operations import tensors
+from .operations.questions import (
+    ObjectHandle,
+    TensorHandle,
+    as_index,
+    ask_about_items,
+    ask_worker,
+    call_method,
+    read_attribute,
+)
 from .operations.timing import Evaluator, TimingOptions, evaluator
-from .transport.calls import Calls, Handle
+from .transport.calls import Calls
+from .transport.handle_codec import Handle, MethodBase
 
 _BATCH_ROWS = 32_768
 _BATCH_BYTES = 8 * limits.MIB
+
+
+class RemoteMethod(MethodBase):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_method(self._calls, self._target, self._name, *args, **kwargs)
 
 
 class RemoteObject(ObjectHandle):
     """An object that stays on the worker.
 
     Its public fields can be read and set, its public methods can be called, and it can be passed to functions of the
-    same session. `bool`, `len` and `==` give the remote object's answers.
+    same session. `bool`, `len`, `==`, `in`, indexing and iteration give the remote object's answers. Each item of an
+    iteration is fetched when it is asked for.
     """
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             self._refuse_private(name)
         if self._has_method(name):
-            return functools.partial(call_method, self._calls, self, name)
+            return RemoteMethod(self._calls, self, name)
         return read_attribute(self._calls, self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return ask_about_items(self._calls, "getitem", self, as_index(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        ask_about_items(self._calls, "setitem", self, as_index(key), value)
+
+    def __contains__(self, item: Any) -> bool:
+        return ask_about_items(self._calls, "contains", self, item)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._check_iterable()
+        return self if "__next__" in self._details.get("special", ()) else ask_about_items(self._calls, "iter", self)
+
+    def __next__(self) -> Any:
+        for item in ask_about_items(self._calls, "next", self):
+            return item
+        raise StopIteration
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         return ask_worker(self._calls, question, self, *arguments)
@@ -62,6 +95,15 @@ class RemoteTensor(TensorHandle, RemoteObject):
         """A copy on the host, as a numpy array."""
         return self._calls.call("fleetrpc.tensor.numpy", self)
 
+    def copyfrom(self, source: Any) -> Self:
+        """Overwrite it with `source`, an array or a tensor of the same shape, and give it back.
+
+        Raises:
+            ConfigError: The shapes differ.
+        """
+        tensors.copy_into(self._calls, self, source)
+        return self
+
     def torch(self) -> Any:
         """A copy on the host, as a PyTorch tensor on the CPU. Raises ConfigError if PyTorch is not installed."""
         return torch_tensors.from_array(self._calls.call("fleetrpc.tensor.numpy", self))
@@ -84,8 +126,12 @@ class ModuleBase(ObjectHandle):
 class RemoteModule(ModuleBase, RemoteObject):
     """A module that is loaded on the worker. `module[name]` is its function of that name."""
 
-    def __getitem__(self, name: str) -> RemoteFunction:
-        return self._function(name)
+    def __getitem__(self, key: str) -> RemoteFunction:
+        return self._function(key)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Call its entry function, which is named `main`."""
+        return self._calls.invoke(self._function("main"), args, kwargs)
 
     def get_function(self, name: str) -> RemoteFunction:
         """Its function of this name. Raises FunctionNotFoundError if it has none."""
@@ -109,7 +155,7 @@ def map_in_batches(calls: Calls, function: Handle, iterables: Iterable[Iterable[
                 break
         if not (batch := pending[:wanted]):
             return
-        results, error = calls.call("fleetrpc.map", function, *map(list, zip(*batch, strict=True)))
+        results, error = calls.invoke("fleetrpc.map", WithAdded((function,), map(list, zip(*batch, strict=True))))
         yield results
         if error:
             failure = exceptions.rebuild(error)

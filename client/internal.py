@@ -16,7 +16,8 @@ from .session import Session
 from .tracker import Tracker, login_name
 from .transport import background
 from .transport.api import Api
-from .transport.calls import Caller, Calls, Handle, Operation
+from .transport.calls import Caller, Calls, Operation
+from .transport.handle_codec import Handle
 from .transport.output import OutputOption
 
 __all__ = [

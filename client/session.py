@@ -8,7 +8,7 @@ import math
 import os
 import subprocess
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
@@ -16,13 +16,13 @@ from ..common.errors import ConfigError
 from ..common.net.addresses import LOOPBACK, WORKER_PORT, Address, parse_address
 from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
-from ..common.wire.features import RESTART
+from ..common.wire.features import OWN_CODE, RESTART
 from ..common.wire.streams import OpenConsole
 from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
 from .leasing.request import LeaseRequest, request_for
-from .operations import commands, files, tensors
+from .operations import commands, files, own_code, tensors
 from .operations.commands import Arguments, RunOptions
 from .operations.comparison import Comparer, comparer
 from .operations.files import HostPath, Patterns
@@ -35,7 +35,8 @@ from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
 from .operations.tunnels import Tunnel, connection_to, listen
 from .transport import background
-from .transport.calls import Calls, Handle
+from .transport.calls import Calls
+from .transport.handle_codec import Handle
 from .transport.lease_channel import LeaseChannel
 from .transport.output import OutputOption
 
@@ -129,6 +130,29 @@ class Session(SessionFacts):
         if name.startswith("vm.builtin."):
             self.params._expose_pool()  # pyright: ignore[reportPrivateUsage]
         return self._calls.call("fleetrpc.get_global_func", name)
+
+    def remote(self, code: Callable[..., Any]) -> RemoteFunction:
+        """Send `code`, a function or a class of this script or notebook, with all that it refers to, and give a handle.
+
+        Arguments of its calls that are not plain values are pickled, so dataclasses and functions travel too.
+
+        Raises:
+            RefusedError: The worker has another version of Python, or is too old.
+            UnsendableError: Something that it refers to cannot be pickled.
+            ModuleError: It needs a package that the worker lacks.
+            ConfigError: cloudpickle is not installed here.
+        """
+        return own_code.send(self._calls, code)
+
+    def get(self, handle: Any) -> Any:
+        """Fetch the object of `handle`, or of each handle in a list or a dict, as plain data.
+
+        Tensors become arrays, dataclasses and other objects dicts of their fields, and other iterables lists.
+
+        Raises:
+            UnsendableError: Part of it has no plain form, as a function has none.
+        """
+        return own_code.get(self._calls, handle)
 
     def list_global_func_names(self) -> list[str]:
         """The names of all global functions on the worker, in order."""
@@ -302,7 +326,7 @@ class Session(SessionFacts):
         switch_power(self._calls, action)
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
-        """Load an uploaded `.py`, `.so`, `.o` or `.tar` file.
+        """Load an uploaded `.py`, `.so`, `.o` or `.tar` file, or a Python package's folder.
 
         Args:
             path: Its name in the session's folder.
@@ -316,6 +340,24 @@ class Session(SessionFacts):
         if source is not None:
             files.upload(self._calls, files.list_upload(textwrap.dedent(source).encode(), path), False, False)
         return self._calls.call("fleetrpc.load_module", path)
+
+    def import_module(self, name: str) -> RemoteModule:
+        """Import the module of this `name`, which is uploaded or installed. Uploaded files are read afresh each time.
+
+        Raises:
+            RemoteError: There is no such module, or its own code raised.
+        """
+        self._calls.require(OWN_CODE, "import_module")
+        return self._calls.call("fleetrpc.import_module", name)
+
+    def virtual_machine(self, module: Handle, device: str = "cpu") -> RemoteModule:
+        """Give TVM's virtual machine, ready on `device`, for a `module` that holds a Relax model.
+
+        Raises:
+            ModuleError: The module is not a Relax executable.
+            ConfigError: The worker lacks that device.
+        """
+        return tensors.virtual_machine(self._calls, module, device)
 
     def tensor(self, array: Any, device: str = "cpu", *, framework: Framework = None) -> RemoteTensor:
         """Copy an array to a tensor that stays on the device.

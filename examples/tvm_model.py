@@ -31,9 +31,7 @@ with tempfile.TemporaryDirectory() as folder, LocalFleet(workers=1) as fleet, fl
         print("compiling for", session.targets["cpu"])
         tvm.compile(model, tvm.target.Target(session.targets["cpu"])).export_library(Path(folder, "model.tar"))
         session.upload(Path(folder, "model.tar"))
-        vm = session.load_module("model.tar")["vm_load_executable"]()
-        cpu, pooled = 1, 2
-        vm["vm_initialization"](cpu, 0, pooled)
+        vm = session.virtual_machine(session.load_module("model.tar"), "cpu")
 
         session.params.load(folder)
         arguments = session.tensor(x), *session.params.by_name(name for name, _ in parameters)

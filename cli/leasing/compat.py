@@ -23,7 +23,7 @@ from ...common.wire.exceptions import error_named, name_of
 from ...common.wire.framing import ERROR, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
-from ...common.wire.values import Part, Stream
+from ...common.wire.values import Handles, Part, Stream
 from .enclosing import EnclosingLease
 
 _WATCH_SECONDS = 0.1
@@ -69,7 +69,7 @@ class HeldAbove:
         return self._text
 
 
-class _PassedOn:
+class _PassedOn(Handles):
     is_shared = True
 
     def __init__(self, sock: socket.socket, shared: EnclosingLease, timeout: float | None) -> None:
@@ -105,7 +105,7 @@ class _PassedOn:
         return HeldAbove(*description)
 
 
-class _Held(list[Handle]):
+class _Held(list[Handle], Handles):
     def keeps(self, value: Any) -> bool:
         return False
 

@@ -1,37 +1,32 @@
 """Objects that stay on the worker, for asyncio."""
 
-import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterable
 from typing import Any, NoReturn
 
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import handles
-from ..operations.questions import ObjectHandle, TensorHandle, call_method, read_attribute
+from ..operations.questions import ObjectHandle, TensorHandle, as_index, ask_about_items, read_attribute
 from ..operations.timing import TimingOptions, evaluator
-from ..transport.calls import Calls, Handle
+from ..transport.handle_codec import MethodBase
 from .bridge import awaitable, on_session_thread, threaded
 from .docs import documented_as
 
 _OPERATIONS = {"truth": "a test of truth", "len": "len()", "eq": "==", "ne": "!=", "setattr": "setting a field"}
 
 
-class RemoteAttribute:
-    """An attribute of a remote object. Await it to read a field, or call it to call a method."""
+class RemoteMethod(MethodBase):
+    __call__ = threaded(handles.RemoteMethod.__call__)
 
-    def __init__(self, calls: Calls, target: Handle, name: str) -> None:
-        self._calls = calls
-        self._target = target
-        self._name = name
+
+class RemoteAttribute(RemoteMethod):
+    """An attribute of a remote object. Await it to read a field, or call it to call a method."""
 
     def __repr__(self) -> str:
         return f"<attribute {self._name} of {self._target!r}, not yet awaited>"
 
     def __await__(self) -> Generator[Any, None, Any]:
         return awaitable(self._calls, read_attribute)(self._calls, self._target, self._name).__await__()
-
-    async def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return await awaitable(self._calls, call_method)(self._calls, self._target, self._name, *args, **kwargs)
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise TypeError(f"the value of {self._name!r} is on the worker; read it with `await handle.{self._name}`")
@@ -41,14 +36,33 @@ class RemoteAttribute:
 
 
 class RemoteObject(ObjectHandle):
-    """An object that stays on the worker. Await its fields, and the calls of its methods."""
+    """An object that stays on the worker. Await its fields, its items and its methods' calls, and use `async for`."""
+
+    __iter__ = None  # or Python would iterate it by indexing it
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             self._refuse_private(name)
         if self._has_method(name):
-            return awaitable(self._calls, functools.partial(call_method, self._calls, self, name))
+            return RemoteMethod(self._calls, self, name)
         return RemoteAttribute(self._calls, self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._ask_about_items("getitem", as_index(key))
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        self._check_iterable()
+        iterator = await self._ask_about_items("iter")
+        while found := await iterator._ask_about_items("next"):
+            yield found[0]
+
+    async def __anext__(self) -> Any:
+        for item in await self._ask_about_items("next"):
+            return item
+        raise StopAsyncIteration
+
+    async def _ask_about_items(self, question: str, *arguments: Any) -> Any:
+        return await awaitable(self._calls, ask_about_items)(self._calls, question, self, *arguments)
 
     def _ask(self, question: str, *arguments: Any) -> NoReturn:
         raise TypeError(
@@ -74,6 +88,7 @@ class RemoteTensor(TensorHandle, RemoteObject):
 
     numpy = threaded(handles.RemoteTensor.numpy)
     torch = threaded(handles.RemoteTensor.torch)
+    copyfrom = threaded(handles.RemoteTensor.copyfrom)
 
     def _contents(self) -> NoReturn:
         raise TypeError(f"the contents of {self!r} are on the worker; fetch them with `await tensor.numpy()`")
@@ -81,11 +96,13 @@ class RemoteTensor(TensorHandle, RemoteObject):
 
 @documented_as(handles.RemoteModule)
 class RemoteModule(handles.ModuleBase, RemoteObject):
-    def __getitem__(self, name: str) -> Callable[..., Awaitable[Any]]:
+    __call__ = threaded(handles.RemoteModule.__call__)
+
+    def __getitem__(self, key: str) -> Callable[..., Awaitable[Any]]:
         """The function is looked up when it is first called."""
 
         async def call(*args: Any, **kwargs: Any) -> Any:
-            return await (await self.get_function(name))(*args, **kwargs)
+            return await (await self.get_function(key))(*args, **kwargs)
 
         return call
 

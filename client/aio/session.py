@@ -20,7 +20,7 @@ from ..operations.progress import ProgressOption
 from ..operations.tensors import Framework
 from ..operations.timing import TimingOptions, evaluator
 from ..transport import background
-from ..transport.calls import Handle
+from ..transport.handle_codec import Handle
 from ..transport.output import OutputOption
 from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
 from .docs import documented_as
@@ -59,6 +59,7 @@ class Session(session.SessionFacts, Closing):
     remove_global_func = threaded(_Blocking.remove_global_func)
     upload = threaded(_Blocking.upload)
     sync = threaded(_Blocking.sync)
+    get = threaded(_Blocking.get)
     listdir = threaded(_Blocking.listdir)
     run = threaded(_Blocking.run)
     remove = threaded(_Blocking.remove)
@@ -90,6 +91,15 @@ class Session(session.SessionFacts, Closing):
 
     async def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         return await self._run(_Blocking.load_module, path, source=source)
+
+    async def remote(self, code: Callable[..., Any]) -> RemoteFunction:
+        return await self._run(_Blocking.remote, code)
+
+    async def import_module(self, name: str) -> RemoteModule:
+        return await self._run(_Blocking.import_module, name)
+
+    async def virtual_machine(self, module: Handle, device: str = "cpu") -> RemoteModule:
+        return await self._run(_Blocking.virtual_machine, module, device)
 
     async def tensor(self, array: Any, device: str = "cpu", *, framework: Framework = None) -> RemoteTensor:
         return await self._run(_Blocking.tensor, array, device, framework=framework)

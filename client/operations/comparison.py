@@ -14,7 +14,9 @@ from ...common.errors import ConfigError
 from ...common.wire.features import GPU_TIMING
 from ...common.wire.schema import from_plain, to_plain
 from ...common.wire.timing import Timing
-from ..transport.calls import Calls, Handle
+from ...common.wire.values import WithAdded
+from ..transport.calls import Calls
+from ..transport.handle_codec import Handle
 from .timing import TimingOptions, plan_of, warn_about
 
 _DEFAULT_ROUNDS = 30
@@ -58,7 +60,7 @@ def comparer(
     targets = list(functions.values())
 
     def compare(*args: Any, **kwargs: Any) -> dict[str, Comparison]:
-        results = calls.invoke("fleetrpc.time_in_turns", (targets, to_plain(plan), *args), kwargs)
+        results = calls.invoke("fleetrpc.time_in_turns", WithAdded((targets, to_plain(plan)), args), kwargs)
         timings = {name: from_plain(Timing, each) for name, each in zip(names, results, strict=True)}
         for name, timing in timings.items():
             if timing.below_resolution:

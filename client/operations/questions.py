@@ -8,8 +8,10 @@ import sys
 from typing import Any, NoReturn
 
 from ...common.errors import MissingAttributeError, RemoteError
-from ...common.wire.features import OBJECT_QUESTIONS
-from ..transport.calls import Calls, Handle
+from ...common.wire.features import OBJECT_QUESTIONS, OWN_CODE
+from ...common.wire.values import WithAdded
+from ..transport.calls import Calls
+from ..transport.handle_codec import Handle
 from . import compat
 
 _OWN_FIELDS = frozenset({"_calls", "_connection", "_number", "_details", "_made_by_call", "_functions"})
@@ -32,12 +34,25 @@ def read_attribute(calls: Calls, target: Handle, name: str) -> Any:
 
 
 def call_method(calls: Calls, target: Handle, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return calls.invoke("fleetrpc.call_method", (target, name, *args), kwargs)
+    return calls.invoke("fleetrpc.call_method", WithAdded((target, name), args), kwargs)
+
+
+def ask_about_items(calls: Calls, question: str, *arguments: Any) -> Any:
+    calls.require(OWN_CODE, "indexing and iterating handles")
+    return calls.call(f"fleetrpc.object.{question}", *arguments)
+
+
+def as_index(key: Any) -> tuple[str, Any]:
+    """Slices and `...` are no values."""
+    untyped = key
+    if isinstance(key, slice):
+        return "slice", [untyped.start, untyped.stop, untyped.step]
+    if type(key) is tuple:
+        return "tuple", [*map(as_index, untyped)]
+    return ("ellipsis", None) if key is ... else ("value", key)
 
 
 class ObjectHandle(Handle):
-    __iter__ = None  # or Python would iterate a module by indexing it
-
     def _ask(self, question: str, *arguments: Any) -> Any:
         raise NotImplementedError
 
@@ -77,6 +92,12 @@ class ObjectHandle(Handle):
         if "special" in self._details:
             return special_method in self._details["special"]
         return compat.may_define(self._details, special_method)
+
+    def _check_iterable(self) -> None:
+        if self._details.get("kind") == "module" or not (
+            isinstance(self, TensorHandle) or any(map(self._defines, ("__iter__", "__aiter__", "__getitem__")))
+        ):
+            raise TypeError(f"{self!r} is not iterable")
 
     def _has_method(self, name: str) -> bool:
         return name in self._calls.methods.get(self._details.get("class", 0), ())

@@ -7,7 +7,9 @@ from typing import Any, Literal, TypedDict
 from ...common.wire.features import GPU_TIMING
 from ...common.wire.schema import from_plain, to_plain
 from ...common.wire.timing import Timing, TimingPlan
-from ..transport.calls import Calls, Handle
+from ...common.wire.values import WithAdded
+from ..transport.calls import Calls
+from ..transport.handle_codec import Handle
 
 Evaluator = Callable[..., Timing]
 
@@ -34,7 +36,9 @@ def evaluator(
         calls.require(GPU_TIMING, f'clock="{plan.clock}"')
 
     def evaluate(*args: Any, **kwargs: Any) -> Timing:
-        timing = from_plain(Timing, calls.invoke("fleetrpc.time", (module, function, to_plain(plan), *args), kwargs))
+        timing = from_plain(
+            Timing, calls.invoke("fleetrpc.time", WithAdded((module, function, to_plain(plan)), args), kwargs)
+        )
         warn_about(timing, f"the timing on {calls.worker}")
         return timing
 

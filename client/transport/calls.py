@@ -14,7 +14,7 @@ from os import getpid
 from threading import get_ident
 from typing import Any, Protocol
 
-from ...common.errors import FleetError, RefusedError, SessionClosedError, UnsendableError
+from ...common.errors import FleetError, RefusedError, SessionClosedError
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.features import FLAGS, label_for
@@ -22,32 +22,13 @@ from ...common.wire.framing import FREE, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
 from . import background
+from .handle_codec import Handle, HandleCodec
 from .lease_channel import LeaseChannel
 
 _signals: Any = _signal
 _get_handler = _signals.getsignal
 _set_handler = _signals.signal
 SIGINT = _signals.SIGINT
-
-
-class Handle:
-    """An object that stays on the worker until this is dropped."""
-
-    def __init__(self, calls: "Calls", number: int, details: dict[str, Any]) -> None:
-        self._calls = calls
-        self._connection = calls.connection
-        self._number = number
-        self._details = details
-        self._made_by_call = calls.current_call
-
-    def __del__(self) -> None:
-        self._connection.dropped.append(self._number)
-
-    def __repr__(self) -> str:
-        return f"<{self._details.get('type')} on {self._calls.lease.worker}>"
-
-    def __reduce__(self) -> Any:
-        raise UnsendableError(f"{self!r} is a handle, which cannot be copied or leave its process")
 
 
 Target = str | Handle  # a global function's name, or a remote function
@@ -92,7 +73,7 @@ class Calls:
         self._attaching: Future[LeaseChannel] | None = None
         self._main_thread = threading.main_thread().ident
         self._on_sigint: Any = None
-        self._handles = _Handles(self, kinds)
+        self._handles = HandleCodec(self, kinds)
         self._channel: Channel | None = None
         self._finalizer = self._take(lease)
 
@@ -188,15 +169,24 @@ class Calls:
             lease.await_output()
         raise self._error_for(cause)
 
-    def number_of(self, handle: Handle) -> int:
-        """Numbers start again on each connection, so an older one would name the wrong object."""
-        fields = handle.__dict__
-        if fields["_connection"] is self.connection:
-            return fields["_number"]
-        if fields["_calls"] is not self:
-            raise UnsendableError(f"{handle!r} belongs to another session")
-        why = f"{handle!r} is gone ({fields['_connection'].ended.detail}); get it again"
-        raise self._named(UnsendableError(why))
+    def report_dropped(self) -> None:
+        """Tell the worker now, if no call is running, and otherwise with the next. It suits a finalizer."""
+        if not self.lease.is_inherited and self._lock.acquire(blocking=False):
+            try:
+                if self._channel and not (self._busy or self.connection.ended):
+                    self._busy = True
+                    with contextlib.suppress(ChannelBrokenError):
+                        self._send_dropped(self._channel)
+                        self._channel.flush()
+                    self._busy = False
+            finally:
+                self._lock.release()
+
+    def _send_dropped(self, channel: Channel) -> None:
+        dropped = self.connection.dropped
+        count = len(dropped)
+        channel.send_later(FREE, dropped[:count])
+        del dropped[:count]
 
     def clean_up(self, target: str, *args: Any) -> None:
         """A call that is made although its operation was interrupted, and whose failure does not matter."""
@@ -250,11 +240,11 @@ class Calls:
     def _exchange(
         self, channel: Channel, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any] | None, consume: Any
     ) -> Any:
-        if dropped := self.connection.dropped:
-            count = len(dropped)
-            channel.send_later(FREE, dropped[:count])
-            del dropped[:count]
-        kind = self._request(channel, target if isinstance(target, str) else self.number_of(target), args, kwargs)
+        if self.connection.dropped:
+            self._send_dropped(channel)
+        codec = self._handles
+        codec.may_pickle = False
+        kind = self._request(channel, target if isinstance(target, str) else codec.number_of(target), args, kwargs)
         try:
             value = channel.value()
             if kind == RESULT:
@@ -322,27 +312,3 @@ class Calls:
         if self._closed or not cause:
             return self._named(SessionClosedError("the session is closed; request a new one"))
         return cause.exception(self.worker)
-
-
-class _Handles:
-    def __init__(self, calls: Calls, kinds: Mapping[str, type[Handle]]) -> None:
-        self._calls = weakref.ref(calls)
-        self._kinds = kinds
-
-    def keeps(self, value: Any) -> bool:
-        return False
-
-    def describe(self, value: Any) -> list[Any]:
-        if not isinstance(value, Handle):
-            raise UnsendableError(f"{type(value).__qualname__} is not a packed value")
-        calls = self._calls()
-        assert calls
-        return [calls.number_of(value)]
-
-    def resolve(self, description: list[Any]) -> Handle:
-        number, details, *_ = description
-        calls = self._calls()
-        assert calls
-        if "methods" in details:
-            calls.methods[details["class"]] = frozenset(details.pop("methods"))
-        return self._kinds.get(details.get("kind"), self._kinds["object"])(calls, number, details)

@@ -68,9 +68,9 @@ class Channel:
             raise
         except Exception as error:
             self._put(ABORT, pack(exceptions.describe(error)))
-            self._flush()
+            self.flush()
             raise AbortedError from error
-        return self._flush()
+        return self.flush()
 
     def _put_part(self, part: Part) -> None:
         if isinstance(part, dict):
@@ -85,14 +85,14 @@ class Channel:
     def _put(self, kind: int, body: Buffer) -> None:
         self._unsent += HEADER.pack(kind, len(body))
         if len(body) >= _SMALL:
-            self._flush()
+            self.flush()
             self._write(body)
         else:
             self._unsent += body
             if len(self._unsent) >= _SMALL:
-                self._flush()
+                self.flush()
 
-    def _flush(self) -> None:
+    def flush(self) -> None:
         unsent = self._unsent
         self._unsent = bytearray()
         if unsent:

@@ -8,6 +8,7 @@ import io
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Protocol
 
 import msgpack
@@ -18,13 +19,15 @@ from ..errors import FleetError, LimitError, ProtocolError, UnsendableError
 from . import torch_tensors
 from .framing import pack
 
-_TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM, _TORCH_TENSOR = range(1, 8)
+_TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM, _TORCH_TENSOR, _SET, _FROZEN_SET, _PATH, _PICKLE = range(1, 12)
 _TUPLE_MARK = ExtType(_TUPLE, b"")
 _PACKED_TUPLE_MARK = pack(_TUPLE_MARK)
+_SET_MARKS = {_SET: ExtType(_SET, b""), _FROZEN_SET: ExtType(_FROZEN_SET, b"")}  # each follows a tuple's mark
 _INLINE_BYTES = 64 * limits.KIB
 _FIXED_SIZE = frozenset({type(None), bool, int, float})
 _SCALARS = _FIXED_SIZE | {str}
 _SEQUENCES = (list, tuple)
+_CONTAINERS = frozenset({list, tuple, dict})
 
 Buffer = bytes | bytearray | memoryview
 Part = Buffer | dict[str, Any]
@@ -37,12 +40,37 @@ class Stream:
     parts: Iterable[Part]
 
 
+class WithAdded(tuple[Any, ...]):
+    """A caller's arguments, behind some that fleetrpc has added and that a refusal does not count."""
+
+    added: int
+
+    def __new__(cls, added: tuple[Any, ...], args: Iterable[Any]) -> "WithAdded":
+        self = super().__new__(cls, (*added, *args))
+        self.added = len(added)
+        return self
+
+
 class Handles(Protocol):
     """How one side names the objects that stay on the worker."""
 
     def keeps(self, value: Any) -> bool: ...
     def describe(self, value: Any) -> list[Any]: ...
     def resolve(self, description: list[Any]) -> Any: ...
+
+    def sends_paths_and_sets(self) -> bool:
+        return False
+
+    def note_path_or_set(self) -> None:
+        """One has arrived."""
+
+    def pickle(self, value: Any, *, is_last_resort: bool) -> bytes | None:
+        """None if it is not to be pickled. Unless that `is_last_resort`, it can also travel as its base class."""
+        return None
+
+    def unpickle(self, data: bytes) -> Any:
+        """Only workers do, so that a device cannot run code on a host."""
+        raise ProtocolError("the worker sent a pickle, which a host never loads")
 
 
 class Source(Protocol):
@@ -69,7 +97,8 @@ class Encoder:
     def encode_call(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> bytes:
         if not kwargs and _SCALARS.issuperset(map(type, args)):
             return self._pack((target, args, None))
-        positional = [self._lower_named(value, f"argument {number}") for number, value in enumerate(args, 1)]
+        first = 1 - args.added if isinstance(args, WithAdded) else 1
+        positional = [self._lower_named(value, f"argument {number}") for number, value in enumerate(args, first)]
         named = {name: self._lower_named(value, f"argument {name!r}") for name, value in (kwargs or {}).items()}
         return self._pack((target, positional, named))
 
@@ -93,6 +122,8 @@ class Encoder:
         if depth > limits.NESTING:
             raise LimitError(f"it contains itself, or is nested deeper than the limit of {limits.NESTING}")
         untyped = value
+        if type(value) not in _CONTAINERS and (pickled := self._lower_pickled(value, is_last_resort=False)):
+            return pickled
         if isinstance(value, list | tuple):
             flat = _SCALARS.issuperset(map(type, untyped))
             items = list(untyped) if flat else [self._lower(item, depth + 1) for item in untyped]
@@ -112,7 +143,19 @@ class Encoder:
             return ExtType(_STREAM, b"")
         if torch_tensors.is_tensor(value) and not self._handles.keeps(value):
             return self._lower_torch_tensor(value)
-        return ExtType(_HANDLE, pack(self._handles.describe(value)))
+        if isinstance(value, set | frozenset | PurePath) and self._handles.sends_paths_and_sets():
+            return self._lower_path_or_set(untyped, depth)
+        return self._lower_pickled(value, is_last_resort=True) or ExtType(_HANDLE, pack(self._handles.describe(value)))
+
+    def _lower_path_or_set(self, value: Any, depth: int) -> Any:
+        if isinstance(value, PurePath):
+            return ExtType(_PATH, self._pack([value.as_posix(), isinstance(value, Path)]))
+        items = [self._lower(item, depth + 1) for item in value]
+        return _TUPLE_MARK, _SET_MARKS[_SET if isinstance(value, set) else _FROZEN_SET], *items
+
+    def _lower_pickled(self, value: Any, *, is_last_resort: bool) -> ExtType | None:
+        data = self._handles.pickle(value, is_last_resort=is_last_resort)
+        return None if data is None else self._attach(_PICKLE, [len(data)], memoryview(data))
 
     def _lower_array(self, value: Any) -> ExtType | None:
         from . import arrays
@@ -160,11 +203,20 @@ def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], A
             return int.from_bytes(data, "little", signed=True)
         if code == _STREAM:
             return Stream(source.parts())
+        if code in _SET_MARKS:
+            handles.note_path_or_set()
+            return _SET_MARKS[code]
+        if code == _PATH:
+            handles.note_path_or_set()
+            text, is_concrete = msgpack.unpackb(data, unicode_errors="surrogatepass")
+            return Path(text) if is_concrete else PurePosixPath(text)
         header = msgpack.unpackb(data, ext_hook=lambda _code, _data: _TUPLE_MARK, list_hook=_sequence)
         if code == _HANDLE:
             return handles.resolve(header)
         if code == _BYTES:
             return _receive_bytes(header[0], source)
+        if code == _PICKLE:
+            return handles.unpickle(_receive_bytes(header[0], source))
         if code == _ARRAY:
             return _receive_array(header, source)
         if code == _TORCH_TENSOR:
@@ -175,7 +227,11 @@ def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], A
 
 
 def _sequence(items: list[Any]) -> Any:
-    return tuple(items[1:]) if items and items[0] is _TUPLE_MARK else items
+    if not (items and items[0] is _TUPLE_MARK):
+        return items
+    if len(items) > 1 and type(items[1]) is ExtType:
+        return (set if items[1].code == _SET else frozenset)(items[2:])
+    return tuple(items[1:])
 
 
 def _receive_bytes(size: int, source: Source) -> bytes:

@@ -28,3 +28,13 @@ def finish(result: Any) -> Any:
         if task.cancel():  # interrupted, so let it clean up
             with contextlib.suppress(BaseException):
                 _loop().run_until_complete(task)
+
+
+def run_pending() -> None:
+    """Let the tasks end that asyncio has started for generators which were dropped."""
+    import asyncio
+
+    earlier = asyncio.all_tasks(_loop())
+    finish(asyncio.sleep(0))
+    if closing := asyncio.all_tasks(_loop()) - earlier:
+        finish(asyncio.wait(closing))

@@ -3,17 +3,19 @@
 import contextlib
 import itertools
 import weakref
-from types import FunctionType, MethodDescriptorType, ModuleType
+from types import AsyncGeneratorType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, TypeVar
 
 from ...common import limits
 from ...common.errors import LimitError, ProtocolError
 from ...common.ml.devices import device_name
 from ...common.wire import torch_tensors
+from ...common.wire.values import Handles
+from .coroutines import run_pending
 
 T = TypeVar("T")
 
-_SPECIAL_METHODS = ("__bool__", "__len__", "__eq__", "__ne__")
+_SPECIAL_METHODS = ("__bool__", "__len__", "__eq__", "__ne__", "__getitem__", "__iter__", "__next__", "__aiter__")
 _METHOD_TYPES = (FunctionType, MethodDescriptorType)
 
 _kept = weakref.WeakValueDictionary[int, Any]()
@@ -25,10 +27,15 @@ def keep(array: T) -> T:
     return array
 
 
-class HandleTable:
+class HandleTable(Handles):
+    """Programs for release 0.1.0 got handles for paths and sets. So those are results' values only in a call that is
+    `modern`: one that was itself given a path, a set or a pickle, or a handle that came from such a call."""
+
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
         self.unsent: list[int] = []  # given out for a result that has not left yet
+        self.is_call_modern = False
+        self._modern: set[int] = set()
         self._numbers = itertools.count(1)
         self._class_numbers = itertools.count(1)
         self._classes = weakref.WeakKeyDictionary[type, tuple[int, frozenset[str]]]()
@@ -47,17 +54,39 @@ class HandleTable:
             details["special"] = []
         elif details["kind"] != "tensor":
             details |= _special_methods_of(value) | self._methods_of(value)
+        if self.is_call_modern:
+            self._modern.add(number)
+            details["takes_pickles"] = True
         return [number, details]
 
+    def sends_paths_and_sets(self) -> bool:
+        return self.is_call_modern
+
+    def note_path_or_set(self) -> None:
+        self.is_call_modern = True
+
+    def unpickle(self, data: bytes) -> Any:
+        from .unpickling import unpickle
+
+        self.is_call_modern = True
+        return unpickle(data, self.resolve)
+
     def resolve(self, description: list[Any]) -> Any:
+        """A description is a number, and for a method also its name."""
+        number = description[0]
         try:
-            return self.objects[description[0]]
+            found = self.objects[number]
         except KeyError:
-            raise ProtocolError(f"handle {description[0]} does not exist in this session") from None
+            raise ProtocolError(f"handle {number} does not exist in this session") from None
+        if number in self._modern:
+            self.is_call_modern = True
+        return found if len(description) == 1 else getattr(found, description[1])
 
     def free(self, numbers: list[int]) -> None:
         for number in numbers:
-            self.objects.pop(number, None)
+            self._modern.discard(number)
+            if type(self.objects.pop(number, None)) is AsyncGeneratorType:
+                run_pending()  # which closes it
 
     def _methods_of(self, value: object) -> dict[str, Any]:
         """Lets the client call a method without first asking what it is. A class's names are sent only once."""

@@ -36,13 +36,14 @@ def _preload_file(path: Path) -> None:
         run_file(path)
 
 
-def run_file(path: Path, copy: Path | None = None) -> ModuleType:
+def run_file(path: Path, copy: Path | None = None, package: str = "") -> ModuleType:
     """Run a file as a new module, which can import the files beside it. Tracebacks quote `copy`, if it is given."""
     name = path.stem
     while name in sys.modules:
         name += "_"
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
+    module.__package__ = package  # for relative imports
     if str(path.parent) not in sys.path:
         sys.path.insert(0, str(path.parent))
     exec(compile((copy or path).read_bytes(), copy or path, "exec"), vars(module))

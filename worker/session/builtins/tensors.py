@@ -63,3 +63,23 @@ def to_numpy(tensor: Any) -> "Array":
     device.copy(tensor, host)
     device.synchronise()
     return host.view()
+
+
+@register_global_func("fleetrpc.tensor.copy")
+def copy_into(tensor: Any, source: Any) -> None:
+    from ....common.ml.dlpack import is_viewable, view_of
+    from ....common.wire import arrays
+
+    if (shape := tuple(map(int, tensor.shape))) != tuple(map(int, source.shape)):
+        raise ConfigError(f"a tensor of the shape {shape} cannot take one of the shape {tuple(source.shape)}")
+    array = place(to_numpy(source).astype(arrays.dtype_named(str(tensor.dtype).removeprefix("torch.")), order="C"))
+    if torch_tensors.is_tensor(tensor):
+        tensor.detach().copy_(torch_tensors.from_array(array))
+    elif not hasattr(tensor, "data_ptr"):
+        tensor[...] = array
+    elif is_viewable(tensor):
+        view_of(tensor)[...] = array
+    else:
+        device = TvmAccelerator(*tensor.__dlpack_device__())
+        device.copy(array, tensor)
+        device.synchronise()

@@ -13,15 +13,15 @@ from fleetrpc.common import limits
 from fleetrpc.common.errors import LimitError, UnsendableError
 from fleetrpc.common.net.channel import Channel
 from fleetrpc.common.wire.framing import RESULT
-from fleetrpc.common.wire.values import Encoder
+from fleetrpc.common.wire.values import Encoder, Handles
 
 
-class NoHandles:
+class NoHandles(Handles):
     def keeps(self, value):
         return False
 
     def describe(self, value):
-        raise UnsendableError(f"{type(value).__name__} is not a packed value")
+        raise UnsendableError(f"{type(value).__name__} cannot travel")
 
 
 class Trickle:
