@@ -62,6 +62,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--exclusive-gpu", is_flag=True, help="Make no offer while another process uses the GPU or its memory.")
 @click.option("--cpus", type=Parsed("0-3,8", parse_numbers), help="Use only these CPUs.")
 @pairs_option("--env", help="A variable for sessions and hooks. Repeatable.")
+@click.option("--activate-env", is_flag=True, help="Put this Python's programs first on the PATH, and not last.")
 @click.option(
     "--preload",
     multiple=True,
@@ -139,6 +140,7 @@ def _prepare(
     cache_dir: Path | None,
     target: tuple[str, ...],
     env: dict[str, str],
+    activate_env: bool,
     cpus: list[int] | None,
     silent: bool,
     scratch: Path | None,
@@ -155,7 +157,16 @@ def _prepare(
         digest=hashlib.sha256(repr([sorted(rest.items()), env, cpus, target, port]).encode()).hexdigest(),
         **rest,
     )
-    return settings, env, cpus, silent, scratch
+    return settings, _with_own_python(env, activate_env), cpus, silent, scratch
+
+
+def _with_own_python(env: dict[str, str], is_first: bool) -> dict[str, str]:
+    """So that commands find the packages that are installed with the worker."""
+    own, others = os.path.dirname(sys.executable), os.get_exec_path({**os.environ, **env})
+    if not is_first:
+        return {**env, "PATH": os.pathsep.join(others if own in others else [*others, own])}
+    is_virtual = sys.prefix != sys.base_prefix
+    return {**env, "PATH": os.pathsep.join([own, *others]), **({"VIRTUAL_ENV": sys.prefix} if is_virtual else {})}
 
 
 def _run(
