@@ -49,7 +49,7 @@ class SubmitOptions(DeviceOptions, total=False):
 
 def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -> str:
     """Gives the job's id."""
-    request = request_for(key, options, SubmitOptions)
+    request = request_for(key, {**options, "env": None}, SubmitOptions)  # a job's variables are its command's
     spec = JobSpec(
         command=command_for(args, options.get("env"), options.get("timeout")),
         selector=request.selectors[0],

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ..common.backports import Self, Unpack
-from ..common.errors import RefusedError
+from ..common.errors import ConfigError, RefusedError
 from ..common.net.addresses import LOOPBACK, Address
 from ..common.settings.contact import find_contact
 from ..common.wire import tvm
@@ -23,7 +23,7 @@ from .leasing.acquiring import acquire
 from .leasing.claiming import claim_all
 from .leasing.holding import ATTACH_SECONDS, Attacher, checked_length, claim_and_hold, enclosing_lease
 from .leasing.notice import OnWait, start_telling
-from .leasing.request import DeviceOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from .leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from .leasing.tvm import claim_with_tvm, import_tvm_rpc
 from .operations.commands import Arguments
 from .operations.files import HostPath
@@ -82,6 +82,8 @@ class TrackerBase:
 
     def _acquire_tvm(self, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[Any]:
         rpc = import_tvm_rpc()
+        if lease_request.start.env:
+            raise ConfigError("TVM's protocol cannot carry `env`")
         tracker = self._api.link.endpoint.address
         lease_request.selectors[0]["protocol"] = tvm.PROTOCOL
         claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=lease_request.start.timeout)
@@ -144,6 +146,7 @@ class Tracker(TrackerBase):
             labels: Labels that the worker must have, such as `{"ram": "8g"}`.
             device: A device type that the worker must have a target for, such as "cuda".
             threads: How many threads kernels use.
+            env: Variables for the session's process and its commands.
             priority: Higher goes first. The default is 1.
             wait_timeout: Seconds to wait for the device. By default there is no limit.
             session_timeout: Seconds that the session may last. By default there is no limit.
@@ -163,17 +166,17 @@ class Tracker(TrackerBase):
         *,
         duration: float,
         on_wait: OnWait | None = None,
-        **options: Unpack[DeviceOptions],
+        **options: Unpack[AcquireOptions],
     ) -> str:
         """Wait for a device, hold it for a set time whatever becomes of this program, and give the lease's id.
 
         Args:
             duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning.
-            key, on_wait, name, labels, device, threads, priority, wait_timeout: As for `request`, whose errors it
+            key, on_wait, name, labels, device, threads, env, priority, wait_timeout: As for `request`, whose errors it
                 raises too.
         """
         start = functools.partial(self._acquire_held, duration)
-        return self._wait_for(start, request_for(key, options, DeviceOptions), on_wait)
+        return self._wait_for(start, request_for(key, options, AcquireOptions), on_wait)
 
     def attach(
         self, lease: str | None = None, *, output: OutputOption = False, wait_timeout: float | None = ATTACH_SECONDS

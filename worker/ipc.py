@@ -104,6 +104,7 @@ class Begin(Message):
     proof: bytes = b""  # what the client must send first, once TLS is up
     client_features: list[str] = field(default_factory=list[str])
     slot: int = 0
+    env: dict[str, str] | None = None
 
 
 @dataclass

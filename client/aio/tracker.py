@@ -10,7 +10,7 @@ from .. import local, tracker
 from ..jobs import SubmitOptions, submit
 from ..leasing.holding import ATTACH_SECONDS
 from ..leasing.notice import OnWait, start_telling
-from ..leasing.request import DeviceOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from ..leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from ..operations.commands import Arguments
 from ..operations.files import HostPath
 from ..tracker import Starter
@@ -77,10 +77,10 @@ class Tracker(tracker.TrackerBase, Closing):
         *,
         duration: float,
         on_wait: OnWait | None = None,
-        **options: Unpack[DeviceOptions],
+        **options: Unpack[AcquireOptions],
     ) -> str:
         start = functools.partial(self._acquire_held, duration)
-        return await self._wait_for(start, request_for(key, options, DeviceOptions), on_wait)
+        return await self._wait_for(start, request_for(key, options, AcquireOptions), on_wait)
 
     def attach(
         self, lease: str | None = None, *, output: OutputOption = False, wait_timeout: float | None = ATTACH_SECONDS

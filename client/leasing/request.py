@@ -12,8 +12,8 @@ from ...common.ml.devices import NAMES, parse_device
 from ...common.suggestions import suggest
 from ...common.units import checked_seconds
 from ...common.wire.control import NATIVE, check_labels, check_priority
-from ...common.wire.features import FILE_DETAILS
-from ...common.wire.lease import Start, check_threads
+from ...common.wire.features import FILE_DETAILS, SESSION_ENV, label_for
+from ...common.wire.lease import Start, check_session_env, check_threads
 from ..transport.output import OutputOption, OutputSink, output_sink
 
 Wanted = str | Iterable[str | Mapping[str, object]]
@@ -30,7 +30,11 @@ class DeviceOptions(TypedDict, total=False):
     wait_timeout: float | None
 
 
-class RequestOptions(DeviceOptions, total=False):
+class AcquireOptions(DeviceOptions, total=False):
+    env: Mapping[str, str] | None
+
+
+class RequestOptions(AcquireOptions, total=False):
     """What every way of asking for a session takes."""
 
     session_timeout: float | None
@@ -71,7 +75,12 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
     session_timeout = checked_seconds("session_timeout", options.get("session_timeout"))
     start = Start(session_timeout, bool(output), threads, [FILE_DETAILS] if CAN_MAKE_LINKS else [])
     wait_timeout = checked_seconds("wait_timeout", options.get("wait_timeout"))
-    return LeaseRequest([selector(key, options)], priority, wait_timeout, start, output_sink(output))
+    wanted = selector(key, options)
+    if env := options.get("env"):
+        start.env = {name: str(value) for name, value in env.items()}
+        check_session_env(start.env)
+        wanted.update([label_for(SESSION_ENV)])
+    return LeaseRequest([wanted], priority, wait_timeout, start, output_sink(output))
 
 
 def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> LeaseRequest:

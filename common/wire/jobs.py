@@ -8,7 +8,7 @@ from ..errors import ConfigError
 from ..paths import check_relative
 from ..text import is_utf8
 from .control import check_priority
-from .lease import check_threads
+from .lease import check_env, check_threads
 from .schema import Message
 from .states import Outcome
 
@@ -26,10 +26,9 @@ class Command:
     def check(self) -> None:
         if not (self.args and self.args[0]):
             raise ConfigError("a command needs the name of a program")
-        if any("\0" in text for text in (*self.args, *self.env, *self.env.values())):
-            raise ConfigError("a command's arguments and environment cannot hold NUL")
-        if odd := [name for name in self.env if not name or "=" in name]:
-            raise ConfigError(f"{odd[0]!r} cannot be the name of an environment variable")
+        if any("\0" in text for text in self.args):
+            raise ConfigError("a command's arguments cannot hold NUL")
+        check_env(self.env)
         if self.timeout is not None and self.timeout <= 0:
             raise ConfigError("a command's timeout must be more than 0")
 

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from .. import errors
+from .. import errors, limits
+from ..text import is_utf8
 from .control import Profile
+from .framing import pack
 from .schema import Message
 from .states import Outcome
 
@@ -46,6 +48,22 @@ class Start(Message):
     output: bool = False
     threads: int | None = None
     features: list[str] = field(default_factory=list[str])
+    env: dict[str, str] | None = None
+
+
+def check_env(env: dict[str, str]) -> None:
+    if any("\0" in text for pair in env.items() for text in pair):
+        raise errors.ConfigError("an environment variable cannot hold NUL")
+    if odd := [name for name in env if not name or "=" in name]:
+        raise errors.ConfigError(f"{odd[0]!r} cannot be the name of an environment variable")
+
+
+def check_session_env(env: dict[str, str]) -> None:
+    check_env(env)
+    if not all(is_utf8(name + value) for name, value in env.items()):
+        raise errors.ConfigError("a session's variables must be UTF-8")
+    if len(pack(env)) > limits.SESSION_ENV_BYTES:
+        raise errors.LimitError(f"a session's variables are over their limit of {limits.SESSION_ENV_BYTES} bytes")
 
 
 def check_threads(threads: object) -> None:

@@ -142,6 +142,8 @@ def _enter_lease(begin: ipc.Begin, exec_pipe: int) -> None:
         vars(tempfile)["tempdir"] = begin.temporary  # it may have made up its mind already
     if begin.threads:
         limit_threads(begin.threads)
+    if begin.env:
+        os.environ.update(begin.env)
 
 
 if __name__ == "__main__":

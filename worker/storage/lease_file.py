@@ -27,6 +27,7 @@ class SavedLease:
     asked_length: float | None = None
     absence: float | None = None
     threads: int | None = None
+    env: dict[str, str] | None = None
     is_age_known: bool = True  # if not, the ages are the least that they can be
 
     def later(self, seconds: float) -> "SavedLease":

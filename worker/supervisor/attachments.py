@@ -191,6 +191,7 @@ class Attachments:
         if not (holder and data and attachment.slot is None and self._is_serving()):
             return
         begin = ipc.Begin(*self.folders, holder.protocol, self.lease.threads)
+        begin.env = self.lease.env
         begin.client_features = [each for each in features.OF_WORKERS if each in holder.start.features]
         if attachment.certificate:
             begin.certificate = str(attachment.certificate)

@@ -302,6 +302,7 @@ class Device:
         holder = attachments.first.holder
         assert holder
         attachments.lease.threads = holder.start.threads
+        attachments.lease.env = holder.start.env
         folders = self.work_dir.make_folders(attachments.lease.id)
         self._handle(LeaseEvent.STARTED, timeout=holder.start.timeout)
         attachments.serve(folders)

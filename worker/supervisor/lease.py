@@ -30,6 +30,7 @@ class Lease:
 
     holder: str = ""
     threads: int | None = None
+    env: dict[str, str] | None = field(default=None, repr=False)
     taken_at: float | None = None  # when it was granted or claimed, whichever came first
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
@@ -113,12 +114,14 @@ class Lease:
             asked_length=_finite(self._asked_seconds),
             absence=_finite(self._absence_seconds),
             threads=self.threads,
+            env=self.env,
             is_age_known=self.is_age_known,
         )
 
     def restore(self, saved: SavedLease, now: float) -> None:
         self.id = saved.id
         self.threads = saved.threads
+        self.env = saved.env
         self.is_age_known = saved.is_age_known
         self.taken_at = now - saved.age
         self.start(saved.length, now - saved.session_age)

@@ -28,6 +28,7 @@ from ....common.wire.lease import (
     Restart,
     Start,
     Started,
+    check_session_env,
 )
 from ....common.wire.schema import Message
 from ....common.wire.states import Outcome
@@ -65,7 +66,9 @@ async def serve_lease_channel(
             ),
         )
         with contextlib.suppress(ConnectionError, FleetError):
-            holder = NativeHolder(device, attachments, attachment, link, await link.expect(Start))
+            start = await link.expect(Start)
+            check_session_env(start.env or {})
+            holder = NativeHolder(device, attachments, attachment, link, start)
             attachments.add_holder(attachment, holder)
             await holder.listen()
         attachments.leave(attachment, Outcome.ABANDONED, f"the client went away: {link.why_closed}")

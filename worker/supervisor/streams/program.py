@@ -156,6 +156,7 @@ class Program:
             own["TMPDIR"] = temporary
             if threads := attachments.lease.threads:
                 own |= dict.fromkeys(ipc.THREAD_VARIABLES, str(threads))
+            own |= attachments.lease.env or {}
         return [*inherited, *(os.fsencode(f"{name}={value}") for name, value in own.items())]
 
     def _make_terminal(self, passed: contextlib.ExitStack) -> list[int]:
