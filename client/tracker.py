@@ -28,6 +28,7 @@ from .leasing.tvm import claim_with_tvm, import_tvm_rpc
 from .operations.commands import Arguments
 from .operations.files import HostPath
 from .pool.blocking import Pool
+from .pool.settings import PoolSettings
 from .session import Session
 from .transport import background
 from .transport.api import Api
@@ -252,19 +253,26 @@ class Tracker(TrackerBase):
         *,
         retries: int = 2,
         max_workers: int | None = None,
+        reuse: bool = False,
+        initializer: Callable[[Session], object] | None = None,
+        item_timeout: float | None = None,
         **options: Unpack[RequestOptions],
     ) -> Pool:
-        """Make a pool, which runs each of its items with a session of its own, on every matching device.
+        """Make a pool, which runs each of its items with a session, on every matching device.
 
         Args:
             key, options: As for `request`. Its errors become those of the items.
             retries: How often an item runs again after it has lost its worker.
             max_workers: The most devices to hold at once. By default there is no limit.
+            reuse: Keep each session for further items. By default every item has a lease of its own.
+            initializer: Called with the session, before the first item in each process.
+            item_timeout: Seconds after which an item fails with SessionTimeoutError, and its process is replaced.
 
         Raises:
             ConfigError: `retries` is below 0, or `max_workers` below 1.
         """
-        return Pool(functools.partial(self._acquire, _one_session), request_for(key, options), retries, max_workers)
+        settings = PoolSettings(request_for(key, options), retries, max_workers, reuse, initializer, item_timeout)
+        return Pool(functools.partial(self._acquire, _one_session), self._api.link, settings)
 
     def request_and_run(
         self, key: str | None, func: Callable[[Session], T], *, max_retry: int = 2, **options: Unpack[RequestOptions]

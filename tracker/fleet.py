@@ -74,6 +74,13 @@ class Fleet:
             raise NotFoundError(f"there is no current lease {lease_id!r}; `fleetrpc status` lists them")
         return self.leases[lease_id]
 
+    def is_wanted(self, lease_id: str, user: str, rank: int, own_ids: str) -> bool:
+        """Whether the user should give this lease back, for another request or for a drain."""
+        if not (lease := self.leases.get(lease_id)) or lease.user != user:
+            return False
+        worker = self.workers[lease.worker]
+        return bool(worker.drain) or self._scheduler.is_wanted(worker.traits, user, rank, own_ids)
+
     # What workers say.
 
     def join(

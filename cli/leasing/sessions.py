@@ -88,8 +88,7 @@ def await_end(calls: Calls) -> FleetError:
             calls.live_lease().has_ended.wait()
     except FleetError as error:
         return error
-    assert calls.lease.ended
-    return calls.lease.ended.exception(calls.worker)
+    return calls.why_ended()
 
 
 def is_suitable(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]) -> bool:

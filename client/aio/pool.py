@@ -1,6 +1,7 @@
 """Fanning work over every matching device, for asyncio."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from concurrent.futures import Future
@@ -9,7 +10,10 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 from ..leasing.request import LeaseRequest
 from ..pool.blocking import TOP_UP_SECONDS
 from ..pool.dispatcher import Feed, Item, PoolDispatcher
+from ..pool.settings import PoolSettings
+from ..pool.turn import Turn
 from ..transport import background
+from ..transport.tracker_link import TrackerLink
 from .bridge import Closing
 from .session import Session
 
@@ -20,19 +24,19 @@ T = TypeVar("T")
 class Pool(Closing):
     """Runs items on every matching device. `Tracker.pool` makes one. Use it in `async with`, or await `close`.
 
-    An item is an `async def` function. It runs as a task, with a session of its own as its first argument.
+    An item is an `async def` function. It runs as a task, with a session as its first argument.
     """
 
     def __init__(
         self,
         acquire: Callable[[LeaseRequest], Future[Session]],
-        lease_request: LeaseRequest,
-        retries: int,
-        most: int | None,
+        link: TrackerLink,
+        settings: PoolSettings,
     ) -> None:
+        self._initializer = settings.initializer
         self._loop = asyncio.get_running_loop()
         defer = functools.partial(background.call_soon, self._loop)
-        self._dispatcher = PoolDispatcher(acquire, self._start, defer, lease_request, retries, most)
+        self._dispatcher = PoolDispatcher(acquire, link, self._start, defer, settings)
         self._running: set[asyncio.Task[Any]] = set()
 
     async def __aexit__(self, *error: object) -> None:
@@ -72,15 +76,35 @@ class Pool(Closing):
             for session in sessions:
                 await session.close()
             await asyncio.shield(asyncio.wrap_future(self._dispatcher.idle))
+            for session in self._dispatcher.kept.close() if self._dispatcher.kept else ():
+                await session.close()
         except asyncio.CancelledError:
             if not cancel:
                 await self.close(cancel=True)
             raise
 
-    def _start(self, item: Item[Session], session: Session) -> None:
+    def _start(self, item: Item[Session], session: Session, turn: Turn) -> None:
+        async def work() -> Any:
+            if turn.needs_set_up and self._initializer:
+                with turn.setting_up():
+                    await self._initializer(session)
+            task = asyncio.current_task()
+            assert task
+            turn.start_clock(lambda: background.call_soon(self._loop, task.cancel))
+            return await item.work(session)
+
         async def run() -> Any:
-            async with session:
-                return await item.work(session)
+            async with contextlib.nullcontext() if self._dispatcher.kept else session:
+                result = error = None
+                try:
+                    result = await asyncio.create_task(work())
+                except BaseException as raised:
+                    error = raised
+                if stopping := turn.stop_clock():
+                    await asyncio.wrap_future(stopping)
+                if error := turn.outcome(error):
+                    raise error
+                return result
 
         def finish(task: asyncio.Future[Any]) -> None:
             error = asyncio.CancelledError() if task.cancelled() else task.exception()

@@ -13,6 +13,7 @@ from ..leasing.notice import OnWait, start_telling
 from ..leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
 from ..operations.commands import Arguments
 from ..operations.files import HostPath
+from ..pool.settings import PoolSettings
 from ..tracker import Starter
 from ..transport import background
 from ..transport.lease_channel import LeaseChannel
@@ -100,9 +101,13 @@ class Tracker(tracker.TrackerBase, Closing):
         *,
         retries: int = 2,
         max_workers: int | None = None,
+        reuse: bool = False,
+        initializer: Callable[[Session], Awaitable[object]] | None = None,
+        item_timeout: float | None = None,
         **options: Unpack[RequestOptions],
     ) -> Pool:
-        return Pool(functools.partial(self._acquire, _one_session), request_for(key, options), retries, max_workers)
+        settings = PoolSettings(request_for(key, options), retries, max_workers, reuse, initializer, item_timeout)
+        return Pool(functools.partial(self._acquire, _one_session), self._api.link, settings)
 
     async def request_and_run(
         self,

@@ -26,7 +26,7 @@ async def acquire(
     on_wait: Callable[[Waiting], object] | None,
     claim: Callable[[list[Offer]], Awaitable[T]],
 ) -> T:
-    request = Request(secrets.token_hex(8), lease_request.selectors, lease_request.priority)
+    request = Request(lease_request.id_prefix + secrets.token_hex(8), lease_request.selectors, lease_request.priority)
     deadline = None if lease_request.wait_timeout is None else time.monotonic() + lease_request.wait_timeout
     failure: FleetError | None = None
     pauses = backoff(_LONGEST_PAUSE_SECONDS)

@@ -49,6 +49,7 @@ class LeaseRequest:
     start: Start
     on_output: OutputSink | None
     avoid: dict[str, float] = field(default_factory=dict[str, float])  # each worker, and until when
+    id_prefix: str = ""  # by which the tracker tells a pool's own requests from others
 
 
 def selector(key: str | None, options: Mapping[str, Any]) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Fanning work over every matching device."""
 
-import contextlib
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -12,7 +11,10 @@ from ...common.backports import Self
 from ...common.errors import ConfigError
 from ..leasing.request import LeaseRequest
 from ..session import Session
+from ..transport.tracker_link import TrackerLink
 from .dispatcher import Feed, Item, PoolDispatcher
+from .settings import PoolSettings
+from .turn import Turn
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,21 +25,21 @@ TOP_UP_SECONDS = 0.1  # so that devices which join are fed while an earlier item
 class Pool:
     """Runs items on every matching device. `Tracker.pool` makes one. Use it in `with`, or call `close`.
 
-    An item is a function. It runs on this host, on a thread, with a session of its own as its first argument.
+    An item is a function. It runs on this host, on a thread, with a session as its first argument.
     """
 
     def __init__(
         self,
         acquire: Callable[[LeaseRequest], Future[Session]],
-        lease_request: LeaseRequest,
-        retries: int,
-        most: int | None,
+        link: TrackerLink,
+        settings: PoolSettings,
     ) -> None:
+        self._initializer = _blocking(settings.initializer)
         self._own_thread = threading.local()
         self._threads = ThreadPoolExecutor(  # it makes only as many as are in use
             limits.REQUESTS, "fleetrpc-pool", setattr, (self._own_thread, "is_current", True)
         )
-        self._dispatcher = PoolDispatcher(acquire, self._start, self._threads.submit, lease_request, retries, most)
+        self._dispatcher = PoolDispatcher(acquire, link, self._start, self._threads.submit, settings)
 
     def __enter__(self) -> Self:
         return self
@@ -71,23 +73,33 @@ class Pool:
             for session in self._dispatcher.close(abort=cancel):
                 session.close()
             self._dispatcher.idle.result()
+            for session in self._dispatcher.kept.close() if self._dispatcher.kept else ():
+                session.close()
         except KeyboardInterrupt:
             if not cancel:
                 self.close(cancel=True)
             raise
         self._threads.shutdown(wait=not hasattr(self._own_thread, "is_current"))  # a callback may be closing it
 
-    def _start(self, item: Item[Session], session: Session) -> None:
-        def run() -> None:
-            try:
-                with contextlib.closing(session):
-                    result = item.work(session)
-            except BaseException as error:
-                self._dispatcher.finish(item, None, error)
-            else:
-                self._dispatcher.finish(item, result, None)
+    def _start(self, item: Item[Session], session: Session, turn: Turn) -> None:
+        self._threads.submit(self._run, item, session, turn)
 
-        self._threads.submit(run)
+    def _run(self, item: Item[Session], session: Session, turn: Turn) -> None:
+        result = error = None
+        try:
+            if turn.needs_set_up and self._initializer:
+                with turn.setting_up():
+                    self._initializer(session)
+            turn.start_clock()
+            result = item.work(session)
+        except BaseException as raised:
+            error = raised
+        if stopping := turn.stop_clock():
+            stopping.result()
+        error = turn.outcome(error)
+        if not self._dispatcher.kept:
+            session.close()
+        self._dispatcher.finish(item, result, error)
 
 
 def _blocking(function: T) -> T:

@@ -16,10 +16,15 @@ from typing import Any, Generic, TypeVar
 
 from ...common.errors import SessionClosedError
 from ..leasing.request import LeaseRequest
+from ..session import SessionFacts
+from ..transport.tracker_link import TrackerLink
 from . import rules
+from .kept_sessions import KeptSessions, SessionUse
 from .rules import Instruction, PoolRules
+from .settings import PoolSettings
+from .turn import Turn
 
-S = TypeVar("S")
+S = TypeVar("S", bound=SessionFacts)
 
 _LEAST_LOOKAHEAD = 16
 _MOST_HELD_BACK = 1024  # results that wait for a slower, earlier one
@@ -67,21 +72,25 @@ class Feed:
 
 
 class PoolDispatcher(Generic[S]):
-    """`start` runs an item, closes its session, and then calls `finish`. `defer` calls a function where user code
-    may run. Neither may block."""
+    """`start` runs an item, closes its session unless sessions are `kept`, and then calls `finish`. `defer` calls a
+    function where user code may run. Neither may block."""
 
     def __init__(
         self,
         acquire: Callable[[LeaseRequest], Future[S]],
-        start: Callable[[Item[S], S], None],
+        link: TrackerLink,
+        start: Callable[[Item[S], S, Turn], None],
         defer: Callable[[Callable[[], None]], object],
-        lease_request: LeaseRequest,
-        retries: int,
-        most: int | None,
+        settings: PoolSettings,
     ) -> None:
+        lease_request = settings.request
+        self.kept = KeptSessions(acquire, link, settings) if settings.reuse else None
         self.idle = Future[None]()  # done once the pool is closed and every item is complete
-        self._rules = PoolRules[Item[S]](retries, most, waits_for_own_items=bool(lease_request.wait_timeout))
-        self._acquire = acquire
+        self._rules = PoolRules[Item[S]](
+            settings.retries, settings.max_workers, waits_for_own_items=bool(lease_request.wait_timeout)
+        )
+        self._settings = settings
+        self._acquire = self.kept.take if self.kept else acquire
         self._start = start
         self._defer = defer
         self._lease_request = lease_request
@@ -119,6 +128,8 @@ class PoolDispatcher(Generic[S]):
         return bool(feed.window)
 
     def finish(self, item: Item[S], result: Any, error: BaseException | None) -> None:
+        if self.kept and item.request:
+            self.kept.give_back(item.request.result())
         with self._lock:
             item.request = None
             item.result = result
@@ -148,7 +159,9 @@ class PoolDispatcher(Generic[S]):
                         request.cancel()
                 case rules.Run(item):
                     assert item.request
-                    self._start(item, item.request.result())
+                    session = item.request.result()
+                    use = self.kept.uses[session] if self.kept else SessionUse.of(session)
+                    self._start(item, session, Turn(use, self._settings))
                 case rules.Complete():
                     completions.append(instruction)
         if completions:

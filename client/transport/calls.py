@@ -67,6 +67,7 @@ class Calls:
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
         self.on_end: set[Callable[[], object]] = set()  # called on any thread, and perhaps twice
+        self.refusal: FleetError | None = None  # raised in place of using a fresh process
         self._closed = self._busy = False
         self._lock = threading.RLock()
         self._attaching_lock = threading.Lock()
@@ -93,7 +94,10 @@ class Calls:
 
     @property
     def has_ended(self) -> bool:
-        return bool(self.lease.ended) and (self._closed or not self.lease.needs_attaching_again)
+        return self._closed or (bool(self.lease.ended) and not self.lease.needs_attaching_again)
+
+    def why_ended(self) -> FleetError:
+        return self._error_for(self.lease.ended)
 
     def live_lease(self) -> LeaseChannel:
         """After a break in the connection to a held lease, this attaches again. No call is ever repeated."""
@@ -115,6 +119,8 @@ class Calls:
 
     def lease_for_stream(self, feature: str, what: str) -> LeaseChannel:
         self.require(feature, what)
+        if self.refusal:
+            raise self.refusal
         if self._closed or self.live_lease().ended:
             raise self._error_for(self.lease.ended)
         return self.lease
@@ -227,6 +233,8 @@ class Calls:
             raise self._named(FleetError("a session cannot be used from inside one of its own calls"))
         if self.operation.stop:
             raise self.operation.stop
+        if self.refusal:
+            raise self.refusal
         if self._closed or self.live_lease().ended:
             raise self._error_for(self.lease.ended)
         self._channel = None

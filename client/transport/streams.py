@@ -75,10 +75,13 @@ class Streams:
         with contextlib.suppress(KeyError, InvalidStateError):  # its stream has been dropped, or has failed
             self._commands.pop(ended.command).set_result(ended)
 
-    def end(self, cause: Ended) -> None:
-        self._ended.set_result(cause)
+    def cut(self) -> None:
         for sock in list(self._sockets):
             hang_up(sock)
+
+    def end(self, cause: Ended) -> None:
+        self._ended.set_result(cause)
+        self.cut()
         for ending in list(self._commands.values()):
             with contextlib.suppress(InvalidStateError):
                 ending.set_exception(cause.exception(self._worker))

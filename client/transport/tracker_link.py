@@ -21,6 +21,7 @@ from ...common.tasks import settle
 from ...common.wire.control import (
     CLIENT_ROUTE,
     VERSION,
+    AskWanted,
     Cancel,
     Decline,
     Failure,
@@ -29,7 +30,9 @@ from ...common.wire.control import (
     Queued,
     Request,
     Waiting,
+    WantedLeases,
 )
+from ...common.wire.features import WANTED
 from ...common.wire.schema import Message
 from . import background
 
@@ -63,6 +66,7 @@ class TrackerLink:
         self._outage = ""
         self._refusal: AuthError | None = None
         self._asks: dict[str, _Ask] = {}
+        self._wanted: dict[str, asyncio.Future[list[str]]] = {}  # by holder
         self._closing = asyncio.Event()
 
     @staticmethod
@@ -108,6 +112,18 @@ class TrackerLink:
         if isinstance(answer, FleetError):
             raise answer
         return answer
+
+    async def wanted(self, question: AskWanted) -> list[str]:
+        """None are while the tracker is away, and all may be if it is too old to say."""
+        if self.lacks(WANTED):
+            return question.leases
+        answer = self._wanted[question.holder] = asyncio.Future[list[str]]()
+        self._send(question)
+        try:
+            await asyncio.wait([answer], timeout=_GRACE_SECONDS)
+        finally:
+            del self._wanted[question.holder]
+        return answer.result() if answer.done() else []
 
     def decline(self, grant: Grant) -> None:
         for offer in grant.offers:
@@ -178,6 +194,8 @@ class TrackerLink:
     def _receive(self, message: Message) -> None:
         ask = self._asks.get(getattr(message, "request", ""))
         match message:
+            case WantedLeases() if message.holder in self._wanted:
+                settle(self._wanted[message.holder], message.leases)
             case Grant() if not ask or ask.answer.done():
                 self.decline(message)
             case _ if not ask:

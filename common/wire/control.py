@@ -224,6 +224,23 @@ class Cancel(Message):
 
 
 @dataclass
+class AskWanted(Message):
+    """For a holder that would give a device back for someone else. Its own requests' ids begin with `holder`."""
+
+    holder: str
+    leases: list[str]
+    priority: int = 1
+
+
+@dataclass
+class WantedLeases(Message):
+    """Those whose devices would go to another request if they were given back."""
+
+    holder: str
+    leases: list[str]
+
+
+@dataclass
 class Queued(Message):
     request: str
     stamp: int

@@ -15,6 +15,7 @@ STREAMS = "streams"  # the worker runs commands and forwards ports on connection
 SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
 OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and can index and iterate objects
 SESSION_ENV = "session-env"  # the worker takes `env` in `start`
+WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
@@ -31,7 +32,7 @@ OF_WORKERS = (
     OWN_CODE,
     SESSION_ENV,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -49,6 +49,7 @@ class Start(Message):
     threads: int | None = None
     features: list[str] = field(default_factory=list[str])
     env: dict[str, str] | None = None
+    restarts: bool | None = None  # a process that crashes is replaced, and the lease goes on
 
 
 def check_env(env: dict[str, str]) -> None:

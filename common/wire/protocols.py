@@ -30,6 +30,8 @@ TRACKER_PROTOCOL = MessageTable(
     ("queued", control.Queued),
     ("waiting", control.Waiting),
     ("grant", control.Grant),
+    ("askwanted", control.AskWanted),
+    ("wanted", control.WantedLeases),
 )
 
 # Between a client and a worker's supervisor.

@@ -126,6 +126,8 @@ class ControlListener:
                         client.ask(request)
                     case Cancel(request=request_id):
                         client.cancel(request_id)
+                    case control.AskWanted() as question:
+                        client.tell_wanted(question)
                     case Decline(lease=lease_id):
                         client.decline(lease_id)
                     case _:
@@ -186,6 +188,11 @@ class _Client:
     def cancel(self, request_id: str) -> None:
         if waiter := self._waiters.pop(request_id, None):
             self._fleet.queue.cancel(waiter)
+
+    def tell_wanted(self, question: control.AskWanted) -> None:
+        rank, own_ids = rank_of(question.priority), f"{self._user}/{question.holder}"
+        wanted = [each for each in question.leases if self._fleet.is_wanted(each, self._user, rank, own_ids)]
+        self._link.send(control.WantedLeases(question.holder, wanted))
 
     def decline(self, lease_id: str) -> None:
         lease = self._leases.pop(lease_id, None)

@@ -130,6 +130,14 @@ class Scheduler:
         served = self._last_served.get(request.user, 0)
         return request.rank, self.held.get(request.user, 0), served, request.stamp, request.id
 
+    def is_wanted(self, device: WorkerTraits, user: str, rank: int, own_ids: str) -> bool:
+        """Whether, if the user gave it back, it would go to a request whose id does not begin with `own_ids`."""
+        queues = self._queues_for(device)
+        queues += [[each] for each in self.groups.values() if any(part.fits(device) for part in each.selectors)]
+        rivals = (next((each for each in queue if not each.id.startswith(own_ids)), None) for queue in queues)
+        own_order = rank, self.held[user] - 1
+        return any((each.rank, self.held[each.user] - (each.user == user)) <= own_order for each in rivals if each)
+
     def first(self, count: int) -> list[QueuedRequest]:
         """The waiting requests in order. Each queue is in order already, so none is read further than `count`."""
         queues = [queue for shelf in self._queues.values() for by_user in shelf.values() for queue in by_user.values()]
@@ -154,14 +162,17 @@ class Scheduler:
                 pending.popleft()
         return matches
 
-    def _best_for(self, device: WorkerTraits) -> Match | None:
-        heads = [
-            queue[0]
+    def _queues_for(self, device: WorkerTraits) -> list[list[QueuedRequest]]:
+        return [
+            queue
             for shelf in (("key", device.key), ("name", device.name))
             for selector, by_user in self._queues.get(shelf, {}).items()
             if selector.fits(device)
             for queue in by_user.values()
         ]
+
+    def _best_for(self, device: WorkerTraits) -> Match | None:
+        heads = [queue[0] for queue in self._queues_for(device)]
         if device.name in self.reserved:
             heads = [request for request in heads if not self._kept_from(request)]
         matches = [Match(min(heads, key=self.order), [device.name])] if heads else []

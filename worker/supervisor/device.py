@@ -303,6 +303,7 @@ class Device:
         assert holder
         attachments.lease.threads = holder.start.threads
         attachments.lease.env = holder.start.env
+        attachments.lease.outlives_process = bool(holder.start.restarts)
         folders = self.work_dir.make_folders(attachments.lease.id)
         self._handle(LeaseEvent.STARTED, timeout=holder.start.timeout)
         attachments.serve(folders)

@@ -36,6 +36,7 @@ class Lease:
     restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
     is_held: bool = False
+    outlives_process: bool = False
     is_age_known: bool = True  # not after a reboot, until the tracker has told it
 
     _started_at: float = math.inf
@@ -79,7 +80,7 @@ class Lease:
 
     def hold(self, holder: str, seconds: float | None, absence: float | None, now: float) -> None:
         self.holder = holder
-        self.is_held = True
+        self.is_held = self.outlives_process = True
         self._absence_seconds = absence or math.inf
         if seconds:
             self._asked_seconds = seconds

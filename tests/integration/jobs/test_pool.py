@@ -45,7 +45,9 @@ def test_an_items_failure_is_its_own(three):
         unread = pool.map(scale, range(30))
     assert list(unread) == list(range(0, 60, 2))
     assert [each for each in results if isinstance(each, int)] == [n for n in range(20) if n not in (5, 11, 12)]
-    assert ("SIGABRT" in str(results[5]), "SIGSEGV" in str(results[11]), type(results[12])) == (True, True, RemoteError)
+    assert "SIGABRT" in str(results[5])
+    assert "SIGSEGV" in str(results[11])
+    assert isinstance(results[12], RemoteError)
     with three.client.pool("board", session_timeout=0.3) as pool:
         assert isinstance(pool.submit(lambda session: session.get_function("spin")()).exception(), SessionTimeoutError)
     assert three.client.request_and_run("board", lambda session: scale(session, 2)) == 4

@@ -1,6 +1,7 @@
 import itertools
 from collections import Counter
 
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
@@ -111,3 +112,22 @@ def test_a_reservation_holds_back_later_requests_but_not_earlier_or_more_urgent_
         [],
         [(pair, ["a", "b"])],
     )
+
+
+@pytest.mark.parametrize(
+    ("user", "rank", "holds", "is_wanted"),
+    [
+        ("other", -1, 0, True),
+        ("other", -1, 2, False),
+        ("other", 0, 0, False),
+        ("other", -2, 9, True),
+        ("own", -1, 0, True),
+    ],
+)
+def test_a_kept_device_is_wanted_only_by_a_request_that_would_get_it(user, rank, holds, is_wanted):
+    scheduler, device = Scheduler(), WorkerTraits("w", "key", frozenset())
+    scheduler.held.update({"own": 2, "other": holds})
+    scheduler.submit(QueuedRequest(-1, 1, "own/pool-1", "own", (Selector("key"),)))
+    assert not scheduler.is_wanted(device, "own", -1, "own/pool")
+    scheduler.submit(QueuedRequest(rank, 2, f"{user}/1", user, (Selector("key"),)))
+    assert scheduler.is_wanted(device, "own", -1, "own/pool") == is_wanted
