@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import socket
 import subprocess
-from collections.abc import Iterator
 from typing import IO
 
 from ...common.backports import Self
 from ...common.errors import FleetError
 from ...common.wire.streams import BYTES, ERROR_BYTES
 from ..operations import popen
-from ..operations.command_input import source_of
+from ..operations.command_input import read_and_close
 from ..operations.commands import Arguments
+from ..operations.pipes import CutShort
 from ..operations.popen import PopenOptions
 from ..transport.calls import Calls
 from .bridge import Closing
@@ -43,10 +43,11 @@ class RemoteProcess(popen.ProcessBase, Closing):
         if options.get("text") or "bufsize" in options:
             raise TypeError("asyncio's streams carry bytes, so its popen has no `text` or `bufsize`")
         ends: dict[int, socket.socket] = {}
-        self = await asyncio.to_thread(cls, calls, args, options, make_pipe)
+        cut_short: CutShort = {}
+        self = await asyncio.to_thread(cls, calls, args, options, make_pipe, cut_short)
         if options.get("stdin") == subprocess.PIPE:
-            self._running.feed(_read_and_close(make_pipe(_INPUT, "rb")))
-        streams = {kind: await asyncio.open_connection(sock=sock) for kind, sock in ends.items()}
+            self._running.feed(read_and_close(make_pipe(_INPUT, "rb")))
+        streams = {kind: await _open(sock, _Output(kind, cut_short)) for kind, sock in ends.items()}
         self._pipes = [writer for _, writer in streams.values()]
         self.stdin = streams[_INPUT][1] if _INPUT in streams else None
         self.stdout, self.stderr = (streams[kind][0] if kind in streams else None for kind in (BYTES, ERROR_BYTES))
@@ -87,9 +88,24 @@ class RemoteProcess(popen.ProcessBase, Closing):
         return stdout, stderr
 
 
-def _read_and_close(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        yield from source_of(file) or ()
+class _Output(asyncio.StreamReader):
+    """Its end is an error if the output was cut short."""
+
+    def __init__(self, kind: int, cut_short: CutShort) -> None:
+        super().__init__()
+        self._kind = kind
+        self._cut_short = cut_short
+
+    def feed_eof(self) -> None:
+        if self._kind in self._cut_short:
+            self.set_exception(self._cut_short[self._kind])
+        super().feed_eof()
+
+
+async def _open(sock: socket.socket, reader: asyncio.StreamReader) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    loop = asyncio.get_running_loop()
+    transport, protocol = await loop.create_connection(lambda: asyncio.StreamReaderProtocol(reader), sock=sock)
+    return reader, asyncio.StreamWriter(transport, protocol, reader, loop)
 
 
 start_process = RemoteProcess._start  # pyright: ignore[reportPrivateUsage]

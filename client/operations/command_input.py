@@ -1,5 +1,6 @@
 """A command's standard input, from whatever its caller gave."""
 
+import contextlib
 import io
 import select
 from collections.abc import Iterator
@@ -32,3 +33,8 @@ def _pieces_of(file: Any) -> Iterator[bytes]:
             select.select([file], [], [], _PAUSE_SECONDS)
         else:
             yield piece.encode() if isinstance(piece, str) else piece
+
+
+def read_and_close(file: IO[bytes], unless_it_is: object = None) -> Iterator[bytes]:
+    with contextlib.nullcontext() if file is unless_it_is else file:
+        yield from _pieces_of(file)

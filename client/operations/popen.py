@@ -14,15 +14,15 @@ from typing import IO, Any, TypedDict
 
 from ...common.backports import Self, Unpack
 from ...common.errors import ConfigError, FleetError, MissingFileError, RefusedError
-from ...common.net.stream import PIECE_BYTES
 from ...common.system.programs import NOT_FOUND, signal_name
 from ...common.tasks import on_daemon_thread
 from ...common.text import SHOW_BYTES
-from ...common.wire.streams import BYTES, ERROR_BYTES, NO_MORE_BYTES, Terminal
+from ...common.wire.streams import BYTES, ERROR_BYTES, Terminal
 from ..transport.calls import Calls
-from .command_input import source_of
+from .command_input import read_and_close
 from .command_stream import CommandStream, request_for
 from .commands import Arguments, command_for
+from .pipes import CutShort, InputPipe, OutputPipe
 
 Redirection = int | IO[Any] | None
 
@@ -44,7 +44,12 @@ class ProcessBase:
     """`make_pipe` gives the end of a new pipe to which output of that kind is to be written."""
 
     def __init__(
-        self, calls: Calls, args: Arguments, options: PopenOptions, make_pipe: Callable[[int], IO[bytes]]
+        self,
+        calls: Calls,
+        args: Arguments,
+        options: PopenOptions,
+        make_pipe: Callable[[int], IO[bytes]],
+        cut_short: CutShort,
     ) -> None:
         if unknown := options.keys() - PopenOptions.__annotations__.keys():
             raise TypeError(f"popen has no option {min(unknown)!r}")
@@ -58,9 +63,14 @@ class ProcessBase:
         if request.merges_output:
             del wanted[ERROR_BYTES]
         request.ends_with_program = subprocess.PIPE not in wanted.values()
-        writers = {kind: _writer_for(given, kind) for kind, given in wanted.items() if given != subprocess.PIPE}
+        copies = contextlib.ExitStack()  # which also close when they are dropped
+        writers = {kind: _writer_for(given, kind, copies) for kind, given in wanted.items() if given != subprocess.PIPE}
         stdin = options.get("stdin")
-        source = None if stdin in (None, subprocess.PIPE, subprocess.DEVNULL) else source_of(_as_file(stdin, "rb"))
+        source = (
+            None
+            if stdin in (None, subprocess.PIPE, subprocess.DEVNULL)
+            else read_and_close(_own_copy(stdin, "rb"), stdin)
+        )
 
         self._running = running = CommandStream(calls, request, "popen")
         if failure := running.opened.failure:
@@ -71,7 +81,7 @@ class ProcessBase:
         self.pid = running.opened.pid
         pipes = {kind: make_pipe(kind) for kind in wanted.keys() - writers.keys()}
         self._has_pipes = bool(pipes)
-        self._delivery = on_daemon_thread(functools.partial(_deliver, running, writers, pipes))
+        self._delivery = on_daemon_thread(functools.partial(_deliver, running, writers, pipes, cut_short, copies))
         if stdin != subprocess.PIPE:
             running.feed(source)
 
@@ -123,7 +133,7 @@ class RemoteProcess(ProcessBase):
     def __init__(self, calls: Calls, args: Arguments, **options: Unpack[PopenOptions]) -> None:
         def make_pipe(kind: int) -> IO[bytes]:
             reader, writer = os.pipe()
-            readers[kind] = as_asked(io.FileIO(reader), io.BufferedReader)
+            readers[kind] = as_asked(OutputPipe(reader, kind, cut_short), io.BufferedReader)
             return open(writer, "wb")
 
         def as_asked(raw: Any, buffered: Callable[[Any], Any]) -> Any:
@@ -132,7 +142,8 @@ class RemoteProcess(ProcessBase):
             return raw if options.get("bufsize") == 0 else buffered(raw)
 
         readers: dict[int, IO[Any]] = {}
-        super().__init__(calls, args, options, make_pipe)
+        cut_short: CutShort = {}
+        super().__init__(calls, args, options, make_pipe, cut_short)
         has_stdin = options.get("stdin") == subprocess.PIPE
         self.stdin = as_asked(InputPipe(self._running), io.BufferedWriter) if has_stdin else None
         self.stdout = readers.get(BYTES)
@@ -189,30 +200,14 @@ class RemoteProcess(ProcessBase):
         return [each.result() for each in awaited]
 
 
-class InputPipe(io.RawIOBase):
-    def __init__(self, running: CommandStream) -> None:
-        self._running = running
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any) -> int:
-        view = memoryview(data).cast("B")
-        for start in range(0, len(view), PIECE_BYTES):
-            if not self._running.send(BYTES, bytes(view[start : start + PIECE_BYTES])):
-                raise BrokenPipeError("the program has ended")
-        return len(view)
-
-    def close(self) -> None:
-        if not self.closed:
-            self._running.send(NO_MORE_BYTES)
-        super().close()
-
-
 def _deliver(
-    running: CommandStream, writers: dict[int, Callable[[bytes], object]], pipes: dict[int, IO[bytes]]
+    running: CommandStream,
+    writers: dict[int, Callable[[bytes], object]],
+    pipes: dict[int, IO[bytes]],
+    cut_short: CutShort,
+    closing: contextlib.ExitStack,
 ) -> None:
-    with contextlib.ExitStack() as closing:
+    with closing:
         closing.callback(running.close)
         for pipe in pipes.values():
             closing.callback(_close, pipe)
@@ -224,6 +219,7 @@ def _deliver(
                     running.send_signal("SIGPIPE")
             running.ending.result()  # closing would kill one that has only closed its output
         except Exception as error:
+            cut_short.update({kind: error for kind, pipe in pipes.items() if not pipe.closed})
             with contextlib.suppress(futures.InvalidStateError):
                 running.ending.set_exception(error)
             raise
@@ -247,10 +243,12 @@ def _close(pipe: IO[bytes]) -> None:
         pipe.close()
 
 
-def _writer_for(given: Redirection, kind: int) -> Callable[[bytes], object]:
+def _writer_for(given: Redirection, kind: int, copies: contextlib.ExitStack) -> Callable[[bytes], object]:
     if given == subprocess.DEVNULL:
         return len
-    file = _as_file((sys.stdout if kind == BYTES else sys.stderr) if given is None else given, "wb")
+    file = (sys.stdout if kind == BYTES else sys.stderr) if given is None else _own_copy(given, "wb")
+    if given is not None and file is not given:
+        copies.enter_context(file)
     file = getattr(file, "buffer", file)
     decoder = codecs.getincrementaldecoder("utf-8")(SHOW_BYTES)  # for a notebook's streams, which take only text
 
@@ -261,12 +259,17 @@ def _writer_for(given: Redirection, kind: int) -> Callable[[bytes], object]:
     return write
 
 
-def _as_file(given: Any, mode: str) -> Any:
+def _own_copy(given: Any, mode: str) -> Any:
+    """Of a descriptor or a plain file, which its owner may then close, as after `Popen`. Others are used as given."""
     if isinstance(given, int) and given >= 0:
-        return open(given, mode, closefd=False)
+        return open(os.dup(given), mode)
     if not hasattr(given, "read" if mode == "rb" else "write"):
         raise ConfigError(f"a standard stream must be PIPE, DEVNULL, a descriptor or a file, not {given!r}")
-    return given
+    binary = getattr(given, "buffer", given)
+    if not isinstance(getattr(binary, "raw", binary), io.FileIO | OutputPipe):
+        return given
+    given.flush()
+    return open(os.dup(given.fileno()), mode)
 
 
 def _read_all(file: IO[Any] | None) -> Any:

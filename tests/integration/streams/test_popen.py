@@ -97,3 +97,19 @@ async def test_with_asyncio(shared_lab):
             assert await process.stdout.readline() == b"one\n"
             assert await process.communicate(b"two" * 1_000_000) == (b"two" * 1_000_000, None)
         assert process.returncode == 0
+
+
+def test_output_that_the_end_of_the_lease_cuts_short_is_an_error(session):
+    process = session.popen(["yes"], stdout=PIPE)
+    process.stdout.readline()
+    session.close()
+    with process.stdout, pytest.raises(SessionClosedError):
+        process.stdout.read()
+
+
+def test_files_can_be_closed_once_they_are_passed_as_in_a_pipeline(session, tmp_path):
+    first = session.popen(["seq", "100000"], stdout=PIPE)
+    with first.stdout, (tmp_path / "count").open("w") as file:
+        second = session.popen(["wc", "-l"], stdin=first.stdout, stdout=file)
+    assert second.wait() == 0
+    assert (tmp_path / "count").read_text() == "100000\n"
