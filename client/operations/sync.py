@@ -1,24 +1,19 @@
 """Making a folder on the device the same as one here, by sending only what differs."""
 
 import posixpath
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from ...common.errors import ConfigError, MissingFileError
+from ...common.errors import MissingFileError, PathError
 from ...common.files.entries import Entry, Listing
 from ...common.files.identity import is_settled, stamp_of
 from ...common.paths import check_relative
-from ...common.text import read_text
 from ...common.wire.features import SYNC
 from ..transport.calls import Calls
 from . import files
 from .files import HostPath, Patterns
+from .ignoring import Ignores, read_ignores
 from .progress import ProgressOption
-
-IGNORE_FILE = ".fleetignore"
-
-Ignores = Callable[[str, bool], bool]  # takes a name on the device, and whether it is a folder's
 
 
 class Synced(NamedTuple):
@@ -41,16 +36,25 @@ def sync(
     if not Path(folder).is_dir():
         raise MissingFileError(f"{str(folder)!r} cannot be synced: it is not a folder")
     root = check_relative(files.name_for(folder, target)).as_posix()
-    ignores = _read_ignores(Path(folder), root, files.as_list(exclude))
+    files.check_patterns(patterns := files.as_list(exclude))
+    ignores = read_ignores(Path(folder), root, patterns)
     listed = files.list_pairs([(Path(folder).resolve(), root)], [], follow_links, ignores)
     listing = {entry.name.removeprefix("./"): (entry, source) for entry, source in listed}
     stamps = {name: _stamp(source) if entry.is_file else "" for name, (entry, source) in listing.items()}
 
     found, extras = calls.call("fleetrpc.sync.survey", root, stamps, delete)
-    deleted = _to_delete(extras, ignores)
-    in_the_way = [name for name, there in found.items() if there and _is_in_the_way(listing[name][0], there, delete)]
-    if deleted or in_the_way:
-        calls.call("fleetrpc.sync.delete", deleted + in_the_way)
+    kept = _kept(extras, ignores)
+    gone = extras.keys() - kept
+    for name, there in found.items():
+        if there and "folder" in there and not listing[name][0].folder and (name in kept or not delete):
+            why = "it holds files that are ignored" if delete else "--delete, or delete=True, replaces it"
+            raise PathError(f"cannot write {name!r}: a folder has that name, and {why}", worker=calls.worker)
+        if there and ("folder" in there) != listing[name][0].folder:
+            gone.add(name)
+    deleted = sorted(name for name in gone if posixpath.dirname(name) not in gone)
+    links = [name for name, there in found.items() if there and there.get("link") not in (None, listing[name][0].link)]
+    if deleted or links:  # a link that is replaced goes first, so that nothing is written through it
+        calls.call("fleetrpc.sync.delete", deleted + links)
 
     alike = [name for name, there in found.items() if _looks_alike(listing[name][0], there)]
     suspects = [(name, *listing[name]) for name in alike if listing[name][0].is_file]
@@ -63,26 +67,6 @@ def sync(
     return Synced([posixpath.normpath(entry.name) for entry, _ in changed if not entry.folder], deleted)
 
 
-def _read_ignores(folder: Path, root: str, exclude: list[str]) -> Ignores | None:
-    file = folder / IGNORE_FILE
-    files.check_patterns(exclude)
-    if not (exclude or file.exists()):
-        return None
-    from pathspec import GitIgnoreSpec
-
-    try:
-        spec = GitIgnoreSpec.from_lines(read_text(file).splitlines() if file.exists() else [])
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"cannot use {file}: {error}") from None
-
-    def ignores(name: str, is_folder: bool) -> bool:
-        inside = name.removeprefix(f"{root}/")
-        is_excluded = any(PurePosixPath(name).match(each) for each in exclude)
-        return is_excluded or spec.match_file(f"{inside}/" if is_folder else inside)
-
-    return ignores
-
-
 def _stamp(source: Any) -> str:
     """Taken before the file is read, so that a change meanwhile shows next time."""
     status = source.stat()
@@ -93,19 +77,10 @@ def _looks_alike(entry: Entry, there: dict[str, Any] | None) -> bool:
     return there == ({"folder": True} if entry.folder else {"link": entry.link} if entry.link else {"size": entry.size})
 
 
-def _is_in_the_way(entry: Entry, there: dict[str, Any], delete: bool) -> bool:
-    """A folder gives way to a file only with `delete`, since it may hold much. One file simply replaces another."""
-    if "folder" in there:
-        return delete and not entry.folder
-    return entry.folder or ("link" in there and there["link"] != entry.link)
-
-
-def _to_delete(extras: dict[str, bool], ignores: Ignores | None) -> list[str]:
+def _kept(extras: dict[str, bool], ignores: Ignores | None) -> set[str]:
     """What is ignored stays, with all that is in it and the folders above it. A folder comes before its contents."""
     ignored: set[str] = set()
     for name, is_folder in extras.items():
         if posixpath.dirname(name) in ignored or (ignores and ignores(name, is_folder)):
             ignored.add(name)
-    kept = ignored | {str(folder) for name in ignored for folder in PurePosixPath(name).parents}
-    gone = extras.keys() - kept
-    return sorted(name for name in gone if posixpath.dirname(name) not in gone)
+    return ignored | {str(folder) for name in ignored for folder in PurePosixPath(name).parents}

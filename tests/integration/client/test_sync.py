@@ -1,10 +1,11 @@
 import os
+import subprocess
 
 import pytest
 
 from fleetrpc.client import MissingFileError, PathError
 from fleetrpc.common.files.identity import is_settled
-from lab import until
+from lab import program, until
 
 
 @pytest.fixture
@@ -115,3 +116,33 @@ def test_the_command_syncs_the_current_folder_into_a_held_lease(shared_lab, tree
 
 def test_the_command_needs_a_lease(shared_lab, tree):
     assert "needs a lease" in shared_lab.run("sync", "--key", "board", tree).err
+
+
+def test_a_file_does_not_replace_a_folder_that_holds_what_is_ignored(session, tree):
+    on_device(session, "mkdir -p src/a; touch src/a/results.db")
+    with pytest.raises(PathError, match="holds files that are ignored"):
+        session.sync(tree, delete=True, exclude="*.db")
+    assert "a/results.db" in names(session)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        "* !*/ !*.md",
+        "logs/** !logs/a",
+        "docs/** !docs/**/ !docs/**/*.md",
+        "*.c !docs",
+        "logs/ !logs/a",
+        "a /docs/b/ #a.c",
+        "/* !/docs docs/*/",
+        "**/b *.[ch]",
+    ],
+)
+def test_what_is_ignored_is_what_git_ignores(session, tmp_path, rules):
+    for name in "a.c", "logs/a", "logs/b", "docs/a.md", "docs/x.c", "docs/b/c.md", "docs/docs/a":
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / ".fleetignore").write_text("\n".join(rules.split()))
+    sent = session.sync(tmp_path, ".").sent
+    listing = f"{program('git')} init -q && git ls-files --others --exclude-from .fleetignore"
+    assert sorted(sent) == sorted(subprocess.check_output(listing, shell=True, cwd=tmp_path, text=True).split())
