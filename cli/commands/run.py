@@ -1,6 +1,7 @@
 """`fleetrpc run` and `fleetrpc shell`."""
 
 import contextlib
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -52,7 +53,7 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 @forward_option
 def shell(**options: Any) -> None:
     """Open a shell on a device, in the lease's folder."""
-    sys.exit(_run_once(task_from(["sh", "-c", _USERS_SHELL], options), options, True, True))
+    sys.exit(_run_once(task_from(["sh", "-c", _USERS_SHELL], options), options, os.isatty(0), True))
 
 
 def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_input: bool) -> int:

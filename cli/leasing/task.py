@@ -52,6 +52,7 @@ class TaskRunner:
         self._task = task
         self._running: dict[Caller, Signalled] = {}
         self._interrupts = 0  # that the command has not carried on after
+        self._all_interrupts = 0
         self._last_interrupt = 0.0, 0  # its time, and how much had been printed by then
         for number in signal.SIGINT, signal.SIGTERM:
             signal.signal(number, self._pass_on)
@@ -106,6 +107,9 @@ class TaskRunner:
         if number == signal.SIGINT and self._has_carried_on():
             self._interrupts = 0
         self.was_interrupted = True
+        self._all_interrupts += 1
+        if self._all_interrupts == _INTERRUPTS_TO_ABANDON and not self._interrupts and os.isatty(2):
+            os.write(2, b"\nfleetrpc: the command carries on; Ctrl-\\ gives the device back\n")
         self._interrupts += 1
         self._last_interrupt = time.monotonic(), self._printed()
         if not self._running or self._interrupts >= _INTERRUPTS_TO_ABANDON:

@@ -35,6 +35,12 @@ def test_the_third_ctrl_c_that_is_ignored_gives_the_device_back(shared_lab, tmp_
     assert running.stop(signal.SIGINT) == 130
 
 
+def test_a_shell_reads_piped_commands_to_their_end(shared_lab):
+    done = shared_lab.spawn("sh", "-c", f"echo 'echo piped' | {shlex.join(FLEETRPC)} shell --key board")
+    assert done.wait(WAIT_SECONDS) == 0
+    assert done.out == "piped\n"
+
+
 def test_check_raises_for_a_failure(session):
     with pytest.raises(subprocess.CalledProcessError) as failed:
         session.run(["sh", "-c", "echo why >&2; exit 3"], check=True)
