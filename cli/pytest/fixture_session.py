@@ -8,6 +8,8 @@ from typing import Any
 
 from ...client import ConfigError, Session, connect_tracker
 from ...client.internal import attach, calls_of
+from ...common import limits
+from ...common.text import SHOW_BYTES
 from ..leasing.enclosing import enclosing_leases
 from ..leasing.sessions import is_suitable
 
@@ -23,6 +25,7 @@ class FixtureSession(contextlib.ExitStack):
         self.wanted = wanted
         self._printed = deque[str](maxlen=_MOST_PIECES)
         self.session = self.enter_context(self._open())
+        calls_of(self.session).on_captured = self._keep_captured
 
     @property
     def has_ended(self) -> bool:
@@ -34,8 +37,11 @@ class FixtureSession(contextlib.ExitStack):
     def report(self) -> tuple[str, str]:
         """A title, and its text."""
         time.sleep(_OUTPUT_SECONDS)
-        printed = "".join(self._printed.copy()).rstrip() or "It printed nothing."
+        printed = "".join(self._printed.copy()).rstrip() or "Its functions and `run` printed nothing."
         return f"fleetrpc worker {self.session.worker}, lease {self.session.lease_id}", printed
+
+    def _keep_captured(self, output: bytes) -> None:
+        self._printed.append(output[-limits.OUTPUT_TAIL_BYTES :].decode(errors=SHOW_BYTES))
 
     def _open(self) -> Session:
         def keep(_stream: str, text: str) -> None:

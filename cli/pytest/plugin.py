@@ -55,7 +55,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     """A session that is kept from earlier tests may have crashed, or be on the wrong kind of device for this one."""
     stash = item.config.stash
     stash[_STARTING] = item
-    if (kept := stash.get(_OPEN, None)) and _FIXTURE in getattr(item, "fixturenames", ()):
+    if kept := stash.get(_OPEN, None):  # also if this test names no such fixture, since it may yet ask for it
         if kept.has_ended or kept.wanted != _wanted_by(item):
             fixturedef, request = stash[_SET_UP]
             fixturedef.finish(request)  # with the fixtures that depend on it, which are then set up again
@@ -66,7 +66,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    if report.failed and _FIXTURE in getattr(item, "fixturenames", ()) and (used := item.config.stash.get(_OPEN, None)):
+    if report.failed and (used := item.config.stash.get(_OPEN, None)):
         title, text = used.report()
         if hasattr(report.longrepr, "addsection"):  # which, unlike captured output, is always shown
             report.longrepr.addsection(title, text)

@@ -86,6 +86,9 @@ def run(
     # It inherits what earlier calls have changed, as a child of the session process would.
     surroundings = Surroundings(*calls.call("fleetrpc.surroundings", cwd)) if STREAMS in calls.features else None
     ended = run_wired(calls, command, wiring, surroundings)
+    for given, sink in (stdout, wiring.stdout), (stderr, wiring.stderr):
+        if calls.on_captured and not given:
+            calls.on_captured(sink.getvalue())
     output = {
         "stdout": None if stdout else _contents(wiring.stdout, text),
         "stderr": None if stderr else _contents(wiring.stderr, text),

@@ -67,6 +67,7 @@ class Calls:
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
         self.operation = Operation()
         self.on_end: set[Callable[[], object]] = set()  # called on any thread, and perhaps twice
+        self.on_captured: Callable[[bytes], object] | None = None  # shown the output that `run` captures
         self.refusal: FleetError | None = None  # raised in place of using a fresh process
         self._closed = self._busy = False
         self._lock = threading.RLock()

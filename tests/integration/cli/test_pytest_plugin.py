@@ -70,11 +70,12 @@ def test_passes(fleet_session):
 
 def test_fails(fleet_session):
     fleet_session.get_function("print")("a clue".upper())
-    assert False
+    fleet_session.run(["sh", "-c", "echo $((6*7))th >&2; exit 1"], check=True)
 """
     report = run_pytest(source, "--fleet-key", "board", "--fleet-scope", "session", "-n", 1).out
     assert "fleetrpc worker w1" in report
     assert "A CLUE" in report
+    assert "42th" in report
     assert "EARLIER" not in report
 
 
@@ -89,8 +90,8 @@ def test_default(fleet_session):
     assert fleet_session.worker == "large"
 
 @pytest.mark.fleet("phone")
-def test_marked(fleet_session):
-    assert fleet_session.worker == "phone"
+def test_marked(request):
+    assert request.getfixturevalue("fleet_session").worker == "phone"
 """
     flags = "--fleet-key", "board", "--fleet-label", "ram=8g", "--fleet-scope", "module", "--strict-markers"
     assert "2 passed" in run_pytest(source, *flags, lab=lab).out
