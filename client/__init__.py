@@ -26,6 +26,7 @@ from ..common.errors import (
 )
 from ..common.wire.timing import Timing
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
+from .job_sets import JobSet
 from .jobs import Job
 from .local import LocalFleet
 from .operations.comparison import Comparison
@@ -43,6 +44,7 @@ __all__ = [
     "FleetError",
     "FunctionNotFoundError",
     "Job",
+    "JobSet",
     "LeaseRevokedError",
     "LimitError",
     "LocalFleet",

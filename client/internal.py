@@ -4,7 +4,7 @@ from ..common.settings.contact import find_contact
 from ..common.wire.features import HELD_LEASES
 from .leasing import holding
 from .leasing.holding import ATTACH_SECONDS, Attacher
-from .leasing.request import request_for, selector
+from .leasing.request import as_pairs, request_for, selector
 from .operations.command_input import source_of
 from .operations.commands import Signalled, Wiring, command_for, run_wired, timeout_error
 from .operations.direct_stream import DirectStream
@@ -31,6 +31,7 @@ __all__ = [
     "Upload",
     "Wiring",
     "api_of",
+    "as_pairs",
     "attach",
     "calls_of",
     "can_hold",

@@ -11,13 +11,13 @@ from typing import IO, Any
 import aiohttp
 
 from ..common.backports import timeout as time_limit
-from ..common.errors import RefusedError, UnreachableError, WaitTimeoutError
+from ..common.errors import UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
 from ..common.files.entries import CAN_MAKE_LINKS, Listing
 from ..common.files.local import temporary_file
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, label_for
+from ..common.wire.features import CONSOLE, TAGS, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .leasing.request import DeviceOptions, request_for
@@ -61,10 +61,12 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
         cache=options.get("cache", False),
     )
     if options.get("console_log"):
-        if api.link.lacks(CONSOLE):
-            raise RefusedError("the tracker is too old to keep a console's log; upgrade it")
+        api.link.require(CONSOLE, "keep a console's log")
         spec.console_log = True
         spec.selector.update([label_for(CONSOLE)])
+    if request.tags:
+        api.link.require(TAGS, "keep tags")
+        spec.tags = request.tags
     spec.check()
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
     upload = options.get("upload", ())

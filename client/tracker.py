@@ -6,24 +6,34 @@ import os
 import queue
 import warnings
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ..common.backports import Self, Unpack
-from ..common.errors import ConfigError, RefusedError
+from ..common.errors import ConfigError, NotFoundError
 from ..common.net.addresses import LOOPBACK, Address
 from ..common.settings.contact import find_contact
 from ..common.wire import tvm
 from ..common.wire.control import Offer, Waiting
-from ..common.wire.features import HELD_LEASES, label_for
+from ..common.wire.features import HELD_LEASES, TAGS, label_for
 from . import jobs
+from .job_sets import JobSet
 from .jobs import Job, SubmitOptions
 from .leasing.acquiring import acquire
 from .leasing.claiming import claim_all
 from .leasing.holding import ATTACH_SECONDS, Attacher, checked_length, claim_and_hold, enclosing_lease
 from .leasing.notice import OnWait, start_telling
-from .leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from .leasing.request import (
+    AcquireOptions,
+    LeaseRequest,
+    RequestOptions,
+    Tags,
+    Wanted,
+    as_pairs,
+    request_for,
+    request_for_many,
+)
 from .leasing.tvm import claim_with_tvm, import_tvm_rpc
 from .operations.commands import Arguments
 from .operations.files import HostPath
@@ -60,11 +70,15 @@ class TrackerBase:
 
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
 
+    def _tag_filter(self, tags: Tags) -> list[str]:
+        if tags:
+            self._api.link.require(TAGS, "keep tags")
+        return as_pairs(tags)
+
     def _acquire_held(self, duration: float, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[str]:
         seconds = checked_length("duration", duration)
         link = self._api.link
-        if link.lacks(HELD_LEASES):
-            raise RefusedError(f"the tracker at {self.address} is too old to hold a lease; upgrade it")
+        link.require(HELD_LEASES, "hold a lease")
         lease_request.selectors[0].update([label_for(HELD_LEASES)])
         claim = functools.partial(claim_and_hold, link.endpoint, lease_request, seconds)
         return self._api.start(acquire, link, lease_request, on_wait, claim)
@@ -148,6 +162,7 @@ class Tracker(TrackerBase):
             device: A device type that the worker must have a target for, such as "cuda".
             threads: How many threads kernels use.
             env: Variables for the session's process and its commands.
+            tags: Names and values of your own, by which the lease can be found in the history.
             priority: Higher goes first. The default is 1.
             wait_timeout: Seconds to wait for the device. By default there is no limit.
             session_timeout: Seconds that the session may last. By default there is no limit.
@@ -173,8 +188,8 @@ class Tracker(TrackerBase):
 
         Args:
             duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning.
-            key, on_wait, name, labels, device, threads, env, priority, wait_timeout: As for `request`, whose errors it
-                raises too.
+            key, on_wait, name, labels, device, threads, env, tags, priority, wait_timeout: As for `request`, whose
+                errors it raises too.
         """
         start = functools.partial(self._acquire_held, duration)
         return self._wait_for(start, request_for(key, options, AcquireOptions), on_wait)
@@ -294,7 +309,7 @@ class Tracker(TrackerBase):
         """Store a command and its inputs at the tracker, which has it run when its turn comes.
 
         Args:
-            key, name, labels, device, threads, priority, wait_timeout: As for `request`.
+            key, name, labels, device, threads, tags, priority, wait_timeout: As for `request`.
             args: The program and its arguments. No shell reads them.
             upload: Paths, or pairs of a path or bytes and a target name.
             exclude, follow_links, cache: As for `Session.upload`.
@@ -316,19 +331,42 @@ class Tracker(TrackerBase):
         """The job with this id. If there is none, its methods raise NotFoundError."""
         return Job(self._api, id, self)
 
+    def job_set(self, ids: Iterable[str] = (), *, tags: Tags = None, user: str | None = None) -> JobSet:
+        """The jobs with these `ids`, and those that have all these `tags`, to wait for, fetch or cancel together.
+
+        Args:
+            user: Only this user's jobs are found by their tags. By default it is the caller; "" means anyone.
+
+        Raises:
+            NotFoundError: No job has those tags.
+        """
+        whose = self._api.link.known_as if user is None else user
+        tagged = [each["id"] for each in Tracker.jobs(self, tags=tags, user=whose)] if tags else []
+        if tags and not tagged:
+            raise NotFoundError(f"no job{f' of {whose}' if whose else ''} has {' and '.join(as_pairs(tags))}")
+        return JobSet(Job(self._api, each, self) for each in dict.fromkeys([*ids, *reversed(tagged)]))
+
     def jobs(
-        self, *, user: str | None = None, key: str | None = None, state: str | None = None, limit: int | None = None
+        self,
+        *,
+        user: str | None = None,
+        key: str | None = None,
+        state: str | None = None,
+        tags: Tags = None,
+        limit: int | None = None,
     ) -> list[dict[str, Any]]:
         """List jobs, newest first, each as `Job.info` gives it.
 
         Args:
-            user, key, state: Only jobs of this user, for this key, or in this state.
+            user, key, state, tags: Only jobs of this user, for this key, in this state, or with all these tags.
             limit: The most to give. By default all are given.
 
         Raises:
             ConfigError: There is no such state.
         """
-        return self._api.listing("jobs", {"user": user, "key": key, "state": state}, limit)
+        return self._api.listing(
+            "jobs", {"user": user, "key": key, "state": state, "tag": self._tag_filter(tags)}, limit
+        )
 
     def workers(
         self, key: str | None = None, *, state: str | None = None, labels: Mapping[str, object] | None = None
@@ -341,8 +379,7 @@ class Tracker(TrackerBase):
         Raises:
             ConfigError: There is no such state.
         """
-        pairs = [f"{name}={value}" for name, value in (labels or {}).items()]
-        return self._api.listing("workers", {"key": key, "state": state, "label": pairs})
+        return self._api.listing("workers", {"key": key, "state": state, "label": as_pairs(labels)})
 
     def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:
         """Wait for a device, and give TVM's own `tvm.rpc.RPCSession`. The lease ends when that is dropped.
@@ -366,16 +403,19 @@ class Tracker(TrackerBase):
         worker: str | None = None,
         user: str | None = None,
         state: str | None = None,
+        tags: Tags = None,
         limit: int | None = None,
     ) -> list[dict[str, Any]]:
         """List current and past leases, newest first, each as a dict with its `id`, `user`, `outcome` and more.
 
         Args:
-            key, worker, user: Only leases for this key, on this worker, or of this user.
+            key, worker, user, tags: Only leases for this key, on this worker, of this user, or with all these tags.
             state: Only "current" ones, or only "past" ones.
             limit: The most to give. By default all are given.
         """
-        return self._api.listing("leases", {"key": key, "worker": worker, "user": user, "state": state}, limit)
+        return self._api.listing(
+            "leases", {"key": key, "worker": worker, "user": user, "state": state, "tag": self._tag_filter(tags)}, limit
+        )
 
     def drain(self, worker: str, reason: str = "", deadline: float | None = None) -> None:
         """Give a worker no new leases, until `resume`. It needs an admin's token.

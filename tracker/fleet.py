@@ -247,6 +247,7 @@ class Fleet:
         for worker in workers:
             lease = LeaseRecord(worker.report.lease, worker.name, worker.profile.key, user, time.time(), waiter.waited)
             lease.ticket = worker.report.ticket
+            lease.tags = waiter.tags
             self._begin_lease(worker, lease)
             self._count(worker)
             if worker.connection:

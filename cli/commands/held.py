@@ -9,8 +9,8 @@ from ...client import connect_tracker
 from ...client.internal import api_of
 from ...common.units import format_duration
 from ..leasing.sessions import show_place
-from ..options.flags import INTERVAL, json_option, request_options, tracker_option
-from ..terminal.tables import show, table, until
+from ..options.flags import INTERVAL, json_option, request_options, tag_filter, tracker_option
+from ..terminal.tables import pairs, show, table, until
 
 
 @click.command()
@@ -65,17 +65,18 @@ def release(tracker: str | None, lease: str) -> None:
 @click.command()
 @tracker_option
 @click.option("--everyone", is_flag=True, help="Those of all users.")
+@tag_filter
 @json_option
-def leases(tracker: str | None, everyone: bool, as_json: bool) -> None:
+def leases(tracker: str | None, everyone: bool, tags: dict[str, str], as_json: bool) -> None:
     """List your current leases, and those that are shared with you."""
     with connect_tracker(tracker) as connection:
         user = api_of(connection).link.known_as
-        current = connection.leases(state="current")
+        current = connection.leases(state="current", tags=tags)
     found = [each for each in current if everyone or user in (each["user"], *each.get("shared_with", ()))]
     if as_json:
         click.echo(json.dumps(found, indent=2))
     elif found:
-        headings = ["lease", "worker", "key", "holder", "for", "until", "attached", "shared with", "note"]
+        headings = ["lease", "worker", "key", "holder", "for", "until", "attached", "shared with", "tags", "note"]
         show(table(headings, map(_row, found)))
     else:
         click.echo("No current leases.")
@@ -85,4 +86,14 @@ def _row(lease: dict[str, Any]) -> list[object]:
     users = [", ".join(lease.get(name, ())) for name in ("attached", "shared_with")]
     note = "its worker is out of touch" if lease.get("unconfirmed_since") else None
     held = format_duration(lease["age"])
-    return [lease["id"], lease["worker"], lease["key"], lease["user"], held, until(lease), *users, note]
+    return [
+        lease["id"],
+        lease["worker"],
+        lease["key"],
+        lease["user"],
+        held,
+        until(lease),
+        *users,
+        pairs(lease.get("tags")),
+        note,
+    ]

@@ -5,13 +5,13 @@ import json
 import shlex
 import sys
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ...client import FleetError, Job, connect_tracker
+from ...client import FleetError, Job, JobSet, connect_tracker
 from ...client.internal import selector
 from ...common.wire.states import JobState
 from ..exit_codes import job_code
@@ -24,14 +24,22 @@ from ..options.flags import (
     job_options,
     json_option,
     request_options,
+    tag_filter,
     together,
     tracker_option,
 )
-from ..terminal.tables import ago, coloured, show, table
+from ..terminal.tables import ago, coloured, pairs, show, table
 
-_COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "command", "detail"]
+_COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "tags", "command", "detail"]
 _TABLE_ROWS = 50
 _one_job = together(tracker_option, json_option, click.argument("job_id", metavar="ID"))
+_several_jobs = together(
+    tracker_option,
+    json_option,
+    tag_filter,
+    click.option("--user", help="Whose jobs --tag finds; '' is anyone's. [default: yours]"),
+    click.argument("ids", metavar="[ID]...", nargs=-1),
+)
 
 
 @click.command(context_settings=COMMAND_SETTINGS)
@@ -74,13 +82,15 @@ def job() -> None:
 @json_option
 @click.option("--key")
 @click.option("--user")
+@tag_filter
 @click.option("--state", type=click.Choice([each.value for each in JobState]))
 @click.option("--limit", type=click.IntRange(1), help=f"The most jobs. [default: {_TABLE_ROWS}; with --json, all]")
-def list_jobs(tracker: str | None, as_json: bool, limit: int | None, **filters: Any) -> None:
-    """List jobs, newest first."""
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+def list_jobs(tracker: str | None, ids: tuple[str, ...], as_json: bool, limit: int | None, **filters: Any) -> None:
+    """List jobs, newest first, or those with these ids."""
     limit = limit or (None if as_json else _TABLE_ROWS)
     with connect_tracker(tracker) as connection:
-        found = connection.jobs(limit=limit and limit + 1, **filters)
+        found = [connection.job(each).info() for each in ids] or connection.jobs(limit=limit and limit + 1, **filters)
     records = found[:limit]
     if as_json:
         click.echo(json.dumps(records, indent=2))
@@ -112,36 +122,39 @@ def logs(tracker: str | None, as_json: bool, job_id: str, follow: bool) -> None:
 
 
 @job.command()
-@_one_job
-@click.option("--timeout", type=DURATION, help="Stop waiting after this long. The job goes on.")
-def wait(tracker: str | None, as_json: bool, job_id: str, timeout: float | None) -> None:
-    """Wait for a job, and exit as `run` would have."""
-    with _job(tracker, job_id) as found:
-        record = found.wait(timeout)
-    click.echo(
-        json.dumps(record, indent=2) if as_json else f"job {job_id} {record['state']}: {record['result']['detail']}"
-    )
-    sys.exit(job_code(record["result"]))
+@_several_jobs
+@click.option("--timeout", type=DURATION, help="Stop waiting after this long. The jobs go on.")
+def wait(as_json: bool, timeout: float | None, **which: Any) -> None:
+    """Wait for jobs, and exit as `run` would have. With several, the exit code is the highest."""
+    with _jobs(**which) as found:
+        records = found.wait(timeout, progress=not _is_one(which))
+    _report(records, which, as_json, lambda each: f"{each['state']}: {each['result']['detail']}")
+    sys.exit(max(job_code(each["result"]) for each in records))
 
 
 @job.command()
-@_one_job
+@_several_jobs
 @click.option("--to", type=click.Path(file_okay=False, path_type=Path), default=".", help="[default: here]")
-def fetch(tracker: str | None, as_json: bool, job_id: str, to: Path) -> None:
-    """Download a finished job's outputs."""
-    with _job(tracker, job_id) as found:
-        names = found.fetch(to)
-    click.echo(json.dumps(names) if as_json else f"files fetched into {to}: {len(names)}")
+def fetch(as_json: bool, to: Path, **which: Any) -> None:
+    """Download finished jobs' outputs. With several ids or a tag, each job's go into a folder named after its id."""
+    with _jobs(**which) as found:
+        by_id = {found[0].id: found[0].fetch(to)} if _is_one(which) else found.fetch(to, progress=True)
+    if as_json:
+        click.echo(json.dumps(by_id[found[0].id] if _is_one(which) else by_id))
+    else:
+        click.echo(f"files fetched into {to}: {sum(map(len, by_id.values()))}")
 
 
 @job.command()
-@_one_job
-def cancel(tracker: str | None, as_json: bool, job_id: str) -> None:
-    """Stop a job, or take it out of the queue."""
-    with _job(tracker, job_id) as found:
-        record = found.cancel()
-    outcome = "is cancelled" if record["state"] == JobState.CANCELLED else f"had already {record['state']}"
-    click.echo(json.dumps(record, indent=2) if as_json else f"job {job_id} {outcome}")
+@_several_jobs
+def cancel(as_json: bool, **which: Any) -> None:
+    """Stop jobs, or take them out of the queue."""
+
+    def outcome(record: dict[str, Any]) -> str:
+        return "is cancelled" if record["state"] == JobState.CANCELLED else f"had already {record['state']}"
+
+    with _jobs(**which) as found:
+        _report(found.cancel(progress=not _is_one(which)), which, as_json, outcome)
 
 
 @job.command()
@@ -159,11 +172,35 @@ def _job(tracker: str | None, job_id: str) -> Generator[Job]:
         yield connection.job(job_id)
 
 
+@contextlib.contextmanager
+def _jobs(tracker: str | None, ids: tuple[str, ...], tags: dict[str, str], user: str | None) -> Generator[JobSet]:
+    if not (ids or tags):
+        raise click.UsageError("give the ids of jobs, or --tag")
+    with connect_tracker(tracker) as connection:
+        yield connection.job_set(ids, tags=tags, user=user)
+
+
+def _is_one(which: dict[str, Any]) -> bool:
+    return len(which["ids"]) == 1 and not which["tags"]
+
+
+def _report(records: list[Any], which: dict[str, Any], as_json: bool, outcome: Callable[[Any], str]) -> None:
+    if as_json:
+        click.echo(json.dumps(records[0] if _is_one(which) else records, indent=2))
+    else:
+        click.echo("\n".join(f"job {each['id']} {outcome(each)}" for each in records))
+
+
 def _row(record: dict[str, Any]) -> list[object]:
     when = ago(record["submitted"])
     command = shlex.join(record["spec"]["command"]["args"])
     facts = [record["id"], coloured(record["state"]), record["user"], record["key"], when, len(record["attempts"])]
-    return [*facts, command, record["result"]["detail"] if record["result"] else record["waiting"]]
+    return [
+        *facts,
+        pairs(record.get("tags")),
+        command,
+        record["result"]["detail"] if record["result"] else record["waiting"],
+    ]
 
 
 def _describe(record: dict[str, Any], as_json: bool) -> None:

@@ -11,12 +11,12 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from ...client import NotFoundError, UnreachableError, connect_tracker
-from ...client.internal import Api, api_of
+from ...client.internal import Api, api_of, as_pairs
 from ...common import limits
 from ...common.units import format_duration
 from ...common.wire.states import Outcome, WorkerState
-from ..options.flags import pairs_option, tracker_option
-from ..terminal.tables import ago, coloured, plain, screen, show, table, until
+from ..options.flags import pairs_option, tag_filter, tracker_option
+from ..terminal.tables import ago, coloured, pairs, plain, screen, show, table, until
 
 _WATCH_SECONDS = 1.0
 _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
@@ -28,6 +28,7 @@ _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
 @click.option("--state", type=click.Choice([each.value for each in WorkerState]), help="Only workers in this state.")
 @click.option("--user", help="Only what this user holds and waits for.")
 @pairs_option("--label", "labels", help="Only workers with this label. Repeatable.")
+@tag_filter
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows of each table.")
 @click.option("--history", is_flag=True, help="Add the latest leases.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
@@ -48,21 +49,29 @@ def status(tracker: str | None, as_json: bool, watch: bool, **filters: Any) -> N
 
 
 def _fetch(
-    api: Api, key: str | None, state: str | None, user: str | None, labels: dict[str, str], limit: int, history: bool
+    api: Api,
+    key: str | None,
+    state: str | None,
+    user: str | None,
+    labels: dict[str, str],
+    tags: dict[str, str],
+    limit: int,
+    history: bool,
 ) -> dict[str, Any]:
     """The summary, with its lists narrowed."""
-    is_plain = not (key or state or user or labels) and limit <= limits.PAGE_ROWS
+    is_plain = not (key or state or user or labels or tags) and limit <= limits.PAGE_ROWS
     summary = api.call("GET", "summary", params={"limit": limit if is_plain else 0})
     if key and key not in summary["keys"]:
         raise NotFoundError(f"no such key {key!r}; the keys that exist: {', '.join(summary['keys']) or 'none'}")
     if not is_plain:
-        whose = {"key": key, "user": user}
-        pairs = [f"{name}={value}" for name, value in labels.items()]
+        whose = {"key": key, "user": user, "tag": as_pairs(tags)}
         summary["keys"] = {key: summary["keys"][key]} if key else summary["keys"]
-        summary["workers"] = api.listing("workers", {**whose, "state": state, "label": pairs}, limit)
+        summary["workers"] = api.listing("workers", {**whose, "state": state, "label": as_pairs(labels)}, limit)
         summary["requests"] = api.listing("requests", whose, limit)
     if history:
-        summary["leases"] = api.listing("leases", {"key": key, "user": user, "state": "past"}, limit)
+        summary["leases"] = api.listing(
+            "leases", {"key": key, "user": user, "tag": as_pairs(tags), "state": "past"}, limit
+        )
     return summary
 
 
@@ -100,6 +109,7 @@ def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
             "until",
             "attached",
             "lease",
+            "tags",
             "load",
             "labels",
             "tvm",
@@ -107,10 +117,10 @@ def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
         ]
         parts.append(table(headings, map(_worker_row, workers), _title("Workers", workers, limit)))
     if requests := summary["requests"]:
-        headings = ["place", "key", "user", "priority", "waited", "why"]
+        headings = ["place", "key", "user", "priority", "waited", "tags", "why"]
         parts.append(table(headings, map(_request_row, requests), _title("Queue", requests, limit)))
     if leases := summary.get("leases"):
-        headings = ["lease", "worker", "user", "ended", "waited", "held", "outcome", "detail"]
+        headings = ["lease", "worker", "user", "ended", "waited", "held", "tags", "outcome", "detail"]
         parts.append(table(headings, map(_lease_row, leases), _title("History", leases, limit)))
     return Group(*parts)
 
@@ -125,8 +135,8 @@ def _title(title: str, rows: list[Any], limit: int) -> str:
 
 def _worker_row(worker: dict[str, Any]) -> list[object]:
     lease = worker["lease"]
-    held = _holder_cells(lease) if lease else [None] * 5
-    labels = " ".join(f"{name}={value}" for name, value in worker["labels"].items())
+    held = _holder_cells(lease) if lease else [None] * 6
+    labels = pairs(worker["labels"])
     draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
     unconfirmed = lease and lease.get("unconfirmed_since") and "the lease is unconfirmed"
     state = coloured(worker["state"])
@@ -152,12 +162,20 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
 
 def _holder_cells(lease: dict[str, Any]) -> list[object]:
     attached = ", ".join(lease.get("attached", ()))
-    return [lease["user"], format_duration(lease["age"]), until(lease), attached, lease["id"]]
+    return [lease["user"], format_duration(lease["age"]), until(lease), attached, lease["id"], pairs(lease.get("tags"))]
 
 
 def _request_row(request: dict[str, Any]) -> list[object]:
     waited = format_duration(request["waited"])
-    return [request["position"], request["key"], request["user"], request["priority"], waited, request["detail"]]
+    return [
+        request["position"],
+        request["key"],
+        request["user"],
+        request["priority"],
+        waited,
+        pairs(request.get("tags")),
+        request["detail"],
+    ]
 
 
 def _lease_row(lease: dict[str, Any]) -> list[object]:
@@ -170,6 +188,7 @@ def _lease_row(lease: dict[str, Any]) -> list[object]:
         ago(lease["ended"]),
         waited,
         held,
+        pairs(lease.get("tags")),
         lease["outcome"],
         lease["detail"],
     ]

@@ -100,7 +100,7 @@ def apply_config(context: click.Context, _parameter: click.Parameter, given: Pat
     for key, value in table.items():
         if _is_tables(value):
             raise ConfigError(f"{path}: [[{key}]] is not a setting{suggest(key, ['worker'])}")
-        if type(value) is dict and key not in ("label", "labels", "env"):
+        if type(value) is dict and key not in ("label", "labels", "env", "tag", "tags"):
             raise ConfigError(f"{path}: [{key}] is not a command{suggest(key, names)}")
     everyones = _Lazily(root, names)
     settings = read_settings(table, context.command, path, others=everyones)

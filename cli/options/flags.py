@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
 from ...common.errors import ConfigError
@@ -128,10 +129,20 @@ request_options = together(
     pairs_option("--label", "labels", help="A label that the worker must have. Repeatable."),
     click.option("--device", metavar="TYPE", help="A device type that the worker must have, such as cuda."),
     click.option("--threads", type=click.IntRange(1), help="How many threads kernels use."),
+    pairs_option("--tag", "tags", help="A name and a value by which to find this later. Repeatable."),
     click.option("--priority", type=int, default=1, show_default=True, help="Higher goes first."),
     click.option("--wait-timeout", type=DURATION, help="Give up after waiting this long for a device."),
 )
 
+
+def _typed_pairs(context: click.Context, parameter: click.Parameter, pairs: Any) -> dict[str, str]:
+    """A config file's tags are for what is submitted, and must not choose what is cancelled."""
+    return dict(pairs) if context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE else {}
+
+
+tag_filter = click.option(
+    "--tag", "tags", type=PAIR, multiple=True, callback=_typed_pairs, help="Only those with this tag. Repeatable."
+)
 lease_option = click.option(
     "--lease", metavar="ID", help="Use this held lease, and ask for no device. [default: FLEETRPC_LEASE]"
 )

@@ -34,6 +34,11 @@ def ago(moment: float) -> str:
     return f"{format_duration(max(0, time.time() - moment))} ago"
 
 
+def pairs(mapping: dict[str, str] | None) -> str:
+    """Labels or tags."""
+    return " ".join(f"{name}={value}" for name, value in (mapping or {}).items())
+
+
 def until(lease: dict[str, Any]) -> str | None:
     """The end of a held lease, by this host's clock."""
     if (remaining := lease.get("remaining")) is None:

@@ -27,7 +27,7 @@ from ...common.errors import (
 from ...common.wire.timing import Timing
 from ..operations.comparison import Comparison
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
-from .jobs import Job
+from .jobs import Job, JobSet
 from .pool import Pool
 from .process import RemoteProcess
 from .session import Session, Tunnel, connect
@@ -41,6 +41,7 @@ __all__ = [
     "FleetError",
     "FunctionNotFoundError",
     "Job",
+    "JobSet",
     "LeaseRevokedError",
     "LimitError",
     "LocalFleet",

@@ -1,10 +1,14 @@
 """Submitted jobs, for asyncio."""
 
 import asyncio
+import math
+import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from .. import jobs
+from .. import job_sets, jobs
+from ..operations.files import HostPath
+from ..operations.progress import ProgressOption, reporting
 from .bridge import pooled
 from .docs import documented_as
 
@@ -24,3 +28,25 @@ class Job(jobs.JobBase):
         while not cursor.finished:
             for entry in await asyncio.wrap_future(self._api.start(cursor.advance)):
                 yield entry
+
+
+@documented_as(job_sets.JobSet)
+class JobSet(list[Job]):
+    async def wait(self, timeout: float | None = None, *, progress: ProgressOption = False) -> list[dict[str, Any]]:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        records: list[dict[str, Any]] = []
+        with reporting(progress, "jobs ended", counts_bytes=False) as report:
+            for job in self:
+                records.append(await job.wait(max(0, deadline - time.monotonic())))
+                if report:
+                    report(len(records), len(self))
+        return records
+
+    async def fetch(self, to: HostPath = ".", *, progress: ProgressOption = False) -> dict[str, list[str]]:
+        return await asyncio.to_thread(self._blocking().fetch, to, progress=progress)
+
+    async def cancel(self, *, progress: ProgressOption = False) -> list[dict[str, Any]]:
+        return await asyncio.to_thread(self._blocking().cancel, progress=progress)
+
+    def _blocking(self) -> job_sets.JobSet:
+        return job_sets.JobSet(jobs.Job(vars(job)["_api"], job.id, job) for job in self)

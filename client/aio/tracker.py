@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar
 
 from ...common.backports import Self, Unpack
@@ -10,7 +10,7 @@ from .. import local, tracker
 from ..jobs import SubmitOptions, submit
 from ..leasing.holding import ATTACH_SECONDS
 from ..leasing.notice import OnWait, start_telling
-from ..leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Wanted, request_for, request_for_many
+from ..leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Tags, Wanted, request_for, request_for_many
 from ..operations.commands import Arguments
 from ..operations.files import HostPath
 from ..pool.settings import PoolSettings
@@ -20,7 +20,7 @@ from ..transport.lease_channel import LeaseChannel
 from ..transport.output import OutputOption
 from .bridge import Closing, Opening, pooled
 from .docs import documented_as
-from .jobs import Job
+from .jobs import Job, JobSet
 from .pool import Pool
 from .session import Session
 
@@ -122,6 +122,10 @@ class Tracker(tracker.TrackerBase, Closing):
 
     async def submit(self, key: str | None, args: Arguments, **options: Unpack[SubmitOptions]) -> Job:
         return self.job(await asyncio.to_thread(submit, self._api, key, args, options))
+
+    async def job_set(self, ids: Iterable[str] = (), *, tags: Tags = None, user: str | None = None) -> JobSet:
+        found = await pooled(_Blocking.job_set)(self, ids, tags=tags, user=user)
+        return JobSet(self.job(each.id) for each in found)
 
     def job(self, id: str) -> Job:
         return Job(self._api, id, self)

@@ -11,11 +11,12 @@ from ...common.files.entries import CAN_MAKE_LINKS
 from ...common.ml.devices import NAMES, parse_device
 from ...common.suggestions import suggest
 from ...common.units import checked_seconds
-from ...common.wire.control import NATIVE, check_labels, check_priority
+from ...common.wire.control import NATIVE, check_labels, check_priority, check_tags
 from ...common.wire.features import FILE_DETAILS, SESSION_ENV, label_for
 from ...common.wire.lease import Start, check_session_env, check_threads
 from ..transport.output import OutputOption, OutputSink, output_sink
 
+Tags = Mapping[str, object] | None
 Wanted = str | Iterable[str | Mapping[str, object]]
 
 
@@ -28,6 +29,7 @@ class DeviceOptions(TypedDict, total=False):
     threads: int | None
     priority: int
     wait_timeout: float | None
+    tags: Tags
 
 
 class AcquireOptions(DeviceOptions, total=False):
@@ -49,7 +51,13 @@ class LeaseRequest:
     start: Start
     on_output: OutputSink | None
     avoid: dict[str, float] = field(default_factory=dict[str, float])  # each worker, and until when
+    tags: dict[str, str] | None = None
     id_prefix: str = ""  # by which the tracker tells a pool's own requests from others
+
+
+def as_pairs(mapping: Mapping[str, object] | None) -> list[str]:
+    """Labels or tags, as the HTTP API's filters take them."""
+    return [f"{name}={value}" for name, value in (mapping or {}).items()]
 
 
 def selector(key: str | None, options: Mapping[str, Any]) -> dict[str, str]:
@@ -76,12 +84,15 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
     session_timeout = checked_seconds("session_timeout", options.get("session_timeout"))
     start = Start(session_timeout, bool(output), threads, [FILE_DETAILS] if CAN_MAKE_LINKS else [])
     wait_timeout = checked_seconds("wait_timeout", options.get("wait_timeout"))
+    given_tags: Tags = options.get("tags")
+    tags = {name: str(value) for name, value in (given_tags or {}).items()}
+    check_tags(tags)
     wanted = selector(key, options)
     if env := options.get("env"):
         start.env = {name: str(value) for name, value in env.items()}
         check_session_env(start.env)
         wanted.update([label_for(SESSION_ENV)])
-    return LeaseRequest([wanted], priority, wait_timeout, start, output_sink(output))
+    return LeaseRequest([wanted], priority, wait_timeout, start, output_sink(output), tags=tags or None)
 
 
 def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> LeaseRequest:

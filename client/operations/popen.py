@@ -246,21 +246,23 @@ def _close(pipe: IO[bytes]) -> None:
 def _writer_for(given: Redirection, kind: int, copies: contextlib.ExitStack) -> Callable[[bytes], object]:
     if given == subprocess.DEVNULL:
         return len
-    file = (sys.stdout if kind == BYTES else sys.stderr) if given is None else _own_copy(given, "wb")
+    file: Any = (sys.stdout if kind == BYTES else sys.stderr) if given is None else _own_copy(given, "wb")
     if given is not None and file is not given:
         copies.enter_context(file)
-    file = getattr(file, "buffer", file)
+    binary: Any = getattr(file, "buffer", file)
+    is_text = issubclass(binary.__class__, io.TextIOBase)
     decoder = codecs.getincrementaldecoder("utf-8")(SHOW_BYTES)  # for a notebook's streams, which take only text
 
     def write(data: bytes) -> None:
-        file.write(decoder.decode(data, final=not data) if isinstance(file, io.TextIOBase) else data)
-        file.flush()
+        binary.write(decoder.decode(data, final=not data) if is_text else data)
+        binary.flush()
 
     return write
 
 
 def _own_copy(given: Any, mode: str) -> Any:
     """Of a descriptor or a plain file, which its owner may then close, as after `Popen`. Others are used as given."""
+    untyped = given
     if isinstance(given, int) and given >= 0:
         return open(os.dup(given), mode)
     if not hasattr(given, "read" if mode == "rb" else "write"):
@@ -268,8 +270,8 @@ def _own_copy(given: Any, mode: str) -> Any:
     binary = getattr(given, "buffer", given)
     if not isinstance(getattr(binary, "raw", binary), io.FileIO | OutputPipe):
         return given
-    given.flush()
-    return open(os.dup(given.fileno()), mode)
+    untyped.flush()
+    return open(os.dup(untyped.fileno()), mode)
 
 
 def _read_all(file: IO[Any] | None) -> Any:

@@ -1,6 +1,7 @@
 """Telling how far a transfer has come."""
 
 import contextlib
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 
 from ...common.wire.values import Part
@@ -12,21 +13,24 @@ _QUICK_SECONDS = 0.5
 
 
 @contextlib.contextmanager
-def reporting(option: ProgressOption, title: str) -> Generator[Report | None]:
+def reporting(option: ProgressOption, title: str, *, counts_bytes: bool = True) -> Generator[Report | None]:
     """`True` draws a bar on standard error, if that is a terminal and the transfer is not over at once."""
-    if option is not True:
-        yield option or None
+    if not (option is True and sys.stderr and sys.stderr.isatty()):  # rich is slow to import
+        yield option if callable(option) else None
         return
     from rich import console, progress
 
-    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn(), progress.DownloadColumn()
+    columns = progress.TextColumn("{task.description}", markup=False), progress.BarColumn()
+    amounts = (
+        [progress.DownloadColumn(), progress.TransferSpeedColumn()] if counts_bytes else [progress.MofNCompleteColumn()]
+    )
     screen = console.Console(stderr=True)
-    bar = progress.Progress(*columns, progress.TransferSpeedColumn(), console=screen, transient=True)
+    bar = progress.Progress(*columns, *amounts, console=screen, transient=True)
     task, start = bar.add_task(title), bar.get_time()
 
     def draw(done: int, total: int) -> None:
         bar.update(task, completed=done, total=total)
-        if screen.is_terminal and bar.get_time() - start > _QUICK_SECONDS:
+        if screen.is_terminal and (not counts_bytes or bar.get_time() - start > _QUICK_SECONDS):
             bar.start()
 
     try:

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from ...common.backports import timeout
-from ...common.errors import AuthError, FleetError, SessionClosedError, WaitTimeoutError
+from ...common.errors import AuthError, FleetError, RefusedError, SessionClosedError, WaitTimeoutError
 from ...common.net.addresses import Contact
 from ...common.net.endpoint import Endpoint
 from ...common.net.websocket import WebSocketLink
@@ -88,6 +88,10 @@ class TrackerLink:
     def lacks(self, feature: str) -> bool:
         """False too if the tracker has not said, as to a token that may not ask for devices."""
         return self._features is not None and feature not in self._features
+
+    def require(self, feature: str, what: str) -> None:
+        if self.lacks(feature):
+            raise RefusedError(f"the tracker at {self.endpoint.address} is too old to {what}; upgrade it")
 
     def check_open(self) -> None:
         if self.closed:

@@ -46,6 +46,16 @@ def check_labels(labels: dict[str, str]) -> None:
         check_name(f"the value of {name}", value)
 
 
+def check_tags(tags: dict[str, str]) -> None:
+    if len(tags) > limits.LABELS:
+        raise ConfigError(f"{len(tags)} tags are more than the limit of {limits.LABELS}")
+    for name, value in tags.items():
+        check_name("a tag's name", name)
+        check_name(f"the value of {name}", value)
+        if "=" in name:
+            raise ConfigError(f"a tag's name cannot hold '=', as {name!r} does")
+
+
 @dataclass
 class Beat(Message):
     """A sign of life."""
@@ -216,6 +226,7 @@ class Request(Message):
     timeout: float | None = None
     avoid: list[str] = field(default_factory=list[str])
     watch: bool = False
+    tags: dict[str, str] | None = None
 
 
 @dataclass

@@ -16,6 +16,7 @@ SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
 OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and can index and iterate objects
 SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
+TAGS = "tags"  # the tracker keeps tags on leases and jobs
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
@@ -32,7 +33,7 @@ OF_WORKERS = (
     OWN_CODE,
     SESSION_ENV,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

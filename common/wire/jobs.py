@@ -7,7 +7,7 @@ from .. import limits
 from ..errors import ConfigError
 from ..paths import check_relative
 from ..text import is_utf8
-from .control import check_priority
+from .control import check_priority, check_tags
 from .lease import check_env, check_threads
 from .schema import Message
 from .states import Outcome
@@ -44,6 +44,7 @@ class JobSpec:
     wait_timeout: float | None = None
     cache: bool = False
     console_log: bool | None = None  # left out unless it is wanted, so that a released peer reads the rest
+    tags: dict[str, str] | None = None
 
     def check(self) -> None:
         self.command.check()
@@ -51,6 +52,7 @@ class JobSpec:
             check_relative(pattern)
         check_threads(self.threads)
         check_priority(self.priority)
+        check_tags(self.tags or {})
         for text in *self.command.args, *self.command.env, *self.command.env.values(), self.command.cwd, *self.download:
             if not is_utf8(text):
                 raise ConfigError(f"{text[:80]!r} cannot be part of a job: it is not UTF-8")

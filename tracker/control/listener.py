@@ -155,6 +155,7 @@ class _Client:
 
     def _enqueue(self, message: control.Request) -> None:
         control.check_name("a request's id", message.id)
+        control.check_tags(message.tags or {})
         if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
             raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} waiting requests")
         if not 0 < len(message.selectors) <= limits.DEVICES_PER_REQUEST:
@@ -180,7 +181,9 @@ class _Client:
 
         self.cancel(message.id)
         arrived = time.monotonic() - (max(0, time.time() - stamp / 1e6) if message.stamp else 0)
-        self._waiters[message.id] = Waiter(request, granted, expired, moved if message.watch else None, arrived)
+        self._waiters[message.id] = Waiter(
+            request, granted, expired, moved if message.watch else None, arrived, message.tags
+        )
         queue.add(self._waiters[message.id], message.timeout, message.avoid)
         if message.id in self._waiters:
             self._link.send(Queued(message.id, stamp))

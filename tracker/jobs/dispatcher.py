@@ -186,7 +186,7 @@ class JobDispatcher:
             rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, (selector_for(job.spec),)
         )
         waited = max(0, self._clock.trusted_now() - job.waiting_since)
-        self._waiters[job.id] = Waiter(request, granted, expired, arrived=time.monotonic() - waited)
+        self._waiters[job.id] = Waiter(request, granted, expired, arrived=time.monotonic() - waited, tags=job.spec.tags)
         try:
             self._fleet.queue.add(
                 self._waiters[job.id], job.spec.wait_timeout and job.spec.wait_timeout - waited, avoid

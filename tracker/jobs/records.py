@@ -80,4 +80,4 @@ class JobRecord:
         for attempt in plain["attempts"]:
             del attempt["run"]
         del plain["stamp"], plain["is_closing"]
-        return {"state": self.state, **plain, "submitted": self.submitted_at}
+        return {"state": self.state, **plain, "submitted": self.submitted_at, "tags": self.spec.tags or {}}

@@ -35,6 +35,7 @@ class Waiter:
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
     arrived: float = field(default_factory=time.monotonic)
+    tags: dict[str, str] | None = None
     timers: list[asyncio.TimerHandle] = field(default_factory=list, init=False)
     told: Waiting | None = field(default=None, init=False)
 
@@ -177,6 +178,7 @@ class Queue:
             "key": self._worker_counts.key_of(first),
             "name": first.name,
             "labels": dict(sorted(first.labels)),
+            "tags": waiter.tags or {},
             "devices": len(request.selectors),
             "priority": -request.rank,
             "waited": waiter.waited,

@@ -49,6 +49,7 @@ class LeaseRecord:
     detail: str = ""
     unconfirmed_since: float | None = None  # while its worker is out of touch
     held: HeldRecord | None = None
+    tags: dict[str, str] | None = None
     ticket: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
@@ -73,6 +74,7 @@ class LeaseRecord:
         is_attended = not (self.ended or self.unconfirmed_since)
         return public | {
             "age": age,
+            "tags": self.tags or {},
             "held": bool(self.held),
             "until": held.length and self.started + held.length,
             "remaining": None if self.ended or not held.length else max(0, held.length - age),

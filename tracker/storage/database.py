@@ -45,6 +45,7 @@ _MIGRATIONS = [
     CREATE INDEX closing_jobs ON jobs (id) WHERE json_extract(record, '$.is_closing');
     """,
     "ALTER TABLE leases ADD COLUMN held TEXT;",
+    "ALTER TABLE leases ADD COLUMN tags TEXT;",
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

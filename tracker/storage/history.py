@@ -27,20 +27,21 @@ _plain_columns = operator.attrgetter(*_COLUMNS)
 
 def _row_of(lease: LeaseRecord) -> tuple[Any, ...]:
     held = lease.held and {"length": lease.held.length, "shared_with": lease.held.shared_with}
-    return *_plain_columns(lease), held
+    return *_plain_columns(lease), held, lease.tags
 
 
 def lease_from(row: sqlite3.Row) -> LeaseRecord:
     fields = dict(row)
     fields["outcome"] = row["outcome"] and Outcome(row["outcome"])
     fields["held"] = row["held"] and HeldRecord(**json.loads(row["held"]))
+    fields["tags"] = row["tags"] and json.loads(row["tags"])
     return LeaseRecord(**fields)
 
 
-_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS) + 1, _row_of)
+_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS) + 2, _row_of)
 _FILL_IN = BatchedWrite[LeaseRecord](
     f"{_UPSERT} WHERE coalesce(leases.outcome, '{Outcome.UNKNOWN}') IN ('{Outcome.UNKNOWN}', '{Outcome.LOST}')",
-    len(_COLUMNS) + 1,
+    len(_COLUMNS) + 2,
     _row_of,
 )
 

@@ -16,7 +16,7 @@ from ..fleet import Fleet
 from ..scheduling.records import Drain, WorkerRecord
 from ..storage.history import History
 from . import compat
-from .queries import bounds, choices, number, page, read_body
+from .queries import bounds, choices, number, page, pairs, read_body
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -42,8 +42,8 @@ def summarise(fleet: Fleet) -> dict[str, Any]:
     return keys
 
 
-def _has_labels(worker: WorkerRecord, pairs: set[tuple[str, str]]) -> bool:
-    return pairs - worker.traits.labels <= {("key", worker.traits.key), ("name", worker.traits.name)}
+def _has_labels(worker: WorkerRecord, labels: set[tuple[str, str]]) -> bool:
+    return labels - worker.traits.labels <= {("key", worker.traits.key), ("name", worker.traits.name)}
 
 
 class FleetApi:
@@ -60,12 +60,11 @@ class FleetApi:
 
     async def workers(self, request: web.Request) -> web.Response:
         query = request.query
-        if not all("=" in each for each in query.getall("label", ())):
-            raise ConfigError("a label must be NAME=VALUE")
-        pairs = {(name, value) for name, _, value in (each.partition("=") for each in query.getall("label", ()))}
         found = list(self._fleet.workers.values())
-        if pairs:
-            found = [worker for worker in found if _has_labels(worker, pairs)]
+        if labels := pairs(request, "label"):
+            found = [worker for worker in found if _has_labels(worker, labels)]
+        if tags := pairs(request, "tag"):
+            found = [worker for worker in found if worker.lease and tags <= (worker.lease.tags or {}).items()]
         if keys := query.getall("key", ()):
             found = [worker for worker in found if worker.traits.key in keys]
         if states := choices(request, "state", WORKER_STATES):
@@ -84,13 +83,15 @@ class FleetApi:
         queue = self._fleet.queue
         keys = request.query.getall("key", ())
         users = request.query.getall("user", ())
-        if not (keys or users):  # the dashboard asks every second, so sort no more than it shows
+        tags = pairs(request, "tag")
+        if not (keys or users or tags):  # the dashboard asks every second, so sort no more than it shows
             first = page(request, list(queue.in_order(sum(bounds(request)))), lambda place: queue.describe(*place))
             return web.json_response(first | {"total": len(queue)})
         found = [
             (waiter, position)
             for waiter, position in queue.in_order()
             if (not users or waiter.request.user in users) and (not keys or queue.key_of(waiter.request) in keys)
+            if tags <= (waiter.tags or {}).items()
         ]
         return web.json_response(page(request, found, lambda place: queue.describe(*place)))
 

@@ -62,9 +62,15 @@ class JobApi:
 
     async def page(self, request: web.Request) -> web.Response:
         choices(request, "state", tuple(JobState))
-        filters = "user", "key", "state"
+        filters = "user", "key", "state", "id"
         page = await stored_page(
-            request, self._store.database, "jobs", "stamp", filters, lambda row: self._dispatcher.describe(job_of(row))
+            request,
+            self._store.database,
+            "jobs",
+            "stamp",
+            filters,
+            lambda row: self._dispatcher.describe(job_of(row)),
+            "record, '$.spec.tags'",
         )
         return web.json_response(page)
 

@@ -73,7 +73,9 @@ class LeaseApi:
             conditions["(ended IS NULL) = ?"] = state == "current"
         filters = "key", "worker", "user", "outcome"
         return web.json_response(
-            await stored_page(request, self._history.database, "leases", "rowid", filters, describe, conditions)
+            await stored_page(
+                request, self._history.database, "leases", "rowid", filters, describe, "leases.tags", conditions
+            )
         )
 
     async def show(self, request: web.Request) -> web.Response:

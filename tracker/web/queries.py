@@ -73,6 +73,13 @@ def choices(request: web.Request, name: str, known: Sequence[str]) -> list[str]:
     return chosen
 
 
+def pairs(request: web.Request, name: str) -> set[tuple[str, str]]:
+    given: list[str] = request.query.getall(name, [])
+    if not all("=" in each for each in given):
+        raise ConfigError(f"a {name} must be NAME=VALUE")
+    return {(first, value) for first, _, value in (each.partition("=") for each in given)}
+
+
 def bounds(request: web.Request) -> tuple[int, int]:
     offset = int(number(request, "offset", 0))
     rows = int(number(request, "limit", _DEFAULT_ROWS))
@@ -97,15 +104,22 @@ async def stored_page(
     order: str,
     filters: Iterable[str],
     describe: Callable[[sqlite3.Row], Any],
+    tags: str,
     conditions: dict[str, Any] | None = None,
 ) -> Page:
-    """Newest first. Each filter is both a column and a parameter, which may be repeated."""
+    """Newest first. Each filter is both a column and a parameter, which may be repeated.
+
+    `tags` says where a row's tags are, as the arguments of SQLite's `json_each`.
+    """
     clauses = list(conditions or ())
     values = list((conditions or {}).values())
     for name in filters:
         if wanted := request.query.getall(name, None):
             clauses.append(f"{name} IN ({', '.join('?' * len(wanted))})")
             values += wanted
+    for pair in pairs(request, "tag"):
+        clauses.append(f"EXISTS (SELECT 1 FROM json_each({tags}) AS tag WHERE tag.key = ? AND tag.value = ?)")
+        values += pair
     source = f"FROM {table} WHERE {' AND '.join(clauses) or 1}"
     (offset, rows) = bounds(request)
 

@@ -62,10 +62,10 @@ def routes_of(
         Route("GET", API + "/usage", _VIEWER, fleet.usage,
               "Use and waiting over time, by key", shapes.UsageShape, "since until buckets"),
         Route("GET", API + "/requests", _VIEWER, fleet.requests,
-              "The queue, in order", list[shapes.RequestShape], "key user"),
+              "The queue, in order", list[shapes.RequestShape], "key user tag"),
 
         Route("GET", API + "/workers", _VIEWER, fleet.workers,
-              "Workers, by name", list[shapes.WorkerShape], "key state label user search"),
+              "Workers, by name", list[shapes.WorkerShape], "key state label user search tag"),
         Route("GET", API + "/workers/{name}", _VIEWER, fleet.worker, "One worker", shapes.WorkerShape),
         Route("POST", API + "/workers/{name}/drain", _ADMIN, fleet.drain,
               "Give a worker no new leases", shapes.WorkerShape, body=Order),
@@ -74,7 +74,7 @@ def routes_of(
 
         Route("GET", API + "/leases", _VIEWER, leases.page,
               "Current and past leases, newest first", list[shapes.LeaseShape],
-              "state key worker user outcome since until"),
+              "state key worker user outcome tag since until"),
         Route("GET", API + "/leases/{id}", _VIEWER, leases.show, "One lease, current or past", shapes.LeaseShape),
         Route("POST", API + "/leases/{id}/revoke", _USER, leases.revoke,
               "End a lease; users can end their own", shapes.LeaseShape, body=Revocation),
@@ -89,7 +89,8 @@ def routes_of(
         Route("POST", API + "/leases/{id}/release", _USER, leases.release,
               "Give one's held lease back", shapes.LeaseShape, body=Acting),
 
-        Route("GET", API + "/jobs", _VIEWER, jobs.page, "Jobs, newest first", list[shapes.JobShape], "key user state"),
+        Route("GET", API + "/jobs", _VIEWER, jobs.page,
+              "Jobs, newest first", list[shapes.JobShape], "key user state tag id"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive)",
               shapes.JobShape, body=Submission, form={"job": Submission, "inputs": TAR}),

@@ -31,6 +31,7 @@ class LeaseShape:
     detail: str
     unconfirmed_since: float | None
     age: float
+    tags: dict[str, str]
     held: bool
     until: float | None
     remaining: float | None
@@ -75,6 +76,7 @@ class RequestShape:
     key: str
     name: str | None
     labels: dict[str, str]
+    tags: dict[str, str]
     devices: int
     priority: int
     waited: float
@@ -121,6 +123,7 @@ class JobShape:
     user: str
     key: str
     submitted: float
+    tags: dict[str, str]
     spec: dict[str, Any]
     inputs: Inputs | None
     attempts: list[AttemptShape]

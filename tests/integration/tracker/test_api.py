@@ -135,7 +135,9 @@ def test_usage_spreads_each_lease_over_its_buckets(lab):
     with sqlite3.connect(lab.folder / "state" / "tracker.db") as database:
         for number, (began, ended, waited) in enumerate([(-50, 5, 9), (2, 4, 1), (5, 28, 3), (35, 90, 7), (-9, -1, 9)]):
             row = number, start + began, waited, start + ended
-            database.execute("INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL, NULL)", row)
+            database.execute(
+                "INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL, NULL, NULL)", row
+            )
     database.close()
     series = lab.api(f"usage?since={start}&until={start + 40}&buckets=4")["keys"]["k"]
     assert series["busy"] == pytest.approx([1.2, 1, 0.8, 0.5])

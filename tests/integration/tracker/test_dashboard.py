@@ -156,3 +156,13 @@ def test_a_held_lease_shows_its_end_and_who_is_attached(lab, page):
     expect(page.locator("main")).to_contain_text(re.compile(r"until \d\d:\d\d, attached: nobody"))
     lab.closing.enter_context(lab.connect(user=MARKUP).attach(lease))
     shows(page, f"attached: {MARKUP}")
+
+
+def test_jobs_show_their_tags_and_are_filtered_by_them(lab, page):
+    tagged, other = (lab.client.submit("board", ["true"], tags={"sweep": each}).id for each in (MARKUP, "other"))
+    sign_in(page, f"http://{lab.address}/#/jobs")
+    shows(page, f"sweep={MARKUP}", other)
+    page.get_by_label("tag").fill(f"sweep={MARKUP}")
+    page.keyboard.press("Enter")
+    expect(page.locator("main")).not_to_contain_text(other)
+    shows(page, tagged)

@@ -5,6 +5,7 @@ import { ago, command, duration, size } from "./format.js";
 import {
   badge,
   card,
+  chips,
   empty,
   facts,
   filters,
@@ -23,27 +24,31 @@ const MOST_CHARACTERS = 200_000;
 const took = (attempt) => attempt && duration((attempt.ended ?? now()) - attempt.started);
 
 export async function jobs(query) {
-  const { key, user, state } = query;
+  const { key, user, state, tag } = query;
   const [summary, page] = await Promise.all([
     get("summary", { limit: 0 }),
-    get("jobs", { key, user, state, ...paging(query) }),
+    get("jobs", { key, user, state, tag, ...paging(query) }),
   ]);
   const columns = {
     Job: (each) => link(["jobs", each.id], {}, h("code", {}, each.id)),
     State: (each) => badge(each.state),
     User: (each) => each.user,
     Key: (each) => each.key,
+    Tags: (each) => Object.keys(each.tags).length > 0 && chips(each.tags),
     Command: (each) => h("code.clipped", {}, command(each.spec.command.args)),
     Submitted: (each) => ago(each.submitted),
     Ran: (each) => took(each.attempts.at(-1)),
     Detail: (each) => (each.state === "failed" ? each.result.detail : each.waiting),
   };
   const none =
-    key || user || state
+    key || user || state || tag
       ? "No job matches."
       : ["No jobs yet. Try ", h("code", {}, "fleetrpc submit --key KEY -- uname -a")];
   return () => [
-    heading("Jobs", filters("jobs", query, { key: Object.keys(summary.keys), state: STATES, user: "User" })),
+    heading(
+      "Jobs",
+      filters("jobs", query, { key: Object.keys(summary.keys), state: STATES, user: "User", tag: "Tag: NAME=VALUE" }),
+    ),
     card("", "", table(page.items, columns, none)),
     pager("jobs", query, page),
   ];
@@ -91,6 +96,7 @@ export async function job(query, id) {
     Command: h("code", {}, command(found.spec.command.args)),
     User: found.user,
     Key: found.key,
+    Tags: Object.keys(found.tags).length > 0 && chips(found.tags),
     Submitted: ago(found.submitted),
     Inputs: found.inputs && size(found.inputs.size),
     Outputs:

@@ -6,10 +6,10 @@ import { card, chips, filters, heading, link, pager, paging, table } from "./wid
 export async function queue(query) {
   const [summary, page] = await Promise.all([
     get("summary", { limit: 0 }),
-    get("requests", { key: query.key, user: query.user, ...paging(query) }),
+    get("requests", { key: query.key, user: query.user, tag: query.tag, ...paging(query) }),
   ]);
   return () => [
-    heading("Queue", filters("queue", query, { key: Object.keys(summary.keys), user: "User" })),
+    heading("Queue", filters("queue", query, { key: Object.keys(summary.keys), user: "User", tag: "Tag: NAME=VALUE" })),
     card("", "", queueTable(page.items)),
     pager("queue", query, page),
     h(
@@ -34,6 +34,7 @@ export function queueTable(requests) {
       each.user === viewer.name && h("span.chip", {}, "you"),
     ],
     Wants: wants,
+    Tags: (each) => Object.keys(each.tags).length > 0 && chips(each.tags),
     Job: (each) => each.id.startsWith("job ") && link(["jobs", each.id.slice(4)], {}, h("code", {}, each.id.slice(4))),
     Priority: (each) => each.priority !== 1 && String(each.priority),
     Waited: (each) => duration(each.waited),

@@ -32,6 +32,7 @@ const findWorkers = (query, rows) =>
     state: query.state?.split(","),
     search: query.search,
     user: query.user,
+    tag: query.tag,
     ...paging(query, rows),
   });
 
@@ -56,6 +57,7 @@ export async function workers(query) {
     Key: (each) => each.key,
     State: (each) => badge(each.state),
     Holder: (each) => each.lease && [each.lease.user, " ", muted(holding(each.lease))],
+    Tags: (each) => Object.keys(each.lease?.tags ?? {}).length > 0 && chips(each.lease.tags),
     Load: reading("load", "", 1),
     Heat: reading("temperature", " °C", 0),
     Labels: (each) => Object.keys(each.labels).length > 0 && chips(each.labels),
@@ -109,6 +111,7 @@ export async function worker(query, name) {
   const columns = {
     Ended: (each) => ago(each.ended),
     User: (each) => each.user,
+    Tags: (each) => Object.keys(each.tags).length > 0 && chips(each.tags),
     Waited: (each) => duration(each.waited),
     Held: (each) => duration(each.age),
     Outcome: (each) => badge(each.outcome),
