@@ -1,6 +1,8 @@
 """Jobs that are stored at the tracker and run without this host. Waiting outlasts the tracker's restarts."""
 
 import asyncio
+import functools
+import io
 import json
 import os
 import secrets
@@ -11,13 +13,14 @@ from typing import IO, Any
 import aiohttp
 
 from ..common.backports import timeout as time_limit
-from ..common.errors import UnreachableError, WaitTimeoutError
+from ..common.errors import NotFoundError, UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive, write_archive
 from ..common.files.entries import CAN_MAKE_LINKS, Listing
 from ..common.files.local import temporary_file
+from ..common.files.segments import LARGE_BYTES, Joined, Segments, split
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, TAGS, label_for
+from ..common.wire.features import CONSOLE, STORED_FILES, TAGS, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .leasing.request import DeviceOptions, request_for
@@ -76,20 +79,33 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
 
 
 async def _send(api: Api, submission: dict[str, Any], listing: Listing) -> str:
-    def form(inputs: AsyncIterator[bytes]) -> aiohttp.FormData:
+    endpoint = api.link.endpoint
+
+    def form(name: str, filename: str, contents: AsyncIterator[bytes]) -> aiohttp.FormData:
         fields = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
         if listing:
-            fields.add_field("inputs", inputs, filename="inputs.tar")
+            fields.add_field(name, contents, filename=filename)
         return fields
 
-    def post() -> Awaitable[Any]:
-        return api.link.endpoint.upload("POST", "jobs", archive, form)
+    async def post_whole() -> Any:
+        return await endpoint.upload("POST", "jobs", archive, functools.partial(form, "inputs", "inputs.tar"))
+
+    async def post_segments(segments: Segments, files: dict[str, Joined]) -> Any:
+        offered = {"sizes": {digest: file.size for digest, file in files.items()}, "archive_size": segments.size}
+        for digest in (await endpoint.json("POST", "files/missing", json=offered))["missing"]:
+            await endpoint.upload("PUT", f"files/{digest}", files[digest])
+        text = io.BytesIO(json.dumps(to_plain(segments)).encode())
+        return await endpoint.upload("POST", "jobs", text, functools.partial(form, "segments", "segments.json"))
 
     with temporary_file() as archive:
         if listing:
             await asyncio.to_thread(write_archive, listing, archive)
             archive.flush()  # a full disk shows here, and not as a fault of the network
-        return (await retrying(post, UnreachableError, _TRANSFER_RETRY_SECONDS))["id"]
+        post = post_whole
+        if archive.tell() >= LARGE_BYTES and not api.link.lacks(STORED_FILES):
+            post = functools.partial(post_segments, *await asyncio.to_thread(split, archive))
+        # A file that the tracker had is not found if the last job that used it is deleted meanwhile.
+        return (await retrying(post, (UnreachableError, NotFoundError), _TRANSFER_RETRY_SECONDS))["id"]
 
 
 class JobBase:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import io
 import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -70,7 +71,11 @@ class Endpoint:
             return await response.json()
 
     async def upload(
-        self, method: str, path: str, file: IO[bytes], form: Callable[[AsyncIterator[bytes]], Any] | None = None
+        self,
+        method: str,
+        path: str,
+        file: io.RawIOBase | IO[bytes],
+        form: Callable[[AsyncIterator[bytes]], Any] | None = None,
     ) -> Any:
         """Send a whole file as the body, or within the form that `form` makes of it. A stall is an UnreachableError.
 

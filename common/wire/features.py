@@ -17,6 +17,7 @@ OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and 
 SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
 TAGS = "tags"  # the tracker keeps tags on leases and jobs
+STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments of files that it stores once
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
@@ -33,7 +34,7 @@ OF_WORKERS = (
     OWN_CODE,
     SESSION_ENV,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

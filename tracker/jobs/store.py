@@ -18,14 +18,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...common import limits
-from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, is_full_disk
-from ...common.files.archive import digest_of_contents
+from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, StorageError, is_full_disk
 from ...common.files.durable import sync
 from ...common.files.local import DRAFT_PREFIX, whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Inputs
 from ...common.wire.schema import from_plain, to_plain
 from ..storage.database import Database
+from .file_store import FOLDER, FileStore
 from .records import JobRecord
 
 log = logging.getLogger("fleetrpc")
@@ -57,28 +57,30 @@ class JobStore:
     def __init__(self, database: Database, folder: Path, bounds: JobLimits) -> None:
         self.database = database
         self.bounds = bounds
+        self.files = FileStore(database, folder)
         self._folder = folder
 
     async def load_unfinished(self) -> list[JobRecord]:
         self._folder.mkdir(exist_ok=True)
         self._folder.chmod(0o700)
         known = {row["id"] for row in await self.database.look_up("SELECT id FROM jobs")}
-        await asyncio.to_thread(self._tidy, known)
+        await asyncio.to_thread(self._tidy, known, await self.files.load())
         return list(map(job_of, await self.database.look_up(_UNFINISHED)))
 
-    def _tidy(self, known: set[str]) -> None:
+    def _tidy(self, known: set[str], unknown_files: list[Path]) -> None:
         """Remove what was half received. Set aside what has no record: the database may be from an older backup."""
         for draft in self._folder.glob(f"*/{DRAFT_PREFIX}*"):
             draft.unlink()
         aside = self._folder.with_name("set-aside") / f"{time.strftime('%Y-%m-%d')}-{secrets.token_hex(3)}"
-        for name in sorted(set(os.listdir(self._folder)) - known):
+        unknown_jobs = [self._folder / name for name in sorted(set(os.listdir(self._folder)) - known - {FOLDER})]
+        for path in unknown_jobs + unknown_files:
             try:
-                (self._folder / name).rmdir()
+                path.rmdir()
             except OSError:
                 aside.parent.mkdir(mode=0o700, exist_ok=True)
                 aside.mkdir(exist_ok=True)
-                shutil.move(self._folder / name, aside)
-                log.warning("the database has no job %s, so its files were moved to %s", name, aside)
+                shutil.move(path, aside)
+                log.warning("the database has no record of %s, so it was moved to %s", path, aside)
 
     async def check_files_exist(self, job: JobRecord) -> None:
         """So that files which are gone are not taken for a job that made none."""
@@ -112,15 +114,20 @@ class JobStore:
             connection.execute("DELETE FROM jobs WHERE ended < ?", [before])
             return expired
 
-        await asyncio.to_thread(self.delete_files, await self.database.change(delete_rows))
+        await self.delete_files(await self.database.change(delete_rows))
 
     async def delete(self, job_id: str) -> None:
         await self.database.execute("DELETE FROM jobs WHERE id = ?", [job_id])
-        await asyncio.to_thread(self.delete_files, {job_id})
+        await self.delete_files({job_id})
 
-    def delete_files(self, job_ids: set[str]) -> None:
+    async def delete_files(self, job_ids: set[str]) -> None:
         for job_id in job_ids:
-            shutil.rmtree(self._folder / job_id, ignore_errors=True)
+            await asyncio.to_thread(shutil.rmtree, self._folder / job_id, ignore_errors=True)
+        with contextlib.suppress(LimitError, StorageError):  # they are then deleted with those that have expired
+            await self.files.release(job_ids)
+
+    def segments(self, job_id: str) -> Path:
+        return self._folder / job_id / "inputs.json"
 
     def inputs(self, job_id: str) -> Path:
         return self._folder / job_id / "inputs.tar"
@@ -133,14 +140,26 @@ class JobStore:
 
     async def room(self) -> int:
         """For a new job's inputs."""
-        ((used,),) = await self.database.look_up("SELECT total(size) FROM jobs")
-        if used >= self.bounds.storage:
-            raise LimitError(
-                f"the tracker's jobs take {format_size(used)}, and its limit is {format_size(self.bounds.storage)} "
-                "(--max-job-storage); make room with `fleetrpc job delete`"
-            )
-        self.check_disk()
-        return min(self.bounds.size, self.bounds.storage - int(used))
+        return min(self.bounds.size, await self.check_room(1))
+
+    async def check_room(self, size: int) -> int:
+        """Gives all the room that there is."""
+        ((in_folders,),) = await self.database.look_up("SELECT total(size) FROM jobs")
+        room = self.bounds.storage - int(in_folders) - await self.files.size()
+        if room < max(size, 1):
+            raise self._full(room)
+        self.check_disk(size)
+        return room
+
+    def check_size(self, size: int) -> None:
+        if size > self.bounds.size:
+            raise LimitError(f"the job's files are over {format_size(self.bounds.size)} (--max-job-size)")
+
+    def _full(self, room: int) -> LimitError:
+        return LimitError(
+            f"the tracker's store of jobs' files is full: {format_size(max(0, room))} of its "
+            f"{format_size(self.bounds.storage)} (--max-job-storage) is left; make room with `fleetrpc job delete`"
+        )
 
     async def receive(self, chunks: AsyncIterable[bytes], path: Path, most: int) -> Inputs:
         digest, size = hashlib.sha256(), 0
@@ -153,30 +172,12 @@ class JobStore:
 
             async for chunk in chunks:
                 if (size := size + len(chunk)) > most:
-                    raise LimitError(
-                        f"the job's files are over {format_size(most)} (--max-job-size, --max-job-storage)"
-                    )
+                    self.check_size(size)
+                    raise self._full(most)
                 await asyncio.to_thread(write, chunk)
             await asyncio.to_thread(os.fsync, file.fileno())  # the slow part, kept off the database's thread
         await asyncio.to_thread(sync, path.parent, self._folder)
         return Inputs(size, digest.hexdigest())
-
-    async def has_inputs(self, job: JobRecord, chunks: AsyncIterable[bytes] | None) -> bool:
-        """Whether a job was submitted with these files. Their times may differ, as after a fresh checkout."""
-        if not (job.inputs and chunks):
-            return not (job.inputs or chunks)
-        stored = self.inputs(job.id)
-        again = stored.with_name(f"{DRAFT_PREFIX}again")
-
-        def compare() -> bool:
-            with stored.open("rb") as one, again.open("rb") as other:
-                return digest_of_contents(one) == digest_of_contents(other)
-
-        try:
-            is_same_archive = await self.receive(chunks, again, max(self.bounds.size, job.inputs.size)) == job.inputs
-            return is_same_archive or await asyncio.to_thread(compare)
-        finally:
-            again.unlink(missing_ok=True)
 
     def extend_log(self, path: Path, offset: int, piece: bytes) -> int:
         """Gives the log's size, from which its worker goes on."""

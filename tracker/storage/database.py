@@ -46,6 +46,12 @@ _MIGRATIONS = [
     """,
     "ALTER TABLE leases ADD COLUMN held TEXT;",
     "ALTER TABLE leases ADD COLUMN tags TEXT;",
+    """
+    CREATE TABLE files (digest TEXT PRIMARY KEY, size INTEGER NOT NULL, received REAL NOT NULL);
+    CREATE TABLE file_senders (digest TEXT, sender TEXT, PRIMARY KEY (digest, sender));
+    CREATE TABLE job_files (job TEXT, digest TEXT, PRIMARY KEY (job, digest));
+    CREATE INDEX job_files_by_digest ON job_files (digest);
+    """,
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

@@ -14,7 +14,8 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import LimitError, NotFoundError, ProtocolError, RefusedError
+from ...common.errors import LimitError, ProtocolError, RefusedError
+from ...common.files.segments import Segments
 from ...common.units import format_size
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, check_id
 from ...common.wire.schema import from_options, from_plain
@@ -22,6 +23,7 @@ from ...common.wire.states import JobState, Outcome
 from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher, selector_for
+from ..jobs.inputs import JobInputs, Submitted
 from ..jobs.records import JobRecord
 from ..jobs.store import JobStore, job_of, read_log
 from .archives import archive_response
@@ -38,11 +40,18 @@ class Submission:
     user: str = ""
 
 
+@dataclass
+class OfferedFiles:
+    sizes: dict[str, int]  # by digest
+    archive_size: int
+
+
 class JobApi:
     def __init__(self, fleet: Fleet, dispatcher: JobDispatcher, store: JobStore) -> None:
         self._fleet = fleet
         self._dispatcher = dispatcher
         self._store = store
+        self._inputs = JobInputs(store)
         self._submitting = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._job_changes = weakref.WeakValueDictionary[str, asyncio.Event]()
         dispatcher.on_job.append(lambda job: self._announce(job.id))
@@ -52,13 +61,26 @@ class JobApi:
         submission, inputs = await _read_submission(request)
         job_id = submission.id or secrets.token_hex(6)
         user = request[CALLER].user(submission.user)
+        sender = request[CALLER].name
         check_id(job_id)
         async with self._submitting.setdefault(job_id, asyncio.Lock()):
             if not (job := await self._store.find(job_id)):
-                job = await self._accept(job_id, user, submission.spec, inputs)
-            elif (job.user, job.spec) != (user, submission.spec) or not await self._store.has_inputs(job, inputs):
+                job = await self._accept(job_id, user, submission.spec, sender, inputs)
+            elif (job.user, job.spec) != (user, submission.spec) or not await self._inputs.are_those_of(
+                job, sender, inputs
+            ):
                 raise RefusedError(f"another job already has the id {job_id!r}")
         return web.json_response(self._dispatcher.describe(job), status=201)
+
+    async def missing_files(self, request: web.Request) -> web.Response:
+        offered = await read_body(request, OfferedFiles, limits.SEGMENTS_BYTES)
+        return web.json_response(
+            {"missing": await self._inputs.missing(request[CALLER].name, offered.sizes, offered.archive_size)}
+        )
+
+    async def take_file(self, request: web.Request) -> web.Response:
+        await self._inputs.receive_file(request[CALLER].name, request.match_info["digest"], body_of(request))
+        return web.json_response({})
 
     async def page(self, request: web.Request) -> web.Response:
         choices(request, "state", tuple(JobState))
@@ -99,7 +121,8 @@ class JobApi:
         if not path.exists():
             await self._store.check_files_exist(job)
             return web.Response(status=204)
-        return await archive_response(request, path, self._store.bounds.size)
+        with path.open("rb") as archive:
+            return await archive_response(request, archive, path, self._store.bounds.size)
 
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
@@ -116,9 +139,9 @@ class JobApi:
         return web.json_response({})
 
     async def send_inputs(self, request: web.Request) -> web.StreamResponse:
-        if not (path := self._store.inputs(self._attempted(request).id)).exists():
-            raise NotFoundError("its inputs are missing from the tracker's --state-dir")
-        return await archive_response(request, path, self._store.bounds.size)
+        job_id = self._attempted(request).id
+        with await asyncio.to_thread(self._inputs.open, job_id) as archive:
+            return await archive_response(request, archive, self._store.inputs(job_id), self._store.bounds.size)
 
     async def take_log(self, request: web.Request) -> web.Response:
         job = self._attempted(request)
@@ -147,18 +170,20 @@ class JobApi:
         await self._dispatcher.report(request.match_info["lease"], result)
         return web.json_response({})
 
-    async def _accept(self, job_id: str, user: str, spec: JobSpec, archive: AsyncIterator[bytes] | None) -> JobRecord:
+    async def _accept(
+        self, job_id: str, user: str, spec: JobSpec, sender: str, submitted: Submitted | None
+    ) -> JobRecord:
         self._dispatcher.check(spec)
-        room = await self._store.room()
+        await self._store.room()
         try:
-            inputs = await self._store.receive(archive, self._store.inputs(job_id), room) if archive else None
+            inputs = await self._inputs.accept(job_id, sender, submitted) if submitted else None
             key = self._fleet.worker_counts.key_of(selector_for(spec))
             stamp = self._fleet.queue.new_stamp()
             return await self._dispatcher.submit(
                 JobRecord(job_id, user, key, stamp, spec, inputs, submitted=time.time())
             )
         except Exception:
-            await asyncio.to_thread(self._store.delete_files, {job_id})
+            await self._store.delete_files({job_id})
             raise
 
     async def _log_page(self, request: web.Request) -> dict[str, Any]:
@@ -204,8 +229,8 @@ class JobApi:
             changed.set()
 
 
-async def _read_submission(request: web.Request) -> tuple[Submission, AsyncIterator[bytes] | None]:
-    """JSON alone, or a form with the parts `job` and `inputs`."""
+async def _read_submission(request: web.Request) -> tuple[Submission, Submitted | None]:
+    """JSON alone, or a form with the parts `job` and either `inputs` or `segments`."""
     if request.content_type != "multipart/form-data":
         return await read_body(request, Submission, limits.JOB_SPEC_BYTES), None
     try:
@@ -214,6 +239,9 @@ async def _read_submission(request: web.Request) -> tuple[Submission, AsyncItera
         inputs = await unless_stalled(form.next())
     except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
+    if isinstance(inputs, BodyPartReader) and inputs.name == "segments":
+        segments = await read_json(_chunks(inputs, "segments"), limits.SEGMENTS_BYTES)
+        return from_options(Submission, submission), from_options(Segments, segments)
     return from_options(Submission, submission), inputs and _chunks(inputs, "inputs")
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from ...common.files.segments import Segments
 from ...common.settings.credentials import ROLES
 from ...common.wire import control
 from ...common.wire.jobs import AttemptReport
@@ -14,7 +15,7 @@ from . import shapes
 from .archives import TAR
 from .events import EVENT_STREAM, Events
 from .fleet_api import FleetApi, Order
-from .job_api import JobApi, Submission
+from .job_api import JobApi, OfferedFiles, Submission
 from .lease_api import Acting, Extension, Holding, LeaseApi, Revocation, Sharing
 from .metrics import Metrics
 from .openapi import API, Route, describe
@@ -92,8 +93,13 @@ def routes_of(
         Route("GET", API + "/jobs", _VIEWER, jobs.page,
               "Jobs, newest first", list[shapes.JobShape], "key user state tag id"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
-              "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive)",
-              shapes.JobShape, body=Submission, form={"job": Submission, "inputs": TAR}),
+              "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive) "
+              "or `segments` (of files that were sent before)",
+              shapes.JobShape, body=Submission, form={"job": Submission, "inputs": TAR, "segments": Segments}),
+        Route("POST", API + "/files/missing", _USER, jobs.missing_files,
+              "Which files of a job the caller has yet to send", shapes.MissingShape, body=OfferedFiles),
+        Route("PUT", API + "/files/{digest}", _USER, jobs.take_file,
+              "Send a file for a job, under its SHA-256", shapes.NothingShape, body="application/octet-stream"),
         Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.JobShape, "wait"),
         Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
               "What an attempt printed", shapes.LogPageShape, "attempt offset wait"),

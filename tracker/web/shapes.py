@@ -133,6 +133,11 @@ class JobShape:
 
 
 @dataclass
+class MissingShape:
+    missing: list[str]
+
+
+@dataclass
 class LogEntryShape:
     stream: str
     text: str

@@ -30,7 +30,10 @@ POLICY = [
     (r"GET /api/v1/whoami", set(ROLES)),
     (r".* /(ws/worker|ws/dial-back/.*|api/v1/attempts/.*)", {"admin", "worker"}),
     (r".* /api/v1/tokens.*|(POST|DELETE) /api/v1/workers/.*", {"admin"}),
-    (r"GET /ws/.*|POST /api/v1/(jobs|leases).*|GET /api/v1/jobs/.*/outputs|DELETE /api/v1/jobs/.*", {"admin", "user"}),
+    (
+        r"GET /ws/.*|(POST|PUT) /api/v1/(jobs|leases|files).*|GET /api/v1/jobs/.*/outputs|DELETE /api/v1/jobs/.*",
+        {"admin", "user"},
+    ),
     (r"GET .*|POST /sign-(in|out)", {"admin", "user", "viewer"}),
 ]
 

@@ -228,7 +228,7 @@ def test_cached_inputs_reach_a_worker_once_and_count_against_the_trackers_storag
         carried.append((to_tracker.carried - before) >> 20)
     assert carried == [2, 0]
     with pytest.raises(LimitError, match="--max-job-storage"):
-        lab.client.submit("board", ["true"], upload=inputs)
+        lab.client.submit("board", ["true"], upload=[(os.urandom(4 << 20), "other")])
     assert lab.run("job", "delete", job.id).returncode == 0
     assert not (lab.folder / "state" / "jobs" / job.id).exists()
     with pytest.raises(RefusedError, match="cancel it first"):

@@ -1,5 +1,7 @@
 """Released clients and workers under today's tracker."""
 
+import hashlib
+import random
 import sys
 from pathlib import Path
 
@@ -127,3 +129,14 @@ def test_a_released_worker_deletes_a_held_lease_that_it_finds(lab, released):
     lab.start_worker(python=released)
     assert lab.session_files() == []
     assert lab.await_end(lease)["outcome"] == "lost"
+
+
+def test_large_inputs_pass_between_the_versions_and_are_stored_once(fleets, released, tmp_path):
+    lab, data = fleets["released"], random.Random(1).randbytes(1_000_000)
+    (tmp_path / "data").write_bytes(data)
+    flags = "submit", "--key", "board", "--upload", "data", "sha256sum", "data"
+    for python in released, sys.executable:
+        job = lab.client.job(lab.run(*flags, python=python, cwd=tmp_path).out.strip())
+        job.wait(WAIT_SECONDS)
+        assert hashlib.sha256(data).hexdigest() in next(job.logs())[1]
+    assert sum(path.stat().st_size >= len(data) for path in (lab.folder / "state/jobs").rglob("*")) == 1

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import signal
@@ -45,6 +46,8 @@ def test_the_description_is_true_of_the_routes(lab):
     lab.client.job(job).wait()
     session = lab.request()
     lab.client.submit("board", ["true"])
+    check("POST", "files/missing", {"sizes": {"0" * 64: 1}, "archive_size": 1})
+    check("PUT", "files/{digest}", b"x", digest=hashlib.sha256(b"x").hexdigest())
     check("POST", "tokens", {"name": "t"})
     check("POST", "workers/{name}/drain", {"reason": "why", "deadline": 600}, name="w1")
     for path in [
@@ -226,7 +229,7 @@ def test_an_offset_inside_a_logs_entry_is_refused(shared_lab):
 
 def test_the_description_has_the_form_that_submits_a_job(shared_lab):
     bodies = shared_lab.api("openapi.json")["paths"]["/api/v1/jobs"]["post"]["requestBody"]["content"]
-    assert list(bodies["multipart/form-data"]["schema"]["properties"]) == ["job", "inputs"]
+    assert list(bodies["multipart/form-data"]["schema"]["properties"]) == ["job", "inputs", "segments"]
 
 
 def test_a_name_with_slashes_passes_through_nginx(lab):

@@ -64,7 +64,7 @@ def test_files_that_an_older_database_does_not_know_are_set_aside(lab, state):
     job = submit(lab)
     lab.tracker.stop(signal.SIGTERM)
     lab.restart_tracker(meanwhile=lambda: shutil.copy(lab.folder / "backup", state / "tracker.db"))
-    lab.tracker.says(f"no job {job.id}")
+    lab.tracker.says(f"{job.id}, so it was moved")
     assert list(state.glob(f"set-aside/*/{job.id}/inputs.tar"))
 
 
