@@ -1,10 +1,12 @@
-"""TVM sessions, leased with a token, so that the tracker needs no --tvm-allow."""
+"""Tuning with TVM. Devices are leased with a token, so that the tracker needs no --tvm-allow."""
 
 from typing import Any
 
+from .leasing.tvm import import_tvm_rpc
+from .pool.blocking import Pool
 from .tracker import connect_tracker
 
-__all__ = ["create_session"]
+__all__ = ["create_session", "pool_runner"]
 
 
 def create_session(rpc_config: Any) -> Any:
@@ -23,3 +25,19 @@ def create_session(rpc_config: Any) -> Any:
             priority=rpc_config.session_priority,
             session_timeout=rpc_config.session_timeout_sec,
         )
+
+
+def pool_runner(pool: Pool, evaluator_config: Any = None) -> Any:
+    """Give a runner for MetaSchedule that times each trial as a pool's item, and repeats it if its worker is lost.
+
+    Args:
+        pool: Best made with `reuse=True`, and with an `item_timeout` for trials that hang. Close it after the tuning.
+        evaluator_config: TVM's `EvaluatorConfig`. By default it is TVM's default.
+
+    Raises:
+        ConfigError: TVM is not installed on this host.
+    """
+    import_tvm_rpc()
+    from .pool.tuning import runner_on
+
+    return runner_on(pool, evaluator_config)

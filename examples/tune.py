@@ -1,9 +1,8 @@
-"""Tune a matrix product with MetaSchedule's RPCRunner on two workers, and kill one of them on the way.
+"""Tune a matrix product with MetaSchedule on a pool of two workers, and kill one of them on the way.
 
-The runner leases with the fleet's token, so the tracker needs no --tvm-allow. Needs fleetrpc[tvm].
+Needs fleetrpc[tvm].
 """
 
-import os
 import tempfile
 
 import psutil
@@ -12,17 +11,17 @@ from tvm import te
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule
 from tvm.s_tir.meta_schedule.measure_callback import MeasureCallback, PyMeasureCallback
-from tvm.s_tir.meta_schedule.runner import EvaluatorConfig, RPCConfig, RPCRunner
+from tvm.s_tir.meta_schedule.runner import EvaluatorConfig
 
 from fleetrpc.client import LocalFleet
-from fleetrpc.client.tvm import create_session
+from fleetrpc.client.tvm import pool_runner
 
 TRIALS = 8
 
 
 @derived_object
 class KillAWorker(PyMeasureCallback):
-    """After the first batch. TVM's runner does not repeat a trial that was running on a lost worker."""
+    """After the first batch. The pool repeats a trial that was running there."""
 
     def apply(self, *_):
         for child in psutil.Process().children():
@@ -37,17 +36,11 @@ def matrix_product():
 
 
 def main():
-    with tempfile.TemporaryDirectory() as folder, LocalFleet(workers=2) as fleet:
-        os.environ["FLEETRPC_TOKEN"] = fleet.token
-        with fleet.connect() as tracker, tracker.request(fleet.key) as session:
+    with tempfile.TemporaryDirectory() as folder, LocalFleet(workers=2) as fleet, fleet.connect() as tracker:
+        with tracker.request(fleet.key) as session:
             target = tvm.target.Target(session.targets["cpu"])
-        host, port = fleet.address.split(":")
-        runner = RPCRunner(
-            RPCConfig(host, int(port), fleet.key, session_timeout_sec=60),
-            EvaluatorConfig(number=3, repeat=1, min_repeat_ms=10),
-            f_create_session=create_session,
-            max_workers=2,
-        )
+        pool = tracker.pool(fleet.key, reuse=True, item_timeout=60)
+        runner = pool_runner(pool, EvaluatorConfig(number=3, repeat=1, min_repeat_ms=10))
         database = meta_schedule.tune_tir(
             matrix_product(),
             target,
@@ -62,8 +55,8 @@ def main():
             num_tuning_cores=1,
         )
         seconds = [float(record.run_secs[0]) for record in database.get_all_tuning_records()]
-        with fleet.connect() as tracker:
-            offline = tracker.summary()["keys"][fleet.key]["offline"]
+        pool.close()
+        offline = tracker.summary()["keys"][fleet.key]["offline"]
     print(f"{offline} worker lost; microseconds of each trial:", *(f"{each * 1e6:.1f}" for each in seconds))
     if not (offline == 1 and len(seconds) == TRIALS and all(0 < each < 1 for each in seconds)):
         raise SystemExit("not every trial was timed")
