@@ -13,6 +13,7 @@ from lab import REPOSITORY, free_port, program
     ("name", "text"),
     [
         ("demo", ": 4459 primes from 50000 to 100000"),
+        ("kernel_search", "3 of 6 are right, and the quickest is with_"),
         ("c_kernel", "agrees with numpy: median"),
         ("tvm_model", "agrees with numpy: median"),
         ("onnx_model", "agrees with numpy: median"),
