@@ -21,6 +21,7 @@ SECTIONS = [
     "scale",
     "device_work",
     "comparing",
+    "pools",
     "jobs",
     "gpu",
 ]

@@ -24,21 +24,17 @@ def run(lab):
     lab.start_tracker(heartbeat=5)
     lab.start_workers(WORKERS, hidden=["tvm", "tvm_ffi", "numpy"])
 
-    def busy_share():
-        with lab.client.pool("board") as pool:
-            took = seconds(
-                lambda: list(pool.map(lambda session, _: session.get_function("sleep")(ITEM_SECONDS), range(ITEMS)))
-            )
+    def set_up(session):
+        session.sleep = session.get_function("sleep")
+
+    def busy_share(reuse):
+        with lab.client.pool("board", reuse=reuse, initializer=set_up) as pool:
+            took = seconds(lambda: list(pool.map(lambda session, _: session.sleep(ITEM_SECONDS), range(ITEMS))))
         return 100 * ITEMS * ITEM_SECONDS / WORKERS / took
 
-    shares = compare(
-        f"A pool of 50 ms items on {WORKERS} workers", "% of the time in the item's call", {"fleetrpc": busy_share}, 3
-    )
-    target("that share", shares["fleetrpc"], least=90)
-    leases = lab.client.leases(limit=ITEMS)
-    span = max(each["started"] + each["age"] for each in leases) - min(each["started"] for each in leases)
-    leased = 100 * sum(each["age"] for each in leases) / WORKERS / span
-    print(f"  by the tracker's history, they were leased {leased:.1f}% of the time")
+    contenders = {"a fresh lease for each": lambda: busy_share(False), "with reuse": lambda: busy_share(True)}
+    shares = compare(f"A pool of 50 ms items on {WORKERS} workers", "% of the time in the item's call", contenders, 3)
+    target("the share with reuse", shares["with reuse"], least=95)
     for count in 100, 10_000:
         (mapping := lab.python(MANY_ITEMS, count)).wait()
         threads, mib = mapping.out.split()
