@@ -38,22 +38,18 @@ def check_priority(priority: int) -> None:
         raise ConfigError(f"a priority must be from -{_MOST_PRIORITY} to {_MOST_PRIORITY}")
 
 
-def check_labels(labels: dict[str, str]) -> None:
+def check_labels(labels: dict[str, str], kind: str = "label") -> None:
     if len(labels) > limits.LABELS:
-        raise ConfigError(f"{len(labels)} labels are more than the limit of {limits.LABELS}")
+        raise ConfigError(f"{len(labels)} {kind}s are more than the limit of {limits.LABELS}")
     for name, value in labels.items():
-        check_name("a label's name", name)
+        check_name(f"a {kind}'s name", name)
         check_name(f"the value of {name}", value)
 
 
 def check_tags(tags: dict[str, str]) -> None:
-    if len(tags) > limits.LABELS:
-        raise ConfigError(f"{len(tags)} tags are more than the limit of {limits.LABELS}")
-    for name, value in tags.items():
-        check_name("a tag's name", name)
-        check_name(f"the value of {name}", value)
-        if "=" in name:
-            raise ConfigError(f"a tag's name cannot hold '=', as {name!r} does")
+    check_labels(tags, "tag")
+    if odd := [name for name in tags if "=" in name]:
+        raise ConfigError(f"a tag's name cannot hold '=', as {odd[0]!r} does")
 
 
 @dataclass
