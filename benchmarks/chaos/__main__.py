@@ -20,11 +20,14 @@ from .fleet import TroubledFleet
 
 SETTLE_SECONDS = 60
 MOST_GROWTH_MIB = 8
+# Each open TLS connection has a buffer of 256 KiB, and the memory of the busiest moment stays resident.
+MOST_TRACKER_GROWTH_WITH_TLS_MIB = 20
 
 
 class Chaos:
     def __init__(self, lab, options, tracker_flags):
         self.lab, self.leases = lab, options.leases // 2
+        self.most_tracker_growth = MOST_TRACKER_GROWTH_WITH_TLS_MIB if tracker_flags else MOST_GROWTH_MIB
         for name in "records", "double-bookings":
             (lab.folder / name).touch()
         self.fleet = fleet = TroubledFleet(lab, options, tracker_flags)
@@ -74,7 +77,7 @@ class Chaos:
         growths = [(now.memory_info().rss - then) / 2**20 for now, then in zip(processes, memory, strict=True)]
         wait_until(lambda: most_descriptors() <= 0, SETTLE_SECONDS / 2)
         print(f"growth: tracker {growths[0]:.1f} MiB, workers {max(growths[1:]):.1f} MiB, {most_descriptors()} files")
-        return most_descriptors() > 0 or max(growths) > MOST_GROWTH_MIB
+        return most_descriptors() > 0 or growths[0] > self.most_tracker_growth or max(growths[1:]) > MOST_GROWTH_MIB
 
     def check_history(self):
         stored = {each["id"]: each for each in self.lab.client.leases()}
