@@ -46,7 +46,7 @@ class RemoteObject(ObjectHandle):
             return RemoteMethod(self._calls, self, name)
         return read_attribute(self._calls, self, name)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any, /) -> Any:
         return ask_about_items(self._calls, "getitem", self, as_index(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
@@ -126,8 +126,8 @@ class ModuleBase(ObjectHandle):
 class RemoteModule(ModuleBase, RemoteObject):
     """A module that is loaded on the worker. `module[name]` is its function of that name."""
 
-    def __getitem__(self, key: str) -> RemoteFunction:
-        return self._function(key)
+    def __getitem__(self, name: str) -> RemoteFunction:
+        return self._function(name)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Call its entry function, which is named `main`."""

@@ -47,7 +47,7 @@ class RemoteObject(ObjectHandle):
             return RemoteMethod(self._calls, self, name)
         return RemoteAttribute(self._calls, self, name)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Any, /) -> Any:
         return self._ask_about_items("getitem", as_index(key))
 
     async def __aiter__(self) -> AsyncIterator[Any]:
@@ -98,11 +98,11 @@ class RemoteTensor(TensorHandle, RemoteObject):
 class RemoteModule(handles.ModuleBase, RemoteObject):
     __call__ = threaded(handles.RemoteModule.__call__)
 
-    def __getitem__(self, key: str) -> Callable[..., Awaitable[Any]]:
+    def __getitem__(self, name: str) -> Callable[..., Awaitable[Any]]:
         """The function is looked up when it is first called."""
 
         async def call(*args: Any, **kwargs: Any) -> Any:
-            return await (await self.get_function(key))(*args, **kwargs)
+            return await (await self.get_function(name))(*args, **kwargs)
 
         return call
 
