@@ -46,8 +46,10 @@ def describe_class(name, kind):
 
 def describe_command(name, command):
     yield name
-    for parameter in command.params:
-        yield from (f"{name} {flag}" for flag in parameter.opts)
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    yield from (f"{name} argument {position}" for position in range(len(arguments)))  # users never type their names
+    for option in set(command.params) - set(arguments):
+        yield from (f"{name} {flag}" for flag in option.opts)
     if isinstance(command, click.Group):
         context = click.Context(command)
         for each in command.list_commands(context):
