@@ -13,6 +13,7 @@ import yaml
 
 from fleetrpc.cli.launch import agent
 from fleetrpc.cli.main import fleetrpc
+from fleetrpc.cli.options.flags import UPLOAD
 from lab import REPOSITORY, TOKEN, WAIT_SECONDS, program
 
 DEPLOY = REPOSITORY / "deploy"
@@ -42,7 +43,8 @@ def test_a_command_line_is_one_that_the_program_takes(words):
     values, surplus, _ = command.make_parser(click.Context(command, **command.context_settings)).parse_args(list(words))
     assert not surplus
     for parameter in command.params:
-        if isinstance(value := values.get(parameter.name), str | list) and parameter.name != "uploads":
+        # An upload must exist, and those in the manual do not.
+        if isinstance(value := values.get(parameter.name), str | list) and parameter.type is not UPLOAD:
             parameter.type_cast_value(context, value)
 
 
