@@ -120,10 +120,7 @@ class Calls:
 
     def lease_for_stream(self, feature: str, what: str) -> LeaseChannel:
         self.require(feature, what)
-        if self.refusal:
-            raise self.refusal
-        if self._closed or self.live_lease().ended:
-            raise self._error_for(self.lease.ended)
+        self._check_usable()
         return self.lease
 
     def require(self, feature: str, what: str) -> None:
@@ -228,16 +225,20 @@ class Calls:
         with self._lock:
             self._finalizer()
 
+    def _check_usable(self) -> None:
+        """It attaches again first, if a held lease needs that."""
+        if self.refusal:
+            raise self.refusal
+        if self._closed or self.live_lease().ended:
+            raise self._error_for(self.lease.ended)
+
     def _connect(self) -> Channel:
         """Gives the channel for the next call, which is another once the process has been replaced."""
         if self._busy:
             raise self._named(FleetError("a session cannot be used from inside one of its own calls"))
         if self.operation.stop:
             raise self.operation.stop
-        if self.refusal:
-            raise self.refusal
-        if self._closed or self.live_lease().ended:
-            raise self._error_for(self.lease.ended)
+        self._check_usable()
         self._channel = None
         self.methods = {}
         self.lease.close_past_data()
