@@ -59,7 +59,7 @@ class Dispatcher:
         self._handles.unsent.clear()
 
     def _run(self) -> Any:
-        self._handles.is_call_modern = False
+        self._handles.returns_paths_and_sets = False
         target, args, kwargs = self._channel.value()
         function = get_global_func(target) if type(target) is str else self._handles.resolve([target])
         try:

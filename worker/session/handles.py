@@ -28,14 +28,14 @@ def keep(array: T) -> T:
 
 
 class HandleTable(Handles):
-    """Programs for release 0.1.0 got handles for paths and sets. So those are results' values only in a call that is
-    `modern`: one that was itself given a path, a set or a pickle, or a handle that came from such a call."""
+    """Programs for release 0.1.0 got handles for paths and sets. So a call returns those as values only if it was
+    itself given a path, a set or a pickle, or a handle that came from such a call."""
 
     def __init__(self) -> None:
         self.objects: dict[int, Any] = {}
         self.unsent: list[int] = []  # given out for a result that has not left yet
-        self.is_call_modern = False
-        self._modern: set[int] = set()
+        self.returns_paths_and_sets = False
+        self._from_such_calls: set[int] = set()
         self._numbers = itertools.count(1)
         self._class_numbers = itertools.count(1)
         self._classes = weakref.WeakKeyDictionary[type, tuple[int, frozenset[str]]]()
@@ -54,21 +54,21 @@ class HandleTable(Handles):
             details["special"] = []
         elif details["kind"] != "tensor":
             details |= _special_methods_of(value) | self._methods_of(value)
-        if self.is_call_modern:
-            self._modern.add(number)
+        if self.returns_paths_and_sets:
+            self._from_such_calls.add(number)
             details["takes_pickles"] = True
         return [number, details]
 
     def sends_paths_and_sets(self) -> bool:
-        return self.is_call_modern
+        return self.returns_paths_and_sets
 
     def note_path_or_set(self) -> None:
-        self.is_call_modern = True
+        self.returns_paths_and_sets = True
 
     def unpickle(self, data: bytes) -> Any:
         from .unpickling import unpickle
 
-        self.is_call_modern = True
+        self.returns_paths_and_sets = True
         return unpickle(data, self.resolve)
 
     def resolve(self, description: list[Any]) -> Any:
@@ -78,13 +78,13 @@ class HandleTable(Handles):
             found = self.objects[number]
         except KeyError:
             raise ProtocolError(f"handle {number} does not exist in this session") from None
-        if number in self._modern:
-            self.is_call_modern = True
+        if number in self._from_such_calls:
+            self.returns_paths_and_sets = True
         return found if len(description) == 1 else getattr(found, description[1])
 
     def free(self, numbers: list[int]) -> None:
         for number in numbers:
-            self._modern.discard(number)
+            self._from_such_calls.discard(number)
             if type(self.objects.pop(number, None)) is AsyncGeneratorType:
                 run_pending()  # which closes it
 
