@@ -20,7 +20,7 @@ from ..common.files.local import temporary_file
 from ..common.files.segments import LARGE_BYTES, Joined, Segments, split
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, STORED_FILES, TAGS, label_for
+from ..common.wire.features import CONSOLE, STORED_FILES, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .leasing.request import DeviceOptions, request_for
@@ -62,14 +62,13 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
         threads=request.start.threads,
         wait_timeout=request.wait_timeout,
         cache=options.get("cache", False),
+        tags=request.tags,
     )
     if options.get("console_log"):
         api.link.require(CONSOLE, "keep a console's log")
         spec.console_log = True
         spec.selector.update([label_for(CONSOLE)])
-    if request.tags:
-        api.link.require(TAGS, "keep tags")
-        spec.tags = request.tags
+    api.link.require_for(request.selectors, request.tags)
     spec.check()
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
     upload = options.get("upload", ())

@@ -158,7 +158,7 @@ class Tracker(TrackerBase):
                 argument has `position`, `reason` and `detail`. Without it, in a terminal or a notebook, the reason is
                 printed once after 3 s.
             name: One particular worker.
-            labels: Labels that the worker must have, such as `{"ram": "8g"}`.
+            labels: Labels that the worker must have, such as `{"ram": "8g"}`. With `{"ram!": "8g"}` it must not.
             device: A device type that the worker must have a target for, such as "cuda".
             threads: How many threads kernels use.
             env: Variables for the session's process and its commands.
@@ -379,6 +379,7 @@ class Tracker(TrackerBase):
         Raises:
             ConfigError: There is no such state.
         """
+        self._api.link.require_for([dict.fromkeys(labels or (), "")], None)
         return self._api.listing("workers", {"key": key, "state": state, "label": as_pairs(labels)})
 
     def request_tvm(self, key: str | None = None, **options: Unpack[RequestOptions]) -> Any:

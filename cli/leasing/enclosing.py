@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ...common.errors import ConfigError, ProtocolError
 from ...common.net.addresses import LOOPBACK, Address, is_loopback, parse_tracker
 from ...common.settings.credentials import ENCLOSING_VARIABLE, LEASE_VARIABLE
+from ...common.wire import selectors
 from ...common.wire.control import Profile
 from ...common.wire.schema import from_plain, to_plain
 
@@ -26,7 +27,7 @@ class EnclosingLease:
     features: list[str] = field(default_factory=list[str])
 
     def fits(self, selector: dict[str, str]) -> bool:
-        return all([*label] in self.labels for label in selector.items())
+        return selectors.fits(selector.items(), [(name, value) for name, value in self.labels])
 
     def is_at(self, tracker: str | None) -> bool:
         return not (tracker and self.tracker) or _place_of(tracker) == _place_of(self.tracker)

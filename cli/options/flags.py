@@ -12,6 +12,7 @@ from click.shell_completion import CompletionItem
 
 from ...common.errors import ConfigError
 from ...common.units import parse_duration, parse_size
+from ...common.wire.selectors import as_map
 from .config import apply_config
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -75,7 +76,7 @@ def flattened(_context: click.Context, _parameter: click.Parameter, lists: Any) 
 
 def pairs_option(*names: str, help: str) -> Callable[[F], F]:
     def as_dict(_context: click.Context, _parameter: click.Parameter, pairs: Any) -> dict[str, str]:
-        return dict(pairs)
+        return as_map(pairs)
 
     return click.option(*names, type=PAIR, multiple=True, callback=as_dict, help=help)
 
@@ -126,7 +127,11 @@ request_options = together(
     tracker_option,
     click.option("--key", help="The kind of device. [default: TVM_TRACKER_KEY]"),
     click.option("--name", help="One particular worker."),
-    pairs_option("--label", "labels", help="A label that the worker must have. Repeatable."),
+    pairs_option(
+        "--label",
+        "labels",
+        help="A label that the worker must have, or NAME!=VALUE for one that it must not. Repeatable.",
+    ),
     click.option("--device", metavar="TYPE", help="A device type that the worker must have, such as cuda."),
     click.option("--threads", type=click.IntRange(1), help="How many threads kernels use."),
     pairs_option("--tag", "tags", help="A name and a value by which to find this later. Repeatable."),

@@ -10,7 +10,6 @@ from typing import TypeVar
 from ...common.errors import FleetError, WaitTimeoutError
 from ...common.retry import backoff
 from ...common.wire.control import Offer, Request, Waiting
-from ...common.wire.features import TAGS
 from ..transport.tracker_link import TrackerLink
 from .request import LeaseRequest
 
@@ -29,8 +28,7 @@ async def acquire(
 ) -> T:
     request = Request(lease_request.id_prefix + secrets.token_hex(8), lease_request.selectors, lease_request.priority)
     request.tags = lease_request.tags
-    if request.tags:
-        link.require(TAGS, "keep tags")
+    link.require_for(request.selectors, request.tags)
     deadline = None if lease_request.wait_timeout is None else time.monotonic() + lease_request.wait_timeout
     failure: FleetError | None = None
     pauses = backoff(_LONGEST_PAUSE_SECONDS)

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -32,8 +32,9 @@ from ...common.wire.control import (
     Waiting,
     WantedLeases,
 )
-from ...common.wire.features import WANTED
+from ...common.wire.features import EXCLUSIONS, TAGS, WANTED
 from ...common.wire.schema import Message
+from ...common.wire.selectors import is_exclusion
 from . import background
 
 _LONGEST_PAUSE_SECONDS = 1.0  # under the time that a restarted tracker holds its grants back
@@ -92,6 +93,13 @@ class TrackerLink:
     def require(self, feature: str, what: str) -> None:
         if self.lacks(feature):
             raise RefusedError(f"the tracker at {self.endpoint.address} is too old to {what}; upgrade it")
+
+    def require_for(self, selectors: Iterable[dict[str, str]], tags: object) -> None:
+        """Refuse a request of which the tracker would misread a part."""
+        if tags:
+            self.require(TAGS, "keep tags")
+        if any(is_exclusion(name) for selector in selectors for name in selector):
+            self.require(EXCLUSIONS, "select by NAME!=VALUE")
 
     def check_open(self) -> None:
         if self.closed:

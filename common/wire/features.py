@@ -18,6 +18,7 @@ SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
 TAGS = "tags"  # the tracker keeps tags on leases and jobs
 STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments of files that it stores once
+EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
@@ -34,7 +35,7 @@ OF_WORKERS = (
     OWN_CODE,
     SESSION_ENV,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -13,6 +13,7 @@ from ...common import limits
 from ...common.errors import ConfigError, LimitError, RefusedError
 from ...common.wire import features
 from ...common.wire.control import Waiting, check_labels
+from ...common.wire.selectors import split
 from ...common.wire.states import WorkerState
 from .changes import Changes
 from .records import WorkerRecord
@@ -54,7 +55,11 @@ def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
     key, name = rest.pop("key", None), rest.pop("name", None)
     if not (key or name):
         raise ConfigError("a request needs a key, or a worker's name")
-    return Selector(key, name, frozenset(rest.items()))
+    wanted, excluded = split(rest.items())
+    if any(label == "key" for label, _ in excluded):
+        raise ConfigError("a key cannot be excluded; ask for the one that you want")
+    names = frozenset(value for label, value in excluded if label == "name")
+    return Selector(key, name, wanted, names, excluded)
 
 
 @functools.lru_cache(4096)
@@ -196,7 +201,7 @@ class Queue:
             asyncio.get_running_loop().call_soon(self._reservations.review)
 
     def _without(self, request: QueuedRequest, names: Collection[str]) -> QueuedRequest | None:
-        selectors = tuple(selector._replace(avoid=frozenset(names)) for selector in request.selectors)
+        selectors = tuple(selector._replace(avoid=selector.avoid.union(names)) for selector in request.selectors)
         enough = all(self._worker_counts.in_service(selector) >= selectors.count(selector) for selector in selectors)
         return replace(request, selectors=selectors) if enough else None
 

@@ -35,11 +35,15 @@ class Selector(NamedTuple):
     key: str | None
     name: str | None = None
     labels: Labels = frozenset()
-    avoid: frozenset[str] = frozenset()
+    avoid: frozenset[str] = frozenset()  # names
+    excluded: Labels = frozenset()
+
+    def accepts(self, labels: Labels) -> bool:
+        return self.labels <= labels and self.excluded.isdisjoint(labels)
 
     def fits(self, device: WorkerTraits) -> bool:
         named = self.key in (None, device.key) and self.name in (None, device.name)
-        return named and self.labels <= device.labels and device.name not in self.avoid
+        return named and self.accepts(device.labels) and device.name not in self.avoid
 
     @property
     def shelf(self) -> tuple[str, str]:
@@ -202,7 +206,7 @@ class Scheduler:
             names = [device.name] if device and selector.fits(device) else []
         else:
             pools = self._pools.get(selector.key or "", {})
-            fitting = [pool.items() for labels, pool in pools.items() if selector.labels <= labels]
+            fitting = [pool.items() for labels, pool in pools.items() if selector.accepts(labels)]
             names = (name for name, _ in heapq.merge(*fitting, key=lambda item: item[1]))
         return (name for name in names if name not in selector.avoid and name not in barred)
 

@@ -34,7 +34,7 @@ class WorkerCounts:
         """Whether a worker fits, in any state."""
         if selector.name or selector.avoid:
             return bool(self.states(selector))
-        return any(selector.labels <= labels for labels, _ in self._counts.get(selector.key or "", ()))
+        return any(selector.accepts(labels) for labels, _ in self._counts.get(selector.key or "", ()))
 
     def _uncount(self, device: WorkerTraits, state: str) -> None:
         counts = self._counts[device.key]
@@ -59,7 +59,7 @@ class WorkerCounts:
         states: Counter[str] = Counter()
         if not selector.name:
             for (labels, state), count in self._counts.get(selector.key or "", {}).items():
-                if selector.labels <= labels:
+                if selector.accepts(labels):
                     states[state] += count
             return states - self._states_of(selector.avoid, selector) if selector.avoid else states
         return self._states_of(frozenset([selector.name]) - selector.avoid, selector)
@@ -81,7 +81,6 @@ class WorkerCounts:
 
     def explain(self, selector: Selector) -> tuple[str, str]:
         """Why a request waits: a word for programs and a sentence for people."""
-        selector = selector._replace(avoid=frozenset[str]())
         states = self.states(selector)
         tally = ", ".join(f"{states[state]} {state}" for state in WORKER_STATES if states[state])
         which = f"named {selector.name!r}" if selector.name else f"with key {selector.key!r}"
@@ -94,5 +93,6 @@ class WorkerCounts:
         if not self.states(Selector(selector.key, selector.name)):
             return "no_match", f"there is no worker {which}"
         asked = [label for label in selector.labels if label[0] != "protocol"]
-        wanted = ", ".join(f"{name}={value}" for name, value in sorted(asked or selector.labels))
-        return "no_match", f"no worker {which} has {wanted}"
+        excluded = [f"{name}!={value}" for name, value in sorted(selector.excluded)]
+        wanted = [f"{name}={value}" for name, value in sorted(asked if asked or excluded else selector.labels)]
+        return "no_match", f"no worker {which} has {', '.join(wanted + excluded)}"

@@ -10,6 +10,7 @@ from aiohttp import web
 
 from ...common import limits
 from ...common.errors import ConfigError
+from ...common.wire import selectors
 from ...common.wire.states import WORKER_STATES
 from ..auth.access import CALLER
 from ..fleet import Fleet
@@ -43,7 +44,7 @@ def summarise(fleet: Fleet) -> dict[str, Any]:
 
 
 def _has_labels(worker: WorkerRecord, labels: set[tuple[str, str]]) -> bool:
-    return labels - worker.traits.labels <= {("key", worker.traits.key), ("name", worker.traits.name)}
+    return selectors.fits(labels, {*worker.traits.labels, ("key", worker.traits.key), ("name", worker.traits.name)})
 
 
 class FleetApi:

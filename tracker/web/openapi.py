@@ -22,7 +22,7 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "state": (list[str], "Only in these states. A lease is `current` or `past`."),
     "tag": (list[str], "NAME=VALUE. All that are given must match."),
     "id": (list[str], "Only those with one of these ids."),
-    "label": (list[str], "Only with all these labels, each as NAME=VALUE."),
+    "label": (list[str], "Only with all these labels, each as NAME=VALUE or NAME!=VALUE."),
     "search": (str, "Only with this text in the name."),
     "worker": (list[str], "Only on these workers."),
     "outcome": (list[str], "Only with these outcomes."),
