@@ -24,6 +24,7 @@ from .auth.certificates import tracker_context
 from .control.listener import ControlListener
 from .control.orders import Orders
 from .control.relay import Relay
+from .control.stamps import SignedStamps
 from .fleet import Fleet
 from .gc_tuning import collect_garbage
 from .jobs.dispatcher import JobDispatcher
@@ -102,7 +103,7 @@ async def _assemble(
     events = Events(fleet, dispatcher)
     chores = Tasks()
     orders = Orders()
-    control_listener = ControlListener(fleet, orders, settings.heartbeat, tls=is_secure)
+    control_listener = ControlListener(fleet, orders, SignedStamps(token), settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
     lease_api = LeaseApi(fleet, orders, history, revocations)
     apis = FleetApi(fleet, history), lease_api, JobApi(fleet, dispatcher, store), TokenApi(access, fleet, dispatcher)

@@ -26,6 +26,7 @@ from ..scheduling.queue import Waiter, rank_of, selector_of
 from ..scheduling.records import LeaseRecord, WorkerRecord
 from ..scheduling.scheduler import QueuedRequest
 from .orders import Orders
+from .stamps import SignedStamps
 
 log = logging.getLogger("fleetrpc")
 
@@ -33,9 +34,10 @@ _LONGEST_PROBE_SECONDS = 3.0
 
 
 class ControlListener:
-    def __init__(self, fleet: Fleet, orders: Orders, heartbeat: float, *, tls: bool) -> None:
+    def __init__(self, fleet: Fleet, orders: Orders, stamps: SignedStamps, heartbeat: float, *, tls: bool) -> None:
         self._fleet = fleet
         self._orders = orders
+        self._stamps = stamps
         self._tls = tls
         self._heartbeat = heartbeat
         self._links: set[WebSocketLink] = set()
@@ -117,7 +119,7 @@ class ControlListener:
 
     async def _serve_client(self, link: WebSocketLink, hello: Hello, caller: TokenHolder) -> None:
         user = caller.user(hello.user)
-        client = _Client(self._fleet, link, user)
+        client = _Client(self._fleet, self._stamps, link, caller, user)
         self._welcome(link, user=user)
         try:
             while True:
@@ -139,8 +141,10 @@ class ControlListener:
 class _Client:
     """One connection's requests, and the leases that it was granted."""
 
-    def __init__(self, fleet: Fleet, link: WebSocketLink, user: str) -> None:
+    def __init__(self, fleet: Fleet, stamps: SignedStamps, link: WebSocketLink, caller: TokenHolder, user: str) -> None:
         self._fleet = fleet
+        self._stamps = stamps
+        self._caller = caller
         self._link = link
         self._user = user
         self._waiters: dict[str, Waiter] = {}
@@ -161,16 +165,19 @@ class _Client:
         if not 0 < len(message.selectors) <= limits.DEVICES_PER_REQUEST:
             raise LimitError(f"a request is for 1 to {limits.DEVICES_PER_REQUEST} devices")
         queue = self._fleet.queue
-        stamp = message.stamp or queue.new_stamp()
+        request_id = f"{self._user}/{message.id}"
+        earlier_stamp = self._stamps.read(message.stamp, request_id, self._caller.name)
+        stamp = earlier_stamp or queue.new_stamp()
+        signed_stamp = self._stamps.sign(stamp, request_id)
         selectors = tuple(map(selector_of, message.selectors))
-        request = QueuedRequest(rank_of(message.priority), stamp, f"{self._user}/{message.id}", self._user, selectors)
+        request = QueuedRequest(rank_of(message.priority), stamp, request_id, self._user, selectors)
 
         def granted(workers: list[WorkerRecord]) -> None:
             del self._waiters[message.id]
             for lease in filter(None, (worker.lease for worker in workers)):
                 self._leases[lease.id] = lease
             offers = [each.offer(each.report.lease, each.report.ticket) for each in workers]
-            self._link.send(Grant(message.id, stamp, offers))
+            self._link.send(Grant(message.id, signed_stamp, offers))
 
         def moved(place: Waiting) -> None:
             self._link.send(dataclasses.replace(place, request=message.id))
@@ -180,13 +187,13 @@ class _Client:
             moved(place)
 
         self.cancel(message.id)
-        arrived = time.monotonic() - (max(0, time.time() - stamp / 1e6) if message.stamp else 0)
+        arrived = time.monotonic() - (max(0, time.time() - stamp / 1e6) if earlier_stamp else 0)
         self._waiters[message.id] = Waiter(
             request, granted, expired, moved if message.watch else None, arrived, message.tags
         )
         queue.add(self._waiters[message.id], message.timeout, message.avoid)
         if message.id in self._waiters:
-            self._link.send(Queued(message.id, stamp))
+            self._link.send(Queued(message.id, signed_stamp))
 
     def cancel(self, request_id: str) -> None:
         if waiter := self._waiters.pop(request_id, None):

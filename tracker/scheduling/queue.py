@@ -21,6 +21,8 @@ from .reservations import Reservations
 from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector
 from .worker_counts import WorkerCounts
 
+STAMP_STEP = 256  # microseconds, which leaves room for a signature in 64 bits
+
 _PLACES_SECONDS = 0.25
 _AVOID_SECONDS = 10.0
 _MOST_PRIORITY = 2**31
@@ -109,7 +111,7 @@ class Queue:
 
     def new_stamp(self) -> int:
         """Rising numbers that follow the wall clock's microseconds, so that those from before a restart compare."""
-        self._last_stamp = max(self._last_stamp + 1, time.time_ns() // 1000)
+        self._last_stamp = (max(self._last_stamp, time.time_ns() // 1000) // STAMP_STEP + 1) * STAMP_STEP
         return self._last_stamp
 
     def check(self, selectors: Iterable[Selector]) -> None:
