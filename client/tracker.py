@@ -63,10 +63,11 @@ class TrackerBase:
         self, wrap: Callable[[list[LeaseChannel]], T], lease_request: LeaseRequest, on_wait: OnWait | None = None
     ) -> Future[T]:
         async def open_sessions(offers: list[Offer]) -> T:
-            # Made on the loop, so that a session whose caller has left is dropped and given back.
-            return wrap(
-                await claim_all(offers, self._api.link.endpoint.contact, lease_request.start, lease_request.on_output)
-            )
+            link = self._api.link
+            leases = await claim_all(offers, link.endpoint.contact, lease_request.start, lease_request.on_output)
+            for lease in leases:
+                lease.on_lost = link.give_up
+            return wrap(leases)  # on the loop, so that a session whose caller has left is dropped and given back
 
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
 
@@ -76,7 +77,7 @@ class TrackerBase:
         return as_pairs(tags)
 
     def _acquire_held(self, duration: float, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[str]:
-        seconds = checked_length("duration", duration)
+        seconds = lease_request.duration = checked_length("duration", duration)
         link = self._api.link
         link.require(HELD_LEASES, "hold a lease")
         lease_request.selectors[0].update([label_for(HELD_LEASES)])
@@ -171,7 +172,7 @@ class Tracker(TrackerBase):
 
         Raises:
             WaitTimeoutError: No device was granted within `wait_timeout`.
-            RefusedError: The key has workers, but none of them could ever serve this request.
+            RefusedError: The token's limits forbid it, or the key has workers and none of them could ever serve it.
             ConfigError: An option has a value that cannot be used.
         """
         return self._wait_for(functools.partial(self._acquire, _one_session), request_for(key, options), on_wait)
@@ -187,7 +188,8 @@ class Tracker(TrackerBase):
         """Wait for a device, hold it for a set time whatever becomes of this program, and give the lease's id.
 
         Args:
-            duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning.
+            duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning. More than
+                the token's --max-time is refused.
             key, on_wait, name, labels, device, threads, env, tags, priority, wait_timeout: As for `request`, whose
                 errors it raises too.
         """
@@ -222,7 +224,7 @@ class Tracker(TrackerBase):
             seconds: How many to add.
 
         Raises:
-            LimitError: That would pass the worker's --max-session-time.
+            LimitError: That would pass the worker's --max-session-time, or the token's --max-time.
             RefusedError: The worker is drained, or the lease is not a held one.
             NotFoundError: There is no such lease, or it has ended.
         """

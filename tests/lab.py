@@ -224,8 +224,9 @@ class Lab:
     def await_end(self, lease):
         return until(lambda: (found := self.api(f"leases/{lease}"))["ended"] and found, f"lease {lease} to end")
 
-    def token(self, name, role="user"):
-        return self.http("POST", "/api/v1/tokens", {"name": name, "role": role}).json["token"]
+    def token(self, name, role="user", **limits):
+        wanted = {"name": name, "role": role, **({"limits": limits} if limits else {})}
+        return self.http("POST", "/api/v1/tokens", wanted).json["token"]
 
     def http(self, method, path, body=None, token=TOKEN, headers=None):
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()

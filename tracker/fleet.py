@@ -7,6 +7,7 @@ Every change to a worker ends in `_refresh`, which brings counts and offers into
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,7 @@ from ..common.errors import LimitError, NotFoundError, RefusedError, StorageErro
 from ..common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State
 from ..common.wire.holding import Expel, Held, LeaseAge
 from ..common.wire.states import Outcome, WorkerState
+from .scheduling.admission import Limits
 from .scheduling.changes import Changes
 from .scheduling.queue import Queue, Waiter
 from .scheduling.records import Drain, HeldRecord, LeaseRecord, WorkerConnection, WorkerRecord, traits_of
@@ -27,25 +29,34 @@ log = logging.getLogger("fleetrpc")
 
 # Longer than the longest pause between a waiting client's attempts to reconnect.
 RESTART_PAUSE_SECONDS = 2.0
+_RETURN_SECONDS = 60.0  # after a restart, for a worker to confirm a lease whose client the tracker no longer knows
 
 
 class Fleet:
     def __init__(
-        self, worker_store: WorkerStore, history: History, revocations: Revocations, *, restarted: bool
+        self,
+        worker_store: WorkerStore,
+        history: History,
+        revocations: Revocations,
+        limits_of: Callable[[str], Limits],
+        *,
+        restarted: bool,
     ) -> None:
         self.workers: dict[str, WorkerRecord] = {}
         self.leases: dict[str, LeaseRecord] = {}
         self.worker_counts = WorkerCounts()
         self.on_lease: list[Callable[[LeaseRecord], None]] = []  # told when a lease begins and when it ends
+        self.on_join: list[Callable[[WorkerRecord], None]] = []
         self.on_worker: list[Callable[[WorkerRecord], None]] = []  # told of every report and change
         self.on_state: list[Callable[[WorkerRecord], None]] = []  # told when a worker's state is another
+        self.limits_of = limits_of
         self._worker_store = worker_store
         self._history = history
         self._revocations = revocations
         self._leases_by_user: dict[str, dict[str, LeaseRecord]] = {}
         self._changes = Changes()
-        self._scheduler = Scheduler(paused=restarted)
-        self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant, self._leases_of)
+        self._scheduler = Scheduler(self._most_devices, paused=restarted)
+        self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant, self._leases_of, limits_of)
         if restarted:
             asyncio.get_running_loop().call_later(RESTART_PAUSE_SECONDS, self._resume_matching)
 
@@ -56,8 +67,9 @@ class Fleet:
             for lease in reversed(unconfirmed):
                 worker = self.workers.get(lease.worker)
                 if worker and worker.reports_leases and not worker.lease and lease.id not in self.leases:
-                    self._scheduler.hold(lease.user)
                     self._begin_lease(worker, lease)
+                    self._count_lease(lease)
+                    asyncio.get_running_loop().call_later(_RETURN_SECONDS, self.give_up, lease.id)
                 else:
                     lease.end(Outcome.UNKNOWN, "the tracker was not running when it ended")
                     self._history.save(lease)
@@ -80,6 +92,15 @@ class Fleet:
             return False
         worker = self.workers[lease.worker]
         return bool(worker.drain) or self._scheduler.is_wanted(worker.traits, user, rank, own_ids)
+
+    def leases_of(self, user: str) -> list[LeaseRecord]:
+        return list(self._leases_by_user.get(user, {}).values())
+
+    def give_up(self, lease_id: str, *, even_if_held: bool = False) -> None:
+        """Its holder is done with it. If its worker is out of touch, it no longer counts among their devices."""
+        if (lease := self.leases.get(lease_id)) and (even_if_held or lease.remaining is None):
+            lease.is_given_up = True
+            self._count_lease(lease)
 
     # What workers say.
 
@@ -116,6 +137,7 @@ class Fleet:
             if worker.lease and worker.lease.held:
                 connection.send(LeaseAge(worker.lease.id, worker.lease.age))
             self._tell_drain(worker)
+            self._changes.tell(self.on_join, worker)
         return worker
 
     def report(self, worker: WorkerRecord, state: State) -> None:
@@ -133,9 +155,10 @@ class Fleet:
                 self._adopt_lease(worker, state)
             if worker.lease and state.held:
                 self._note_held(worker.lease, state.held)
+            self._refresh(worker)
             if worker.lease:
                 self._send_revocation(worker.lease)
-            self._refresh(worker)
+                self._count_lease(worker.lease)
 
     def leave(self, worker: WorkerRecord, connection: WorkerConnection, why: str) -> None:
         """Does nothing if the worker has a newer connection."""
@@ -151,6 +174,8 @@ class Fleet:
                 self._end_lease(worker, Outcome.LOST, f"the tracker lost the worker: {why}")
             self._worker_store.save(worker)
             self._refresh(worker)
+            if worker.lease:
+                self._count_lease(worker.lease)
             if worker.transient and not worker.drain:
                 self._remove(worker.name)
 
@@ -173,6 +198,7 @@ class Fleet:
     async def revoke(self, lease: LeaseRecord, reason: str, *, is_release: bool = False) -> None:
         self._revocations.revoke_lease(lease.id, reason, is_release=is_release)
         self._send_revocation(lease)
+        self.give_up(lease.id, even_if_held=True)
         await self._revocations.wait_until_stored()
 
     async def revoke_all_of(self, user: str, reason: str) -> None:
@@ -248,19 +274,34 @@ class Fleet:
             lease = LeaseRecord(worker.report.lease, worker.name, worker.profile.key, user, time.time(), waiter.waited)
             lease.ticket = worker.report.ticket
             lease.tags = waiter.tags
+            lease.is_counted = True
             self._begin_lease(worker, lease)
             self._count(worker)
             if worker.connection:
                 worker.connection.send(Granted(lease.id, user))
         self._changes.tell([waiter.granted], workers)
 
-    def _leases_of(self, user: str, selector: Selector) -> list[str]:
-        held = ((self.workers[name], lease) for name, lease in self._leases_by_user.get(user, {}).items())
-        return [lease.id for worker, lease in held if worker.connection and selector.fits(worker.traits)]
+    def _leases_of(self, user: str, selector: Selector | None) -> list[str]:
+        held = ((self.workers[lease.worker], lease) for lease in self.leases_of(user) if lease.is_counted)
+        return [
+            lease.id for worker, lease in held if not selector or (worker.connection and selector.fits(worker.traits))
+        ]
+
+    def _most_devices(self, user: str) -> float:
+        most = self.limits_of(user).max_devices
+        return math.inf if most is None else most
+
+    def _count_lease(self, lease: LeaseRecord) -> None:
+        """A dead worker must not use up a user's --max-devices for good."""
+        counts = not (lease.ended or (lease.unconfirmed_since and (lease.is_given_up or lease.remaining == 0)))
+        if counts and lease.unconfirmed_since and lease.remaining:
+            asyncio.get_running_loop().call_later(lease.remaining, self._count_lease, lease)
+        if counts != lease.is_counted:
+            lease.is_counted = counts
+            self.queue.carry_out((self._scheduler.hold if counts else self._scheduler.release)(lease.user))
 
     def _adopt_lease(self, worker: WorkerRecord, state: State) -> None:
         """One that this tracker did not grant, or did not store before it was killed."""
-        self._scheduler.hold(state.holder)
         started = time.time() - state.held_for
         self._begin_lease(worker, LeaseRecord(state.lease, worker.name, worker.profile.key, state.holder, started))
         self._enforce_deadline(worker)
@@ -306,7 +347,7 @@ class Fleet:
             del self._leases_by_user[lease.user][lease.worker]
             if not self._leases_by_user[lease.user]:
                 del self._leases_by_user[lease.user]
-            self._scheduler.release(lease.user)
             lease.end(outcome, detail, held_for)
             self._history.save(lease)
             self._changes.tell(self.on_lease, lease)
+            self._count_lease(lease)

@@ -29,6 +29,7 @@ from .fleet import Fleet
 from .gc_tuning import collect_garbage
 from .jobs.dispatcher import JobDispatcher
 from .jobs.store import JobLimits, JobStore, check_unused
+from .lease_limits import LeaseLimits
 from .settings import TrackerSettings
 from .storage.clock import Clock
 from .storage.database import Database
@@ -88,14 +89,14 @@ async def _assemble(
     database = stack.enter_context(contextlib.closing(Database(settings.state_dir, lambda: check_unused(jobs_folder))))
     clock = await Clock.load(database, settings.retention)
     stack.callback(clock.save)
-    access, revocations = Access(database, token), Revocations(database)
+    access, revocations = Access(database, token, settings.tvm_limits), Revocations(database)
     await access.load()
     await revocations.load()
     store = JobStore(database, jobs_folder, JobLimits(settings.max_job_size, settings.max_job_storage))
     unfinished = await store.load_unfinished()
 
     worker_store, history = WorkerStore(database), History(database)
-    fleet = Fleet(worker_store, history, revocations, restarted=not database.is_new)
+    fleet = Fleet(worker_store, history, revocations, access.limits_of, restarted=not database.is_new)
     fleet.restore(await worker_store.load(), await history.load_unconfirmed(clock.trusted_now()))
     fleet.queue.continue_after(await store.last_stamp())
     dispatcher = JobDispatcher(fleet, store, clock, settings.heartbeat, unfinished)
@@ -106,7 +107,8 @@ async def _assemble(
     control_listener = ControlListener(fleet, orders, SignedStamps(token), settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
     lease_api = LeaseApi(fleet, orders, history, revocations)
-    apis = FleetApi(fleet, history), lease_api, JobApi(fleet, dispatcher, store), TokenApi(access, fleet, dispatcher)
+    token_api = TokenApi(access, fleet, dispatcher, LeaseLimits(fleet))
+    apis = FleetApi(fleet, history), lease_api, JobApi(fleet, dispatcher, store), token_api
     app = application(routes_of(control_listener, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
     await runner.setup()

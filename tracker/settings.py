@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..common.net.tvm import Network
+from .scheduling.admission import Limits
 
 
 @dataclass
@@ -13,6 +14,7 @@ class TrackerSettings:
     state_dir: Path
     heartbeat: float
     tvm_allow: list[Network]
+    tvm_limits: Limits
     tls_cert: Path | None
     tls_key: Path | None
     retention: float

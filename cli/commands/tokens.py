@@ -15,13 +15,18 @@ from ...common.net.addresses import Contact, tracker_from_environment
 from ...common.net.endpoint import Endpoint
 from ...common.settings.contact import login_file, save_login, url_of
 from ...common.settings.credentials import ROLES, find_token
+from ...common.units import format_duration
+from ...common.wire.features import LIMITS
 from ..options.flags import json_option, tracker_option
+from ..options.limits import limit_options, take_limits
 from ..terminal.tables import ago, show, table
+
+_COLUMNS = ["name", "role", "created", "max devices", "max priority", "max time", "keys"]
 
 
 @click.group()
 def token() -> None:
-    """Make, list and revoke named tokens. Needs an admin's token."""
+    """Make, list, limit and revoke named tokens. Needs an admin's token."""
 
 
 @token.command()
@@ -29,11 +34,34 @@ def token() -> None:
 @json_option
 @click.argument("name")
 @click.option("--role", type=click.Choice(ROLES), default="user", show_default=True)
-def create(tracker: str | None, as_json: bool, name: str, role: str) -> None:
+@limit_options()
+def create(tracker: str | None, as_json: bool, name: str, role: str, **options: Any) -> None:
     """Print a new token, which is shown only now. NAME is its holder's name in the queue and the history."""
+    limits = take_limits(options)
     with connect_tracker(tracker) as connection:
-        made = api_of(connection).call("POST", "tokens", json={"name": name, "role": role})
+        if limits:
+            api_of(connection).link.require(LIMITS, "limit a token")
+        wanted = {"name": name, "role": role, **({"limits": limits} if limits else {})}
+        made = api_of(connection).call("POST", "tokens", json=wanted)
     click.echo(json.dumps(made) if as_json else made["token"])
+
+
+@token.command()
+@tracker_option
+@json_option
+@click.argument("name")
+@limit_options()
+def update(tracker: str | None, as_json: bool, name: str, **options: Any) -> None:
+    """Change a token's limits, with effect at once. `none` lifts one, and those that are not given stay."""
+    if not (changes := take_limits(options)):
+        raise click.UsageError("give --max-devices, --max-priority, --max-time or --keys")
+    with connect_tracker(tracker) as connection:
+        api_of(connection).link.require(LIMITS, "limit a token")
+        changed = api_of(connection).call("PATCH", "tokens", name, json=changes)
+    if as_json:
+        click.echo(json.dumps(changed))
+    else:
+        show(table(_COLUMNS, [_row(changed)]))
 
 
 @token.command("list")
@@ -46,9 +74,14 @@ def list_tokens(tracker: str | None, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(tokens, indent=2))
     else:
-        show(
-            table(["name", "role", "created"], ([each["name"], each["role"], ago(each["created"])] for each in tokens))
-        )
+        show(table(_COLUMNS, map(_row, tokens)))
+
+
+def _row(token: dict[str, Any]) -> list[object]:
+    limit = token.get("limits", {}).get
+    seconds, keys = limit("max_time"), ",".join(limit("keys") or ())
+    limits = [limit("max_devices"), limit("max_priority"), seconds and format_duration(seconds), keys]
+    return [token["name"], token["role"], ago(token["created"]), *limits]
 
 
 @token.command()

@@ -8,8 +8,10 @@ import click
 import platformdirs
 
 from ...common.net.addresses import LOOPBACK, TRACKER_PORT, port_range
+from ...tracker.scheduling.admission import Limits
 from ...tracker.settings import TrackerSettings
 from ..options.flags import FILE, INTERVAL, PORT, SIZE, config_option
+from ..options.limits import limit_options, take_limits
 from ..serving import check_can_serve, notify_ready, serve, server_options
 
 
@@ -24,6 +26,7 @@ from ..serving import check_can_serve, notify_ready, serve, server_options
 @click.option("--max-job-size", type=SIZE, default="1GiB", show_default=True, help="For inputs, and for outputs.")
 @click.option("--max-job-storage", type=SIZE, default="20GiB", show_default=True, help="For all jobs together.")
 @server_options
+@limit_options("tvm_", ", for each host of TVM's clients")
 @config_option
 def tracker(
     port: int, port_end: int | None, state_dir: Path | None, silent: bool, scratch: Path | None, **rest: Any
@@ -31,7 +34,10 @@ def tracker(
     """Match requests to workers."""
     check_can_serve()
     state_dir = scratch or state_dir or platformdirs.user_state_path("fleetrpc") / "tracker"
-    serve(_run(TrackerSettings(ports=port_range(port, port_end), state_dir=state_dir, **rest)), silent, scratch)
+    tvm_limits = Limits(**take_limits(rest, "tvm_"))
+    tvm_limits.check()
+    settings = TrackerSettings(ports=port_range(port, port_end), state_dir=state_dir, tvm_limits=tvm_limits, **rest)
+    serve(_run(settings), silent, scratch)
 
 
 async def _run(settings: TrackerSettings) -> None:

@@ -162,7 +162,7 @@ def _as_given(option: click.Option, value: Any, path: Path, place: str) -> Any:
     untyped = value
     if option.type.name == "name=value" and isinstance(value, dict):
         words = [f"{name}={_word(item, f'{place}.{name}', True)}" for name, item in untyped.items()]
-    elif isinstance(value, list) and (option.multiple or option.name in ("gpus", "cpus")):
+    elif isinstance(value, list) and (option.multiple or option.name in ("gpus", "cpus", "keys", "tvm_keys")):
         words = [_word(item, place, False) for item in untyped]
         words = words if option.multiple else [",".join(words)]
     else:

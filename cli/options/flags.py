@@ -51,14 +51,14 @@ def _parse_upload(text: str) -> str | tuple[str, str]:
     raise ConfigError(f"{source or text!r} does not exist")
 
 
-def _parse_interval(text: str) -> float:
+def parse_interval(text: str) -> float:
     if not (seconds := parse_duration(text)):
         raise ConfigError("it must be more than 0")
     return seconds
 
 
 DURATION = Parsed("duration", parse_duration)
-INTERVAL = Parsed("duration", _parse_interval)
+INTERVAL = Parsed("duration", parse_interval)
 SIZE = Parsed("size", parse_size)
 PAIR = Parsed("name=value", _parse_pair)
 UPLOAD = Parsed("path[:dest]", _parse_upload)

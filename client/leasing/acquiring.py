@@ -28,6 +28,7 @@ async def acquire(
 ) -> T:
     request = Request(lease_request.id_prefix + secrets.token_hex(8), lease_request.selectors, lease_request.priority)
     request.tags = lease_request.tags
+    request.duration = lease_request.duration
     link.require_for(request.selectors, request.tags)
     deadline = None if lease_request.wait_timeout is None else time.monotonic() + lease_request.wait_timeout
     failure: FleetError | None = None

@@ -52,6 +52,7 @@ class LeaseRequest:
     on_output: OutputSink | None
     avoid: dict[str, float] = field(default_factory=dict[str, float])  # each worker, and until when
     tags: dict[str, str] | None = None
+    duration: float | None = None  # for which the lease is to be held
     id_prefix: str = ""  # by which the tracker tells a pool's own requests from others
 
 

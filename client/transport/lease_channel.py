@@ -51,6 +51,7 @@ class LeaseChannel:
         self.threads: int | None = None
         self.relayed = False
         self.attach_again: Callable[[], Coroutine[Any, Any, LeaseChannel]] | None = None  # if the lease is a held one
+        self.on_lost: Callable[[str], None] = lambda _: None  # told its id, if the worker never said that it ended
         self.owner_pid = os.getpid()
         self.ended: Ended | None = None
         self.worker_said_why = False  # so `ended` is not this side's own conclusion
@@ -215,4 +216,6 @@ class LeaseChannel:
                 self._timers.pop().cancel()
             while self._extensions:
                 settle(self._extensions.popleft(), ended)
+            if not self.worker_said_why:
+                self.on_lost(self.id)
             self.has_ended.set()

@@ -139,7 +139,10 @@ class TrackerLink:
 
     def decline(self, grant: Grant) -> None:
         for offer in grant.offers:
-            self._send(Decline(offer.lease))
+            self.give_up(offer.lease)
+
+    def give_up(self, lease_id: str) -> None:
+        self._send(Decline(lease_id))
 
     def _withdraw(self, ask: _Ask) -> None:
         self._send(Cancel(ask.request.id))

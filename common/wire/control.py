@@ -186,8 +186,16 @@ class Granted(Message):
 
 
 @dataclass
+class TimeLimit(Message):
+    """The longest that a lease may last, by its user's token. It follows the grant, and each change."""
+
+    lease: str
+    seconds: float | None = None
+
+
+@dataclass
 class Decline(Message):
-    """This grant will not be claimed. A worker ignores it once the lease has begun."""
+    """This grant will not be claimed, or its client has lost the worker. It ends no lease that has begun."""
 
     lease: str
 
@@ -223,6 +231,7 @@ class Request(Message):
     avoid: list[str] = field(default_factory=list[str])
     watch: bool = False
     tags: dict[str, str] | None = None
+    duration: float | None = None  # for which the lease is to be held
 
 
 @dataclass

@@ -15,9 +15,11 @@ STREAMS = "streams"  # the worker runs commands and forwards ports on connection
 SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
 OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and can index and iterate objects
 SESSION_ENV = "session-env"  # the worker takes `env` in `start`
+TIME_LIMIT = "time-limit"  # the worker ends a lease at the `max_time` of its user's token
 WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
 TAGS = "tags"  # the tracker keeps tags on leases and jobs
 STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments of files that it stores once
+LIMITS = "limits"  # the tracker keeps limits on tokens
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
@@ -34,8 +36,9 @@ OF_WORKERS = (
     SYNC,
     OWN_CODE,
     SESSION_ENV,
+    TIME_LIMIT,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -12,6 +12,7 @@ TRACKER_PROTOCOL = MessageTable(
     # With workers.
     ("state", control.State),
     ("granted", control.Granted),
+    ("timelimit", control.TimeLimit),
     ("decline", control.Decline),
     ("revoke", control.Revoke),
     ("drained", control.Drained),

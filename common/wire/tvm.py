@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..errors import ProtocolError
 from ..text import SHOW_BYTES
 
+USER_PREFIX = "tvm@"  # a client has no name, so it goes by this and its host
 PROTOCOL = "tvm"
 FIRST_BYTE = b"\x71"
 

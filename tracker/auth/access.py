@@ -3,27 +3,33 @@
 import asyncio
 import contextlib
 import hashlib
+import json
 import time
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from aiohttp import web
 
 from ...common.errors import AuthError, ConfigError, NotFoundError, RefusedError
 from ...common.settings.credentials import ROLES, new_secret
+from ...common.wire import tvm
 from ...common.wire.control import check_name
+from ...common.wire.schema import from_options, from_plain, to_plain
+from ..scheduling.admission import NO_LIMITS, Limits
 from ..scheduling.records import LeaseRecord
 from ..storage.database import Database
 
 _OWN_NAME = "admin"
+_USERS = ("admin", "user")  # the roles that can ask for devices
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class TokenHolder:
     name: str
     role: str
     created: float | None = None  # not set for the tracker's own token
+    limits: Limits = field(default_factory=Limits)
 
     def user(self, claimed: str) -> str:
         """A whole lab may share the tracker's own token, so its holders say who they are."""
@@ -39,7 +45,12 @@ class TokenHolder:
         if not self.owns(owner):
             raise AuthError(f"that {what} is {owner}'s, and this token is {self.name}'s")
 
+    def check_may_use(self, key: str) -> None:
+        if not self.limits.allows(key):
+            raise AuthError(self.limits.why_not(self.name, key))
+
     def check_may_attach(self, lease: LeaseRecord) -> None:
+        self.check_may_use(lease.key)
         if not (lease.held and self.name in lease.held.shared_with):
             self.check_owns(lease.user, "lease")
 
@@ -48,7 +59,9 @@ CALLER = web.RequestKey("caller", TokenHolder)
 
 
 class Access:
-    def __init__(self, database: Database, own_token: str) -> None:
+    def __init__(self, database: Database, own_token: str, tvm_limits: Limits) -> None:
+        self._tvm_limits = tvm_limits
+        self._named: dict[str, TokenHolder] = {}
         self._database = database
         self._callers = {_digest(own_token): TokenHolder(_OWN_NAME, "admin")}
         self._connections: dict[TokenHolder, set[asyncio.BaseTransport]] = {}
@@ -61,7 +74,13 @@ class Access:
                     f"the tracker was given the token {row['name']!r}, which would make that its admin token; "
                     "check FLEETRPC_TOKEN, --token-file and the config file"
                 )
-            self._callers[row["digest"]] = TokenHolder(row["name"], row["role"], row["created"])
+            limits = from_plain(Limits, json.loads(row["limits"]))
+            self._add(row["digest"], TokenHolder(row["name"], row["role"], row["created"], limits))
+
+    def limits_of(self, user: str) -> Limits:
+        if (holder := self._named.get(user)) and holder.role in _USERS:
+            return holder.limits
+        return self._tvm_limits if user.startswith(tvm.USER_PREFIX) else NO_LIMITS
 
     def identify(self, token: str) -> TokenHolder | None:
         return self._callers.get(_digest(token))
@@ -77,34 +96,63 @@ class Access:
             connections.discard(transport)
 
     def named(self) -> list[TokenHolder]:
-        return sorted((each for each in self._callers.values() if each.created), key=lambda each: each.name)
+        return [self._named[name] for name in sorted(self._named)]
 
-    async def create(self, name: str, role: str) -> tuple[TokenHolder, str]:
+    async def create(self, name: str, role: str, limits: Limits) -> tuple[TokenHolder, str]:
         check_name("a token's name", name)
         if role not in ROLES:
             raise ConfigError(f"the role must be one of {', '.join(ROLES)}")
+        _check_limits(role, limits)
         if name == _OWN_NAME:
             raise RefusedError(f"{name!r} is the name of the tracker's own token; choose another")
         async with self._changing:
-            if any(each.name == name for each in self._callers.values()):
+            if name in self._named:
                 raise RefusedError(f"a token is already named {name!r}; revoke it or choose another name")
-            caller = TokenHolder(name, role, time.time())
+            caller = TokenHolder(name, role, time.time(), limits)
             token = new_secret()
-            row = [name, role, _digest(token), caller.created]
-            await self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?)", row)
-            self._callers[_digest(token)] = caller
+            row = [name, role, _digest(token), caller.created, json.dumps(to_plain(limits))]
+            await self._database.execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?)", row)
+            self._add(_digest(token), caller)
         return caller, token
+
+    async def update(self, name: str, changes: dict[str, Any]) -> TokenHolder:
+        """`changes` has fields of `Limits`. None lifts a limit, and those that are left out stay."""
+        async with self._changing:
+            caller = self._find(name)
+            limits = from_options(Limits, to_plain(caller.limits) | changes)
+            _check_limits(caller.role, limits)
+            await self._database.execute(
+                "UPDATE tokens SET limits = ? WHERE name = ?", [json.dumps(to_plain(limits)), name]
+            )
+            caller.limits = limits
+        return caller
 
     async def revoke(self, name: str, sparing: object) -> TokenHolder:
         async with self._changing:
-            if not (caller := next((each for each in self.named() if each.name == name), None)):
-                raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")
+            caller = self._find(name)
             await self._database.execute("DELETE FROM tokens WHERE name = ?", [name])
+            del self._named[name]
             self._callers = {digest: each for digest, each in self._callers.items() if each is not caller}
         transports: set[Any] = self._connections.pop(caller, set())
         for transport in transports - {sparing}:
             transport.abort()
         return caller
+
+    def _add(self, digest: str, caller: TokenHolder) -> None:
+        self._callers[digest] = self._named[caller.name] = caller
+
+    def _find(self, name: str) -> TokenHolder:
+        if name not in self._named:
+            raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")
+        return self._named[name]
+
+
+def _check_limits(role: str, limits: Limits) -> None:
+    limits.check()
+    if role == "viewer" and limits != NO_LIMITS:
+        raise ConfigError("a viewer's token asks for no devices, so it takes no limits")
+    if role == "worker" and limits != Limits(keys=limits.keys):
+        raise ConfigError("the only limit of a worker's token is --keys")
 
 
 def _digest(token: str) -> str:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 import random
 import time
@@ -78,16 +79,18 @@ class ControlListener:
         link.send(Welcome(control.VERSION, self._heartbeat, list(features.OF_TRACKERS), identity, user))
         link.keep_alive(self._heartbeat, phase=random.random())  # or a fleet that joined at once would beat at once
 
-    async def _serve_worker(self, link: WebSocketLink, hello: Hello, _: TokenHolder) -> None:
+    async def _serve_worker(self, link: WebSocketLink, hello: Hello, caller: TokenHolder) -> None:
         if not (hello.profile and hello.state):
             raise ProtocolError("a worker's hello needs a profile and a state")
         hello.profile.check()
+        self._check_may_offer(caller, hello.profile)
         await self._check_name_is_free(hello.profile)
         identity = mint() if self._tls else None
         self._welcome(link, identity)
         certificate = identity and identity.fingerprint
         past_leases = hello.past_leases or ()
         worker = self._fleet.join(hello.profile, hello.state, link, past_leases=past_leases, certificate=certificate)
+        worker.token = caller.name
         log.info("worker %s joined with key %s", worker.name, worker.profile.key)
         try:
             while True:
@@ -101,6 +104,12 @@ class ControlListener:
             why = worker.report.reason if worker.report.state == WorkerState.OFFLINE else link.why_closed
             log.info("worker %s left: %s", worker.name, why)
             self._fleet.leave(worker, link, why)
+
+    def _check_may_offer(self, caller: TokenHolder, profile: control.Profile) -> None:
+        caller.check_may_use(profile.key)
+        if (other := self._fleet.workers.get(profile.name)) and not caller.limits.allows(other.profile.key):
+            why = caller.limits.why_not(caller.name, other.profile.key)
+            raise RefusedError(f"the name {profile.name!r} is another key's: {why}; choose another --name")
 
     async def _check_name_is_free(self, profile: control.Profile) -> None:
         """A connection alone proves nothing: a board that lost its power leaves one behind."""
@@ -154,8 +163,11 @@ class _Client:
         try:
             self._enqueue(message)
         except FleetError as error:
-            self._waiters.pop(message.id, None)
-            self._link.send(Failure.of(error, message.id))
+            self._refuse(message.id, error)
+
+    def _refuse(self, request_id: str, error: FleetError) -> None:
+        self._waiters.pop(request_id, None)
+        self._link.send(Failure.of(error, request_id))
 
     def _enqueue(self, message: control.Request) -> None:
         control.check_name("a request's id", message.id)
@@ -188,8 +200,16 @@ class _Client:
 
         self.cancel(message.id)
         arrived = time.monotonic() - (max(0, time.time() - stamp / 1e6) if earlier_stamp else 0)
+        refused = functools.partial(self._refuse, message.id)
         self._waiters[message.id] = Waiter(
-            request, granted, expired, moved if message.watch else None, arrived, message.tags
+            request,
+            granted,
+            refused,
+            expired,
+            moved if message.watch else None,
+            arrived,
+            message.tags,
+            message.duration,
         )
         queue.add(self._waiters[message.id], message.timeout, message.avoid)
         if message.id in self._waiters:
@@ -206,8 +226,10 @@ class _Client:
 
     def decline(self, lease_id: str) -> None:
         lease = self._leases.pop(lease_id, None)
-        if lease and not lease.ended and (connection := self._fleet.workers[lease.worker].connection):
-            connection.send(Decline(lease_id))
+        if lease and not lease.ended:
+            self._fleet.give_up(lease_id)
+            if connection := self._fleet.workers[lease.worker].connection:
+                connection.send(Decline(lease_id))
 
     def give_up_everything(self) -> None:
         for request_id in list(self._waiters):

@@ -41,6 +41,10 @@ def selector_for(spec: JobSpec) -> Selector:
     return selector_of({**spec.selector, "protocol": jobs.PROTOCOL})
 
 
+def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> QueuedRequest:
+    return QueuedRequest(rank_of(spec.priority), stamp, f"job {job_id}", user, (selector_for(spec),))
+
+
 class JobDispatcher:
     def __init__(
         self, fleet: Fleet, store: JobStore, clock: Clock, heartbeat: float, unfinished: list[JobRecord]
@@ -94,9 +98,9 @@ class JobDispatcher:
     def note_obstacle(self, job: JobRecord, why: str) -> None:
         self._rules.obstacles[job.id] = why
 
-    def check(self, spec: JobSpec) -> None:
+    def check(self, user: str, spec: JobSpec) -> None:
         spec.check()
-        self._fleet.queue.check([selector_for(spec)])
+        self._fleet.queue.check(_request_for(user, spec))
 
     async def submit(self, job: JobRecord) -> JobRecord:
         async with self._changing:
@@ -114,6 +118,7 @@ class JobDispatcher:
                 self._store.log(job.id, len(job.attempts)).unlink(missing_ok=True)
                 await self._commit(job.without_last_attempt())
             else:
+                self._fleet.give_up(lease)
                 await self._commit(job.after_attempt(report.result, self._now_for(job)))
 
     async def end(self, job_id: str, result: JobResult) -> JobRecord:
@@ -122,6 +127,8 @@ class JobDispatcher:
             job = await self.get(job_id)
             if job.result:
                 return job
+            if job.running:
+                self._fleet.give_up(job.running.lease)
             ended = job.ended_with(result, self._now_for(job))
             return await self._commit(replace(ended, is_closing=bool(job.running)))
 
@@ -175,6 +182,9 @@ class JobDispatcher:
             self._monotonic_starts[job.id] = time.monotonic()
             self._tasks.start(self._begin(job, attempt, worker.connection))
 
+        def refused(error: FleetError) -> None:
+            self._retry_until_stored(self.end, job.id, JobResult(Outcome.ERROR, error.message))
+
         def expired(place: Waiting) -> None:
             cause = self._rules.obstacles.get(job.id, place.detail)
             why = f"no device within {job.spec.wait_timeout:g} s (--wait-timeout): {cause}"
@@ -182,17 +192,17 @@ class JobDispatcher:
 
         if self._rules.unfinished.get(job.id) is not job:  # it was cancelled during a delay
             return
-        request = QueuedRequest(
-            rank_of(job.spec.priority), job.stamp, f"job {job.id}", job.user, (selector_for(job.spec),)
-        )
+        request = _request_for(job.user, job.spec, job.stamp, job.id)
         waited = max(0, self._clock.trusted_now() - job.waiting_since)
-        self._waiters[job.id] = Waiter(request, granted, expired, arrived=time.monotonic() - waited, tags=job.spec.tags)
+        self._waiters[job.id] = Waiter(
+            request, granted, refused, expired, arrived=time.monotonic() - waited, tags=job.spec.tags
+        )
         try:
             self._fleet.queue.add(
                 self._waiters[job.id], job.spec.wait_timeout and job.spec.wait_timeout - waited, avoid
             )
         except FleetError as error:
-            self._retry_until_stored(self.end, job.id, JobResult(Outcome.ERROR, error.message))
+            refused(error)
 
     async def _begin(self, job: JobRecord, attempt: Attempt, connection: WorkerConnection) -> None:
         """The order goes only on the connection that made the offer: on a newer one it may be someone else's."""

@@ -5,16 +5,17 @@ import functools
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...common import limits
-from ...common.errors import ConfigError, LimitError, RefusedError
+from ...common.errors import ConfigError, FleetError, LimitError, RefusedError
 from ...common.wire import features
 from ...common.wire.control import Waiting, check_labels
 from ...common.wire.selectors import split
 from ...common.wire.states import WorkerState
+from .admission import Limits, admit
 from .changes import Changes
 from .records import WorkerRecord
 from .reservations import Reservations
@@ -31,14 +32,16 @@ _MOST_LEASES_SEARCHED, _MOST_LEASES_NAMED = 100, 3
 
 @dataclass(eq=False)
 class Waiter:
-    """A listener's request. One of `granted` and `expired` is called, unless it is cancelled first."""
+    """A listener's request. One of `granted`, `refused` and `expired` is called, unless it is cancelled first."""
 
     request: QueuedRequest
     granted: Callable[[list[WorkerRecord]], None]
+    refused: Callable[[FleetError], None]  # when its user's limits change
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
     arrived: float = field(default_factory=time.monotonic)
     tags: dict[str, str] | None = None
+    duration: float | None = None  # for which the lease is to be held
     timers: list[asyncio.TimerHandle] = field(default_factory=list, init=False)
     told: Waiting | None = field(default=None, init=False)
 
@@ -80,6 +83,11 @@ def rank_of(priority: int) -> int:
     return -max(-_MOST_PRIORITY, min(priority, _MOST_PRIORITY))
 
 
+def _named(leases: list[str]) -> str:
+    named = ", ".join(leases[:_MOST_LEASES_NAMED]) + (" and more" if len(leases) > _MOST_LEASES_NAMED else "")
+    return f"lease{'s' if len(leases) > 1 else ''} {named}"
+
+
 class Queue:
     def __init__(
         self,
@@ -87,14 +95,16 @@ class Queue:
         worker_counts: WorkerCounts,
         changes: Changes,
         grant: Callable[[Waiter, list[str]], None],
-        leases_of: Callable[[str, Selector], list[str]],
+        leases_of: Callable[[str, Selector | None], list[str]],
+        limits_of: Callable[[str], Limits],
     ) -> None:
         self.on_waiter: list[Callable[[Waiter, bool], None]] = []  # told when one comes, and when it goes
         self._scheduler = scheduler
         self._worker_counts = worker_counts
         self._changes = changes
         self._grant = grant
-        self._leases_of = leases_of  # the ids of those that a user has on workers that are in service and fit
+        self._leases_of = leases_of  # the ids of a user's; with a selector, of those on connected workers that fit
+        self._limits_of = limits_of
         self._waiters: dict[str, Waiter] = {}
         self._watchers: set[Waiter] = set()
         self._pending = Counter[Selector]()
@@ -114,28 +124,30 @@ class Queue:
         self._last_stamp = (max(self._last_stamp, time.time_ns() // 1000) // STAMP_STEP + 1) * STAMP_STEP
         return self._last_stamp
 
-    def check(self, selectors: Iterable[Selector]) -> None:
-        """Raises what `add` would."""
+    def check(self, request: QueuedRequest, duration: float | None = None) -> QueuedRequest:
+        """Raises what `add` would. Gives the request as its user's limits narrow it."""
         if len(self._waiters) >= limits.REQUESTS:
             raise LimitError(f"the tracker's queue is at its limit of {limits.REQUESTS} requests")
-        for selector in selectors:
+        request = self._admit(request, duration)
+        for selector in request.selectors:
             self._check_abilities(selector)
+        return request
 
     def add(self, waiter: Waiter, timeout: float | None = None, avoid: Collection[str] = ()) -> None:
         """The workers to `avoid` are passed over for a while, if there are enough others."""
         request, loop = waiter.request, asyncio.get_running_loop()
         if former := self._waiters.get(request.id):
             self.cancel(former)
-        self.check(request.selectors)
+        request = self.check(request, waiter.duration)
         self._waiters[request.id] = waiter
-        for selector in request.selectors:
+        for selector in waiter.request.selectors:
             self._pending[selector] += 1
         if timeout is not None:
             waiter.timers.append(loop.call_later(timeout, self._expire, waiter))
         if waiter.moved:
             self._watchers.add(waiter)
         if avoid and (narrower := self._without(request, avoid)):
-            waiter.timers.append(loop.call_later(_AVOID_SECONDS, self._widen, request))
+            waiter.timers.append(loop.call_later(_AVOID_SECONDS, self._submit_again, [waiter]))
             request = narrower
         with self._changes:
             self._announce(waiter, waiting=True)
@@ -146,6 +158,9 @@ class Queue:
             with self._changes:
                 self._remove(waiter)
                 self.carry_out(self._scheduler.cancel(waiter.request.id))
+
+    def limits_changed(self, user: str) -> None:
+        self._submit_again([waiter for waiter in self._waiters.values() if waiter.request.user == user])
 
     def carry_out(self, matches: list[Match]) -> None:
         """Act on the result of an event, which may also have moved those who still wait."""
@@ -207,8 +222,21 @@ class Queue:
         enough = all(self._worker_counts.in_service(selector) >= selectors.count(selector) for selector in selectors)
         return replace(request, selectors=selectors) if enough else None
 
-    def _widen(self, request: QueuedRequest) -> None:
-        self.carry_out(self._scheduler.cancel(request.id) + self._scheduler.submit(request))
+    def _admit(self, request: QueuedRequest, duration: float | None) -> QueuedRequest:
+        return admit(request, self._limits_of(request.user), self._worker_counts.key_of, duration)
+
+    def _submit_again(self, waiters: list[Waiter]) -> None:
+        """Under their users' present limits, and with no worker passed over. They keep their stamps."""
+        with self._changes:
+            for waiter in waiters:
+                self.carry_out(self._scheduler.cancel(waiter.request.id))
+            for waiter in sorted(waiters, key=lambda each: each.request):
+                try:
+                    if waiter.request.id in self._waiters:
+                        self.carry_out(self._scheduler.submit(self._admit(waiter.request, waiter.duration)))
+                except RefusedError as error:
+                    self._remove(waiter)
+                    self._changes.tell([waiter.refused], error)
 
     def _check_abilities(self, selector: Selector) -> None:
         """Waiting for a worker that can never serve the request would hide the cause."""
@@ -219,7 +247,13 @@ class Queue:
                 raise RefusedError(f"{name or key!r} has workers, but none {ability}")
 
     def _place(self, waiter: Waiter, position: int) -> Waiting:
-        request = waiter.request
+        request = self._scheduler.waiting.get(waiter.request.id, waiter.request)
+        if not self._scheduler.is_within_count(request):
+            most, own = self._scheduler.most_devices(request.user), self._leases_of(request.user, None)
+            detail = (
+                f"{request.user}'s limit is {most} devices (--max-devices), so it waits for their own {_named(own)}"
+            )
+            return Waiting(request.id, position, "over_limit", detail, self._worker_counts.keys())
         is_group = request.id in self._scheduler.groups
         scarcest = min(request.selectors, key=self._worker_counts.in_service) if is_group else request.selectors[0]
         reason, detail = self._worker_counts.explain(scarcest)
@@ -227,8 +261,7 @@ class Queue:
             reason = "too_few"
             detail = f"fewer workers are in service than the {len(request.selectors)} asked for"
         elif reason == "all_busy" and (own := self._own_leases_in_the_way(request, scarcest)):
-            named = ", ".join(own[:_MOST_LEASES_NAMED]) + (" and more" if len(own) > _MOST_LEASES_NAMED else "")
-            detail += f"; it waits for {request.user}'s own lease{'s' if len(own) > 1 else ''} {named}"
+            detail += f"; it waits for {request.user}'s own {_named(own)}"
         elif (
             reason == "all_busy"
             and self._scheduler.reserved

@@ -34,6 +34,7 @@ class HeldRecord:
 
 
 _NOT_HELD = HeldRecord()
+_PRIVATE = ("ticket", "is_counted", "is_given_up", "_monotonic_start")
 
 
 @dataclass(eq=False)
@@ -53,12 +54,19 @@ class LeaseRecord:
     ticket: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
+        self.is_counted = False  # among its user's devices
+        self.is_given_up = False  # its holder has stopped using it
         self._monotonic_start = time.monotonic() - max(0, time.time() - self.started)
 
     @property
     def age(self) -> float:
         """In seconds, which setting the wall clock does not change."""
         return self.ended - self.started if self.ended else time.monotonic() - self._monotonic_start
+
+    @property
+    def remaining(self) -> float | None:
+        """Of a current held lease that has an end."""
+        return max(0, self.held.length - self.age) if self.held and self.held.length and not self.ended else None
 
     def end(self, outcome: Outcome, detail: str, held_for: float | None = None) -> None:
         """Where the worker does not say how long it was held, it lasted as long as it was known to be alive."""
@@ -69,7 +77,7 @@ class LeaseRecord:
         self.unconfirmed_since = None
 
     def describe(self) -> dict[str, Any]:
-        public = {name: value for name, value in vars(self).items() if name not in ("ticket", "_monotonic_start")}
+        public = {name: value for name, value in vars(self).items() if name not in _PRIVATE}
         held, age = self.held or _NOT_HELD, self.age
         is_attended = not (self.ended or self.unconfirmed_since)
         return public | {
@@ -77,7 +85,7 @@ class LeaseRecord:
             "tags": self.tags or {},
             "held": bool(self.held),
             "until": held.length and self.started + held.length,
-            "remaining": None if self.ended or not held.length else max(0, held.length - age),
+            "remaining": self.remaining,
             "shared_with": held.shared_with,
             "attached": [each.user for each in held.attached] if is_attended else [],
         }
@@ -95,6 +103,7 @@ class WorkerRecord:
     lease: LeaseRecord | None = None
     transient: bool = False  # it has no lasting name, so it is listed only while it is connected
     joined: float | None = None
+    token: str = ""  # the name of the one with which it joined
     certificate: str | None = None  # the fingerprint of the one that it was given
     is_reachable: bool | None = None  # whether the tracker could connect to it, once that was tried
     last_lease: LeaseRecord | None = None

@@ -43,17 +43,20 @@ class Reservations:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(_REVIEW_SECONDS, self.review) if groups else None
         current = self._scheduler.reserver
-        if current and now < self._ends_at and self.is_feasible(current):
+        if current and now < self._ends_at and self._may_reserve(current):
             return
         if current:
             turns = self._turns[current.id]
             turns.next_at = now + turns.length
             turns.length = min(2 * turns.length, _LONGEST_TURN_SECONDS)
         due = (request for request in sorted(groups.values()) if self._turns[request.id].next_at <= now)
-        if chosen := next(filter(self.is_feasible, due), None):
+        if chosen := next(filter(self._may_reserve, due), None):
             self._ends_at = now + self._turns[chosen.id].length
         if chosen or current:
             self._carry_out(self._scheduler.reserve(chosen))
+
+    def _may_reserve(self, request: QueuedRequest) -> bool:
+        return self._scheduler.is_within_count(request) and self.is_feasible(request)
 
     def is_feasible(self, request: QueuedRequest) -> bool:
         """Whether the workers in service could serve it if they were all free."""

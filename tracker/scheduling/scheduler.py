@@ -6,13 +6,16 @@ workers by label set, so a match costs as much as there are groups, however larg
 
 A request for several devices gets all or none. One such request may be the reserver: the free devices
 that it could use are then kept from every request that has a lower priority, or the same and came later.
+
+A request that would take its user past their count of devices is passed over, and reserves nothing.
 """
 
 import bisect
 import heapq
 import itertools
+import math
 from collections import Counter, OrderedDict, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -37,13 +40,15 @@ class Selector(NamedTuple):
     labels: Labels = frozenset()
     avoid: frozenset[str] = frozenset()  # names
     excluded: Labels = frozenset()
+    keys: frozenset[str] | None = None  # one of which a named worker must have
 
     def accepts(self, labels: Labels) -> bool:
         return self.labels <= labels and self.excluded.isdisjoint(labels)
 
     def fits(self, device: WorkerTraits) -> bool:
         named = self.key in (None, device.key) and self.name in (None, device.name)
-        return named and self.accepts(device.labels) and device.name not in self.avoid
+        is_allowed = self.keys is None or device.key in self.keys
+        return named and is_allowed and self.accepts(device.labels) and device.name not in self.avoid
 
     @property
     def shelf(self) -> tuple[str, str]:
@@ -66,7 +71,9 @@ class Match(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, *, paused: bool = False) -> None:
+    def __init__(self, most_devices: Callable[[str], float] = lambda _: math.inf, *, paused: bool = False) -> None:
+        """When a user's `most_devices` changes, their requests must be cancelled and submitted again."""
+        self.most_devices = most_devices
         self.waiting: dict[str, QueuedRequest] = {}
         self.free: dict[str, WorkerTraits] = {}
         self.held = Counter[str]()
@@ -116,14 +123,24 @@ class Scheduler:
             if not pools:
                 del self._pools[device.key]
 
-    def hold(self, user: str) -> None:
+    def hold(self, user: str) -> list[Match]:
         """Count a device that the user holds without a match of ours, as after a restart."""
         self.held[user] += 1
+        return self._settle([])
 
-    def release(self, user: str) -> None:
+    def release(self, user: str) -> list[Match]:
         self.held[user] -= 1
         if not self.held[user]:
             self.held.pop(user)
+        if self._paused or self.most_devices(user) == math.inf:
+            return []
+        matches = self._settle([])
+        while self.free and (match := self._first_of(map(self._possible, self._leading_requests_of(user)))):
+            matches += self._make(match), *self._settle([])
+        return matches
+
+    def is_within_count(self, request: QueuedRequest) -> bool:
+        return self.held[request.user] + len(request.selectors) <= self.most_devices(request.user)
 
     def resume(self) -> list[Match]:
         """Start matching, after a pause in which the fleet had time to come back."""
@@ -140,7 +157,11 @@ class Scheduler:
         queues += [[each] for each in self.groups.values() if any(part.fits(device) for part in each.selectors)]
         rivals = (next((each for each in queue if not each.id.startswith(own_ids)), None) for queue in queues)
         own_order = rank, self.held[user] - 1
-        return any((each.rank, self.held[each.user] - (each.user == user)) <= own_order for each in rivals if each)
+        for rival in filter(None, rivals):
+            held = self.held[rival.user] - (rival.user == user)
+            if (rival.rank, held) <= own_order and held + len(rival.selectors) <= self.most_devices(rival.user):
+                return True
+        return False
 
     def first(self, count: int) -> list[QueuedRequest]:
         """The waiting requests in order. Each queue is in order already, so none is read further than `count`."""
@@ -176,14 +197,21 @@ class Scheduler:
         ]
 
     def _best_for(self, device: WorkerTraits) -> Match | None:
-        heads = [queue[0] for queue in self._queues_for(device)]
+        heads = [queue[0] for queue in self._queues_for(device) if self.is_within_count(queue[0])]
         if device.name in self.reserved:
             heads = [request for request in heads if not self._kept_from(request)]
         matches = [Match(min(heads, key=self.order), [device.name])] if heads else []
         for request in self.groups.values():
             if any(selector.fits(device) for selector in request.selectors) and (match := self._possible(request)):
                 matches.append(match)
-        return min(matches, key=lambda match: self.order(match.request), default=None)
+        return self._first_of(matches)
+
+    def _first_of(self, matches: Iterable[Match | None]) -> Match | None:
+        return min(filter(None, matches), key=lambda match: self.order(match.request), default=None)
+
+    def _leading_requests_of(self, user: str) -> list[QueuedRequest]:
+        heads = [by_user[user][0] for shelf in self._queues.values() for by_user in shelf.values() if user in by_user]
+        return heads + [request for request in self.groups.values() if request.user == user]
 
     def _kept_from(self, request: QueuedRequest) -> Collection[str]:
         return self.reserved if self.reserver and self.reserver < request else ()
@@ -193,6 +221,8 @@ class Scheduler:
         return Match(request, names) if len(names) == len(request.selectors) else None
 
     def _assignment(self, request: QueuedRequest) -> Sequence[str | None]:
+        if not self.is_within_count(request):
+            return []
         selectors, barred = request.selectors, self._kept_from(request)
         if len(selectors) == 1:
             return [next(self._free_for(selectors[0], barred), None)]
@@ -214,7 +244,7 @@ class Scheduler:
         self._dequeue(match.request)
         for name in match.workers:
             self.withdraw(name)
-            self.hold(match.request.user)
+        self.held[match.request.user] += len(match.workers)
         self._last_served[match.request.user] = next(self._turns)
         return match
 

@@ -90,8 +90,8 @@ class WorkerCounts:
             return "none_online", f"none online and in service (workers {which}: {tally})"
         if selector.key and selector.key not in self._counts:
             return "no_such_key", f"no such key {selector.key!r}"
-        if not self.states(Selector(selector.key, selector.name)):
-            return "no_match", f"there is no worker {which}"
+        if not self.states(Selector(selector.key, selector.name, keys=selector.keys)):
+            return "no_match", f"there is no worker {which}" + (" that --keys allows" if selector.keys else "")
         asked = [label for label in selector.labels if label[0] != "protocol"]
         excluded = [f"{name}!={value}" for name, value in sorted(selector.excluded)]
         wanted = [f"{name}={value}" for name, value in sorted(asked if asked or excluded else selector.labels)]

@@ -52,6 +52,7 @@ _MIGRATIONS = [
     CREATE TABLE job_files (job TEXT, digest TEXT, PRIMARY KEY (job, digest));
     CREATE INDEX job_files_by_digest ON job_files (digest);
     """,
+    "ALTER TABLE tokens ADD COLUMN limits TEXT NOT NULL DEFAULT '{}';",
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

@@ -144,10 +144,16 @@ class _Conversation:
             ticket = workers[0].report.ticket
             self._connection.send([_SUCCESS, [host, address.port, ticket]])
 
+        def refused(error: FleetError) -> None:
+            del self._waiters[request_id]
+            self._connection.send([_FAILURE, error.message])
+
         try:
             if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
                 raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} requests")
-            self._waiters[request_id] = Waiter(request_for(self._fleet, key, self._peer.host, priority), granted)
+            self._waiters[request_id] = Waiter(
+                request_for(self._fleet, key, self._peer.host, priority), granted, refused
+            )
             self._fleet.queue.add(self._waiters[request_id])
         except FleetError as error:
             self._waiters.pop(request_id, None)

@@ -60,7 +60,8 @@ class Proxy:
 
     async def _wait_for(self, key: str, sock: socket.socket, peer: Address) -> str:
         ticket = asyncio.Future[str]()
-        waiter = Waiter(request_for(self._fleet, key, peer.host), lambda got: settle(ticket, got[0].report.ticket))
+        request = request_for(self._fleet, key, peer.host)
+        waiter = Waiter(request, lambda got: settle(ticket, got[0].report.ticket), ticket.set_exception)
         self._fleet.queue.add(waiter)
         try:
             await _unless_it_hangs_up(sock, ticket)

@@ -18,7 +18,7 @@ def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> Queue
         raise ProtocolError("a priority must be a finite number")
     selector = selector_of({"key": key, **dict(SPEAKS_TVM)})
     stamp = fleet.queue.new_stamp()
-    return QueuedRequest(rank_of(round(priority)), stamp, f"tvm {stamp}", f"tvm@{host}", (selector,))
+    return QueuedRequest(rank_of(round(priority)), stamp, f"tvm {stamp}", tvm.USER_PREFIX + host, (selector,))
 
 
 def address_for(worker: WorkerRecord, client_host: str) -> Address | None:

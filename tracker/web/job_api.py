@@ -166,6 +166,7 @@ class JobApi:
         return web.json_response({})
 
     async def take_result(self, request: web.Request) -> web.Response:
+        self._attempted(request)
         result = from_plain(AttemptReport, await read_json(body_of(request)))  # a newer worker may say more
         await self._dispatcher.report(request.match_info["lease"], result)
         return web.json_response({})
@@ -173,7 +174,7 @@ class JobApi:
     async def _accept(
         self, job_id: str, user: str, spec: JobSpec, sender: str, submitted: Submitted | None
     ) -> JobRecord:
-        self._dispatcher.check(spec)
+        self._dispatcher.check(user, spec)
         await self._store.room()
         try:
             inputs = await self._inputs.accept(job_id, sender, submitted) if submitted else None
@@ -219,7 +220,10 @@ class JobApi:
         return job
 
     def _attempted(self, request: web.Request) -> JobRecord:
-        return self._dispatcher.attempted_as(request.match_info["lease"])
+        job = self._dispatcher.attempted_as(request.match_info["lease"])
+        worker = self._fleet.workers.get(job.attempts[-1].worker)
+        request[CALLER].check_may_use(worker.profile.key if worker else job.key)
+        return job
 
     def _next_change(self, job_id: str) -> asyncio.Event:
         return self._job_changes.setdefault(job_id, asyncio.Event())

@@ -162,7 +162,7 @@ class LeaseApi:
             outcome, detail = lease.outcome or Outcome.UNKNOWN, lease.detail
         elif order := self._revocations.order_for(lease):
             outcome, detail = Outcome.RELEASED if order.is_release else Outcome.REVOKED, order.reason
-        elif lease.unconfirmed_since and lease.held and lease.held.length and lease.age > lease.held.length:
+        elif lease.unconfirmed_since and lease.remaining == 0:
             outcome, detail = Outcome.TIMEOUT, "it reached its end while its worker was out of touch"
         else:
             return None

@@ -11,6 +11,7 @@ from ...common.wire import control
 from ...common.wire.jobs import AttemptReport
 from ..control.listener import ControlListener
 from ..control.relay import Relay
+from ..scheduling.admission import Limits
 from . import shapes
 from .archives import TAR
 from .events import EVENT_STREAM, Events
@@ -55,7 +56,7 @@ def routes_of(
         Route("GET", "/metrics", _VIEWER, metrics.expose, "Metrics for Prometheus", "text/plain"),
 
         Route("GET", API + "/openapi.json", (), openapi, "This description", "application/json"),
-        Route("GET", API + "/whoami", ROLES, tokens.whoami, "The token's name and role", shapes.WhoamiShape),
+        Route("GET", API + "/whoami", ROLES, tokens.whoami, "The token's name, role and limits", shapes.WhoamiShape),
         Route("GET", API + "/summary", _VIEWER, fleet.summary,
               "Counts by key, and the first workers and requests", shapes.SummaryShape, "limit"),
         Route("GET", API + "/events", _VIEWER, events.stream,
@@ -119,6 +120,8 @@ def routes_of(
         Route("GET", API + "/tokens", _ADMIN, tokens.page, "Named tokens", list[shapes.TokenShape]),
         Route("POST", API + "/tokens", _ADMIN, tokens.create,
               "Make a token, which is shown only now", shapes.CreatedTokenShape, body=NewToken),
+        Route("PATCH", API + "/tokens/{name}", _ADMIN, tokens.update,
+              "Change the limits that are given; null lifts one", shapes.TokenShape, body=Limits),
         Route("DELETE", API + "/tokens/{name}", _ADMIN, tokens.revoke,
               "Revoke a token, and end its connections, leases and jobs", shapes.TokenShape),
     ]

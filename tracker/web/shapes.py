@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.wire.jobs import Inputs, JobResult
+from ..scheduling.admission import Limits
 from ..scheduling.records import Drain
 
 
@@ -162,6 +163,7 @@ class TokenShape:
     name: str
     role: str
     created: float
+    limits: Limits
 
 
 @dataclass
@@ -173,6 +175,7 @@ class CreatedTokenShape(TokenShape):
 class WhoamiShape:
     name: str
     role: str
+    limits: Limits
     version: str
     protocol: int
     time: float

@@ -2,18 +2,21 @@
 
 import importlib.metadata
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from urllib.parse import quote, unquote
 
 from aiohttp import web
 
 from ...common.wire.control import VERSION
 from ...common.wire.jobs import JobResult
+from ...common.wire.schema import from_options
 from ...common.wire.states import Outcome
 from ..auth.access import CALLER, Access
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
-from .queries import page, read_body
+from ..lease_limits import LeaseLimits
+from ..scheduling.admission import Limits
+from .queries import body_of, page, read_body, read_json
 
 _COOKIE_SECONDS = 30 * 86400
 _PAGE_HEADER = "X-Requested-With"
@@ -23,6 +26,7 @@ _PAGE_HEADER = "X-Requested-With"
 class NewToken:
     name: str
     role: str = "user"
+    limits: Limits = field(default_factory=Limits)
 
 
 def token_of(request: web.Request) -> str:
@@ -42,24 +46,34 @@ def _cookie_name(request: web.Request) -> str:
 
 
 class TokenApi:
-    def __init__(self, access: Access, fleet: Fleet, dispatcher: JobDispatcher) -> None:
+    def __init__(self, access: Access, fleet: Fleet, dispatcher: JobDispatcher, lease_limits: LeaseLimits) -> None:
         self._access = access
         self._fleet = fleet
         self._dispatcher = dispatcher
+        self._lease_limits = lease_limits
         self._version = importlib.metadata.version("fleetrpc")
 
     async def whoami(self, request: web.Request) -> web.Response:
         caller = request[CALLER]
         about = {"version": self._version, "protocol": VERSION, "time": time.time()}
-        return web.json_response({"name": caller.name, "role": caller.role, **about})
+        return web.json_response({"name": caller.name, "role": caller.role, "limits": asdict(caller.limits), **about})
 
     async def page(self, request: web.Request) -> web.Response:
         return web.json_response(page(request, self._access.named(), asdict))
 
     async def create(self, request: web.Request) -> web.Response:
         wanted = await read_body(request, NewToken)
-        caller, token = await self._access.create(wanted.name, wanted.role)
+        caller, token = await self._access.create(wanted.name, wanted.role, wanted.limits)
+        self._lease_limits.user_changed(caller.name)  # a holder of the tracker's own token may have gone by that name
         return web.json_response({**asdict(caller), "token": token}, status=201)
+
+    async def update(self, request: web.Request) -> web.Response:
+        changes = await read_json(body_of(request))
+        from_options(Limits, changes)
+        caller = await self._access.update(request.match_info["name"], changes)
+        self._lease_limits.user_changed(caller.name)
+        self._lease_limits.workers_changed(caller.name, caller.limits)
+        return web.json_response(asdict(caller))
 
     async def revoke(self, request: web.Request) -> web.Response:
         """Sessions do not pass through the tracker, so they are ended by their leases."""

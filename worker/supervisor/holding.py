@@ -1,6 +1,8 @@
 """Makes, extends and admits to a held lease. Each change is on disk before it takes effect."""
 
+import contextlib
 import copy
+import math
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -38,6 +40,16 @@ async def extend(device: Device, lease: Lease, seconds: float | None) -> float |
     if lease.is_acquired and device.is_drained:
         raise RefusedError("it is drained, so its lease cannot be extended")
     return await _change(device, lease, lambda each, now: each.extend(seconds, now))
+
+
+async def limit_time(device: Device, lease: Lease, seconds: float | None) -> None:
+    """It holds at once, also if it cannot be saved."""
+    if lease.token_seconds != (seconds or math.inf):
+        lease.token_seconds = seconds or math.inf
+        device.lease_changed()
+        if lease.is_held:
+            with contextlib.suppress(LimitError, UnreachableError):
+                await _change(device, lease, lambda _lease, _now: None)
 
 
 async def _hold(device: Device, attachments: Attachments, order: Hold) -> None:

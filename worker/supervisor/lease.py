@@ -26,6 +26,7 @@ class Lease:
     offered_at: float
     claim_seconds: float  # for a holder to arrive
     most_seconds: float = math.inf  # --max-session-time
+    token_seconds: float = math.inf  # the --max-time of its holder's token
     idle_seconds: float = math.inf  # --idle-timeout
 
     holder: str = ""
@@ -73,6 +74,8 @@ class Lease:
             if wanted > self.most_seconds:
                 limit = f"{self.most_seconds:g} s (--max-session-time)"
                 raise LimitError(f"cannot extend the session to {wanted:.1f} s: the limit is {limit}")
+            if wanted > self.token_seconds:
+                raise LimitError(f"cannot extend the session to {wanted:.1f} s: {self._token_limit}")
             self._allowed_seconds = max(self._allowed_seconds, wanted)
         return _finite(self.ends_at - now)
 
@@ -117,12 +120,14 @@ class Lease:
             threads=self.threads,
             env=self.env,
             is_age_known=self.is_age_known,
+            token_seconds=_finite(self.token_seconds),
         )
 
     def restore(self, saved: SavedLease, now: float) -> None:
         self.id = saved.id
         self.threads = saved.threads
         self.env = saved.env
+        self.token_seconds = saved.token_seconds or math.inf
         self.is_age_known = saved.is_age_known
         self.taken_at = now - saved.age
         self.start(saved.length, now - saved.session_age)
@@ -164,6 +169,8 @@ class Lease:
             return Ended(Outcome.IDLE, f"the session made no call for {limit}; extend() also counts as one")
         if self.session_deadline < self.ends_at:
             return Ended(Outcome.ABANDONED, f"the client went away, and stayed away for {self._absence_seconds:g} s")
+        if self.token_seconds < min(self._allowed_seconds, self.most_seconds):
+            return Ended(Outcome.TIMEOUT, f"the lease has run out of time: {self._token_limit}")
         if self.is_acquired:
             length = format_duration(self.ends_at - self._started_at)
             return Ended(Outcome.TIMEOUT, f"the lease reached its end after {length}; `fleetrpc extend` puts that off")
@@ -175,7 +182,11 @@ class Lease:
 
     @property
     def ends_at(self) -> float:
-        return self._started_at + min(self._allowed_seconds, self.most_seconds)
+        return self._started_at + min(self._allowed_seconds, self.most_seconds, self.token_seconds)
+
+    @property
+    def _token_limit(self) -> str:
+        return f"{self.holder}'s limit is {self.token_seconds:g} s (--max-time)"
 
     @property
     def _idle_at(self) -> float:

@@ -123,7 +123,7 @@ class WorkerListener:
         attachment = self._device.attachments and self._device.attachments.first
         if not (attachment and hmac.compare_digest(greeting.key.encode(), attachment.lease.ticket.encode())):
             attachment = await self._offer_without_ticket(sock, greeting, peer)
-        attachment.open(f"tvm@{peer.host}", LEASE_CHANNEL, DATA_CHANNEL)
+        attachment.open(tvm.USER_PREFIX + peer.host, LEASE_CHANNEL, DATA_CHANNEL)
         self.connections.trust(sock.fileno())
         keep_alive(sock, self._device.heartbeat())
         attachment.attach(holder=TvmHolder(attachment, self._device.process, sock, start), data=sock)

@@ -21,7 +21,18 @@ from ...common.settings.credentials import find_or_make_token
 from ...common.system import processes
 from ...common.tasks import Tasks
 from ...common.wire import features, tvm
-from ...common.wire.control import Decline, DialBack, Drained, Failure, Granted, Profile, Revoke, State, Welcome
+from ...common.wire.control import (
+    Decline,
+    DialBack,
+    Drained,
+    Failure,
+    Granted,
+    Profile,
+    Revoke,
+    State,
+    TimeLimit,
+    Welcome,
+)
 from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
@@ -213,6 +224,8 @@ class _Supervisor:
             case Granted() if attachment:
                 self._is_granted = True
                 attachment.report(LeaseEvent.GRANTED, holder=message.user)
+            case TimeLimit() if attachment:
+                self._tasks.start(holding.limit_time(self.device, attachment.lease, message.seconds))
             case Decline() if attachment:
                 attachment.report(LeaseEvent.DECLINED)
             case RunJob() if attachments and self._jobs:

@@ -140,3 +140,9 @@ def test_large_inputs_pass_between_the_versions_and_are_stored_once(fleets, rele
         job.wait(WAIT_SECONDS)
         assert hashlib.sha256(data).hexdigest() in next(job.logs())[1]
     assert sum(path.stat().st_size >= len(data) for path in (lab.folder / "state/jobs").rglob("*")) == 1
+
+
+def test_the_tracker_ends_a_lease_on_a_released_worker_at_the_tokens_time_limit(fleets):
+    lab = fleets["released"]
+    with lab.connect(token=lab.token("brief", max_time=0.5)) as client:
+        assert "(--max-time)" in client.submit("board", ["sleep", "60"]).wait()["result"]["detail"]

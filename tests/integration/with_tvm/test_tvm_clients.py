@@ -213,3 +213,21 @@ def test_a_forked_child_never_answers_a_tvm_client(request_board):
     code = "os.waitstatus_to_exitcode(os.wait()[1]) if os.fork() else sys.exit(3)"
     assert remote.get_function("evaluate")(code) == 3
     assert remote.get_function("scale")(21) == 42
+
+
+def test_the_trackers_limits_refuse_a_priority(lab):
+    lab.start_tracker(*tvm_peers.OPEN, "--tvm-max-priority", 2)
+    tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
+    with pytest.raises(RuntimeError, match="--max-priority"):
+        tracker.request("board", priority=3, max_retry=1)
+    tracker.close()
+
+
+def test_the_trackers_limits_end_a_session(lab):
+    lab.start_tracker(*tvm_peers.OPEN, "--tvm-max-time", 0.2)
+    lab.start_worker()
+    tracker = rpc.connect_tracker("127.0.0.1", lab.tracker.port)
+    remote = tracker.request("board")
+    assert "(--max-time)" in until(lambda: lab.worker()["last_lease"])["detail"]
+    del remote
+    tracker.close()

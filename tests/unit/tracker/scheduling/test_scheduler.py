@@ -1,76 +1,148 @@
+import functools
 import itertools
-from collections import Counter
+import math
 
 import pytest
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
+from fleetrpc.common.errors import RefusedError
+from fleetrpc.tracker.scheduling.admission import NO_LIMITS, Limits, admit
 from fleetrpc.tracker.scheduling.scheduler import QueuedRequest, Scheduler, Selector, WorkerTraits
 
 LABELS = st.frozensets(st.sampled_from([("ram", "8g"), ("gpu", "yes")]))
 NAMES = st.sampled_from("abcde")
 KEYS = st.sampled_from(["pi", "phone"])
-SELECTORS = st.builds(Selector, KEYS, st.none(), LABELS, st.frozensets(NAMES, max_size=1)) | st.builds(
+USERS = st.sampled_from("xyz")
+SELECTORS = st.builds(Selector, KEYS, st.none(), LABELS, st.frozensets(NAMES, max_size=1), LABELS) | st.builds(
     Selector, st.none() | KEYS, NAMES
+)
+LIMITS = st.builds(
+    Limits, st.none() | st.integers(0, 3), st.none() | st.just(1), st.none(), st.none() | st.lists(KEYS, min_size=1)
 )
 
 
 class AgainstAPlainModel(RuleBasedStateMachine):
-    """The model searches every request for each device, which the scheduler must never need to."""
+    """The model searches every request for each device. It sees only the matches that the scheduler gives."""
 
     def __init__(self):
         super().__init__()
-        self.scheduler = Scheduler()
+        self.limits = dict.fromkeys("xyz", NO_LIMITS)
+        self.scheduler = Scheduler(self.most_devices)
         self.waiting, self.free, self.holders, self.served = {}, {}, {}, {}
+        self.reserver = None
         self.clock = itertools.count(1)
 
+    def most_devices(self, user):
+        return math.inf if self.limits[user].max_devices is None else self.limits[user].max_devices
+
+    def held_by(self, user):
+        return list(self.holders.values()).count(user)
+
     def order(self, request):
-        held = Counter(self.holders.values())
-        return request.rank, held[request.user], self.served.get(request.user, 0), request.stamp
+        return request.rank, self.held_by(request.user), self.served.get(request.user, 0), request.stamp
+
+    def fits(self, request, selector, device):
+        return (
+            selector.key in (None, device.key)
+            and selector.name in (None, device.name)
+            and device.name not in selector.avoid
+            and all(label in device.labels for label in selector.labels)
+            and not any(label in device.labels for label in selector.excluded)
+            and device.key in (self.limits[request.user].keys or [device.key])
+        )
+
+    def has_room(self, request):
+        return self.held_by(request.user) + len(request.selectors) <= self.most_devices(request.user)
+
+    def could_serve(self, request, devices):
+        choices = itertools.permutations(devices, len(request.selectors))
+        fits = functools.partial(self.fits, request)
+        return self.has_room(request) and any(all(map(fits, request.selectors, choice)) for choice in choices)
+
+    def must_serve(self, request):
+        """Whichever of the devices that it can use the reserver has kept."""
+        reserver, devices = self.reserver, list(self.free.values())
+        if not (reserver and reserver.id in self.waiting and self.has_room(reserver) and reserver < request):
+            return self.could_serve(request, devices)
+        useful = [each for each in devices if any(self.fits(reserver, part, each) for part in reserver.selectors)]
+        kept = itertools.combinations(useful, min(len(useful), len(reserver.selectors) - 1))
+        return all(self.could_serve(request, set(devices) - set(some)) for some in kept)
 
     def take(self, matches):
-        for request, names in matches:
+        for match in matches:
+            request = self.waiting[match.request.id]
+            assert self.has_room(request)
+            if not self.reserver:
+                servable = filter(self.must_serve, self.waiting.values())
+                assert request is min(servable, key=self.order)
             del self.waiting[request.id]
-            for selector, name in zip(request.selectors, names, strict=True):
-                assert selector.fits(self.free.pop(name))
+            for selector, name in zip(request.selectors, match.workers, strict=True):
+                assert self.fits(request, selector, self.free.pop(name))
                 self.holders[name] = request.user
             self.served[request.user] = next(self.clock)
 
-    def could_serve(self, request):
-        reserver = self.scheduler.reserver
-        barred = self.scheduler.reserved if reserver and reserver < request else ()
-        devices = [device for device in self.free.values() if device.name not in barred]
-        choices = itertools.permutations(devices, len(request.selectors))
-        return any(all(map(Selector.fits, request.selectors, choice)) for choice in choices)
+    def present(self, request):
+        limits = self.limits[request.user]
+        is_never_allowed = (
+            len(request.selectors) > self.most_devices(request.user)
+            or (limits.max_priority is not None and -request.rank > limits.max_priority)
+            or any(each.key and limits.keys and each.key not in limits.keys for each in request.selectors)
+        )
+        if is_never_allowed:
+            with pytest.raises(RefusedError):
+                admit(request, limits, lambda selector: selector.key)
+        else:
+            self.waiting[request.id] = request
+            self.take(self.scheduler.submit(admit(request, limits, lambda selector: selector.key)))
 
-    @rule(
-        selectors=st.lists(SELECTORS, min_size=1, max_size=3), user=st.sampled_from("xyz"), priority=st.integers(0, 2)
-    )
+    def remove(self, request_id):
+        request = self.waiting.pop(request_id)
+        self.take(self.scheduler.cancel(request_id))
+        if self.reserver is request:
+            self.reserver = None
+        return request
+
+    @rule(selectors=st.lists(SELECTORS, min_size=1, max_size=3), user=USERS, priority=st.integers(0, 2))
     def submit(self, selectors, user, priority):
         stamp = next(self.clock)
-        request = self.waiting[str(stamp)] = QueuedRequest(-priority, stamp, str(stamp), user, tuple(selectors))
-        self.take(self.scheduler.submit(request))
+        self.present(QueuedRequest(-priority, stamp, str(stamp), user, tuple(selectors)))
 
     @precondition(lambda self: self.waiting)
     @rule(data=st.data())
     def cancel(self, data):
-        request = self.waiting.pop(data.draw(st.sampled_from(sorted(self.waiting))))
-        self.take(self.scheduler.cancel(request.id))
+        self.remove(data.draw(st.sampled_from(sorted(self.waiting))))
+
+    @rule(user=USERS, limits=LIMITS)
+    def change_limits(self, user, limits):
+        own = [each.id for each in self.waiting.values() if each.user == user]
+        requests = [self.remove(each) for each in own if each in self.waiting]
+        self.limits[user] = limits
+        for request in sorted(requests):
+            self.present(request)
 
     @rule(device=st.builds(WorkerTraits, NAMES, KEYS, LABELS))
     def offer(self, device):
         self.withdraw(device.name)
         if user := self.holders.pop(device.name, None):
-            self.scheduler.release(user)
+            self.take(self.scheduler.release(user))
         self.free[device.name] = device
-        fitting, is_reserving = list(filter(self.could_serve, self.waiting.values())), self.scheduler.reserver
-        matches = self.scheduler.offer(device)
-        assert is_reserving or [match.request for match in matches] == sorted(fitting, key=self.order)[:1]
-        self.take(matches)
+        self.take(self.scheduler.offer(device))
+
+    @rule(name=NAMES, user=USERS)
+    def find_held(self, name, user):
+        if name not in self.holders:
+            self.withdraw(name)
+            self.holders[name] = user
+            self.take(self.scheduler.hold(user))
 
     @rule(data=st.data())
     def reserve(self, data):
-        self.take(self.scheduler.reserve(data.draw(st.sampled_from([None, *self.scheduler.groups.values()]))))
+        chosen = data.draw(st.sampled_from([None, *(each for each in self.waiting.values() if each.selectors[1:])]))
+        self.reserver = chosen or self.reserver  # what the last one kept is served first
+        self.take(self.scheduler.reserve(chosen and self.scheduler.waiting[chosen.id]))
+        self.reserver = chosen
 
     @rule(name=NAMES)
     def withdraw(self, name):
@@ -78,14 +150,12 @@ class AgainstAPlainModel(RuleBasedStateMachine):
         self.scheduler.withdraw(name)
 
     @invariant()
-    def nothing_is_lost_doubled_or_left_idle(self):
-        assert (self.scheduler.waiting, self.scheduler.free) == (self.waiting, self.free)
-        assert self.scheduler.held == Counter(self.holders.values())
-        assert not any(map(self.could_serve, self.waiting.values()))
-        assert len(self.scheduler.reserved) < (len(reserver.selectors) if (reserver := self.scheduler.reserver) else 1)
+    def no_device_is_left_idle(self):
+        assert not any(map(self.must_serve, self.waiting.values()))
 
 
 TestScheduler = AgainstAPlainModel.TestCase
+TestScheduler.settings = settings(max_examples=150, stateful_step_count=60)
 
 
 def test_a_paused_scheduler_serves_in_order_of_stamp_once_resumed():
