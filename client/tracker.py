@@ -165,6 +165,7 @@ class Tracker(TrackerBase):
             env: Variables for the session's process and its commands.
             tags: Names and values of your own, by which the lease can be found in the history.
             priority: Higher goes first. The default is 1.
+            force: Also take a worker that is drained or quarantined, to repair it. It needs an admin's token.
             wait_timeout: Seconds to wait for the device. By default there is no limit.
             session_timeout: Seconds that the session may last. By default there is no limit.
             output: True prints what remote code prints. A function is given the stream's name and the text, on a
@@ -190,8 +191,8 @@ class Tracker(TrackerBase):
         Args:
             duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning. More than
                 the token's --max-time is refused.
-            key, on_wait, name, labels, device, threads, env, tags, priority, wait_timeout: As for `request`, whose
-                errors it raises too.
+            key, on_wait, name, labels, device, threads, env, tags, priority, force, wait_timeout: As for `request`,
+                whose errors it raises too.
         """
         start = functools.partial(self._acquire_held, duration)
         return self._wait_for(start, request_for(key, options, AcquireOptions), on_wait)
@@ -311,7 +312,7 @@ class Tracker(TrackerBase):
         """Store a command and its inputs at the tracker, which has it run when its turn comes.
 
         Args:
-            key, name, labels, device, threads, tags, priority, wait_timeout: As for `request`.
+            key, name, labels, device, threads, tags, priority, force, wait_timeout: As for `request`.
             args: The program and its arguments. No shell reads them.
             upload: Paths, or pairs of a path or bytes and a target name.
             exclude, follow_links, cache: As for `Session.upload`.

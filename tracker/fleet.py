@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
-from ..common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State
+from ..common.wire.control import Decline, Drained, Granted, LeaseEnd, OfferForRepair, PastLease, Profile, Revoke, State
 from ..common.wire.holding import Expel, Held, LeaseAge
 from ..common.wire.states import Outcome, WorkerState
 from .scheduling.admission import Limits
@@ -57,6 +57,7 @@ class Fleet:
         self._changes = Changes()
         self._scheduler = Scheduler(self._most_devices, paused=restarted)
         self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant, self._leases_of, limits_of)
+        self.queue.on_waiter.append(self._request_changed)
         if restarted:
             asyncio.get_running_loop().call_later(RESTART_PAUSE_SECONDS, self._resume_matching)
 
@@ -131,7 +132,7 @@ class Fleet:
             worker.certificate = certificate
             worker.is_reachable = None
             self._worker_store.save(worker)
-            if state.state == WorkerState.FREE and state.lease == worker.spent:  # it never heard of the grant
+            if state.ticket and state.lease == worker.spent:  # it never heard of the grant
                 connection.send(Decline(state.lease))
             self.report(worker, state)
             if worker.lease and worker.lease.held:
@@ -243,6 +244,8 @@ class Fleet:
         drain = worker.drain
         if not (drain and drain.deadline and worker.lease and worker.connection):
             return
+        if worker.lease.waited is not None and worker.lease.started > (drain.since or math.inf):  # by force
+            return
         if drain.deadline > time.time():
             asyncio.get_running_loop().call_later(drain.deadline - time.time(), self._enforce_deadline, worker)
         else:
@@ -255,13 +258,22 @@ class Fleet:
         self.queue.carry_out(self._scheduler.resume())
 
     def _refresh(self, worker: WorkerRecord) -> None:
-        state = worker.state
-        if state is not WorkerState.FREE:
+        if (offer := worker.on_offer) != self._scheduler.free.get(worker.name):
             self._scheduler.withdraw(worker.name)
-        elif worker.name not in self._scheduler.free:
-            self.queue.carry_out(self._scheduler.offer(worker.traits))
+            self.queue.carry_out(self._scheduler.offer(offer) if offer else [])
+        self._ask_for_repair(worker)
         self._count(worker)
         self._changes.tell(self.on_worker, worker)
+
+    def _request_changed(self, waiter: Waiter, is_waiting: bool) -> None:
+        if is_waiting and any(selector.force for selector in waiter.request.selectors):
+            for worker in self.workers.values():
+                self._ask_for_repair(worker)
+
+    def _ask_for_repair(self, worker: WorkerRecord) -> None:
+        has_no_offer = worker.report.state == WorkerState.QUARANTINED and not worker.report.lease
+        if has_no_offer and worker.connection and self.queue.is_forcing(worker.traits):
+            worker.connection.send(OfferForRepair())
 
     def _count(self, worker: WorkerRecord) -> None:
         if self.worker_counts.count(worker.traits, worker.state):

@@ -14,7 +14,7 @@ from ...common.wire.control import NATIVE, Profile, Waiting
 from ...common.wire.features import label_for
 from ...common.wire.lease import Ended
 from ...common.wire.schema import from_plain
-from ...common.wire.states import IN_SERVICE, Outcome, WorkerState
+from ...common.wire.states import IN_SERVICE, REPAIRABLE, Outcome, WorkerState
 from . import compat
 from .enclosing import EnclosingLease, enclosing_leases, labels_of
 
@@ -113,10 +113,11 @@ def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
     """For --all. Workers that are out of service are named, and left out."""
     wanted = selector(request["key"], request)
     workers = tracker.workers(labels=wanted)
+    states = (*_IN_SERVICE, *REPAIRABLE) if request["force"] else _IN_SERVICE
     for worker in workers:
-        if worker["state"] not in _IN_SERVICE:
+        if worker["state"] not in states:
             click.echo(f"fleetrpc: leaving out {worker['name']}, which is {worker['state']}", err=True)
-    if names := [worker["name"] for worker in workers if worker["state"] in _IN_SERVICE]:
+    if names := [worker["name"] for worker in workers if worker["state"] in states]:
         return names
     keys = ", ".join(tracker.summary()["keys"]) or "none"
     raise RefusedError(f"no worker in service matches; the keys that exist: {keys}")

@@ -136,6 +136,7 @@ request_options = together(
     click.option("--threads", type=click.IntRange(1), help="How many threads kernels use."),
     pairs_option("--tag", "tags", help="A name and a value by which to find this later. Repeatable."),
     click.option("--priority", type=int, default=1, show_default=True, help="Higher goes first."),
+    click.option("--force", is_flag=True, help="Also take a drained or quarantined worker, to repair it. For admins."),
     click.option("--wait-timeout", type=DURATION, help="Give up after waiting this long for a device."),
 )
 

@@ -14,6 +14,7 @@ from ...common.units import checked_seconds
 from ...common.wire.control import NATIVE, check_labels, check_priority, check_tags
 from ...common.wire.features import FILE_DETAILS, SESSION_ENV, label_for
 from ...common.wire.lease import Start, check_session_env, check_threads
+from ...common.wire.selectors import FORCE
 from ..transport.output import OutputOption, OutputSink, output_sink
 
 Tags = Mapping[str, object] | None
@@ -30,6 +31,7 @@ class DeviceOptions(TypedDict, total=False):
     priority: int
     wait_timeout: float | None
     tags: Tags
+    force: bool
 
 
 class AcquireOptions(DeviceOptions, total=False):
@@ -89,6 +91,8 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
     tags = {name: str(value) for name, value in (given_tags or {}).items()}
     check_tags(tags)
     wanted = selector(key, options)
+    if options.get("force"):
+        wanted.update([FORCE])
     if env := options.get("env"):
         start.env = {name: str(value) for name, value in env.items()}
         check_session_env(start.env)

@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
@@ -32,9 +32,9 @@ from ...common.wire.control import (
     Waiting,
     WantedLeases,
 )
-from ...common.wire.features import EXCLUSIONS, TAGS, WANTED
+from ...common.wire.features import EXCLUSIONS, REPAIR, TAGS, WANTED
 from ...common.wire.schema import Message
-from ...common.wire.selectors import is_exclusion
+from ...common.wire.selectors import FORCE, is_exclusion
 from . import background
 
 _LONGEST_PAUSE_SECONDS = 1.0  # under the time that a restarted tracker holds its grants back
@@ -94,12 +94,14 @@ class TrackerLink:
         if self.lacks(feature):
             raise RefusedError(f"the tracker at {self.endpoint.address} is too old to {what}; upgrade it")
 
-    def require_for(self, selectors: Iterable[dict[str, str]], tags: object) -> None:
+    def require_for(self, selectors: Collection[dict[str, str]], tags: object) -> None:
         """Refuse a request of which the tracker would misread a part."""
         if tags:
             self.require(TAGS, "keep tags")
         if any(is_exclusion(name) for selector in selectors for name in selector):
             self.require(EXCLUSIONS, "select by NAME!=VALUE")
+        if any(FORCE in selector.items() for selector in selectors):
+            self.require(REPAIR, "lease a worker that is out of service")
 
     def check_open(self) -> None:
         if self.closed:

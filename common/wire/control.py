@@ -133,7 +133,7 @@ class State(Message):
 
     state: WorkerState
     reason: str = ""
-    lease: str = ""  # on offer when free, held when busy
+    lease: str = ""  # on offer when free or quarantined, held when busy
     ticket: str = field(default="", repr=False)
     holder: str = ""
     held_for: float = 0
@@ -212,6 +212,11 @@ class Drained(Message):
     """Whether an operator has taken the worker out of service."""
 
     drained: bool
+
+
+@dataclass
+class OfferForRepair(Message):
+    """Asks a quarantined worker for an offer, which it reports without leaving that state."""
 
 
 @dataclass

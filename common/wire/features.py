@@ -20,6 +20,7 @@ WANTED = "wanted"  # the tracker tells a holder which of its devices others wait
 TAGS = "tags"  # the tracker keeps tags on leases and jobs
 STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments of files that it stores once
 LIMITS = "limits"  # the tracker keeps limits on tokens
+REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
@@ -38,7 +39,7 @@ OF_WORKERS = (
     SESSION_ENV,
     TIME_LIMIT,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS, REPAIR)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -17,6 +17,7 @@ TRACKER_PROTOCOL = MessageTable(
     ("revoke", control.Revoke),
     ("drained", control.Drained),
     ("probe", control.Probe),
+    ("offerforrepair", control.OfferForRepair),
     ("dialback", control.DialBack),
     ("runjob", jobs.RunJob),
     ("hold", holding.Hold),

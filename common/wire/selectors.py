@@ -1,12 +1,15 @@
 """What the labels of a request mean. They travel as a map of names to values.
 
 `NAME!` stands for `NAME!=VALUE`: the worker must lack that value, which it also does if it lacks the label. A map has
-each name only once, so further exclusions of the same name have more marks: `NAME!!`.
+each name only once, so further exclusions of the same name have more marks: `NAME!!`. FORCE says nothing of the
+worker: it lets in those that are out of service.
 """
 
 from collections.abc import Collection, Iterable
 
 Label = tuple[str, str]
+
+FORCE: Label = ("lease.force", "yes")
 
 _NOT = "!"
 
@@ -27,7 +30,7 @@ def is_exclusion(name: str) -> bool:
 
 def split(labels: Collection[Label]) -> tuple[frozenset[Label], frozenset[Label]]:
     """Those that a worker must have, and those that it must not."""
-    wanted = frozenset(label for label in labels if not is_exclusion(label[0]))
+    wanted = frozenset(label for label in labels if not is_exclusion(label[0]) and label != FORCE)
     return wanted, frozenset((name.rstrip(_NOT), value) for name, value in labels if is_exclusion(name))
 
 

@@ -18,6 +18,7 @@ class WorkerState(WireEnum):
 
 WORKER_STATES = tuple(WorkerState)
 IN_SERVICE = (WorkerState.FREE, WorkerState.BUSY, WorkerState.PREPARING)
+REPAIRABLE = (WorkerState.QUARANTINED, WorkerState.DRAINED)  # in which only a forced request gets the worker
 
 
 class JobState(WireEnum):

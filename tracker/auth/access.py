@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,7 @@ from ...common.settings.credentials import ROLES, new_secret
 from ...common.wire import tvm
 from ...common.wire.control import check_name
 from ...common.wire.schema import from_options, from_plain, to_plain
+from ...common.wire.selectors import FORCE
 from ..scheduling.admission import NO_LIMITS, Limits
 from ..scheduling.records import LeaseRecord
 from ..storage.database import Database
@@ -44,6 +45,10 @@ class TokenHolder:
     def check_owns(self, owner: str, what: str) -> None:
         if not self.owns(owner):
             raise AuthError(f"that {what} is {owner}'s, and this token is {self.name}'s")
+
+    def check_may_ask(self, selectors: Iterable[dict[str, str]]) -> None:
+        if self.role != "admin" and any(FORCE in selector.items() for selector in selectors):
+            raise AuthError(f"--force needs an admin's token, and {self.name}'s role is {self.role}")
 
     def check_may_use(self, key: str) -> None:
         if not self.limits.allows(key):

@@ -172,6 +172,7 @@ class _Client:
     def _enqueue(self, message: control.Request) -> None:
         control.check_name("a request's id", message.id)
         control.check_tags(message.tags or {})
+        self._caller.check_may_ask(message.selectors)
         if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
             raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} waiting requests")
         if not 0 < len(message.selectors) <= limits.DEVICES_PER_REQUEST:

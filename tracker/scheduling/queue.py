@@ -13,13 +13,13 @@ from ...common import limits
 from ...common.errors import ConfigError, FleetError, LimitError, RefusedError
 from ...common.wire import features
 from ...common.wire.control import Waiting, check_labels
-from ...common.wire.selectors import split
+from ...common.wire.selectors import FORCE, split
 from ...common.wire.states import WorkerState
 from .admission import Limits, admit
 from .changes import Changes
 from .records import WorkerRecord
 from .reservations import Reservations
-from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector
+from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector, WorkerTraits
 from .worker_counts import WorkerCounts
 
 STAMP_STEP = 256  # microseconds, which leaves room for a signature in 64 bits
@@ -64,7 +64,7 @@ def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
     if any(label == "key" for label, _ in excluded):
         raise ConfigError("a key cannot be excluded; ask for the one that you want")
     names = frozenset(value for label, value in excluded if label == "name")
-    return Selector(key, name, wanted, names, excluded)
+    return Selector(key, name, wanted, names, excluded, force=FORCE in labels)
 
 
 @functools.lru_cache(4096)
@@ -172,6 +172,10 @@ class Queue:
         if self._watchers and not self._telling:
             pause = _PLACES_SECONDS * (1 + len(self._waiters) // 1000)  # a long queue takes long to sort
             self._telling = asyncio.get_running_loop().call_later(pause, self._tell_places)
+
+    def is_forcing(self, device: WorkerTraits) -> bool:
+        """Whether a request that could take this worker out of service is waiting."""
+        return any(selector.force and selector.fits(device) for selector in self._pending)
 
     def pending_by_key(self) -> Counter[str]:
         pending = Counter[str]()

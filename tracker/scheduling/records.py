@@ -8,8 +8,8 @@ from ...common.wire import tvm
 from ...common.wire.control import NATIVE, Offer, Profile, State
 from ...common.wire.holding import Attached
 from ...common.wire.schema import Message, to_plain
-from ...common.wire.states import WORKER_STATES, Outcome, WorkerState
-from .scheduler import WorkerTraits
+from ...common.wire.states import REPAIRABLE, WORKER_STATES, Outcome, WorkerState
+from .scheduler import OUT_OF_SERVICE, WorkerTraits
 
 
 class WorkerConnection(Protocol):
@@ -22,6 +22,7 @@ class Drain:
     reason: str
     by: str
     deadline: float | None = None  # wall-clock time, since it must outlast a restart
+    since: float | None = None
 
 
 @dataclass
@@ -138,6 +139,16 @@ class WorkerRecord:
         if reported == WorkerState.FREE and self.report.lease == self.spent:
             return WorkerState.PREPARING
         return reported if reported in WORKER_STATES else WorkerState.BUSY
+
+    @property
+    def on_offer(self) -> WorkerTraits | None:
+        """What the scheduler may give away."""
+        state, report = self.state, self.report
+        if state is WorkerState.FREE:
+            return self.traits
+        if state in REPAIRABLE and report.ticket and report.lease != self.spent:
+            return self.traits._replace(labels=self.traits.labels | {OUT_OF_SERVICE})
+        return None
 
     def offer(self, lease: str, ticket: str) -> Offer:
         return Offer(self.name, lease, ticket, self.profile.addresses, self.can_dial_back, self.certificate)

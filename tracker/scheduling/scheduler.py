@@ -23,6 +23,8 @@ from .matching import assign
 
 Labels = frozenset[tuple[str, str]]
 
+OUT_OF_SERVICE = ("", "out of service")  # a label that no worker can give itself
+
 
 class WorkerTraits(NamedTuple):
     """A worker, as far as matching goes. `labels` leaves the name out, so that like workers share them."""
@@ -41,9 +43,12 @@ class Selector(NamedTuple):
     avoid: frozenset[str] = frozenset()  # names
     excluded: Labels = frozenset()
     keys: frozenset[str] | None = None  # one of which a named worker must have
+    force: bool = False
 
     def accepts(self, labels: Labels) -> bool:
-        return self.labels <= labels and self.excluded.isdisjoint(labels)
+        return (
+            self.labels <= labels and self.excluded.isdisjoint(labels) and (self.force or OUT_OF_SERVICE not in labels)
+        )
 
     def fits(self, device: WorkerTraits) -> bool:
         named = self.key in (None, device.key) and self.name in (None, device.name)

@@ -3,10 +3,14 @@
 import itertools
 from collections import Counter
 
-from ...common.wire.states import IN_SERVICE, WORKER_STATES
+from ...common.wire.states import IN_SERVICE, REPAIRABLE, WORKER_STATES
 from .scheduler import Labels, Selector, WorkerTraits
 
 _MOST_KEYS_NAMED = 50
+
+
+def _usable_by(selector: Selector) -> tuple[str, ...]:
+    return (*IN_SERVICE, *REPAIRABLE) if selector.force else IN_SERVICE
 
 
 class WorkerCounts:
@@ -71,12 +75,12 @@ class WorkerCounts:
 
     def in_service(self, selector: Selector) -> int:
         states = self.states(selector)
-        return sum(states[each] for each in IN_SERVICE)
+        return sum(states[each] for each in _usable_by(selector))
 
     def names_in_service(self, selector: Selector, most: int) -> list[str]:
         """Visits workers, so it is only for the rare request for several devices."""
         known = self._counted.values() if self.in_service(selector) else ()
-        names = (device.name for device, state in known if state in IN_SERVICE and selector.fits(device))
+        names = (device.name for device, state in known if state in _usable_by(selector) and selector.fits(device))
         return list(itertools.islice(names, most))
 
     def explain(self, selector: Selector) -> tuple[str, str]:
@@ -84,7 +88,7 @@ class WorkerCounts:
         states = self.states(selector)
         tally = ", ".join(f"{states[state]} {state}" for state in WORKER_STATES if states[state])
         which = f"named {selector.name!r}" if selector.name else f"with key {selector.key!r}"
-        if any(states[each] for each in IN_SERVICE):
+        if any(states[each] for each in _usable_by(selector)):
             return "all_busy", f"all busy (workers {which}: {tally})"
         if states:
             return "none_online", f"none online and in service (workers {which}: {tally})"

@@ -63,6 +63,7 @@ class JobApi:
         user = request[CALLER].user(submission.user)
         sender = request[CALLER].name
         check_id(job_id)
+        request[CALLER].check_may_ask([submission.spec.selector])
         async with self._submitting.setdefault(job_id, asyncio.Lock()):
             if not (job := await self._store.find(job_id)):
                 job = await self._accept(job_id, user, submission.spec, sender, inputs)

@@ -72,6 +72,7 @@ class Device:
         self._machine = LeaseMachine()
         self._actions = asyncio.Queue[Action]()
         self._timer: asyncio.TimerHandle | None = None
+        self._is_repair_wanted = False
         self._last_holder: Holder | None = None
         self._next_change = asyncio.Event()
 
@@ -84,8 +85,12 @@ class Device:
             state.held_for = lease.held_for(time.monotonic())
             state.held = self.attachments and self.attachments.describe()
             if self.fitness.state is WorkerState.OFFLINE:
-                state.state, state.reason = self.fitness.state, self.fitness.reason
+                state.state = self.fitness.state
+            if self.fitness.state is WorkerState.OFFLINE or lease.is_repair:
+                state.reason = self.fitness.reason
             return state
+        if lease and self._machine.state is LeaseState.OFFERED and lease.is_repair:
+            return State(self.fitness.state, self.fitness.reason, lease.id, lease.ticket, last=last)
         if lease and self._machine.state is LeaseState.OFFERED:
             return State(WorkerState.FREE, lease=lease.id, ticket=lease.ticket, last=last)
         return State(self.fitness.state, self.fitness.reason, last=last)
@@ -109,15 +114,20 @@ class Device:
     async def await_offer(self, *, wait_for_holder: bool) -> Attachment:
         """For a client that comes without the tracker. It always waits out a clean-up."""
         while not (self.is_drained or self.is_stopping):
-            if self.attachments and self._machine.state is LeaseState.OFFERED:
-                return self.attachments.first
             state = self.state()
-            if self._machine.state in LIVE_STATES and not wait_for_holder:
+            if self.attachments and state.state is WorkerState.FREE:
+                return self.attachments.first
+            if state.state is WorkerState.BUSY and self._machine.state in LIVE_STATES and not wait_for_holder:
                 raise RefusedError(f"it is busy: {state.holder} has held it for {state.held_for:.0f} s")
             if state.state not in (WorkerState.BUSY, WorkerState.PREPARING):
                 raise RefusedError(f"it is {state.state}: {state.reason}")
             await self._next_change.wait()
         raise RefusedError("it is drained")
+
+    def offer_for_repair(self) -> None:
+        if self._machine.state is LeaseState.PREPARING and self.fitness.state is WorkerState.QUARANTINED:
+            self._is_repair_wanted = True
+            self._wake()
 
     def stop(self, *, at_once: bool) -> None:
         """Have `run` return, once the present lease has ended and the device is reset."""
@@ -240,7 +250,10 @@ class Device:
     async def _check_when_free(self) -> None:
         lease = self._machine.lease
         is_free = self._machine.state is LeaseState.OFFERED
-        if lease and is_free and await self.fitness.needs_check(time.monotonic() - lease.offered_at):
+        if not (lease and is_free):
+            return
+        seconds = time.monotonic() - lease.offered_at
+        if seconds > lease.claim_seconds if lease.is_repair else await self.fitness.needs_check(seconds):
             self._handle_for(lease, LeaseEvent.CHECK_DUE)
 
     # Actions.
@@ -249,15 +262,23 @@ class Device:
         while self._machine.state is LeaseState.PREPARING and not self.is_stopping:
             if self.fitness.state is not WorkerState.PREPARING:
                 await self._pause(self.fitness.pause_seconds)
-            if not self.is_stopping and await self.fitness.check() and not self.is_stopping:
-                self._offer()
+            is_repair = self._is_repair_wanted
+            self._is_repair_wanted = False
+            check = self.fitness.check_for_repair if is_repair else self.fitness.check
+            if not self.is_stopping and await check() and not self.is_stopping:
+                self._offer(is_repair=is_repair)
+            elif is_repair:
+                await asyncio.sleep(_RETRY_SECONDS)  # the tracker asks again at once
 
-    def _offer(self) -> None:
+    def _offer(self, *, is_repair: bool) -> None:
         lease = self._new_lease()
+        lease.is_repair = is_repair
         self._enqueue(self._machine.offer(lease))
         if lease is self._machine.lease:
             self.attachments = self._attachments_for(lease)
-            self.fitness.mark_fit()
+            self._is_repair_wanted = False
+            if not is_repair:
+                self.fitness.mark_fit()
 
     def _new_lease(self) -> Lease:
         return Lease(
@@ -283,16 +304,19 @@ class Device:
 
     async def _start_session(self) -> None:
         self._announce()
+        is_repair = bool(self.attachments and self.attachments.lease.is_repair)
         try:
             await self._open_console()  # first, since the hook may start the board
-            await self.fitness.before_lease()
+            if is_repair:  # which --before-lease must not prevent, since it may be what is broken
+                self.fitness.owe_reset()
+            else:
+                await self.fitness.before_lease()
+                self.fitness.mark_fit()
             if self.attachments and self._machine.state is LeaseState.STARTING:
                 self._hand_over(self.attachments)
         except Exception as error:
             self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
             self.fitness.quarantine(error)
-        else:
-            self.fitness.mark_fit()
 
     async def _open_console(self) -> None:
         if self.attachments and self.attachments.console:
@@ -400,10 +424,10 @@ class Device:
         self._handle(LeaseEvent.FILES_GONE)
 
     async def _pause(self, seconds: float) -> None:
-        """Cut short when the worker is stopped."""
+        """Cut short when the worker is stopped, or wanted for a repair."""
         with contextlib.suppress(asyncio.TimeoutError):
             async with timeout(seconds):
-                while not self.is_stopping:
+                while not (self.is_stopping or self._is_repair_wanted):
                     await self._next_change.wait()
 
     def _announce(self) -> None:

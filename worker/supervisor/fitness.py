@@ -89,6 +89,15 @@ class Fitness:
             return False
         return True
 
+    async def check_for_repair(self) -> bool:
+        """A repair needs only a session process."""
+        try:
+            await self._process.prepare()
+        except Exception as error:
+            self.quarantine(error)
+            return False
+        return True
+
     def mark_fit(self) -> None:
         self.state = WorkerState.PREPARING
         self.reason = ""
@@ -96,11 +105,14 @@ class Fitness:
     async def before_lease(self) -> None:
         self._check_disk()
         await self._check_gpus()
-        if self._settings.after_lease:
-            self._work_dir.owes_reset = True
+        self.owe_reset()
         self._before_lease_has_failed = True
         await self._hook("--before-lease", self._settings.before_lease)
         self._before_lease_has_failed = False
+
+    def owe_reset(self) -> None:
+        if self._settings.after_lease:
+            self._work_dir.owes_reset = True
 
     async def reset(self) -> None:
         if self.owes_reset:

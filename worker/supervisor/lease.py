@@ -36,6 +36,7 @@ class Lease:
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
+    is_repair: bool = False  # of a device that is quarantined, and stays so
     is_held: bool = False
     outlives_process: bool = False
     is_age_known: bool = True  # not after a reboot, until the tracker has told it

@@ -27,6 +27,7 @@ from ...common.wire.control import (
     Drained,
     Failure,
     Granted,
+    OfferForRepair,
     Profile,
     Revoke,
     State,
@@ -221,6 +222,8 @@ class _Supervisor:
                 self._tasks.start(self._tracker.dial_back(message.id, self._admit_relayed))
             case Drained(drained=is_drained):
                 self.device.is_drained = is_drained
+            case OfferForRepair():
+                self.device.offer_for_repair()
             case Granted() if attachment:
                 self._is_granted = True
                 attachment.report(LeaseEvent.GRANTED, holder=message.user)
