@@ -290,7 +290,7 @@ class Fleet:
             self._begin_lease(worker, lease)
             self._count(worker)
             if worker.connection:
-                worker.connection.send(Granted(lease.id, user))
+                worker.connection.send(Granted(lease.id, user, lease.tags))
         self._changes.tell([waiter.granted], workers)
 
     def _leases_of(self, user: str, selector: Selector | None) -> list[str]:

@@ -183,6 +183,7 @@ class Granted(Message):
 
     lease: str
     user: str
+    tags: dict[str, str] | None = None
 
 
 @dataclass

@@ -28,6 +28,7 @@ class SavedLease:
     absence: float | None = None
     threads: int | None = None
     env: dict[str, str] | None = None
+    tags: dict[str, str] | None = None
     token_seconds: float | None = None
     is_age_known: bool = True  # if not, the ages are the least that they can be
 

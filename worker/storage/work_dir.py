@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import hashlib
+import json
 import os
 import secrets
 from pathlib import Path
@@ -100,17 +101,20 @@ class WorkDir:
             self._certificates.append(path)
         return path
 
-    @property
-    def owes_reset(self) -> bool:
-        """Whether --after-lease has yet to pass. It is a file, so that it outlasts a worker that is killed."""
-        return (self.path / _OWES_RESET).exists()
+    def owed_reset(self) -> dict[str, str] | None:
+        """The variables for an --after-lease that has yet to pass. They are in a file, to outlast a worker's death."""
+        try:
+            return json.loads((self.path / _OWES_RESET).read_bytes())
+        except FileNotFoundError:
+            return None
+        except ValueError:  # release 0.1.0 left it empty, and so may a full disk
+            return {}
 
-    @owes_reset.setter
-    def owes_reset(self, owes: bool) -> None:
-        if owes:
-            (self.path / _OWES_RESET).touch()
-        else:
-            (self.path / _OWES_RESET).unlink(missing_ok=True)
+    def owe_reset(self, variables: dict[str, str]) -> None:
+        (self.path / _OWES_RESET).write_text(json.dumps(variables))
+
+    def settle_reset(self) -> None:
+        (self.path / _OWES_RESET).unlink(missing_ok=True)
 
     def make_folders(self, lease: str) -> tuple[str, str]:
         """A session's working folder, and the one for its temporary files."""

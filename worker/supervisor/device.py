@@ -40,6 +40,7 @@ log = logging.getLogger("fleetrpc")
 _STOPPED = Ended(Outcome.STOPPED, "the worker was stopped")
 _SUSPENDED = Ended(Outcome.STOPPED, "the worker was stopped; the lease and its folder are kept until it is back")
 _RETRY_SECONDS = 1.0
+_GRANT_SECONDS = 2.0
 
 
 class Device:
@@ -127,7 +128,7 @@ class Device:
     def offer_for_repair(self) -> None:
         if self._machine.state is LeaseState.PREPARING and self.fitness.state is WorkerState.QUARANTINED:
             self._is_repair_wanted = True
-            self._wake()
+            self.wake()
 
     def stop(self, *, at_once: bool) -> None:
         """Have `run` return, once the present lease has ended and the device is reset."""
@@ -138,7 +139,7 @@ class Device:
             log.info("stopping when %s's lease ends; a second signal stops at once", self._machine.lease.holder)
         else:
             log.info("stopping when --after-lease has run; a second signal stops at once")
-        self._wake()
+        self.wake()
 
     # The device's life.
 
@@ -261,7 +262,7 @@ class Device:
     async def _prepare(self) -> None:
         while self._machine.state is LeaseState.PREPARING and not self.is_stopping:
             if self.fitness.state is not WorkerState.PREPARING:
-                await self._pause(self.fitness.pause_seconds)
+                await self._wait_until(lambda: self.is_stopping or self._is_repair_wanted, self.fitness.pause_seconds)
             is_repair = self._is_repair_wanted
             self._is_repair_wanted = False
             check = self.fitness.check_for_repair if is_repair else self.fitness.check
@@ -303,20 +304,23 @@ class Device:
         self._announce()
 
     async def _start_session(self) -> None:
+        attachments = self.attachments
+        assert attachments
+        lease = attachments.lease
         self._announce()
-        is_repair = bool(self.attachments and self.attachments.lease.is_repair)
         try:
             await self._open_console()  # first, since the hook may start the board
-            if is_repair:  # which --before-lease must not prevent, since it may be what is broken
-                self.fitness.owe_reset()
-            else:
-                await self.fitness.before_lease()
-                self.fitness.mark_fit()
-            if self.attachments and self._machine.state is LeaseState.STARTING:
-                self._hand_over(self.attachments)
+            if self.settings.before_lease:  # a client may arrive before the tracker has said who it is
+                await self._wait_until(lambda: lease.is_granted, _GRANT_SECONDS)
+            await self.fitness.before_lease(lease)
+            if self._machine.state is LeaseState.STARTING:
+                self._hand_over(attachments)
         except Exception as error:
             self._handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
             self.fitness.quarantine(error)
+        else:
+            if not lease.is_repair:
+                self.fitness.mark_fit()
 
     async def _open_console(self) -> None:
         if self.attachments and self.attachments.console:
@@ -400,6 +404,9 @@ class Device:
         self.attachments = None
         if not (attachments and (cause := attachments.lease.cause)):
             return
+        if self.fitness.owes_reset and attachments.lease.taken_at is not None:
+            with contextlib.suppress(OSError):  # the reset is still owed
+                self.fitness.owe_reset(attachments.lease)
         last_output = self.process.take_last_output()
         self._last_holder = attachments.first.holder
         await attachments.close(
@@ -424,16 +431,18 @@ class Device:
         self._handle(LeaseEvent.FILES_GONE)
 
     async def _pause(self, seconds: float) -> None:
-        """Cut short when the worker is stopped, or wanted for a repair."""
+        await self._wait_until(lambda: self.is_stopping, seconds)
+
+    async def _wait_until(self, condition: Callable[[], bool], seconds: float) -> None:
         with contextlib.suppress(asyncio.TimeoutError):
             async with timeout(seconds):
-                while not (self.is_stopping or self._is_repair_wanted):
+                while not condition():
                     await self._next_change.wait()
 
     def _announce(self) -> None:
-        self._wake()
+        self.wake()
         self._changed()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         self._next_change.set()
         self._next_change = asyncio.Event()

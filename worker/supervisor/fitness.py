@@ -6,10 +6,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from ...common.tasks import in_daemon_thread
-from ...common.wire.states import WorkerState
+from ...common.wire.states import Outcome, WorkerState
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
-from .hooks import run_hook
+from .hooks import run_hook, variables_of
+from .lease import Lease
 from .sensors import Sensors
 from .session_process import SessionProcess, UnfitError
 
@@ -42,12 +43,12 @@ class Fitness:
         self._process = process
         self._sensors = sensors
         self._changed = changed
-        self._before_lease_has_failed = False
+        self._failed_start: Lease | None = None  # whose --before-lease failed
         self._waits_for_gpu = False
 
     @property
     def owes_reset(self) -> bool:
-        return bool(self._settings.after_lease) and self._work_dir.owes_reset
+        return bool(self._settings.after_lease) and self._work_dir.owed_reset() is not None
 
     @property
     def pause_seconds(self) -> float:
@@ -71,8 +72,8 @@ class Fitness:
         try:
             self._check_disk()
             await self.reset()
-            if self._before_lease_has_failed:  # no holder is sent here again until it is seen to work
-                await self.before_lease()
+            if self._failed_start:  # no holder is sent here again until it is seen to work
+                await self.before_lease(self._failed_start)
                 await self.reset()
             await self._check_gpus()
             await self._hook("--health-probe", self._settings.health_probe)
@@ -102,22 +103,27 @@ class Fitness:
         self.state = WorkerState.PREPARING
         self.reason = ""
 
-    async def before_lease(self) -> None:
+    async def before_lease(self, lease: Lease) -> None:
+        if lease.is_repair:  # which these must not prevent, since they may be what is broken
+            return self.owe_reset(lease)
         self._check_disk()
         await self._check_gpus()
-        self.owe_reset()
-        self._before_lease_has_failed = True
-        await self._hook("--before-lease", self._settings.before_lease)
-        self._before_lease_has_failed = False
+        self.owe_reset(lease)
+        self._failed_start = lease
+        await self._hook("--before-lease", self._settings.before_lease, variables_of(lease))
+        self._failed_start = None
+        return None
 
-    def owe_reset(self) -> None:
+    def owe_reset(self, lease: Lease) -> None:
+        """Call it again when the lease has ended. Until then, the outcome is the one that a worker's death has."""
         if self._settings.after_lease:
-            self._work_dir.owes_reset = True
+            outcome = lease.cause.outcome if lease.cause else Outcome.LOST
+            self._work_dir.owe_reset({**variables_of(lease), "FLEETRPC_OUTCOME": outcome})
 
     async def reset(self) -> None:
         if self.owes_reset:
-            await self._hook("--after-lease", self._settings.after_lease)
-            self._work_dir.owes_reset = False
+            await self._hook("--after-lease", self._settings.after_lease, self._work_dir.owed_reset())
+            self._work_dir.settle_reset()
 
     def quarantine(self, error: Exception) -> None:
         self._waits_for_gpu = isinstance(error, GpuInUseError)
@@ -164,10 +170,11 @@ class Fitness:
         except asyncio.TimeoutError:
             raise UnfitError(f"a sensor or the GPU's driver did not answer in {seconds:g} s (--hook-timeout)") from None
 
-    async def _hook(self, flag: str, command: str | None) -> None:
+    async def _hook(self, flag: str, command: str | None, variables: dict[str, str] | None = None) -> None:
         if command:
             self._say_doing(f"it is running {flag}")
             try:
-                await run_hook(flag, command, self._work_dir.environment(), self._settings.hook_timeout)
+                environment = self._work_dir.environment() | (variables or {})
+                await run_hook(flag, command, environment, self._settings.hook_timeout)
             finally:
                 self._process.reap_strays()

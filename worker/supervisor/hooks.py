@@ -1,14 +1,28 @@
 """The operator's commands around a lease."""
 
 import asyncio
+import json
+import re
 import tempfile
 
 from ...common.backports import timeout
 from ...common.system import processes
 from ...common.text import SHOW_BYTES
+from .lease import Lease
 from .session_process import UnfitError
 
 _LAST_WORDS_BYTES = 400
+
+
+def variables_of(lease: Lease) -> dict[str, str]:
+    """What hooks are told of a lease. Users' text goes only into values, which no shell reads as code."""
+    tags = lease.tags or {}
+    return {
+        "FLEETRPC_USER": lease.holder,
+        "FLEETRPC_LEASE_ID": lease.id,
+        "FLEETRPC_TAGS": json.dumps(tags, ensure_ascii=False),
+        **{f"FLEETRPC_TAG_{re.sub('[^A-Z0-9]', '_', name.upper())}": value for name, value in tags.items()},
+    }
 
 
 async def run_hook(flag: str, command: str, environment: dict[str, str], seconds: float) -> None:

@@ -30,6 +30,8 @@ class Lease:
     idle_seconds: float = math.inf  # --idle-timeout
 
     holder: str = ""
+    is_granted: bool = False  # so `holder` is the name that the tracker gave, and not only an address
+    tags: dict[str, str] | None = None
     threads: int | None = None
     env: dict[str, str] | None = field(default=None, repr=False)
     taken_at: float | None = None  # when it was granted or claimed, whichever came first
@@ -120,6 +122,7 @@ class Lease:
             absence=_finite(self._absence_seconds),
             threads=self.threads,
             env=self.env,
+            tags=self.tags,
             is_age_known=self.is_age_known,
             token_seconds=_finite(self.token_seconds),
         )
@@ -128,6 +131,8 @@ class Lease:
         self.id = saved.id
         self.threads = saved.threads
         self.env = saved.env
+        self.tags = saved.tags
+        self.is_granted = True
         self.token_seconds = saved.token_seconds or math.inf
         self.is_age_known = saved.is_age_known
         self.taken_at = now - saved.age

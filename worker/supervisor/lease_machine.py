@@ -147,6 +147,7 @@ class LeaseMachine:
         lease = self.lease
         if lease and event is _E.GRANTED and self.state in LIVE_STATES:
             lease.take(holder, now)  # the tracker's word may come after the client, and has its true name
+            lease.is_granted = True
         if lease and lease.outlives_process and event is _E.PROCESS_ENDED and self.state in SESSION_STATES:
             event = _E.RESTART_WANTED
         if not (transition := TRANSITIONS.get((self.state, event))):

@@ -132,7 +132,9 @@ class WorkerListener:
         if greeting.key not in ("", self._profile.key) or not is_allowed(peer.host, self._tvm_allow):
             raise RefusedError("its key or its network is not this worker's")
         self.connections.trust(sock.fileno())
-        return await self._device.await_offer(wait_for_holder=True)  # as it would at a server of TVM's
+        attachment = await self._device.await_offer(wait_for_holder=True)  # as it would at a server of TVM's
+        attachment.report(LeaseEvent.GRANTED, holder=tvm.USER_PREFIX + peer.host)
+        return attachment
 
 
 async def _close_gently(sock: socket.socket) -> None:

@@ -5,7 +5,8 @@ import asyncio
 from ...common.wire.streams import POWER_ACTIONS
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
-from .hooks import run_hook
+from .hooks import run_hook, variables_of
+from .lease import Lease
 from .session_process import SessionProcess, UnfitError
 
 
@@ -16,12 +17,12 @@ class PowerSwitch:
         self._process = process
         self._switching = asyncio.Lock()
 
-    async def switch(self, action: str) -> str:
+    async def switch(self, action: str, lease: Lease) -> str:
         """Gives the cause if a command failed."""
         settings = self._settings
         if action not in POWER_ACTIONS or not (settings.power_on and settings.power_off):
             return f"it cannot switch its power {action[:40]}"
-        environment = self._work_dir.environment()
+        environment = self._work_dir.environment() | variables_of(lease)
         async with self._switching:
             try:
                 if action != "on":

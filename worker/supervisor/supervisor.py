@@ -226,7 +226,9 @@ class _Supervisor:
                 self.device.offer_for_repair()
             case Granted() if attachment:
                 self._is_granted = True
+                attachment.lease.tags = message.tags
                 attachment.report(LeaseEvent.GRANTED, holder=message.user)
+                self.device.wake()
             case TimeLimit() if attachment:
                 self._tasks.start(holding.limit_time(self.device, attachment.lease, message.seconds))
             case Decline() if attachment:

@@ -65,7 +65,9 @@ async def _serve(
         case OpenConsole():
             await serve_console(stream, request, attachments.console)
         case SwitchPower():  # as a task of the lease's, so that a client which leaves cuts no cycle short
-            failure = await asyncio.shield(attachments.tasks.start(device.power.switch(request.action)))
+            failure = await asyncio.shield(
+                attachments.tasks.start(device.power.switch(request.action, attachments.lease))
+            )
             await stream.send_message(Opened(failure=failure))
         case _:
             raise ProtocolError("this worker has no such kind of stream")
