@@ -224,6 +224,7 @@ class Fleet:
     def _remove(self, name: str) -> None:
         del self.workers[name]
         self.worker_counts.remove(name)
+        self._worker_store.states.forget(name)
 
     def _send_revocation(self, lease: LeaseRecord) -> None:
         """It is sent again with each of the worker's reports, until one shows that the lease has ended."""
@@ -263,6 +264,7 @@ class Fleet:
             self.queue.carry_out(self._scheduler.offer(offer) if offer else [])
         self._ask_for_repair(worker)
         self._count(worker)
+        self._worker_store.states.note(worker)
         self._changes.tell(self.on_worker, worker)
 
     def _request_changed(self, waiter: Waiter, is_waiting: bool) -> None:

@@ -35,6 +35,7 @@ from .storage.clock import Clock
 from .storage.database import Database
 from .storage.history import History
 from .storage.revocations import Revocations
+from .storage.state_history import StateHistory
 from .storage.worker_store import WorkerStore
 from .tvm.listener import TvmListener
 from .web.application import application
@@ -95,9 +96,10 @@ async def _assemble(
     store = JobStore(database, jobs_folder, JobLimits(settings.max_job_size, settings.max_job_storage))
     unfinished = await store.load_unfinished()
 
-    worker_store, history = WorkerStore(database), History(database)
+    states = StateHistory(database)
+    worker_store, history = WorkerStore(database, states), History(database)
     fleet = Fleet(worker_store, history, revocations, access.limits_of, restarted=not database.is_new)
-    fleet.restore(await worker_store.load(), await history.load_unconfirmed(clock.trusted_now()))
+    fleet.restore(await worker_store.load(clock.trusted_now()), await history.load_unconfirmed(clock.trusted_now()))
     fleet.queue.continue_after(await store.last_stamp())
     dispatcher = JobDispatcher(fleet, store, clock, settings.heartbeat, unfinished)
     metrics = Metrics(fleet)
@@ -121,11 +123,11 @@ async def _assemble(
     chores.start(metrics.watch_lag())
     chores.start(repeat(clock.watch, lambda: _CLOCK_SECONDS))
 
-    async def expire(records: History | JobStore | Revocations) -> None:
+    async def expire(records: History | JobStore | Revocations | StateHistory) -> None:
         clock.save()
         await records.expire(clock.trusted_now() - settings.retention)
 
-    for records in history, store, revocations:
+    for records in history, store, revocations, states:
         chores.start(repeat(functools.partial(expire, records), lambda: min(settings.retention / 2, _EXPIRY_SECONDS)))
     return runner, tvm_listener
 

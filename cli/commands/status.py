@@ -1,5 +1,6 @@
 """`fleetrpc status`."""
 
+import contextlib
 import functools
 import json
 import time
@@ -30,7 +31,7 @@ _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
 @pairs_option("--label", "labels", help="Only workers with this label. Repeatable.")
 @tag_filter
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows of each table.")
-@click.option("--history", is_flag=True, help="Add the latest leases.")
+@click.option("--history", is_flag=True, help="Add the latest leases, and workers' changes of state.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
 def status(tracker: str | None, as_json: bool, watch: bool, **filters: Any) -> None:
@@ -72,6 +73,8 @@ def _fetch(
         summary["leases"] = api.listing(
             "leases", {"key": key, "user": user, "tag": as_pairs(tags), "state": "past"}, limit
         )
+        with contextlib.suppress(NotFoundError):  # a tracker of release 0.1.0 keeps none
+            summary["states"] = api.listing("worker-states", {"key": key}, limit)
     return summary
 
 
@@ -122,6 +125,14 @@ def render(summary: dict[str, Any], address: str, limit: int) -> RenderableType:
     if leases := summary.get("leases"):
         headings = ["lease", "worker", "user", "ended", "waited", "held", "tags", "outcome", "detail"]
         parts.append(table(headings, map(_lease_row, leases), _title("History", leases, limit)))
+    if changes := summary.get("states"):
+        rows = (
+            [each["worker"], ago(each["at"]), coloured(each["state"]), each["reason"], each["drain"]]
+            for each in changes
+        )
+        parts.append(
+            table(["worker", "when", "state", "reason", "drained by"], rows, _title("Changes", changes, limit))
+        )
     return Group(*parts)
 
 
@@ -137,7 +148,8 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     lease = worker["lease"]
     held = _holder_cells(lease) if lease else [None] * 6
     labels = pairs(worker["labels"])
-    draining = lease and worker["drain"] and f"draining: {worker['drain']['reason']}"
+    drain = worker["drain"] and f"{'draining' if lease else 'drained'}: {worker['drain']['reason']}"
+    reason = worker.get("fault") if worker["state"] == WorkerState.DRAINED else worker["reason"]
     unconfirmed = lease and lease.get("unconfirmed_since") and "the lease is unconfirmed"
     state = coloured(worker["state"])
     last = worker["last_lease"]
@@ -147,7 +159,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     load = " ".join(
         form.format(readings[name]) for name, form in _READINGS.items() if isinstance(readings.get(name), int | float)
     )
-    notes = [unconfirmed, draining or worker["reason"] or failed, *readings.get("warnings", ())]
+    notes = [unconfirmed, drain, reason or (not drain and failed), *readings.get("warnings", ())]
     return [
         worker["name"],
         worker["key"],

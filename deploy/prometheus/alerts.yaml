@@ -14,10 +14,10 @@ groups:
         annotations: {summary: "Requests wait for {{ $labels.key }}, and no such worker is in service."}
 
       - alert: WorkersOutOfService
-        expr: fleetrpc_workers{state=~"offline|quarantined"} > 0
+        expr: fleetrpc_worker_out_of_service{state=~"offline|quarantined"} > 0
         for: 15m
         labels: {severity: warning}
-        annotations: {summary: "{{ $value }} of {{ $labels.key }} are {{ $labels.state }}."}
+        annotations: {summary: "The worker {{ $labels.worker }} ({{ $labels.key }}) is {{ $labels.state }}."}
 
       - alert: LongWaits
         expr: histogram_quantile(0.9, sum by (key, le) (rate(fleetrpc_wait_seconds_bucket[30m]))) > 900

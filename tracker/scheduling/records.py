@@ -96,9 +96,7 @@ class LeaseRecord:
 class WorkerRecord:
     profile: Profile
     last_seen: float
-    report: State = field(
-        default_factory=lambda: State(WorkerState.OFFLINE, "it has not connected since the tracker started")
-    )
+    report: State = field(default_factory=lambda: State(WorkerState.OFFLINE))
     drain: Drain | None = None
     connection: WorkerConnection | None = None
     lease: LeaseRecord | None = None
@@ -141,6 +139,11 @@ class WorkerRecord:
         return reported if reported in WORKER_STATES else WorkerState.BUSY
 
     @property
+    def fault(self) -> str:
+        """Why it is offline or unfit, whether or not it is drained too."""
+        return "" if self.report.state == WorkerState.PREPARING else self.report.reason
+
+    @property
     def on_offer(self) -> WorkerTraits | None:
         """What the scheduler may give away."""
         state, report = self.state, self.report
@@ -159,6 +162,7 @@ class WorkerRecord:
             **{name: value for name, value in vars(self.profile).items() if name != "run"},
             "state": state,
             "reason": self.drain.reason if self.drain and state == WorkerState.DRAINED else self.report.reason,
+            "fault": self.fault,
             "drain": to_plain(self.drain),
             "lease": self.lease and self.lease.describe(),
             "last_lease": self.last_lease and self.last_lease.describe(),

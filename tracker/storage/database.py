@@ -53,6 +53,12 @@ _MIGRATIONS = [
     CREATE INDEX job_files_by_digest ON job_files (digest);
     """,
     "ALTER TABLE tokens ADD COLUMN limits TEXT NOT NULL DEFAULT '{}';",
+    """
+    CREATE TABLE worker_states (
+        worker TEXT NOT NULL, key TEXT NOT NULL, at REAL NOT NULL, state TEXT NOT NULL, reason TEXT NOT NULL, drain TEXT
+    );
+    CREATE INDEX worker_states_by_worker ON worker_states (worker);
+    """,
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

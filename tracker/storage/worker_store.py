@@ -3,10 +3,12 @@
 import json
 from typing import Any
 
-from ...common.wire.control import Profile
+from ...common.wire.control import Profile, State
 from ...common.wire.schema import from_plain, to_plain
+from ...common.wire.states import WorkerState
 from ..scheduling.records import Drain, WorkerRecord
 from .database import BatchedWrite, Database
+from .state_history import StateHistory
 
 
 def _row(worker: WorkerRecord) -> list[Any]:
@@ -18,14 +20,17 @@ _SAVE = BatchedWrite("INSERT OR REPLACE INTO workers {rows}", 4, _row)
 
 
 class WorkerStore:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, states: StateHistory) -> None:
+        self.states = states
         self._database = database
 
-    async def load(self) -> list[WorkerRecord]:
+    async def load(self, last_running: float) -> list[WorkerRecord]:
+        reasons = await self.states.load(last_running)
         return [
             WorkerRecord(
                 from_plain(Profile, json.loads(row["profile"])),
                 row["last_seen"],
+                State(WorkerState.OFFLINE, reasons.get(row["name"], "it has not connected since the tracker started")),
                 drain=row["drain"] and from_plain(Drain, json.loads(row["drain"])),
             )
             for row in await self._database.look_up("SELECT * FROM workers")

@@ -17,7 +17,7 @@ from ..fleet import Fleet
 from ..scheduling.records import Drain, WorkerRecord
 from ..storage.history import History
 from . import compat
-from .queries import bounds, choices, number, page, pairs, read_body
+from .queries import bounds, choices, number, page, pairs, read_body, stored_page
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -79,6 +79,13 @@ class FleetApi:
 
     async def worker(self, request: web.Request) -> web.Response:
         return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
+
+    async def states(self, request: web.Request) -> web.Response:
+        conditions = {"at >= ?": number(request, "since", 0)}
+        database = self._history.database
+        return web.json_response(
+            await stored_page(request, database, "worker_states", "rowid", ["worker", "key"], dict, "NULL", conditions)
+        )
 
     async def requests(self, request: web.Request) -> web.Response:
         queue = self._fleet.queue

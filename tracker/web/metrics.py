@@ -1,4 +1,4 @@
-"""The fleet in numbers, for Prometheus. The only labels are keys, states and reasons."""
+"""The fleet in numbers, for Prometheus. Only a worker that is out of service has a series of its own."""
 
 import asyncio
 import functools
@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.metrics import MetricWrapperBase
 from prometheus_client.registry import Collector
 
-from ...common.wire.states import WORKER_STATES
+from ...common.wire.states import IN_SERVICE, WORKER_STATES
 from ..fleet import Fleet
 from ..scheduling.records import LeaseRecord
 from .fleet_api import summarise
@@ -59,7 +59,16 @@ class Metrics(Collector):
             queue.add_metric([key], counts["pending"])
             for state in WORKER_STATES:
                 workers.add_metric([key, state], counts[state])
-        yield from (workers, queue)
+        yield from (workers, queue, self._out_of_service())
+
+    def _out_of_service(self) -> GaugeMetricFamily:
+        gauge = GaugeMetricFamily(
+            "fleetrpc_worker_out_of_service", "1 for each such worker.", labels=["worker", "key", "state"]
+        )
+        for worker in self._fleet.workers.values():
+            if worker.state not in IN_SERVICE:
+                gauge.add_metric([worker.name, worker.profile.key, worker.state], 1)
+        return gauge
 
     def _note(self, lease: LeaseRecord) -> None:
         if lease.ended:

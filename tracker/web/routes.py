@@ -74,6 +74,8 @@ def routes_of(
         Route("POST", API + "/workers/{name}/resume", _ADMIN, fleet.resume, "End a drain", shapes.WorkerShape),
         Route("DELETE", API + "/workers/{name}", _ADMIN, fleet.forget, "Forget an offline worker", shapes.NothingShape),
 
+        Route("GET", API + "/worker-states", _VIEWER, fleet.states,
+              "Workers' changes of state, newest first", list[shapes.StateChangeShape], "worker key since"),
         Route("GET", API + "/leases", _VIEWER, leases.page,
               "Current and past leases, newest first", list[shapes.LeaseShape],
               "state key worker user outcome tag since until"),

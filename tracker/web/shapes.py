@@ -62,12 +62,23 @@ class WorkerShape:
     features: list[str]
     state: str
     reason: str
+    fault: str
     drain: Drain | None
     lease: LeaseShape | None
     last_lease: LeaseShape | None
     last_seen: float
     joined: float | None
     telemetry: dict[str, Any]
+
+
+@dataclass
+class StateChangeShape:
+    worker: str
+    key: str
+    at: float
+    state: str
+    reason: str
+    drain: str | None
 
 
 @dataclass

@@ -51,7 +51,9 @@ def test_a_command_line_is_one_that_the_program_takes(words):
 def test_alerts_use_only_metrics_that_exist(shared_lab):
     shared_lab.client.request("board").close()
     shared_lab.await_state("w1", "free")
+    shared_lab.client.drain("w1")
     exposed = set(re.findall(r"^fleetrpc_\w+", shared_lab.http("GET", "/metrics").body.decode(), re.M))
+    shared_lab.client.resume("w1")
     assert set() < set(re.findall(r"fleetrpc_\w+", (DEPLOY / "prometheus/alerts.yaml").read_text())) <= exposed
 
 
