@@ -20,6 +20,7 @@ _MODULE_BY_COMMAND = {
     "worker": "commands.worker",
     "local": "commands.local",
     "status": "commands.status",
+    "usage": "commands.usage",
     "call": "commands.call",
     "run": "commands.run",
     "shell": "commands.run",

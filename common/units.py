@@ -42,6 +42,13 @@ def format_duration(seconds: float) -> str:
     return f"{seconds:.0f}s"
 
 
+def format_exact_duration(seconds: float) -> str:
+    """For limits and totals, where rounding 150 s to 2m would mislead."""
+    hours, rest = divmod(round(seconds, 1 if seconds < 60 else 0), 3600)
+    parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
+    return " ".join(f"{count:.10g}{unit}" for count, unit in parts if count) or "0s"
+
+
 def format_size(size: float) -> str:
     for power in range(len(_PREFIXES), 0, -1):
         if size >= 1024**power:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from ..common.units import format_duration
+from ..common.units import format_exact_duration
 from ..common.wire.control import Revoke, TimeLimit
 from ..common.wire.features import TIME_LIMIT
 from .fleet import Fleet
@@ -52,7 +52,7 @@ class LeaseLimits:
             remaining = allowed.max_time - lease.age
             self._timers[lease.id] = asyncio.get_running_loop().call_later(remaining, self._enforce, lease)
         elif allowed.max_time:
-            why = f"the lease passed {lease.user}'s limit of {format_duration(allowed.max_time)} (--max-time)"
+            why = f"the lease passed {lease.user}'s limit of {format_exact_duration(allowed.max_time)} (--max-time)"
             worker.connection.send(Revoke(lease.id, why))
 
     def _cancel_timer(self, lease: LeaseRecord) -> None:

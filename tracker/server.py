@@ -110,7 +110,7 @@ async def _assemble(
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
     lease_api = LeaseApi(fleet, orders, history, revocations)
     token_api = TokenApi(access, fleet, dispatcher, LeaseLimits(fleet))
-    apis = FleetApi(fleet, history), lease_api, JobApi(fleet, dispatcher, store), token_api
+    apis = FleetApi(fleet, database), lease_api, JobApi(fleet, dispatcher, store), token_api
     app = application(routes_of(control_listener, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
     await runner.setup()

@@ -15,7 +15,7 @@ from ...common.net.addresses import Contact, tracker_from_environment
 from ...common.net.endpoint import Endpoint
 from ...common.settings.contact import login_file, save_login, url_of
 from ...common.settings.credentials import ROLES, find_token
-from ...common.units import format_duration
+from ...common.units import format_exact_duration
 from ...common.wire.features import LIMITS
 from ..options.flags import json_option, tracker_option
 from ..options.limits import limit_options, take_limits
@@ -80,7 +80,7 @@ def list_tokens(tracker: str | None, as_json: bool) -> None:
 def _row(token: dict[str, Any]) -> list[object]:
     limit = token.get("limits", {}).get
     seconds, keys = limit("max_time"), ",".join(limit("keys") or ())
-    limits = [limit("max_devices"), limit("max_priority"), seconds and format_duration(seconds), keys]
+    limits = [limit("max_devices"), limit("max_priority"), seconds and format_exact_duration(seconds), keys]
     return [token["name"], token["role"], ago(token["created"]), *limits]
 
 

@@ -45,7 +45,9 @@ class Api:
         offset = 0
         while rows := min(limits.PAGE_ROWS, limits.PAGE_ROWS if most is None else most - len(items)):
             page = self.call("GET", name, params={**given, "offset": offset, "limit": rows})["items"]
-            items.update((tuple(map(each.get, ("id", "name", "worker", "at"))), each) for each in page)
+            items.update(
+                ((each.get("id"), each.get("name"), each.get("worker"), each.get("at")), each) for each in page
+            )
             offset += len(page)
             if len(page) < rows:
                 break

@@ -21,6 +21,7 @@ TAGS = "tags"  # the tracker keeps tags on leases and jobs
 STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments of files that it stores once
 LIMITS = "limits"  # the tracker keeps limits on tokens
 REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
+USAGE = "usage"  # the tracker sums up its history by user, key or tag
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
@@ -39,7 +40,7 @@ OF_WORKERS = (
     SESSION_ENV,
     TIME_LIMIT,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS, REPAIR)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS, REPAIR, USAGE)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from ...common import limits
 from ...common.errors import ConfigError, RefusedError
-from ...common.units import format_duration
+from ...common.units import format_exact_duration
 from ...common.wire.control import NATIVE, check_name, check_priority
 from .scheduler import QueuedRequest, Selector
 
@@ -57,7 +57,7 @@ def admit(
     if allowed.max_devices is not None and count > allowed.max_devices:
         raise RefusedError(f"{user} may hold at most {allowed.max_devices} devices (--max-devices), not {count}")
     if allowed.max_time and duration and duration > allowed.max_time:
-        most, asked = format_duration(allowed.max_time), format_duration(duration)
+        most, asked = format_exact_duration(allowed.max_time), format_exact_duration(duration)
         raise RefusedError(f"{user} may hold a device for at most {most} (--max-time), not {asked}")
     for key in map(key_of, request.selectors):
         if key and not allowed.allows(key):

@@ -1,6 +1,5 @@
 """Past and present leases in the database. They are written in batches, after their grants have left."""
 
-import asyncio
 import contextlib
 import json
 import operator
@@ -45,25 +44,10 @@ _FILL_IN = BatchedWrite[LeaseRecord](
     _row_of,
 )
 
-# A lease adds to the bucket in which it began and to those that it ran on into. Few do the second.
-_BEGUN = """
-    SELECT key, CAST((started - :since) / :step AS INTEGER) AS bucket, count(*), avg(waited), max(waited),
-        total(min(coalesce(ended, unconfirmed_since, :now),
-            :since + :step * (CAST((started - :since) / :step AS INTEGER) + 1)) - started)
-    FROM leases WHERE (ended IS NULL OR ended >= :since) AND started >= :since AND started < :until GROUP BY 1, 2
-"""
-_RAN_ON = """
-    SELECT key, started, coalesce(ended, unconfirmed_since, :now) FROM leases
-    WHERE (ended IS NULL OR ended >= :since) AND started < :until AND (started < :since
-        OR CAST((started - :since) / :step AS INTEGER)
-            < CAST((coalesce(ended, unconfirmed_since, :now) - :since) / :step AS INTEGER))
-"""
-
 
 class History:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._one_usage_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
 
     async def load_unconfirmed(self, last_running: float) -> list[LeaseRecord]:
         """The leases that had not ended when the tracker stopped, oldest first."""
@@ -105,27 +89,3 @@ class History:
         statement = f"DELETE FROM leases WHERE rowid IN (SELECT rowid FROM leases WHERE {condition} LIMIT ?)"
         while await self.database.change(lambda each: each.execute(statement, [value, _DELETE_ROWS]).rowcount):
             pass
-
-    async def usage(self, since: float, step: float, buckets: int) -> dict[str, dict[str, list[Any]]]:
-        """For each key and bucket: the mean number of busy devices, the leases begun, and their waits."""
-        span = {"since": since, "step": step, "until": since + step * buckets, "now": time.time()}
-        keys: dict[str, dict[str, list[Any]]] = {}
-
-        def series(key: str) -> dict[str, list[Any]]:
-            if key not in keys:
-                keys[key] = {name: [0] * buckets for name in ("busy", "leases", "mean_wait", "max_wait")}
-            return keys[key]
-
-        def read(connection: sqlite3.Connection) -> None:
-            for key, bucket, count, mean_wait, max_wait, held in connection.execute(_BEGUN, span).fetchall():
-                for name, value in zip(series(key), (held / step, count, mean_wait or 0, max_wait or 0), strict=True):
-                    keys[key][name][min(bucket, buckets - 1)] = value
-            for key, started, ended in connection.execute(_RAN_ON, span).fetchall():
-                first = max(0, int((started - since) // step) + 1)
-                last = (ended - since) / step
-                for bucket in range(first, min(buckets, int(last) + 1)):
-                    series(key)["busy"][bucket] += min(1, last - bucket)
-
-        async with self._one_usage_at_a_time:
-            await self.database.read(read)
-        return keys

@@ -2,7 +2,6 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...common import limits
@@ -78,9 +77,9 @@ class StateHistory:
         self.database.write_soon(_SAVE, change)
 
 
-def periods_in_service(connection: sqlite3.Connection, span: dict[str, float]) -> Iterator[tuple[str, float, float]]:
+def periods_in_service(connection: sqlite3.Connection, span: dict[str, float]) -> list[tuple[str, float, float]]:
     """The key, the start and the end of each, cut to the span's `since` and `until`."""
-    return iter(connection.execute(_PERIODS, span).fetchall())
+    return connection.execute(_PERIODS, span).fetchall()
 
 
 def _differs(before: StateChange, after: StateChange) -> bool:

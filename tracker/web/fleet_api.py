@@ -15,7 +15,8 @@ from ...common.wire.states import WORKER_STATES
 from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..scheduling.records import Drain, WorkerRecord
-from ..storage.history import History
+from ..storage.database import Database
+from ..storage.usage import Span, Usage
 from . import compat
 from .queries import bounds, choices, number, page, pairs, read_body, stored_page
 
@@ -48,9 +49,10 @@ def _has_labels(worker: WorkerRecord, labels: set[tuple[str, str]]) -> bool:
 
 
 class FleetApi:
-    def __init__(self, fleet: Fleet, history: History) -> None:
+    def __init__(self, fleet: Fleet, database: Database) -> None:
         self._fleet = fleet
-        self._history = history
+        self._database = database
+        self._usage = Usage(database)
 
     async def summary(self, request: web.Request) -> web.Response:
         fleet = self._fleet
@@ -82,9 +84,10 @@ class FleetApi:
 
     async def states(self, request: web.Request) -> web.Response:
         conditions = {"at >= ?": number(request, "since", 0)}
-        database = self._history.database
         return web.json_response(
-            await stored_page(request, database, "worker_states", "rowid", ["worker", "key"], dict, "NULL", conditions)
+            await stored_page(
+                request, self._database, "worker_states", "rowid", ["worker", "key"], dict, "NULL", conditions
+            )
         )
 
     async def requests(self, request: web.Request) -> web.Response:
@@ -109,10 +112,8 @@ class FleetApi:
         buckets = int(number(request, "buckets", 96))
         if not (since < until and 0 < buckets <= limits.PAGE_ROWS):
             raise ConfigError(f"since must be before until, and buckets from 1 to {limits.PAGE_ROWS}")
-        step = (until - since) / buckets
-        return web.json_response(
-            {"since": since, "step": step, "keys": await self._history.usage(since, step, buckets)}
-        )
+        span = Span(since, (until - since) / buckets, buckets)
+        return web.json_response(await self._usage.report(span, request.query.get("key"), request.query.get("by")))
 
     async def drain(self, request: web.Request) -> web.Response:
         order = await read_body(request, Order)

@@ -30,6 +30,7 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "since": (float, "From this Unix time."),
     "until": (float, "Up to this Unix time."),
     "buckets": (int, "Into how many parts the time is cut. 96 by default."),
+    "by": (str, "What the totals are grouped by: user, key or tag:NAME."),
     "attempt": (int, "Counted from 1. The last by default."),
     "wait": (float, "Seconds, up to 20, to wait for a change."),
     "offset": (int, "How many items, or bytes of a log, to skip."),

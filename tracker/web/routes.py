@@ -62,7 +62,8 @@ def routes_of(
         Route("GET", API + "/events", _VIEWER, events.stream,
               "Changes as they happen", EVENT_STREAM, "type key"),
         Route("GET", API + "/usage", _VIEWER, fleet.usage,
-              "Use and waiting over time, by key", shapes.UsageShape, "since until buckets"),
+              "Use and waiting over time for each key, and their totals", shapes.UsageShape,
+              "since until buckets key by"),
         Route("GET", API + "/requests", _VIEWER, fleet.requests,
               "The queue, in order", list[shapes.RequestShape], "key user tag"),
 

@@ -110,6 +110,18 @@ class SeriesShape:
     leases: list[int]
     mean_wait: list[float]
     max_wait: list[float]
+    in_service: list[float]
+
+
+@dataclass
+class GroupShape:
+    name: str | None
+    leases: int
+    device_seconds: float
+    waiting_seconds: float
+    max_wait: float
+    service_seconds: float
+    share: float
 
 
 @dataclass
@@ -117,6 +129,7 @@ class UsageShape:
     since: float
     step: float
     keys: dict[str, SeriesShape]
+    groups: list[GroupShape]
 
 
 @dataclass

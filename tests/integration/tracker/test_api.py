@@ -49,6 +49,7 @@ def test_the_description_is_true_of_the_routes(lab):
     check("POST", "files/missing", {"sizes": {"0" * 64: 1}, "archive_size": 1})
     check("PUT", "files/{digest}", b"x", digest=hashlib.sha256(b"x").hexdigest())
     check("POST", "tokens", {"name": "t"})
+    check("PATCH", "tokens/{name}", {"keys": ["k"]}, name="t")
     check("POST", "workers/{name}/drain", {"reason": "why", "deadline": 600}, name="w1")
     for path in [
         "/healthz",
@@ -58,6 +59,7 @@ def test_the_description_is_true_of_the_routes(lab):
         "summary",
         "events",
         "usage",
+        "worker-states",
         "requests",
         "workers",
         "leases",
@@ -107,6 +109,7 @@ def test_filters_pages_and_mistakes(lab):
         "workers?state=sad",
         "leases?since=nan",
         "usage?buckets=0",
+        "usage?by=worker",
     ):
         assert lab.http("GET", f"/api/v1/{query}").json["message"]
     assert (lab.http("GET", "/api/v1/workers/absent").status, lab.api("leases?user=x'%20OR%201--")["total"]) == (404, 0)

@@ -1,0 +1,94 @@
+"""How the devices were used, summed up from the stored leases and states. A lease counts while it is known to run."""
+
+import asyncio
+import sqlite3
+import time
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from ...common.errors import ConfigError
+from .database import Database
+from .state_history import periods_in_service
+
+Series = dict[str, list[float]]
+
+_END = "coalesce(ended, unconfirmed_since, :now)"
+_IN_SPAN = "(ended IS NULL OR ended >= :since) AND started < :until AND (:key IS NULL OR key = :key)"
+_FIRST_BUCKET = "CAST((started - :since) / :step AS INTEGER)"
+# A lease adds to the bucket in which it began and to those that it ran on into. Few do the second.
+_BEGUN = f"""
+    SELECT key, {_FIRST_BUCKET}, count(*), avg(waited), max(waited),
+        total(min({_END}, :since + :step * ({_FIRST_BUCKET} + 1)) - started)
+    FROM leases WHERE {_IN_SPAN} AND started >= :since GROUP BY 1, 2
+"""
+_RAN_ON = f"""
+    SELECT key, {_END}, CASE WHEN started < :since THEN :since ELSE :since + :step * ({_FIRST_BUCKET} + 1) END AS later
+    FROM leases WHERE {_IN_SPAN} AND later < {_END}
+"""
+_GROUPS = f"""
+    SELECT {{group}} AS name, sum(started >= :since) AS leases,
+        total(max(0, min({_END}, :until) - max(started, :since))) AS device_seconds,
+        total(waited * (started >= :since)) AS waiting_seconds, coalesce(max(waited * (started >= :since)), 0) AS max_wait
+    FROM leases WHERE {_IN_SPAN} GROUP BY 1 ORDER BY device_seconds DESC
+"""
+_TAG = "(SELECT tag.value FROM json_each(leases.tags) AS tag WHERE tag.key = :tag)"
+
+
+class Span(NamedTuple):
+    since: float
+    step: float
+    buckets: int
+
+
+class Usage:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._one_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
+
+    async def report(self, span: Span, key: str | None, by: str | None) -> dict[str, Any]:
+        """`by` is user, key or tag:NAME."""
+        if by not in (None, "user", "key") and not (by.startswith("tag:") and by != "tag:"):
+            raise ConfigError(f"usage is by user, key or tag:NAME, and not by {by[:80]!r}")
+        async with self._one_at_a_time:
+            return await self._database.read(lambda connection: _report(connection, span, key, by))
+
+
+def _report(connection: sqlite3.Connection, span: Span, key: str | None, by: str | None) -> dict[str, Any]:
+    until = span.since + span.step * span.buckets
+    values = {"since": span.since, "step": span.step, "until": until, "now": time.time(), "key": key}
+    keys = _series_by_key(connection, span, values)
+    in_service = {name: sum(series["in_service"]) * span.step for name, series in keys.items()}
+    groups: list[dict[str, Any]] = []
+    if by:
+        query = _GROUPS.format(group=by if by in ("user", "key") else _TAG)
+        groups = [dict(row) for row in connection.execute(query, {**values, "tag": by.removeprefix("tag:")})]
+    if by == "key":
+        unused = keys.keys() - {group["name"] for group in groups}
+        nothing = dict.fromkeys(("leases", "device_seconds", "waiting_seconds", "max_wait"), 0)
+        groups += [{"name": name, **nothing} for name in sorted(unused)]
+    for group in groups:
+        group["service_seconds"] = in_service.get(group["name"], 0) if by == "key" else sum(in_service.values())
+        group["share"] = group["device_seconds"] / (group["service_seconds"] or 1)
+    return {"since": span.since, "step": span.step, "keys": keys, "groups": groups}
+
+
+def _series_by_key(connection: sqlite3.Connection, span: Span, values: dict[str, Any]) -> dict[str, Series]:
+    names = "busy", "leases", "mean_wait", "max_wait", "in_service"
+    keys = defaultdict[str, Series](lambda: {name: [0] * span.buckets for name in names})
+    for key, bucket, count, mean_wait, max_wait, held in connection.execute(_BEGUN, values).fetchall():
+        for name, value in zip(names, (held / span.step, count, mean_wait or 0, max_wait or 0), strict=False):
+            keys[key][name][min(bucket, span.buckets - 1)] = value
+    for key, end, start in connection.execute(_RAN_ON, values).fetchall():
+        _spread(keys[key]["busy"], span, start, end)
+    for key, start, end in periods_in_service(connection, values):
+        if values["key"] in (None, key):
+            _spread(keys[key]["in_service"], span, start, end)
+    for series in keys.values():  # a leased worker was in service, also while no tracker recorded it
+        series["in_service"] = list(map(max, series["in_service"], series["busy"]))
+    return keys
+
+
+def _spread(means: list[float], span: Span, start: float, end: float) -> None:
+    first, last = (start - span.since) / span.step, (end - span.since) / span.step
+    for bucket in range(int(first), min(span.buckets, int(last) + 1)):
+        means[bucket] += max(0, min(last, bucket + 1) - max(first, bucket))
