@@ -106,7 +106,7 @@ async def _assemble(
     events = Events(fleet, dispatcher)
     chores = Tasks()
     orders = Orders()
-    control_listener = ControlListener(fleet, orders, SignedStamps(token), settings.heartbeat, tls=is_secure)
+    control_listener = ControlListener(fleet, orders, access, SignedStamps(token), settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
     lease_api = LeaseApi(fleet, orders, history, revocations)
     token_api = TokenApi(access, fleet, dispatcher, LeaseLimits(fleet))

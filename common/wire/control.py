@@ -171,6 +171,13 @@ class Welcome(Message):
 
 
 @dataclass
+class Notice(Message):
+    """A warning for a worker's log."""
+
+    text: str
+
+
+@dataclass
 class DialBack(Message):
     """Asks a worker for a connection through the relay."""
 

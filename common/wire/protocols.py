@@ -18,6 +18,7 @@ TRACKER_PROTOCOL = MessageTable(
     ("drained", control.Drained),
     ("probe", control.Probe),
     ("offerforrepair", control.OfferForRepair),
+    ("notice", control.Notice),
     ("dialback", control.DialBack),
     ("runjob", jobs.RunJob),
     ("hold", holding.Hold),

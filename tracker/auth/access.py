@@ -14,7 +14,7 @@ from aiohttp import web
 from ...common.errors import AuthError, ConfigError, NotFoundError, RefusedError
 from ...common.settings.credentials import ROLES, new_secret
 from ...common.wire import tvm
-from ...common.wire.control import check_name
+from ...common.wire.control import Notice, check_name
 from ...common.wire.schema import from_options, from_plain, to_plain
 from ...common.wire.selectors import FORCE
 from ..scheduling.admission import NO_LIMITS, Limits
@@ -86,6 +86,16 @@ class Access:
         if (holder := self._named.get(user)) and holder.role in _USERS:
             return holder.limits
         return self._tvm_limits if user.startswith(tvm.USER_PREFIX) else NO_LIMITS
+
+    def notice_for(self, token_name: str) -> Notice | None:
+        """For a worker that has joined with this token."""
+        is_admin = token_name == _OWN_NAME or (token_name in self._named and self._named[token_name].role == "admin")
+        if is_admin and any(each.role != "worker" and each.name != token_name for each in self._named.values()):
+            return Notice(
+                "this worker holds an admin token, and the tracker has other users, whose sessions may be able to "
+                "read it; give it its own with `fleetrpc token create NAME --role worker`"
+            )
+        return None
 
     def identify(self, token: str) -> TokenHolder | None:
         return self._callers.get(_digest(token))

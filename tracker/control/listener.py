@@ -20,7 +20,7 @@ from ...common.wire import control, features
 from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Queued, State, Waiting, Welcome
 from ...common.wire.holding import Done
 from ...common.wire.states import WorkerState
-from ..auth.access import CALLER, TokenHolder
+from ..auth.access import CALLER, Access, TokenHolder
 from ..auth.certificates import mint
 from ..fleet import Fleet
 from ..scheduling.queue import Waiter, rank_of, selector_of
@@ -35,9 +35,12 @@ _LONGEST_PROBE_SECONDS = 3.0
 
 
 class ControlListener:
-    def __init__(self, fleet: Fleet, orders: Orders, stamps: SignedStamps, heartbeat: float, *, tls: bool) -> None:
+    def __init__(
+        self, fleet: Fleet, orders: Orders, access: Access, stamps: SignedStamps, heartbeat: float, *, tls: bool
+    ) -> None:
         self._fleet = fleet
         self._orders = orders
+        self._access = access
         self._stamps = stamps
         self._tls = tls
         self._heartbeat = heartbeat
@@ -91,6 +94,8 @@ class ControlListener:
         past_leases = hello.past_leases or ()
         worker = self._fleet.join(hello.profile, hello.state, link, past_leases=past_leases, certificate=certificate)
         worker.token = caller.name
+        if notice := self._access.notice_for(caller.name):
+            link.send(notice)
         log.info("worker %s joined with key %s", worker.name, worker.profile.key)
         try:
             while True:

@@ -65,6 +65,9 @@ class TokenApi:
         wanted = await read_body(request, NewToken)
         caller, token = await self._access.create(wanted.name, wanted.role, wanted.limits)
         self._lease_limits.user_changed(caller.name)  # a holder of the tracker's own token may have gone by that name
+        for worker in self._fleet.workers.values():
+            if worker.connection and (notice := self._access.notice_for(worker.token)):
+                worker.connection.send(notice)
         return web.json_response({**asdict(caller), "token": token}, status=201)
 
     async def update(self, request: web.Request) -> web.Response:

@@ -27,6 +27,7 @@ from ...common.wire.control import (
     Drained,
     Failure,
     Granted,
+    Notice,
     OfferForRepair,
     Profile,
     Revoke,
@@ -126,6 +127,7 @@ class _Supervisor:
         self._work_dir = work_dir
         self._tracker: TrackerConnection | None = None
         self._jobs: Jobs | None = None
+        self._notices: set[str] = set()  # which are logged only once
         self._is_granted = False  # so the tracker counts the device as busy, and is in no hurry to hear more
         self.device = Device(settings, work_dir, profile, self._heartbeat, self._report)
         self._listener = WorkerListener(
@@ -218,6 +220,9 @@ class _Supervisor:
         match message:
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
+            case Notice(text=text) if text not in self._notices:
+                self._notices.add(text)
+                log.warning("%s", text)
             case DialBack() if self._tracker:
                 self._tasks.start(self._tracker.dial_back(message.id, self._admit_relayed))
             case Drained(drained=is_drained):

@@ -196,3 +196,12 @@ def test_a_lost_worker_does_not_use_up_the_count(lab):
     with client.request(name="w1"):
         first.stop()
         client.request("board", wait_timeout=WAIT_SECONDS).close()
+
+
+def test_only_a_worker_with_an_admin_token_warns_and_only_once_there_are_other_users(lab):
+    careless = lab.start_worker("w1")
+    careful = lab.start_worker("w2", env={"FLEETRPC_TOKEN": lab.token("lab", "worker")})
+    assert "admin token" not in careless.err
+    lab.token("ann")
+    careless.says("holds an admin token")
+    assert "admin token" not in careful.err
