@@ -28,7 +28,8 @@ _RAN_ON = f"""
 _GROUPS = f"""
     SELECT {{group}} AS name, sum(started >= :since) AS leases,
         total(max(0, min({_END}, :until) - max(started, :since))) AS device_seconds,
-        total(waited * (started >= :since)) AS waiting_seconds, coalesce(max(waited * (started >= :since)), 0) AS max_wait
+        total(waited * (started >= :since)) AS waiting_seconds,
+        coalesce(max(waited * (started >= :since)), 0) AS max_wait
     FROM leases WHERE {_IN_SPAN} GROUP BY 1 ORDER BY device_seconds DESC
 """
 _TAG = "(SELECT tag.value FROM json_each(leases.tags) AS tag WHERE tag.key = :tag)"

@@ -40,6 +40,7 @@ def past(tmp_path_factory):
                 )
 
     lab.start_tracker()
+    lab.client.close()
     lab.restart_tracker(write)
     yield lab
     lab.close()
