@@ -54,6 +54,7 @@ class Fleet:
         self._history = history
         self._revocations = revocations
         self._leases_by_user: dict[str, dict[str, LeaseRecord]] = {}
+        self._absent_drains: dict[str, Drain] = {}  # of ephemeral workers, which may only have lost their connection
         self._changes = Changes()
         self._scheduler = Scheduler(self._most_devices, paused=restarted)
         self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant, self._leases_of, limits_of)
@@ -63,6 +64,8 @@ class Fleet:
 
     def restore(self, workers: list[WorkerRecord], unconfirmed: list[LeaseRecord]) -> None:
         """Take up what was stored before a restart. `unconfirmed` has the oldest lease first."""
+        self._absent_drains = {each.name: each.drain for each in workers if each.is_ephemeral and each.drain}
+        workers = [worker for worker in workers if not worker.is_ephemeral]
         self.workers.update((worker.name, worker) for worker in workers)
         with self._changes:
             for lease in reversed(unconfirmed):
@@ -116,10 +119,12 @@ class Fleet:
         certificate: str | None = None,
     ) -> WorkerRecord:
         """Add a worker, in place of any that has its name."""
-        worker = self.workers.setdefault(profile.name, WorkerRecord(profile, time.time()))
+        worker = self.workers.get(profile.name) or WorkerRecord(profile, time.time())
         if former := worker.connection:
             self.leave(worker, former, "it was replaced by a new connection")
             former.cut("it was replaced by a new connection")
+        self.workers[profile.name] = worker
+        worker.drain = self._absent_drains.pop(profile.name, worker.drain)
         with self._changes:
             self._settle(worker, past_leases)
             if profile.run != worker.profile.run and worker.lease and worker.lease.id != state.lease:
@@ -127,7 +132,7 @@ class Fleet:
             worker.profile = profile
             worker.traits = traits_of(profile)
             worker.connection = connection
-            worker.transient = transient
+            worker.transient = transient or worker.is_ephemeral
             worker.joined = time.time()
             worker.certificate = certificate
             worker.is_reachable = None
@@ -168,7 +173,7 @@ class Fleet:
         with self._changes:
             worker.connection = None
             worker.report = State(WorkerState.OFFLINE, why)
-            if worker.lease and worker.reports_leases:
+            if worker.lease and worker.reports_leases and not worker.is_ephemeral:
                 worker.lease.unconfirmed_since = worker.lease.started + worker.lease.age
                 self._history.save(worker.lease)
             else:
@@ -177,7 +182,9 @@ class Fleet:
             self._refresh(worker)
             if worker.lease:
                 self._count_lease(worker.lease)
-            if worker.transient and not worker.drain:
+            if worker.is_ephemeral and worker.drain:
+                self._absent_drains[worker.name] = worker.drain
+            if worker.is_ephemeral or (worker.transient and not worker.drain):
                 self._remove(worker.name)
 
     # What operators want.

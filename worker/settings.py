@@ -24,6 +24,8 @@ class WorkerSettings:
     preload: list[str]
     load_library: list[str]
     tvm_allow: list[Network]
+    ephemeral: bool
+    exit_when_idle: float | None
     no_fork: bool
     warm_gpu: bool
     exclusive_gpu: bool

@@ -159,7 +159,13 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     load = " ".join(
         form.format(readings[name]) for name, form in _READINGS.items() if isinstance(readings.get(name), int | float)
     )
-    notes = [unconfirmed, drain, reason or (not drain and failed), *readings.get("warnings", ())]
+    notes = [
+        unconfirmed,
+        worker.get("stopping") and "stopping",
+        drain,
+        reason or (not drain and failed),
+        *readings.get("warnings", ()),
+    ]
     return [
         worker["name"],
         worker["key"],

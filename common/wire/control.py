@@ -141,6 +141,7 @@ class State(Message):
     telemetry: dict[str, Any] | None = None
     attempts: list[str] | None = None  # the leases of jobs that it runs, or whose results it has yet to deliver
     held: Held | None = None
+    is_stopping: bool | None = None  # it will leave once its lease has ended
 
 
 @dataclass

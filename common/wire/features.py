@@ -25,6 +25,7 @@ USAGE = "usage"  # the tracker sums up its history by user, key or tag
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
+EPHEMERAL = "ephemeral"  # the worker was given --ephemeral; or the tracker forgets such a worker when it leaves
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
 OF_WORKERS = (
@@ -40,7 +41,7 @@ OF_WORKERS = (
     SESSION_ENV,
     TIME_LIMIT,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS, REPAIR, USAGE)
+OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS, REPAIR, USAGE, EPHEMERAL)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

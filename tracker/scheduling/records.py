@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from ...common.wire import tvm
 from ...common.wire.control import NATIVE, Offer, Profile, State
+from ...common.wire.features import EPHEMERAL
 from ...common.wire.holding import Attached
 from ...common.wire.schema import Message, to_plain
 from ...common.wire.states import REPAIRABLE, WORKER_STATES, Outcome, WorkerState
@@ -122,6 +123,10 @@ class WorkerRecord:
         return self.profile.protocols != [tvm.PROTOCOL]
 
     @property
+    def is_ephemeral(self) -> bool:
+        return EPHEMERAL in self.profile.features
+
+    @property
     def can_dial_back(self) -> bool:
         return NATIVE in self.profile.protocols
 
@@ -163,6 +168,7 @@ class WorkerRecord:
             "state": state,
             "reason": self.drain.reason if self.drain and state == WorkerState.DRAINED else self.report.reason,
             "fault": self.fault,
+            "stopping": bool(self.report.is_stopping),
             "drain": to_plain(self.drain),
             "lease": self.lease and self.lease.describe(),
             "last_lease": self.last_lease and self.last_lease.describe(),

@@ -63,6 +63,7 @@ class WorkerShape:
     state: str
     reason: str
     fault: str
+    stopping: bool
     drain: Drain | None
     lease: LeaseShape | None
     last_lease: LeaseShape | None

@@ -27,6 +27,7 @@ from ..storage.work_dir import WorkDir
 from .attachment import Attachment, Holder
 from .attachments import Attachments
 from .console import Console
+from .eviction import EVICTED, Eviction
 from .fitness import Fitness
 from .lease import Lease
 from .lease_machine import LIVE_STATES, SESSION_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
@@ -59,6 +60,7 @@ class Device:
         self.heartbeat = heartbeat
         self.is_drained = False
         self.is_stopping = False
+        self.eviction = Eviction() if settings.ephemeral else None
         self.attachments: Attachments | None = None  # for the present offer or lease
         self.endings = RecentEndings(work_dir.path)
         self.lease_file = LeaseFile(work_dir.path, settings.digest)
@@ -73,6 +75,7 @@ class Device:
         self._machine = LeaseMachine()
         self._actions = asyncio.Queue[Action]()
         self._timer: asyncio.TimerHandle | None = None
+        self._idle_since = time.monotonic()
         self._is_repair_wanted = False
         self._last_holder: Holder | None = None
         self._next_change = asyncio.Event()
@@ -84,6 +87,7 @@ class Device:
         if lease and lease.taken_at is not None:
             state = State(WorkerState.BUSY, lease=lease.id, holder=lease.holder, last=last)
             state.held_for = lease.held_for(time.monotonic())
+            state.is_stopping = self.is_stopping or None
             state.held = self.attachments and self.attachments.describe()
             if self.fitness.state is WorkerState.OFFLINE:
                 state.state = self.fitness.state
@@ -101,8 +105,15 @@ class Device:
         return self._machine.state in SESSION_STATES
 
     @property
-    def has_acquired_lease(self) -> bool:
-        return bool(self.is_in_session and self._machine.lease and self._machine.lease.is_acquired)
+    def keeps_lease(self) -> bool:
+        """Whether a stop leaves the lease on disk, for the worker's next start."""
+        lease = self._machine.lease
+        return bool(self.is_in_session and lease and lease.is_held and not self.settings.ephemeral)
+
+    @property
+    def idle_seconds(self) -> float:
+        lease = self._machine.lease
+        return 0 if lease and lease.taken_at is not None else time.monotonic() - self._idle_since
 
     def lease_changed(self) -> None:
         """Its deadlines, or who is attached to it."""
@@ -133,13 +144,15 @@ class Device:
     def stop(self, *, at_once: bool) -> None:
         """Have `run` return, once the present lease has ended and the device is reset."""
         self.is_stopping = True
+        if self.eviction:
+            self.eviction.note_signal()
         if at_once or self._machine.state in WAITING_STATES:
             self._handle(LeaseEvent.ENDED, cause=_STOPPED)
         elif self._machine.lease:
             log.info("stopping when %s's lease ends; a second signal stops at once", self._machine.lease.holder)
         else:
             log.info("stopping when --after-lease has run; a second signal stops at once")
-        self.wake()
+        self._announce()
 
     # The device's life.
 
@@ -161,6 +174,7 @@ class Device:
         if not self._saved_lease:
             await self.work_dir.delete_folders()
         await self.process.prepare()
+        self._idle_since = time.monotonic()
         return self.process.abilities
 
     async def run(self) -> None:
@@ -185,7 +199,7 @@ class Device:
 
     async def close(self) -> None:
         """A held lease is left on disk with its folder, for the worker's next start."""
-        is_kept = self.attachments and self.attachments.lease.is_held and self.is_in_session
+        is_kept = self.keeps_lease
         if self.attachments and is_kept:
             await self._suspend(self.attachments)
         elif self.attachments:  # `run` was cancelled
@@ -214,6 +228,7 @@ class Device:
         self._enqueue(self._machine.handle(event, now, holder=holder, cause=cause, timeout=timeout))
         if lease and lease.cause and lease.taken_at is not None and not self._machine.lease:
             # In the same step in which `state()` stops showing the lease, or a heartbeat could show neither.
+            self._idle_since = now
             self.endings.add(
                 LeaseEnd(lease.id, lease.cause.outcome, lease.cause.detail, lease.held_for(now)), lease.holder
             )
@@ -242,7 +257,18 @@ class Device:
             self.attachments.lease.note_activity(time.monotonic())
 
     def _process_ended(self, cause: Ended) -> None:
-        self._handle(LeaseEvent.PROCESS_ENDED, cause=cause)
+        has_failed = cause.outcome is Outcome.CRASHED or cause.returncode
+        if self.eviction and self.attachments and self.is_in_session and has_failed:
+            self.attachments.tasks.start(self._process_failed(self.attachments, self.eviction, cause))
+        else:
+            self._handle(LeaseEvent.PROCESS_ENDED, cause=cause)
+
+    async def _process_failed(self, attachments: Attachments, eviction: Eviction, cause: Ended) -> None:
+        restarted_for = attachments.lease.restart_cause
+        if await eviction.explains_failure():
+            attachments.report(LeaseEvent.ENDED, cause=EVICTED)
+        elif attachments.lease.restart_cause is restarted_for:  # or it has been replaced meanwhile
+            attachments.report(LeaseEvent.PROCESS_ENDED, cause=cause)
 
     def _data_closed(self, slot: int, cause: Ended) -> None:
         if self.attachments:

@@ -92,8 +92,8 @@ class Worker:
     def stop(self, *, at_once: bool) -> bool:
         """Returns True if `run` will end by itself, after a lease or its reset. If not, it can simply be cancelled."""
         device = self._supervisor and self._supervisor.device
-        if not device or device.has_acquired_lease:  # which may last for hours, and is kept for the next start
-            return False
+        if not device or (device.keeps_lease and device.attachments and device.attachments.lease.is_acquired):
+            return False  # that lease may last for hours
         if not (device.attachments or (device.fitness.owes_reset and not at_once)):
             return False
         device.stop(at_once=at_once)
@@ -107,6 +107,8 @@ class Worker:
             profile.features.append(features.CONSOLE)
         if self._settings.power_on:
             profile.features.append(features.POWER)
+        if self._settings.ephemeral:
+            profile.features.append(features.EPHEMERAL)
         profile.check()
         with contextlib.closing(WorkDir(self._settings.work_dir, name)) as work_dir:
             self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)
@@ -152,12 +154,20 @@ class _Supervisor:
             if not settings.relay and (settings.host or not settings.tracker):
                 self._listen(settings.host or LOOPBACK)
             parts = [_start(stack, self.device.run())]
+            if settings.exit_when_idle:
+                _start(stack, self._stop_when_idle(settings.exit_when_idle))
             if self._contact:
                 connection = self._connect_to_tracker(Endpoint(self._contact), stack, joining)
                 parts.append(_start(joining, connection.run(settings.join_timeout)))
             on_ready()
             done, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
+
+    async def _stop_when_idle(self, seconds: float) -> None:
+        while (remaining := seconds - self.device.idle_seconds) > 0:  # noqa: ASYNC110 - it sleeps to the earliest end
+            await asyncio.sleep(remaining)
+        log.info("stopping after %g s without a lease (--exit-when-idle)", seconds)
+        self.device.stop(at_once=False)
 
     def _connect_to_tracker(
         self, endpoint: Endpoint, stack: contextlib.AsyncExitStack, joining: contextlib.AsyncExitStack
@@ -218,6 +228,8 @@ class _Supervisor:
         attachments = self.device.attachments_of(getattr(message, "lease", ""))
         attachment = attachments and attachments.first
         match message:
+            case Welcome() if self._settings.ephemeral and features.EPHEMERAL not in message.features:
+                raise ConfigError("the tracker is too old to forget an --ephemeral worker; upgrade it")
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
             case Notice(text=text) if text not in self._notices:

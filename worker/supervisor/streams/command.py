@@ -11,7 +11,9 @@ from ....common.tasks import Tasks
 from ....common.wire.streams import BYTES, ERROR_BYTES, NO_MORE_BYTES, CommandEnded, RunCommand
 from ..attachment import Attachment
 from ..attachments import Attachments
-from ..session_process import SessionProcess
+from ..device import Device
+from ..eviction import EVICTED, Eviction
+from ..lease_machine import LeaseEvent
 from .program import Pipe, Program
 
 _LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes open for good
@@ -20,7 +22,7 @@ _LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes
 async def serve_command(
     stream: StreamConnection,
     command: RunCommand,
-    process: SessionProcess,
+    device: Device,
     attachments: Attachments,
     attachment: Attachment,
 ) -> None:
@@ -30,8 +32,8 @@ async def serve_command(
     program = attachment.commands[command.id] = Program(command)
     tasks = Tasks()
     try:
-        await stream.send_message(await program.start(process, attachments))
-        tasks.start(_follow(stream, program, attachment, tasks))
+        await stream.send_message(await program.start(device.process, attachments))
+        tasks.start(_follow(stream, program, attachment, device.eviction, tasks))
         with contextlib.suppress(OSError):
             await _feed(stream, program)
     finally:
@@ -47,7 +49,9 @@ async def _feed(stream: StreamConnection, program: Program) -> None:
         await asyncio.sleep(0)
 
 
-async def _follow(stream: StreamConnection, program: Program, attachment: Attachment, tasks: Tasks) -> None:
+async def _follow(
+    stream: StreamConnection, program: Program, attachment: Attachment, eviction: Eviction | None, tasks: Tasks
+) -> None:
     sending = asyncio.Lock()
 
     async def send(kind: int, data: bytes = b"") -> None:
@@ -66,6 +70,8 @@ async def _follow(stream: StreamConnection, program: Program, attachment: Attach
         finished = await program.wait()
     except (ConnectionError, FleetError):  # the template has died or has swept, and the command has gone with it
         finished = None
+    if eviction and (not finished or finished.returncode) and await eviction.explains_failure():
+        attachment.report(LeaseEvent.ENDED, cause=EVICTED)
     if attachment.lease.cause:  # which is what the client must be told, and not how the command was stopped
         return None
     if not finished:

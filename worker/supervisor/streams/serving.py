@@ -59,7 +59,7 @@ async def _serve(
 ) -> None:
     match request:
         case RunCommand():
-            await serve_command(stream, request, device.process, attachments, attachment)
+            await serve_command(stream, request, device, attachments, attachment)
         case ConnectPort():
             await _connect_port(stream, Address(request.host, request.port))
         case OpenConsole():
