@@ -1,21 +1,21 @@
 """A session that serves a submitted job: it calls the built-ins from the job's spec, and has no client."""
 
+import dataclasses
+import json
 import os
 import socket
 import sys
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 from ...common.errors import FleetError, LimitError, is_disk_fault
-from ...common.files.listing import list_tree
-from ...common.files.local import whole_file
+from ...common.files.listing import list_bytes
 from ...common.units import format_size
 from ...common.wire.jobs import Command, JobResult, RunJob
+from ...common.wire.schema import from_plain
 from ...common.wire.states import Outcome
 from ...common.wire.values import Stream
 from .. import ipc
-from ..storage.result_spool import ResultSpool
 from .builtins import files
 from .builtins.commands import Running
 
@@ -23,16 +23,21 @@ _CONSOLE_SECONDS = 0.2  # for what the board printed as the command ended
 
 
 class JobSession:
-    """All that `sock` carries is the path of the attempt's spool."""
+    """`sock` carries the files that `ResultSpool.lend` describes."""
 
     def __init__(self, sock: socket.socket, counters: memoryview) -> None:
-        self._spool = ResultSpool(Path(os.fsdecode(sock.recv(4096))))
+        self._socket = sock
+        descriptors = socket.recv_fds(sock, 1, 4)[1]
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        self._order, self._inputs, self._console, self._outputs = descriptors
         self._counters = counters
         counters[ipc.ACTIVITY] = 1  # a job is never idle
 
     def serve(self) -> ipc.HungUp:
         try:
-            result = self._attempt(self._spool.order())
+            with open(self._order, "rb") as order:
+                result = self._attempt(from_plain(RunJob, json.load(order)))
         except (FleetError, OSError) as error:
             result = _failure(error)
         return ipc.HungUp(result.outcome, result.detail, result.returncode)
@@ -60,9 +65,8 @@ class JobSession:
         if order.inputs:
             from ...common.files.archive import read_archive
 
-            with self._spool.inputs.open("rb") as inputs:
+            with open(self._inputs, "rb") as inputs:
                 files.upload(Stream(read_archive(inputs)))
-            self._spool.inputs.unlink()
 
     def _must_stop(self) -> bool:
         return bool(self._counters[ipc.INTERRUPT])
@@ -71,17 +75,19 @@ class JobSession:
         listing, notes = files.list_matching(order.spec.download)
         if order.spec.console_log:
             time.sleep(_CONSOLE_SECONDS)
-            self._spool.console.touch()
-            listing += list_tree(self._spool.console, self._spool.console.name)
+            with open(self._console, "rb") as console:
+                ((entry, contents),) = list_bytes(console.read(), "console.log")
+            listing.append((dataclasses.replace(entry, modified=time.time_ns()), contents))
         if listing:
             from ...common.files.archive import write_archive
 
-            with whole_file(self._spool.outputs) as outputs:
+            with open(self._outputs, "wb") as outputs:
                 notes += write_archive(listing, outputs, harmless=OSError)
                 if outputs.tell() > order.most_output_bytes:
                     size = format_size(outputs.tell())
                     limit = format_size(order.most_output_bytes)
                     raise LimitError(f"{size} is over the limit of {limit} (--max-job-size)")
+            self._socket.send(b"w")
         for note in notes:
             print(f"fleetrpc: {note}", file=sys.stderr)
 

@@ -6,7 +6,6 @@ import io
 import logging
 import os
 import shutil
-import socket
 
 from ...common import limits
 from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, UnreachableError
@@ -76,19 +75,17 @@ class Jobs:
 
     async def _prepare(self, order: RunJob, spool: ResultSpool, attachment: Attachment) -> None:
         try:
-            spool.save_order(order)
+            spool.folder.mkdir(parents=True, exist_ok=True)
             if order.inputs:
                 await self._fetch(order.inputs, spool, cached=order.spec.cache)
+            data = spool.lend(order)
         except NotFoundError as error:
             attachment.end_lease(Outcome.ERROR, f"the worker could not fetch the job: {error}")
             return
         except (FleetError, OSError) as error:
             attachment.end_lease(Outcome.UNFIT, f"the worker could not fetch the job: {error}")
             return
-        ours, theirs = socket.socketpair()
-        with ours:
-            ours.send(os.fsencode(spool.folder))
-        attachment.attach(data=theirs)
+        attachment.attach(data=data)
 
     async def _fetch(self, inputs: Inputs, spool: ResultSpool, *, cached: bool) -> None:
         def from_cache() -> bool:

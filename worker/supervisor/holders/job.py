@@ -46,6 +46,7 @@ class JobHolder(Holder):
     def finish(self, ended: Ended) -> None:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
+        self._spool.take_back()
         outcome, detail = ended.outcome, ended.detail + self._log_note
         if outcome is Outcome.UNFIT or (not self._has_begun and outcome not in (Outcome.REVOKED, Outcome.ERROR)):
             report = AttemptReport(Outcome.LOST, detail, never_started=True)
