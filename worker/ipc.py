@@ -25,6 +25,7 @@ SWEEP = b"k"  # kill the session and all that it started; a template that forks 
 KILL = b"p"  # kill the session and its forks, but not the programs that it started
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
+LEASE_MOUNT = "/run/fleetrpc"  # where a session user finds the lease's folders, `work` and `home`
 THREAD_VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 # Numbers in memory that the supervisor and the session share.
@@ -53,6 +54,17 @@ class SessionSettings:
 
 
 @dataclass
+class SessionUser:
+    """What --session-user names."""
+
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    shell: str
+
+
+@dataclass
 class Recipe:
     """How to make a session process."""
 
@@ -61,6 +73,8 @@ class Recipe:
     launches_fd: int
     fork: bool
     settings: SessionSettings
+    user: SessionUser | None = None
+    private_folder: str = ""  # with a session user: holds what a lease sees as /tmp and as LEASE_MOUNT
 
 
 @dataclass
@@ -94,7 +108,10 @@ class WarmUpFailed(Message):
 
 @dataclass
 class Begin(Message):
-    """Comes with each data socket. The first that a process gets also brings it into the lease."""
+    """Comes with each data socket. The first that a process gets also brings it into the lease.
+
+    That one has a pipe with it too, and under a session user a socket to the worker's cache.
+    """
 
     folder: str
     temporary: str
@@ -169,7 +186,7 @@ def map_counters(descriptor: int) -> memoryview:
 
 def receive(sock: socket.socket) -> tuple[Message, list[int]]:
     """In a session, which ends if the supervisor has. Descriptors keep their message apart from the next."""
-    message, descriptors, _, _ = socket.recv_fds(sock, 4 * limits.GREETING_BYTES, 2)
+    message, descriptors, _, _ = socket.recv_fds(sock, 4 * limits.GREETING_BYTES, 3)
     if not message:
         os._exit(0)
     return PROTOCOL.decode(message[HEADER.size :]), descriptors

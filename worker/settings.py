@@ -24,6 +24,7 @@ class WorkerSettings:
     preload: list[str]
     load_library: list[str]
     tvm_allow: list[Network]
+    session_user: str | None
     ephemeral: bool
     exit_when_idle: float | None
     no_fork: bool

@@ -95,6 +95,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     show_default=True,
     help="Exit if the tracker cannot be reached at the start. 0 waits for ever, as the worker does once it has joined.",
 )
+@click.option("--session-user", metavar="USER", help="Run sessions as this user, apart from the worker. Needs root.")
 @click.option("--ephemeral", is_flag=True, help="This host is borrowed. The tracker forgets the worker when it leaves.")
 @click.option("--exit-when-idle", type=INTERVAL, help="Exit once there has been no lease for this long.")
 @click.option("--max-session-time", type=DURATION, help="End a lease after this long.")

@@ -23,6 +23,12 @@ def server_context(certificate: Path | str, key: Path | None = None) -> ssl.SSLC
     return context
 
 
+@functools.lru_cache(4)
+def cached_server_context(certificate: Path | str) -> ssl.SSLContext:
+    """For a worker's certificate, whose file is named after its contents."""
+    return server_context(certificate)
+
+
 def trusting(authority: str | None) -> ssl.SSLContext:
     """A lab's own authority, or else the system's."""
     try:

@@ -18,7 +18,7 @@ from .. import limits
 Finder = Callable[[], Collection[int]]  # searches for processes afresh, and gives their ids
 
 _SIGKILL: int = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, that one cannot be caught either
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 1, 4, 36
 KILL_SECONDS = 5.0  # freeing much memory, or a GPU's, takes a while
 
 
@@ -28,6 +28,11 @@ def adopt_orphans() -> None:
 
 def die_with_parent() -> None:
     _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def allow_debugging() -> None:
+    """A change of user forbids it, and also keeps the process from its own files in /proc."""
+    _prctl(_PR_SET_DUMPABLE, 1)
 
 
 @functools.cache

@@ -6,12 +6,14 @@ from ..ipc import Begin, SessionSettings
 
 if TYPE_CHECKING:
     from ..storage.cache import Cache
+    from .remote_cache import RemoteCache
 
 settings = SessionSettings()
 lease = Begin(folder=".", temporary=".", protocol="")
+remote_cache: "RemoteCache | None" = None
 
 
-def cache() -> "Cache":
+def cache() -> "Cache | RemoteCache":
     from ..storage.cache import Cache
 
-    return Cache(settings.cache_dir, settings.cache_size)
+    return remote_cache or Cache(settings.cache_dir, settings.cache_size)

@@ -94,8 +94,8 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
         while not isinstance(message, ipc.Begin):
             ipc.report(supervisor, _run_hooks() or ready())
             message, descriptors = ipc.receive(supervisor)
-        data, exec_pipe = descriptors
-        _enter_lease(message, exec_pipe)
+        data, *of_lease = descriptors
+        _enter_lease(message, *of_lease)
         if message.protocol == NATIVE:
             NativeLoop(supervisor, counters).serve(message, data)
         ipc.report(supervisor, other_loops[message.protocol](data_socket.adopt(data), counters).serve())
@@ -131,8 +131,12 @@ def _run_hooks() -> ipc.WarmUpFailed | None:
     return None
 
 
-def _enter_lease(begin: ipc.Begin, exec_pipe: int) -> None:
+def _enter_lease(begin: ipc.Begin, exec_pipe: int, cache: int | None = None) -> None:
     context.lease = begin
+    if cache is not None:
+        from .remote_cache import RemoteCache
+
+        context.remote_cache = RemoteCache(cache, context.settings.cache_size)
     hold_until_exec(exec_pipe)
     signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
     os.chdir(begin.folder)

@@ -30,7 +30,10 @@ _FULL_SHARE = 0.9  # a full cache is shrunk to this, so that the next count is f
 
 
 class Cache:
-    def __init__(self, folder: Path | str, limit: int) -> None:
+    """With an `owner`, it has only the entries that were added with that owner. Knowing a digest is then not enough."""
+
+    def __init__(self, folder: Path | str, limit: int, owner: str = "") -> None:
+        self._owner = owner
         self._folder = Path(folder) / "sha256"
         self._total_file = Path(folder) / "used"
         self._limit = limit
@@ -66,7 +69,7 @@ class Cache:
                 for digest, size in sizes.items():
                     if needed + self._disk_for(size) <= self._limit:
                         needed += self._disk_for(size)
-                        drafts[digest] = self._path(digest).with_name(f"{digest}-{os.urandom(4).hex()}")
+                        drafts[digest] = Path(f"{self._path(digest)}-{os.urandom(4).hex()}")
                 used = self._read_total()
                 if used + needed > self._limit:
                     used = self._shrink_to(min(self._limit - needed, int(self._limit * _FULL_SHARE)))
@@ -111,7 +114,9 @@ class Cache:
     def _path(self, digest: str) -> Path:
         if not re.fullmatch("[0-9a-f]{64}", digest):
             raise ProtocolError(f"{digest[:80]!r} is not a SHA-256 digest")
-        return self._folder / digest
+        return self._folder / (
+            hashlib.sha256(f"{digest} {self._owner}".encode()).hexdigest() if self._owner else digest
+        )
 
     @contextlib.contextmanager
     def _locked(self) -> Generator[None]:
@@ -154,7 +159,7 @@ class Addition:
                 file.write(chunk)
             file.truncate()
             if actual.hexdigest() == digest:
-                entry = draft.replace(draft.with_name(digest))
+                entry = draft.replace(draft.with_name(draft.name.partition("-")[0]))
                 entry.with_suffix(_STAMP).write_text(_stamp_of(file))
 
 

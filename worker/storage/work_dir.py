@@ -18,7 +18,7 @@ from ...common.files.local import delete, whole_file
 from ...common.settings.credentials import SECRET_VARIABLES
 from ...common.system import processes
 from ..host.disk import disk_used
-from ..ipc import WORK_DIR_VARIABLE
+from ..ipc import LEASE_MOUNT, WORK_DIR_VARIABLE, SessionUser
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
 LEASE_FILE = f"{_SESSION}lease.json"  # named like a session's folder, so that every release deletes the two together
@@ -36,8 +36,10 @@ def folder_name(worker: str) -> str:
 
 
 class WorkDir:
-    def __init__(self, work_dir: Path, name: str) -> None:
+    def __init__(self, work_dir: Path, name: str, session_user: SessionUser | None = None) -> None:
+        self.session_user = session_user
         self.path = work_dir.resolve() / folder_name(name)
+        self.private_folder = self.path / f"{_SESSION}private"  # what a session user sees of a lease
         self._name = name
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -117,11 +119,24 @@ class WorkDir:
         (self.path / _OWES_RESET).unlink(missing_ok=True)
 
     def make_folders(self, lease: str) -> tuple[str, str]:
-        """A session's working folder, and the one for its temporary files."""
+        """A session's working folder, and the one for its temporary files, by the paths at which it sees them."""
+        if self.session_user:
+            return f"{LEASE_MOUNT}/work", "/tmp"
         folders = self.path / f"{_SESSION}{lease}", self.path / _TEMPORARY
         for folder in folders:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return str(folders[0]), str(self._short_path() / _TEMPORARY)
+
+    def make_private_folder(self, user: SessionUser) -> None:
+        """The user owns none of the folders that hold others, and so cannot swap one for a link."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self.path.chmod(0o700)
+        for name, mode in ("tmp", 0o1777), ("lease", 0o755):
+            (self.private_folder / name).mkdir(parents=True, exist_ok=True)
+            (self.private_folder / name).chmod(mode)
+        for name in "lease/work", "lease/home":
+            (self.private_folder / name).mkdir(mode=0o700, exist_ok=True)
+            os.chown(self.private_folder / name, user.uid, user.gid)
 
     def _short_path(self) -> Path:
         """A link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""

@@ -21,6 +21,7 @@ from .console import Console
 from .lease import Lease
 from .lease_machine import LeaseEvent
 from .session_process import SessionProcess
+from .tls_bridge import bridge_tls
 
 
 class Attachments:
@@ -46,6 +47,7 @@ class Attachments:
         self.tasks = Tasks()  # which end with the lease
         self._all = [] if lease.is_held else [self.first]
         self._last_calls: dict[int, asyncio.Task[None]] = {}  # by slot: the waits for calls of those who have left
+        self._invited = frozenset[str]()
         self._process = process
         self._profile = profile
         self._is_serving = is_serving
@@ -76,6 +78,7 @@ class Attachments:
         attachment = Attachment(self.lease, self.report, new_secret(), order)
         attachment.tasks.start(self._expire_unless_claimed(attachment))
         self._all.append(attachment)
+        self._invited |= {order.user}
         return attachment.ticket
 
     async def _expire_unless_claimed(self, attachment: Attachment) -> None:
@@ -193,16 +196,26 @@ class Attachments:
         begin = ipc.Begin(*self.folders, holder.protocol, self.lease.threads)
         begin.env = self.lease.env
         begin.client_features = [each for each in features.OF_WORKERS if each in holder.start.features]
-        if attachment.certificate:
+        right_proof = inner_proof(attachment.ticket, DATA_CHANNEL) if attachment.certificate else b""
+        if attachment.certificate and self._process.is_isolated:
+            plain, ours = socket.socketpair()
+            attachment.tasks.start(bridge_tls(data, ours, attachment.certificate, right_proof))
+            attachment.data = data = plain
+        elif attachment.certificate:
             begin.certificate = str(attachment.certificate)
-            begin.proof = inner_proof(attachment.ticket, DATA_CHANNEL)
+            begin.proof = right_proof
         try:
-            attachment.slot = self._process.connect(begin, data)
+            attachment.slot = self._process.connect(begin, data, self._owner_of_cache)
         except LimitError as error:
             attachment.end_data(Ended(Outcome.LIMIT, error.message))
             return
         if attachment.interrupted_call:
             self._process.interrupt(attachment.interrupted_call, attachment.slot)
+
+    def _owner_of_cache(self) -> str:
+        """All who can run code in the lease, so that sharing it does not open the holder's earlier uploads."""
+        holder = self.lease.holder if self.lease.is_granted else self.lease.id
+        return "\n".join(sorted({holder, *self._invited}))
 
     def _answer_restart(self, attachment: Attachment, failure: Ended | None) -> None:
         if attachment.awaits_restart:

@@ -336,7 +336,7 @@ class Device:
         self._announce()
         try:
             await self._open_console()  # first, since the hook may start the board
-            if self.settings.before_lease:  # a client may arrive before the tracker has said who it is
+            if self.settings.before_lease or self.process.is_isolated:  # the client may be here before its name
                 await self._wait_until(lambda: lease.is_granted, _GRANT_SECONDS)
             await self.fitness.before_lease(lease)
             if self._machine.state is LeaseState.STARTING:
@@ -366,7 +366,9 @@ class Device:
 
     def _start_watching(self, attachments: Attachments) -> None:
         if self.settings.idle_timeout or self.settings.max_session_memory or self.settings.max_session_disk:
-            watch = functools.partial(self._watch, Watchdog(self.settings, self.process, attachments.report))
+            watch = functools.partial(
+                self._watch, Watchdog(self.settings, self.work_dir, self.process, attachments.report)
+            )
             attachments.tasks.start(repeat(watch, lambda: TICK_SECONDS))
 
     async def _replace_process(self) -> None:
@@ -447,7 +449,8 @@ class Device:
         self._last_holder = None
         while not self.is_stopping:
             try:
-                await self.work_dir.delete_folders()
+                if not (self.process.is_isolated and self.process.spare):  # which has mounted them, and used none
+                    await self.work_dir.delete_folders()
                 break
             except OSError as error:
                 self.fitness.quarantine(error)

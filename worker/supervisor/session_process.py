@@ -7,7 +7,6 @@ import logging
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 
@@ -25,10 +24,12 @@ from ...common.wire.schema import to_plain
 from ...common.wire.states import Outcome
 from .. import ipc
 from ..host import cuda
-from ..host.disk import DiskMeter, disk_used, free_bytes
 from ..settings import WorkerSettings
+from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
+from .cache_service import serve_cache
 from .counters import Counters
+from .lease_view import LeaseView
 from .output import OutputPipes
 from .stacks import stack_of_call
 from .template_link import Reply, TemplateLink
@@ -57,6 +58,7 @@ class SessionProcess:
         self.output = OutputPipes()
         self.counters = Counters()
         self.spare = False  # a fresh session process is waiting
+        self.is_isolated = bool(work_dir.session_user)
         self.abilities = ipc.Ready(0)
         self.why_not_forking = ""
         self.needs_warm_up = False
@@ -76,6 +78,10 @@ class SessionProcess:
         self._exec_pipe: int | None = None
         self._has_stopped_serving = asyncio.Event()
 
+    @property
+    def view(self) -> LeaseView | None:
+        return LeaseView(self._template.process.pid) if self._template and self.is_isolated else None
+
     def take_last_output(self) -> str:
         """The end of what the session printed. What comes after this is the worker's own."""
         tail = self.output.take_tail()
@@ -85,11 +91,13 @@ class SessionProcess:
     async def prepare(self) -> None:
         """Have a fresh session process wait for a lease."""
         while not self.spare:
+            if user := self._work_dir.session_user:
+                self._work_dir.make_private_folder(user)
             template = self._template or await self._start_template()
             reply = await self._spawn(template)
             if isinstance(reply, ipc.Ready):
                 self.abilities = reply
-                self._adopt(template, reply.pid)
+                self._adopt(template, self.view.outer_pid(reply.pid) if self.view else reply.pid)
                 self._open_gpus = reply.open_gpus
             elif isinstance(reply, ipc.CannotFork):
                 self.why_not_forking = f"each session starts slowly, as with --no-fork: {reply.why}"
@@ -141,13 +149,17 @@ class SessionProcess:
         await self._discard()
         raise UnfitError(f"the warm-up (@before_session) failed: {why}")
 
-    def connect(self, begin: ipc.Begin, data: socket.socket) -> int:
+    def connect(self, begin: ipc.Begin, data: socket.socket, owner_of_cache: Callable[[], str]) -> int:
         """Pass a data socket to the process, and give its slot. The first one brings the process into the lease."""
         with contextlib.ExitStack() as closing:
             descriptors = [data.fileno()]
             if self.spare:
                 descriptors.append(self._enter_lease())
                 closing.callback(os.close, descriptors[1])
+                if self.is_isolated:
+                    folder, size = self._settings.cache_dir, self._settings.cache_size
+                    cache = closing.enter_context(serve_cache(lambda: Cache(folder, size, owner_of_cache())))
+                    descriptors.append(cache.fileno())
             begin.slot = self.counters.take_slot()
             if self._template and not self._template.tell_session(begin, descriptors):
                 self.counters.free_slot(begin.slot)
@@ -194,35 +206,16 @@ class SessionProcess:
     async def stack_of_call(self) -> str:
         return await stack_of_call(self._pid, self.counters) if self._pid and not self.spare else ""
 
-    def memory_used(self, limit: int) -> int:
-        """By the session and all it started. Pages that several of them share count once, which is slow to find out,
-        so below `limit` this gives only an upper bound."""
-        resident: dict[psutil.Process, int] = {}
-        for pid in self._session_pids():
-            with contextlib.suppress(psutil.Error):
-                process = psutil.Process(pid)
-                resident[process] = process.memory_info().rss
-        if sum(resident.values()) > limit and sys.platform == "linux":
-            for process in resident:
-                with contextlib.suppress(psutil.Error):
-                    resident[process] = process.memory_full_info().pss
-        return sum(resident.values())
-
-    def disk_meter(self, limit: int) -> DiskMeter:
-        work_dir = self._work_dir
-        return DiskMeter(
-            limit, lambda: disk_used(work_dir.folders(), self._session_pids()), lambda: free_bytes(work_dir.path)
-        )
-
     def processes_on(self, gpu: str) -> int:
         """How many of the worker's processes may have a context on that GPU. For the waiting one, it is known."""
         waiting, open_gpus = self._pid, self._open_gpus
         return sum(
             gpu in open_gpus if pid == waiting and open_gpus is not None else cuda.may_use_gpu(pid)
-            for pid in self._session_pids()
+            for pid in self.pids()
         )
 
-    def _session_pids(self) -> list[int]:
+    def pids(self) -> list[int]:
+        """Of the session and all that it started."""
         template = self._template
         return processes.descendants(template.process.pid) if template else []
 
@@ -276,7 +269,7 @@ class SessionProcess:
                     if gently:
                         self._template.tell(ipc.TERMINATE)
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):
-                        self._adopt(self._template, reply.spare)
+                        self._adopt(self._template, None if self.is_isolated else reply.spare)
                         self._open_gpus = []
                         self._survivors = reply.survivors
                         return self._survivors
@@ -301,6 +294,8 @@ class SessionProcess:
         with theirs, their_launches:
             descriptors = theirs.fileno(), self.counters.file.fileno(), their_launches.fileno()
             recipe = ipc.Recipe(*descriptors, self._fork, self._settings.for_sessions())
+            recipe.user = self._work_dir.session_user
+            recipe.private_folder = str(self._work_dir.private_folder)
             process = await asyncio.create_subprocess_exec(
                 *module_command("fleetrpc.worker.template", "-u"),
                 json.dumps(to_plain(recipe)),

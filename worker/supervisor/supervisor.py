@@ -51,6 +51,7 @@ from .device import Device
 from .jobs import Jobs
 from .lease_machine import LeaseEvent
 from .listener import WorkerListener
+from .session_user import prepare_session_user
 from .tracker_connection import DEFAULT_HEARTBEAT, TrackerConnection
 
 log = logging.getLogger("fleetrpc")
@@ -70,6 +71,7 @@ class Worker:
         if settings.console:
             make_port(settings.console, settings.baud)  # so that a mistake shows now
         self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus])
+        self._user = prepare_session_user(settings.session_user) if settings.session_user else None
         self._announce = announce
         self._ready = ready
         self._supervisor: _Supervisor | None = None
@@ -110,7 +112,7 @@ class Worker:
         if self._settings.ephemeral:
             profile.features.append(features.EPHEMERAL)
         profile.check()
-        with contextlib.closing(WorkDir(self._settings.work_dir, name)) as work_dir:
+        with contextlib.closing(WorkDir(self._settings.work_dir, name, self._user)) as work_dir:
             self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)
             await self._supervisor.run(self._ready)
 

@@ -21,6 +21,7 @@ from .. import ipc
 from ..session import process as session
 from ..session.fork_safety import ForkSafety
 from .inherited_files import InheritedFiles
+from .isolation import Isolation, NoIsolation
 from .programs import Programs
 
 
@@ -28,7 +29,9 @@ class Template:
     def __init__(self, recipe: ipc.Recipe) -> None:
         self._recipe = recipe
         self._supervisor = socket.socket(fileno=recipe.socket_fd)
-        self._programs = Programs(recipe.launches_fd)
+        user = recipe.user
+        self._isolation = Isolation(user, recipe.private_folder, recipe.settings.preload) if user else NoIsolation()
+        self._programs = Programs(recipe.launches_fd, self._isolation)
         self._commands = os.dup(0)
         with open(os.devnull) as nothing:  # user code must not read the commands
             os.dup2(nothing.fileno(), 0)
@@ -72,10 +75,15 @@ class Template:
                 self._spawn(announce=True)
 
     def _spawn(self, *, announce: bool) -> None:
-        self._session = os.fork()
-        if self._session:
-            return
+        with self._isolation.inside():
+            self._session = os.fork()
+            if not self._session:
+                self._become_session(announce=announce)
+
+    def _become_session(self, *, announce: bool) -> NoReturn:
         try:
+            self._isolation.stay_inside()
+            self._isolation.set_environment()
             os.setsid()
             processes.die_with_parent()
             signal.set_wakeup_fd(-1)
@@ -99,6 +107,8 @@ class Template:
         with contextlib.suppress(ChildProcessError):
             while (dead := os.waitpid(-1, os.WNOHANG))[0]:
                 self._keep.discard(dead[0])
+                if dead[0] == self._isolation.holder:
+                    self._isolation.forget()
                 if dead[0] == self._session:
                     ipc.report(self._supervisor, ipc.Exited(os.waitstatus_to_exitcode(dead[1])))
                 self._programs.note_exit(dead[0], os.waitstatus_to_exitcode(dead[1]))
@@ -109,7 +119,7 @@ class Template:
         def programs() -> list[int]:
             ours = processes.children() - self._keep
             family = [pid for child in ours for pid in (child, *processes.descendants(child))]
-            return [pid for pid in family if pid != self._session]
+            return [pid for pid in family if pid not in (self._session, self._isolation.holder)]
 
         if self._session:
             processes.kill(self._session, signal.SIGSTOP)
@@ -135,7 +145,9 @@ class Template:
     def _sweep(self, inherited: InheritedFiles) -> None:
         self._programs.forget_all()
         self._kill_session()
-        if self._serve:  # it only waits, so it can be born while the last one dies
+        self._isolation.forget()
+        # It only waits, so it can be born while the last one dies, unless it must mount the next lease's folders.
+        if self._serve and not self._recipe.user:
             self._spawn(announce=False)
         survivors = processes.sweep({*self._keep, self._session or 0})
         inherited.restore()

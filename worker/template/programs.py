@@ -17,10 +17,12 @@ from ...common.wire.streams import Opened
 from .. import ipc
 from ..session import context
 from ..session.builtins.commands import folder_to_run_in
+from .isolation import NoIsolation
 
 
 class Programs:
-    def __init__(self, launches_fd: int) -> None:
+    def __init__(self, launches_fd: int, isolation: NoIsolation) -> None:
+        self._isolation = isolation
         self.launches = socket.socket(fileno=launches_fd)
         self.launches.set_inheritable(False)
         self.launches.setblocking(False)
@@ -32,7 +34,9 @@ class Programs:
             for each in descriptors:
                 os.set_inheritable(each, False)
             if len(descriptors) == 4:  # or this process has none to spare
-                self._launch(socket.socket(fileno=descriptors.pop(0)), *descriptors)
+                self._isolation.give(descriptors[1:])
+                with self._isolation.inside():
+                    self._launch(socket.socket(fileno=descriptors.pop(0)), *descriptors)
         finally:
             for each in descriptors:
                 os.close(each)
@@ -40,7 +44,8 @@ class Programs:
     def note_exit(self, pid: int, returncode: int) -> None:
         if running := self._running.pop(pid, None):
             reports, explain = running
-            _finish(reports, ipc.Finished(returncode, explain(returncode) or ""))
+            with self._isolation.inside():
+                _finish(reports, ipc.Finished(returncode, explain(returncode) or ""))
 
     def forget_all(self) -> None:
         """Before a sweep. A launch that is still waiting must not reach the next lease."""
@@ -70,7 +75,7 @@ class Programs:
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
-                preexec_fn=_take_terminal if launch.command.terminal else None,
+                preexec_fn=self._set_up_for(launch),
             )
         except CannotRunError as error:
             return _finish(reports, Opened(failure=str(error)), ipc.Finished(error.code, str(error)))
@@ -81,6 +86,16 @@ class Programs:
         with contextlib.suppress(OSError):
             ipc.report(reports, Opened(process.pid))
         return None
+
+    def _set_up_for(self, launch: ipc.Launch) -> Callable[[], None] | None:
+        """What the child does before its exec. With nothing, it can be started without copying this process."""
+
+        def set_up() -> None:
+            self._isolation.stay_inside()
+            if launch.command.terminal:  # job control and Ctrl-C work only on a controlling terminal
+                fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+
+        return set_up if launch.command.terminal or self._isolation.holder else None
 
 
 def _read_launch(reports: socket.socket) -> ipc.Launch:
@@ -95,11 +110,6 @@ def _folder_for(launch: ipc.Launch) -> Path:
         return Path(os.fsdecode(surroundings.folder))
     context.lease = ipc.Begin(launch.folder, launch.temporary, NATIVE)
     return folder_to_run_in(launch.command.cwd)
-
-
-def _take_terminal() -> None:
-    """In the child. Job control and Ctrl-C work only on a controlling terminal."""
-    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
 
 def _finish(reports: socket.socket, *messages: Message) -> None:

@@ -171,7 +171,7 @@ class Running:
 
 
 def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) -> None:
-    family = functools.partial(processes.family_of, process.pid, os.getppid())
+    family = functools.partial(processes.family_of, process.pid, os.getppid() or 1)  # 0 lies outside the namespace
     if process.poll() is None:
         terminated.set()
         processes.terminate_all(family)

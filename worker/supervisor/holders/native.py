@@ -95,7 +95,7 @@ async def _open(attachment: Attachment, sock: socket.socket) -> SocketLink:
     if not attachment.certificate:
         return await SocketLink.over(sock)
     await write_message(sock, Proceed())
-    link = await SocketLink.accepting(sock, tls.server_context(attachment.certificate))
+    link = await SocketLink.accepting(sock, tls.cached_server_context(attachment.certificate))
     try:
         answer = await link.expect(Answer)
         if not hmac.compare_digest(answer.proof, inner_proof(attachment.ticket, LEASE_CHANNEL)):

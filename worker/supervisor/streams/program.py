@@ -20,6 +20,7 @@ from ....common.net.stream import PIECE_BYTES
 from ....common.system import processes
 from ....common.wire.streams import BYTES, ERROR_BYTES, Opened, RunCommand, SignalCommand, Terminal
 from ... import ipc
+from ...host.namespaces import pid_inside
 from ..attachments import Attachments
 from ..session_process import SessionProcess
 
@@ -90,11 +91,16 @@ class Program:
             passed.enter_context(theirs)
             self._reports = await SocketLink.over(ours, ipc.PROTOCOL)
             self._closing.callback(self._reports.close)
-            standard = self._make_terminal(passed) if self.command.terminal else self._make_pipes(passed)
+            open_terminal = process.view.open_terminal if process.view else os.openpty
+            standard = (
+                self._make_terminal(*open_terminal(), passed) if self.command.terminal else self._make_pipes(passed)
+            )
             await template.pass_for_launch([theirs.fileno(), *standard], check_lease)
         self._reports.send(ipc.Launch(self.command, self._environment(process, attachments), *attachments.folders))
         opened = await self._reports.expect(Opened)
         self._pid = opened.pid
+        if process.is_isolated:
+            opened.pid = pid_inside(opened.pid) or opened.pid
         return opened
 
     async def wait(self) -> ipc.Finished:
@@ -159,8 +165,7 @@ class Program:
             own |= attachments.lease.env or {}
         return [*inherited, *(os.fsencode(f"{name}={value}") for name, value in own.items())]
 
-    def _make_terminal(self, passed: contextlib.ExitStack) -> list[int]:
-        ours, theirs = os.openpty()
+    def _make_terminal(self, ours: int, theirs: int, passed: contextlib.ExitStack) -> list[int]:
         passed.callback(os.close, theirs)
         self._input = self.outputs[BYTES] = self._keep(ours)
         if sys.platform == "linux":  # so that erasing removes a whole character

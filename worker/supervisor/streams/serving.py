@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import hmac
 import socket
 import time
@@ -26,13 +25,11 @@ from ..device import Device
 from .command import serve_command
 from .console import serve_console
 
-_server_context = functools.lru_cache(4)(tls.server_context)  # a certificate's file is named after its contents
-
 
 async def serve_stream(device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket) -> None:
     with sock, contextlib.suppress(OSError, asyncio.TimeoutError):
         if attachment.certificate:
-            context = _server_context(attachment.certificate)
+            context = tls.cached_server_context(attachment.certificate)
             sock = context.wrap_socket(sock, server_side=True, do_handshake_on_connect=False)
         with contextlib.closing(StreamConnection(sock)) as stream:
             stream.on_traffic = lambda: attachment.lease.note_activity(time.monotonic())

@@ -1,0 +1,176 @@
+"""Keeps a lease apart from its worker and from other workers' leases, under --session-user.
+
+Another user is not enough, since two workers' sessions would be the same user. So each lease also gets namespaces of
+its own for processes, mounts and System V objects. A process that only waits holds them, and they end with it.
+
+The template stays root and outside. It steps in, as the user, only to start the session's process or a command.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Generator, Iterable
+from pathlib import Path
+from typing import NoReturn
+
+from ...common.system import processes
+from .. import ipc
+from ..host import namespaces
+from ..host.namespaces import BIND, KINDS, NO_DEVICES, NO_EXEC, NO_SUID, RECURSIVE, SLAVE, mount
+
+_TEMPORARY = ("/var/tmp", "/tmp")
+_REMEDY = "it needs the capability SYS_ADMIN, which a container or a systemd unit may withhold"
+
+
+class NoIsolation:
+    """Sessions run as the worker's own user."""
+
+    holder: int | None = None  # the process that holds the present lease's namespaces
+
+    def inside(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def stay_inside(self) -> None:
+        """In a child that was forked inside, give up the way back."""
+
+    def set_environment(self) -> None:
+        """In the session's process, from which commands get theirs."""
+
+    def give(self, descriptors: Iterable[int]) -> None:
+        """Pipes or a terminal, so that a program can open them again as /dev/stdout."""
+
+    def forget(self) -> None:
+        """The holder is dead, or is about to be killed."""
+
+
+class Isolation(NoIsolation):
+    def __init__(self, user: ipc.SessionUser, folder: str, preloads: list[str]) -> None:
+        self._user = user
+        self._folder = folder
+        self._preloads = preloads
+        self._outside = namespaces.open_all("self")
+        self._inside: dict[str, int] = {}
+        self.give([1, 2])
+
+    @contextlib.contextmanager
+    def inside(self) -> Generator[None]:
+        if not self.holder:
+            self._make_namespaces()
+        with self._joined(self._inside), self._as_user():
+            yield
+
+    def stay_inside(self) -> None:
+        for descriptor in *self._inside.values(), *self._outside.values():
+            os.close(descriptor)
+        if sys.platform == "linux":
+            os.setresgid(*[self._user.gid] * 3)
+            os.setresuid(*[self._user.uid] * 3)
+        processes.allow_debugging()
+
+    def set_environment(self) -> None:
+        for name in [name for name in os.environ if name.startswith(("XDG_", "SUDO_"))]:
+            del os.environ[name]
+        user, usable = self._user, [folder for folder in os.get_exec_path() if os.access(folder, os.X_OK)]
+        os.environ.update(USER=user.name, LOGNAME=user.name, SHELL=user.shell, PATH=os.pathsep.join(usable))
+        os.environ.update(HOME=f"{ipc.LEASE_MOUNT}/home", TMPDIR="/tmp")
+
+    def give(self, descriptors: Iterable[int]) -> None:
+        for descriptor in descriptors:
+            os.fchown(descriptor, self._user.uid, self._user.gid)
+
+    def forget(self) -> None:
+        self.holder = None
+        while self._inside:
+            os.close(self._inside.popitem()[1])
+
+    @contextlib.contextmanager
+    def _joined(self, spaces: dict[str, int]) -> Generator[None]:
+        namespaces.unshare(namespaces.FILE_SYSTEM_STATE)  # or a preload's threads would forbid the change of mounts
+        folder = os.getcwd()
+        try:
+            for descriptor in spaces.values():
+                namespaces.join(descriptor)
+            with contextlib.suppress(OSError):  # under --no-fork, a preload's path may start here
+                os.chdir(folder)
+            yield
+        finally:
+            for kind in spaces:
+                namespaces.join(self._outside[kind])
+            os.chdir(folder)
+
+    @contextlib.contextmanager
+    def _as_user(self) -> Generator[None]:
+        groups, gid = os.getgroups(), os.getegid()
+        try:
+            os.setgroups(self._user.groups)
+            os.setegid(self._user.gid)
+            os.seteuid(self._user.uid)
+            yield
+        finally:
+            os.seteuid(0)
+            os.setegid(gid)
+            os.setgroups(groups)
+
+    def _make_namespaces(self) -> None:
+        try:
+            namespaces.unshare(KINDS["pid"])
+        except OSError as error:
+            raise OSError(f"--session-user cannot make namespaces ({error.strerror}); {_REMEDY}") from None
+        reader, writer = os.pipe()
+        try:
+            if not (holder := os.fork()):
+                self._hold(writer)
+        finally:
+            namespaces.join(self._outside["pid"])
+            os.close(writer)
+        with open(reader) as failures:
+            if failure := failures.read():
+                raise OSError(f"--session-user cannot make a lease's mounts ({failure}); {_REMEDY}")
+        self._inside = namespaces.open_all(holder)
+        self.holder = holder
+
+    def _hold(self, failures: int) -> NoReturn:
+        """As the first process of its namespace, it adopts the lease's orphans, and its death kills them all."""
+        try:
+            processes.die_with_parent()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that the kernel collects them
+            self._mount_all()
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                with contextlib.suppress(OSError):
+                    os.close(descriptor)
+            while True:
+                signal.pause()
+        except OSError as error:
+            os.write(failures, str(error).encode())
+        finally:
+            os._exit(1)
+
+    def _mount_all(self) -> None:
+        namespaces.unshare(KINDS["mnt"] | KINDS["ipc"])
+        mount("", "/", flags=RECURSIVE | SLAVE)  # nothing here reaches the host, but the host's new disks appear
+        # Opened first, since they may lie in the /tmp that is about to be covered.
+        code = {path: os.open(path, os.O_PATH) for path in self._code_in_temporary_folders()}
+        temporary = os.open(f"{self._folder}/tmp", os.O_PATH)
+        mount(f"{self._folder}/lease", ipc.LEASE_MOUNT, flags=BIND)
+        for target in filter(os.path.isdir, _TEMPORARY):
+            mount(f"/proc/self/fd/{temporary}", target, flags=BIND)
+        os.umask(0o022)
+        for path, descriptor in code.items():
+            path.mkdir(parents=True, exist_ok=True)
+            mount(f"/proc/self/fd/{descriptor}", str(path), flags=BIND | RECURSIVE)
+        mount("shm", "/dev/shm", "tmpfs", NO_SUID | NO_DEVICES)
+        mount("devpts", "/dev/pts", "devpts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=0666,mode=0600")
+        mount("proc", "/proc", "proc", NO_SUID | NO_DEVICES | NO_EXEC)
+
+    def _code_in_temporary_folders(self) -> list[Path]:
+        """A Python that is installed in /tmp must stay in sight."""
+        preloads = (os.path.dirname(os.path.abspath(each)) for each in self._preloads if os.path.isfile(each))
+        folders = {Path(each) for each in (sys.prefix, sys.base_prefix, *sys.path, *preloads)}
+        folders.add(Path(__file__).parents[2])
+        hidden = {each for each in folders if not set(map(Path, _TEMPORARY)).isdisjoint(each.parents)}
+        with self._as_user():
+            readable = {each for each in hidden if os.path.isdir(each) and os.access(each, os.X_OK, effective_ids=True)}
+        processes.die_with_parent()  # which a change of user clears
+        return sorted(each for each in readable if readable.isdisjoint(each.parents))
