@@ -21,10 +21,10 @@ DEPLOY = REPOSITORY / "deploy"
 
 def command_lines():
     for unit in DEPLOY.glob("systemd/*"):
-        yield shlex.split(re.search("^ExecStart=(.*)", unit.read_text(), re.M)[1])[1:]
+        yield shlex.split(re.search("^ExecStart=(.+)", unit.read_text(), re.M)[1])[1:]
     yield json.loads(re.search("^CMD (.*)", (DEPLOY / "docker/Dockerfile").read_text(), re.M)[1])
-    for service in yaml.safe_load((DEPLOY / "docker/compose.yaml").read_text())["services"].values():
-        yield service["command"]
+    for path in DEPLOY.glob("docker/*.yaml"):
+        yield from (service["command"] for service in yaml.safe_load(path.read_text())["services"].values())
     for path in DEPLOY.glob("kubernetes/*"):
         pods = [each["spec"]["template"] for each in yaml.safe_load_all(path.read_text()) if "template" in each["spec"]]
         yield from (container["args"] for pod in pods for container in pod["spec"]["containers"])
