@@ -25,6 +25,7 @@ def with_a_guest(lab, *, may_read_python=True):
         ["mount", "-t", "tmpfs", "-o", "mode=755", "none", "/run"],
         ["mknod", "-m", "660", "/run/board", "c", "1", "5"],
         ["chgrp", "boards", "/run/board"],
+        ["mkdir", "/run/sshd"],
     ]
     code = Path(sys.base_prefix), Path(sys.prefix), REPOSITORY
     closed = {each for path in code for each in path.parents if not each.stat().st_mode & 1}

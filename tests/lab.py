@@ -279,7 +279,7 @@ class Lab:
         until(lambda: is_listening(port))
         return f"http://127.0.0.1:{port}/fleet/"
 
-    def start_sshd(self):
+    def start_sshd(self, under=()):
         """Gives its port. The lab's `ssh_config` names it `good`. Its sessions find no package index."""
         folder, port = self.folder, free_port()
         for name in "host_key", "user_key":
@@ -299,7 +299,7 @@ class Lab:
             f"Host good\n Port {port}\nHost dead\n Port {free_port()}\nHost *\n HostName 127.0.0.1\n"
             f" User {getpass.getuser()}\n IdentityFile {folder}/user_key\n UserKnownHostsFile {folder}/known_hosts\n"
         )
-        self.spawn(program("sshd"), "-D", "-e", "-f", folder / "sshd_config")
+        self.spawn(*under, program("sshd"), "-D", "-e", "-f", folder / "sshd_config")
         until(lambda: is_listening(port))
         return port
 

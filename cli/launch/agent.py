@@ -86,6 +86,7 @@ class Detached:
         log = self._folder / "worker.log"
         if log.exists():
             log.replace(log.with_name("worker.log.1"))
+        log.touch(0o600)
         with log.open("wb") as output:
             command = ["/bin/sh", self._folder / "current" / "start"]
             nothing = subprocess.DEVNULL
@@ -237,7 +238,14 @@ class Installation:
 
     def lock(self) -> None:
         """Until this process ends."""
+        os.umask(0o022)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (self._folder / "releases").mkdir(exist_ok=True)
+        (self._folder / "releases").chmod(0o700)  # settings may hold secrets
+        if os.getuid() == 0:  # a --session-user must reach envs/
+            for log in self._folder.glob("worker.log*"):
+                log.chmod(0o600)
+            self._folder.chmod(0o711)
         fcntl.flock(os.open(self._folder, os.O_RDONLY), fcntl.LOCK_EX)
 
     @staticmethod

@@ -1,5 +1,6 @@
 """Against a real sshd on loopback. Its sessions find no package index, like a device with no internet."""
 
+import os
 import re
 import ssl
 import subprocess
@@ -8,8 +9,10 @@ import sys
 import pytest
 
 from fleetrpc.cli.launch import agent, wheels
+from guest import UID, USER, with_a_guest
 from lab import TOKEN, until
 
+FOR_PIP = {"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or ""}
 INVENTORY = """
 python = "{python}"
 ssh_options = ["-F", "ssh_config"]
@@ -52,9 +55,8 @@ def test_the_life_of_a_lab(lab, sshd):
         return dict(re.findall(r"^ (good|dead) +(\S+(?: \w+)?)", process.out, re.M)) or process.err
 
     def launch(*flags):
-        return lab.fleetrpc("launch", "lab.toml", *flags, env=for_pip)
+        return lab.fleetrpc("launch", "lab.toml", *flags, env=FOR_PIP)
 
-    for_pip = {"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or ""}
     lab.start_tracker()
     write("a")
     device, functions = lab.folder / "it's on the device", lab.folder / "functions.py"
@@ -93,6 +95,22 @@ def test_the_life_of_a_lab(lab, sshd):
     assert results(launch("--stop", "--only", "good")) == {"good": "stopped"}
     lab.await_state("good", "offline")
     assert (results(launch("--only", "good")), lab.worker("good")["state"]) == ({"good": "failed"}, "offline")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(400)
+def test_a_launched_worker_can_have_a_session_user(lab):
+    lab.start_sshd(under=with_a_guest(lab))
+    lab.start_tracker()
+    (lab.folder / "functions.py").touch()
+    inventory = INVENTORY.format(python=sys._base_executable, folder="/run", shelf="a")
+    (lab.folder / "lab.toml").write_text(f'session_user = "{USER}"\n{inventory}')
+    lab.closing.callback(lab.run, "launch", "lab.toml", "--only", "good", "--stop")
+    launch = lab.fleetrpc("launch", "lab.toml", "--only", "good", env=FOR_PIP)
+    assert launch.wait() == 0, launch.out + launch.err
+    session = lab.request()
+    assert session.remote(os.getuid)() == UID
+    assert "Permission denied" in session.run(["cat", "/run/it's on the device/token"], text=True).stderr
 
 
 def test_wheels_are_chosen_for_the_device_and_not_for_this_host(monkeypatch, tmp_path):
