@@ -11,10 +11,11 @@ import numpy as np
 import psutil
 import pytest
 import safetensors.numpy
-from guest import DEVICE_GROUP, UID, USER, start_isolated, with_a_guest
 
 from fleetrpc.client import LimitError, SessionCrashedError
+from guest import DEVICE_GROUP, UID, USER, start_isolated, with_a_guest
 from lab import TOKEN, Lab, is_alive, until
+from tvm_peers import OPEN
 
 
 @pytest.fixture(scope="module")
@@ -212,3 +213,12 @@ def test_a_worker_that_may_not_make_namespaces_says_so(lab):
 def test_a_token_file_that_the_user_can_read_stops_the_worker(lab):
     exposing = *with_a_guest(lab), "sh", "-c", 'echo secret > /run/token && chmod 644 /run/token && exec "$@"', "sh"
     assert "mode 600" in lab.run("worker", "--session-user", USER, "--token-file", "/run/token", under=exposing).err
+
+
+def test_a_client_of_tvm_gets_the_user_too(lab):
+    from tvm import rpc
+
+    lab.start_tracker(*OPEN)
+    start_isolated(lab, "w1", hidden=())
+    session = rpc.connect_tracker("127.0.0.1", lab.tracker.port).request("board")
+    assert session.get_function("evaluate")("os.getuid()") == UID

@@ -155,3 +155,17 @@ def test_a_long_wait_is_explained_once_and_only_at_a_terminal(lab, capsys, monke
     with pytest.raises(WaitTimeoutError):
         lab.request(wait_timeout=2)
     assert capsys.readouterr().err == "fleetrpc: waiting, number 1 in the queue: no such key 'board'\n" * is_terminal
+
+
+def test_an_invented_stamp_does_not_jump_the_queue(lab):
+    async def ask_twice():
+        async with raw.control(lab, "client", user="ann") as link:
+            await link.send("request", id="honest", selectors=[{"key": "absent"}])
+            stamp = (await link.receive("queued"))["stamp"]
+            await link.send("request", id="invented", selectors=[{"key": "absent"}], stamp=stamp // 2)
+            await link.receive("queued")
+            return lab.api("requests")["items"]
+
+    lab.start_tracker()
+    first, _ = asyncio.run(ask_twice())
+    assert first["id"].endswith("honest")
