@@ -184,28 +184,38 @@ class Queue:
                 pending[key] += count
         return pending
 
-    def key_of(self, request: QueuedRequest) -> str:
-        return self._worker_counts.key_of(request.selectors[0])
+    def keys_of(self, request: QueuedRequest) -> list[str]:
+        return list(dict.fromkeys(map(self._worker_counts.key_of, request.selectors)))
 
-    def in_order(self, most: int = sys.maxsize) -> Iterator[tuple[Waiter, int]]:
-        """Each request with its position among those for the same key, as the order stands now."""
-        positions = Counter[str]()
+    def in_order(self, most: int = sys.maxsize, keys: Collection[str] = ()) -> Iterator[tuple[Waiter, int]]:
+        """Each request, or each for one of `keys`, with its place: the furthest back that it stands for any key.
+
+        A request that nothing could serve at present is ahead only of those that ask for the same.
+        """
+        ahead = Counter[object]()
+        in_service = functools.cache(self._worker_counts.in_service)
         for request in self._scheduler.first(most):
-            key = self.key_of(request)
-            positions[key] += 1
-            yield self._waiters[request.id], positions[key]
+            if not (lines := [key for key in self.keys_of(request) if not keys or key in keys]):
+                continue
+            first, *others = request.selectors
+            has_workers = self._reservations.is_feasible(request) if others else in_service(first)
+            if not (has_workers and self._scheduler.is_within_count(request)):
+                ahead[request.selectors] += 1
+                yield self._waiters[request.id], max(ahead[key] for key in lines) + ahead[request.selectors]
+            else:
+                ahead.update(lines)
+                yield self._waiters[request.id], max(ahead[key] for key in lines)
 
     def describe(self, waiter: Waiter, position: int) -> dict[str, Any]:
         request, place = waiter.request, self._place(waiter, position)
-        first = request.selectors[0]
+        wants = [self._describe_selector(each) for each in request.selectors]
         return {
             "id": request.id,
             "user": request.user,
-            "key": self._worker_counts.key_of(first),
-            "name": first.name,
-            "labels": dict(sorted(first.labels)),
+            **wants[0],
+            "wants": wants,
             "tags": waiter.tags or {},
-            "devices": len(request.selectors),
+            "devices": len(wants),
             "priority": -request.rank,
             "waited": waiter.waited,
             "position": position,
@@ -215,6 +225,11 @@ class Queue:
 
     def why_it_waits(self, waiter: Waiter) -> str:
         return self._place(waiter, 0).detail
+
+    def _describe_selector(self, selector: Selector) -> dict[str, Any]:
+        excluded = [(f"{name}!", value) for name, value in selector.excluded]
+        labels = dict(sorted([*selector.labels, *excluded]))
+        return {"key": self._worker_counts.key_of(selector), "name": selector.name, "labels": labels}
 
     def _announce(self, waiter: Waiter, *, waiting: bool) -> None:
         self._changes.tell(self.on_waiter, waiter, waiting)
@@ -258,21 +273,28 @@ class Queue:
                 f"{request.user}'s limit is {most} devices (--max-devices), so it waits for their own {_named(own)}"
             )
             return Waiting(request.id, position, "over_limit", detail, self._worker_counts.keys())
-        is_group = request.id in self._scheduler.groups
-        scarcest = min(request.selectors, key=self._worker_counts.in_service) if is_group else request.selectors[0]
-        reason, detail = self._worker_counts.explain(scarcest)
-        if reason == "all_busy" and is_group and not self._reservations.is_feasible(request):
+        scarcest = min(request.selectors, key=lambda each: self._spare_workers(request, each))
+        reason, detail = self._worker_counts.explain(scarcest, request.selectors.count(scarcest))
+        if reason == "all_busy" and len(request.selectors) > 1 and not self._reservations.is_feasible(request):
             reason = "too_few"
             detail = f"fewer workers are in service than the {len(request.selectors)} asked for"
-        elif reason == "all_busy" and (own := self._own_leases_in_the_way(request, scarcest)):
-            detail += f"; it waits for {request.user}'s own {_named(own)}"
-        elif (
-            reason == "all_busy"
-            and self._scheduler.reserved
-            and self._worker_counts.states(request.selectors[0])[WorkerState.FREE]
-        ):
-            detail += "; free ones are being gathered for a request for several"
+        elif reason == "all_busy":
+            detail = "; ".join([detail, *self._other_obstacles(waiter, request, scarcest)])
         return Waiting(request.id, position, reason, detail, self._worker_counts.keys())
+
+    def _spare_workers(self, request: QueuedRequest, selector: Selector) -> tuple[bool, int]:
+        """Whether any fit, and how many more are free than the request needs."""
+        free = self._worker_counts.states(selector)[WorkerState.FREE]
+        return bool(self._worker_counts.in_service(selector)), free - request.selectors.count(selector)
+
+    def _other_obstacles(self, waiter: Waiter, request: QueuedRequest, selector: Selector) -> Iterator[str]:
+        if passed_over := selector.avoid.difference(*(each.avoid for each in waiter.request.selectors)):
+            yield f"it passes over {', '.join(sorted(passed_over))} for up to {_AVOID_SECONDS:g} s, having failed there"
+        if own := self._own_leases_in_the_way(request, selector):
+            yield f"it waits for {request.user}'s own {_named(own)}"
+        is_kept_back = self._scheduler.reserved and request is not self._scheduler.reserver
+        if is_kept_back and self._worker_counts.states(selector)[WorkerState.FREE]:
+            yield "free ones are being gathered for a request for several"
 
     def _own_leases_in_the_way(self, request: QueuedRequest, selector: Selector) -> list[str]:
         """Empty unless the request must wait for one of them even if everyone else gives their devices back."""

@@ -45,8 +45,8 @@ class Events:
         self._closed = False
         fleet.on_state.append(self._worker_changed)
         fleet.queue.on_waiter.append(self._request_changed)
-        fleet.on_lease.append(lambda lease: self._publish("lease", lease.key, lease.describe))
-        dispatcher.on_job.append(lambda job: self._publish("job", job.key, lambda: dispatcher.describe(job)))
+        fleet.on_lease.append(lambda lease: self._publish("lease", [lease.key], lease.describe))
+        dispatcher.on_job.append(lambda job: self._publish("job", [job.key], lambda: dispatcher.describe(job)))
 
     def close(self) -> None:
         self._closed = True
@@ -78,18 +78,20 @@ class Events:
         return response
 
     def _worker_changed(self, worker: WorkerRecord) -> None:
-        self._publish("worker", worker.profile.key, worker.describe)
+        self._publish("worker", [worker.profile.key], worker.describe)
 
     def _request_changed(self, waiter: Waiter, waiting: bool) -> None:
         request = waiter.request
-        key = self._fleet.queue.key_of(request)
-        self._publish("request", key, lambda: {"id": request.id, "user": request.user, "key": key, "waiting": waiting})
+        keys = self._fleet.queue.keys_of(request)
+        self._publish(
+            "request", keys, lambda: {"id": request.id, "user": request.user, "key": keys[0], "waiting": waiting}
+        )
 
-    def _publish(self, kind: str, key: str, describe: Callable[[], dict[str, Any]]) -> None:
+    def _publish(self, kind: str, keys: list[str], describe: Callable[[], dict[str, Any]]) -> None:
         self._changes += 1
         event = None
         for reader in self._readers:
-            if kind in reader.kinds and (key in reader.keys or not reader.keys):
+            if kind in reader.kinds and (not reader.keys or any(key in reader.keys for key in keys)):
                 reader.add(event := event or _event(kind, describe()))
 
 

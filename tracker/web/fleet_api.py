@@ -100,8 +100,8 @@ class FleetApi:
             return web.json_response(first | {"total": len(queue)})
         found = [
             (waiter, position)
-            for waiter, position in queue.in_order()
-            if (not users or waiter.request.user in users) and (not keys or queue.key_of(waiter.request) in keys)
+            for waiter, position in queue.in_order(keys=keys)
+            if not users or waiter.request.user in users
             if tags <= (waiter.tags or {}).items()
         ]
         return web.json_response(page(request, found, lambda place: queue.describe(*place)))

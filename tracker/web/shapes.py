@@ -83,12 +83,17 @@ class StateChangeShape:
 
 
 @dataclass
-class RequestShape:
-    id: str
-    user: str
+class WantedShape:
     key: str
     name: str | None
     labels: dict[str, str]
+
+
+@dataclass
+class RequestShape(WantedShape):
+    id: str
+    user: str
+    wants: list[WantedShape]
     tags: dict[str, str]
     devices: int
     priority: int

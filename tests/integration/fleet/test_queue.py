@@ -169,3 +169,25 @@ def test_an_invented_stamp_does_not_jump_the_queue(lab):
     lab.start_tracker()
     first, _ = asyncio.run(ask_twice())
     assert first["id"].endswith("honest")
+
+
+def test_a_request_for_several_keys_is_in_the_queue_of_each(lab, threads):
+    lab.start_worker("w1", key="a100")
+    lab.start_worker("w2", key="rpi4")
+    holder = lab.request("rpi4")
+    waiting = threads.submit(lab.client.request_many, ["a100", "rpi4"])
+    (request,) = until(lambda: lab.api("requests?key=rpi4")["items"])
+    assert [each["key"] for each in request["wants"]] == ["a100", "rpi4"]
+    assert request["detail"].startswith("all busy (workers with key 'rpi4': 1 busy)")
+    holder.close()
+    for session in waiting.result():
+        session.close()
+
+
+def test_a_place_does_not_count_requests_that_nothing_can_serve(lab):
+    lab.start_worker()
+    with lab.request():
+        for labels in {"ram": "1t"}, {"ram": "1t"}, {}, {}:
+            lab.client.submit("board", ["true"], labels=labels)
+        places = [(each["reason"], each["position"]) for each in lab.api("requests")["items"]]
+    assert places == [("no_match", 1), ("no_match", 2), ("all_busy", 1), ("all_busy", 2)]
