@@ -77,8 +77,14 @@ class JobDispatcher:
 
     def describe(self, job: JobRecord) -> dict[str, Any]:
         waiter = self._waiters.get(job.id) if job.state == JobState.QUEUED else None
-        reasons = self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)
-        return {**job.describe(), "waiting": "; ".join(filter(None, reasons)) or None}
+        reasons = [self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)]
+        if job.running and job.running.worker in self._absence_timers:
+            reasons.append(f"its worker {job.running.worker} is out of touch, and loses it unless it returns soon")
+        return {
+            **job.describe(),
+            "waiting": "; ".join(filter(None, reasons)) or None,
+            "has_outputs": bool(job.result) and self._store.outputs(job.id, len(job.attempts)).exists(),
+        }
 
     def is_over(self, job: JobRecord) -> bool:
         """Whether it has its result, and no more of its log or outputs is on the way."""

@@ -159,6 +159,7 @@ class JobShape:
     inputs: Inputs | None
     attempts: list[AttemptShape]
     waiting: str | None
+    has_outputs: bool
     ended: float | None
     result: JobResult | None
 
