@@ -354,6 +354,7 @@ class Fleet:
 
     def _end_as_reported(self, worker: WorkerRecord, lease: LeaseRecord, last: LeaseEnd | None) -> None:
         if last and last.lease == lease.id:
+            lease.failure = last.failure
             self._end_lease(worker, last.outcome, last.detail, last.held_for)
         elif lease.unconfirmed_since is not None and last:
             self._end_lease(worker, Outcome.UNKNOWN, "it ended while the worker was out of touch")

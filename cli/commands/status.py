@@ -208,5 +208,5 @@ def _lease_row(lease: dict[str, Any]) -> list[object]:
         held,
         pairs(lease.get("tags")),
         lease["outcome"],
-        lease["detail"],
+        lease.get("failure") or lease["detail"],
     ]

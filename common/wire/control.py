@@ -116,6 +116,7 @@ class LeaseEnd:
     outcome: Outcome
     detail: str = ""
     held_for: float | None = None
+    failure: str | None = None  # how its last command failed, whatever the lease's own outcome
 
 
 @dataclass

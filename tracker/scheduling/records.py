@@ -53,6 +53,7 @@ class LeaseRecord:
     unconfirmed_since: float | None = None  # while its worker is out of touch
     held: HeldRecord | None = None
     tags: dict[str, str] | None = None
+    failure: str | None = None  # of its last command
     ticket: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:

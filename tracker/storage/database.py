@@ -59,6 +59,7 @@ _MIGRATIONS = [
     );
     CREATE INDEX worker_states_by_worker ON worker_states (worker);
     """,
+    "ALTER TABLE leases ADD COLUMN failure TEXT;",
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

@@ -19,14 +19,15 @@ _COLUMNS = ("id", "worker", "key", "user", "started", "waited", "ended", "outcom
 _UPSERT = """
     INSERT INTO leases {rows} ON CONFLICT (id, worker) DO UPDATE
     SET outcome = excluded.outcome, detail = excluded.detail, unconfirmed_since = excluded.unconfirmed_since,
-        ended = leases.started + excluded.ended - excluded.started, held = coalesce(excluded.held, leases.held)
+        failure = excluded.failure, ended = leases.started + excluded.ended - excluded.started,
+        held = coalesce(excluded.held, leases.held)
 """
 _plain_columns = operator.attrgetter(*_COLUMNS)
 
 
 def _row_of(lease: LeaseRecord) -> tuple[Any, ...]:
     held = lease.held and {"length": lease.held.length, "shared_with": lease.held.shared_with}
-    return *_plain_columns(lease), held, lease.tags
+    return *_plain_columns(lease), held, lease.tags, lease.failure
 
 
 def lease_from(row: sqlite3.Row) -> LeaseRecord:
@@ -37,10 +38,10 @@ def lease_from(row: sqlite3.Row) -> LeaseRecord:
     return LeaseRecord(**fields)
 
 
-_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS) + 2, _row_of)
+_SAVE = BatchedWrite[LeaseRecord](_UPSERT, len(_COLUMNS) + 3, _row_of)
 _FILL_IN = BatchedWrite[LeaseRecord](
     f"{_UPSERT} WHERE coalesce(leases.outcome, '{Outcome.UNKNOWN}') IN ('{Outcome.UNKNOWN}', '{Outcome.LOST}')",
-    len(_COLUMNS) + 2,
+    len(_COLUMNS) + 3,
     _row_of,
 )
 
@@ -75,7 +76,9 @@ class History:
         """Record a lease's end from its worker's report, unless its true end is recorded already."""
         held_for = past.end.held_for or 0
         started = time.time() - past.seconds_ago - held_for
-        lease = LeaseRecord(past.end.lease, worker.name, worker.profile.key, past.holder, started)
+        lease = LeaseRecord(
+            past.end.lease, worker.name, worker.profile.key, past.holder, started, failure=past.end.failure
+        )
         lease.end(past.end.outcome, past.end.detail, held_for)
         self.database.write_soon(_FILL_IN, lease)
 

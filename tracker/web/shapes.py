@@ -30,6 +30,7 @@ class LeaseShape:
     ended: float | None
     outcome: str | None
     detail: str
+    failure: str | None
     unconfirmed_since: float | None
     age: float
     tags: dict[str, str]

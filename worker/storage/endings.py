@@ -13,7 +13,7 @@ from ...common.wire.control import LeaseEnd, PastLease
 from ...common.wire.schema import from_plain, to_plain
 
 _MOST_KEPT = 500
-_MOST_DETAIL = 300  # characters, so that all of them fit in one message
+_MOST_DETAIL, _MOST_FAILURE = 300, 60  # characters, so that all of them fit in one message
 _STORED_SECONDS = 60.0  # a tracker that is still heard this long after an ending has stored it
 
 
@@ -21,6 +21,10 @@ _STORED_SECONDS = 60.0  # a tracker that is still heard this long after an endin
 class _SavedEndings:
     saved_at: float  # by the wall clock, the only one that outlasts a reboot
     leases: list[PastLease]
+
+
+def _shortened(end: LeaseEnd) -> LeaseEnd:
+    return replace(end, detail=end.detail[:_MOST_DETAIL], failure=end.failure and end.failure[:_MOST_FAILURE])
 
 
 class RecentEndings:
@@ -43,10 +47,7 @@ class RecentEndings:
 
     def past_leases(self) -> list[PastLease]:
         now = time.monotonic()
-        return [
-            PastLease(replace(end, detail=end.detail[:_MOST_DETAIL]), holder, now - at)
-            for at, holder, end in self._kept
-        ]
+        return [PastLease(_shortened(end), holder, now - at) for at, holder, end in self._kept]
 
     def tracker_heard(self) -> None:
         now = time.monotonic()

@@ -16,7 +16,7 @@ from ...common.errors import RefusedError
 from ...common.settings.credentials import new_secret
 from ...common.tasks import repeat
 from ...common.wire import jobs
-from ...common.wire.control import NATIVE, LeaseEnd, Profile, State
+from ...common.wire.control import NATIVE, Profile, State
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome, WorkerState
 from .. import ipc
@@ -229,9 +229,7 @@ class Device:
         if lease and lease.cause and lease.taken_at is not None and not self._machine.lease:
             # In the same step in which `state()` stops showing the lease, or a heartbeat could show neither.
             self._idle_since = now
-            self.endings.add(
-                LeaseEnd(lease.id, lease.cause.outcome, lease.cause.detail, lease.held_for(now)), lease.holder
-            )
+            self.endings.add(lease.end(now), lease.holder)
 
     def _handle_for(self, lease: Lease, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None) -> None:
         if lease is self._machine.lease:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from ...common.errors import LimitError
 from ...common.units import format_duration
+from ...common.wire.control import LeaseEnd
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
 from ..storage.lease_file import SavedLease
@@ -38,6 +39,7 @@ class Lease:
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
+    failure: str | None = None  # of its last command
     is_repair: bool = False  # of a device that is quarantined, and stays so
     is_held: bool = False
     outlives_process: bool = False
@@ -55,6 +57,12 @@ class Lease:
         self.holder = holder
         if self.taken_at is None:
             self.taken_at = now
+
+    def end(self, now: float) -> LeaseEnd:
+        """For the tracker. One of a held lease's many commands says nothing about the whole."""
+        assert self.cause
+        failure = self.cause.detail if self.cause.returncode else None if self.is_held else self.failure
+        return LeaseEnd(self.id, self.cause.outcome, self.cause.detail, self.held_for(now), failure)
 
     def held_for(self, now: float) -> float:
         """A held lease is over at its end, also if the worker was off by then."""

@@ -77,9 +77,9 @@ async def _follow(
     if not finished:
         return stream.close()
     code = finished.returncode
-    attachment.tell(
-        CommandEnded(program.command.id, code, signal_name(-code) if code < 0 else None, program.has_timed_out)
-    )
+    ended = CommandEnded(program.command.id, code, signal_name(-code) if code < 0 else None, program.has_timed_out)
+    attachment.lease.failure = _failure_in(ended)
+    attachment.tell(ended)
     if program.command.ends_with_program:
         await asyncio.wait(pumps, timeout=_LINGER_SECONDS)
         for pipe in program.outputs.values():
@@ -90,3 +90,11 @@ async def _follow(
             ERROR_BYTES if ERROR_BYTES in program.outputs else BYTES, os.fsencode(f"fleetrpc: {finished.note}\n")
         )
     return await send(NO_MORE_BYTES)
+
+
+def _failure_in(ended: CommandEnded) -> str | None:
+    if ended.timed_out:
+        return "the command passed its time limit"
+    if ended.signal:
+        return f"the command was killed by {ended.signal}"
+    return f"the command exited with code {ended.returncode}" if ended.returncode else None
