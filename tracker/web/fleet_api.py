@@ -17,8 +17,8 @@ from ..fleet import Fleet
 from ..scheduling.records import Drain, WorkerRecord
 from ..storage.database import Database
 from ..storage.usage import Span, Usage
-from . import compat
-from .queries import bounds, choices, number, page, pairs, read_body, stored_page
+from . import compat, stored_lists
+from .queries import bounds, choices, number, page, pairs, read_body
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -84,25 +84,22 @@ class FleetApi:
 
     async def states(self, request: web.Request) -> web.Response:
         conditions = {"at >= ?": number(request, "since", 0)}
-        return web.json_response(
-            await stored_page(
-                request, self._database, "worker_states", "rowid", ["worker", "key"], dict, "NULL", conditions
-            )
-        )
+        return web.json_response(await stored_lists.WORKER_STATES.page(request, self._database, dict, conditions))
 
     async def requests(self, request: web.Request) -> web.Response:
         queue = self._fleet.queue
         keys = request.query.getall("key", ())
         users = request.query.getall("user", ())
         tags = pairs(request, "tag")
-        if not (keys or users or tags):  # the dashboard asks every second, so sort no more than it shows
+        text = request.query.get("search", "").casefold()
+        if not (keys or users or tags or text):  # the dashboard asks every second, so sort no more than it shows
             first = page(request, list(queue.in_order(sum(bounds(request)))), lambda place: queue.describe(*place))
             return web.json_response(first | {"total": len(queue)})
         found = [
             (waiter, position)
             for waiter, position in queue.in_order(keys=keys)
             if not users or waiter.request.user in users
-            if tags <= (waiter.tags or {}).items()
+            if tags <= (waiter.tags or {}).items() and text in f"{waiter.request.id} {waiter.request.user}".casefold()
         ]
         return web.json_response(page(request, found, lambda place: queue.describe(*place)))
 

@@ -27,7 +27,8 @@ from ..jobs.inputs import JobInputs, Submitted
 from ..jobs.records import JobRecord
 from ..jobs.store import JobStore, job_of, read_log
 from .archives import archive_response
-from .queries import body_of, choices, number, read_body, read_bytes, read_json, stored_page, unless_stalled
+from .queries import body_of, choices, number, read_body, read_bytes, read_json, unless_stalled
+from .stored_lists import JOBS
 
 _LONGEST_WAIT_SECONDS = 20
 _PART_BYTES = limits.MIB
@@ -85,17 +86,8 @@ class JobApi:
 
     async def page(self, request: web.Request) -> web.Response:
         choices(request, "state", tuple(JobState))
-        filters = "user", "key", "state", "id"
-        page = await stored_page(
-            request,
-            self._store.database,
-            "jobs",
-            "stamp",
-            filters,
-            lambda row: self._dispatcher.describe(job_of(row)),
-            "record, '$.spec.tags'",
-        )
-        return web.json_response(page)
+        describe = self._dispatcher.describe
+        return web.json_response(await JOBS.page(request, self._store.database, lambda row: describe(job_of(row))))
 
     async def show(self, request: web.Request) -> web.Response:
         job = await self._await_end(request.match_info["id"], number(request, "wait", 0))

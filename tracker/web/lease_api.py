@@ -19,7 +19,16 @@ from ..fleet import Fleet
 from ..scheduling.records import HeldRecord, LeaseRecord
 from ..storage.history import History, lease_from
 from ..storage.revocations import Revocations
-from .queries import number, read_body, stored_page
+from .queries import choices, number, read_body
+from .stored_lists import LEASES, Conditions
+
+_ORDINARY = ", ".join(f"'{outcome}'" for outcome in Outcome if outcome.meaning.is_ordinary)
+_STATES = {
+    "current": "ended IS NULL",
+    "held": "ended IS NULL AND held NOT NULL",
+    "past": "ended NOT NULL",
+    "failed": f"failure NOT NULL OR outcome NOT IN ({_ORDINARY})",
+}
 
 
 @dataclass
@@ -62,21 +71,17 @@ class LeaseApi:
             current = None if row["ended"] else self._fleet.leases.get(row["id"])  # which knows who is attached
             return (current or lease_from(row)).describe()
 
-        conditions: dict[str, float] = {}
+        choices(request, "outcome", tuple(Outcome))
+        conditions: Conditions = {}
         if "since" in request.query:
             conditions["(ended IS NULL OR ended >= ?)"] = number(request, "since", 0)
         if "until" in request.query:
             conditions["started < ?"] = number(request, "until", 0)
         if state := request.query.get("state"):
-            if state not in ("current", "past"):
-                raise ConfigError("a lease's state is current or past")
-            conditions["(ended IS NULL) = ?"] = state == "current"
-        filters = "key", "worker", "user", "outcome"
-        return web.json_response(
-            await stored_page(
-                request, self._history.database, "leases", "rowid", filters, describe, "leases.tags", conditions
-            )
-        )
+            if state not in _STATES:
+                raise ConfigError(f"a lease's state is one of {', '.join(_STATES)}")
+            conditions[f"({_STATES[state]}) AND ?"] = True
+        return web.json_response(await LEASES.page(request, self._history.database, describe, conditions))
 
     async def show(self, request: web.Request) -> web.Response:
         return web.json_response((await self._find(request)).describe())

@@ -19,11 +19,11 @@ _TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: 
 _PARAMETERS: dict[str, tuple[Any, str]] = {
     "key": (str, "Only for this key."),
     "user": (str, "Only this user's."),
-    "state": (list[str], "Only in these states. A lease is `current` or `past`."),
+    "state": (list[str], "Only in these states. A lease is `current`, `held`, `past` or `failed`."),
     "tag": (list[str], "NAME=VALUE. All that are given must match."),
     "id": (list[str], "Only those with one of these ids."),
     "label": (list[str], "Only with all these labels, each as NAME=VALUE or NAME!=VALUE."),
-    "search": (str, "Only with this text in the name."),
+    "search": (str, "Only with this text in a worker's name, or in an id, a user's name, a tag or a command."),
     "worker": (list[str], "Only on these workers."),
     "outcome": (list[str], "Only with these outcomes."),
     "type": (list[str], "Only these events: worker, lease, request, job, tick."),

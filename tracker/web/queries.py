@@ -3,8 +3,7 @@
 import asyncio
 import itertools
 import json
-import sqlite3
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -14,7 +13,6 @@ from ...common.backports import timeout
 from ...common.errors import ConfigError, LimitError, ProtocolError, UnreachableError
 from ...common.net.tcp import give_up_when_stalled
 from ...common.wire.schema import from_options
-from ..storage.database import Database
 
 T = TypeVar("T")
 Page = dict[str, Any]
@@ -95,41 +93,6 @@ def page(request: web.Request, found: Sequence[T], describe: Callable[[T], Any])
         "total": len(found),
         "offset": offset,
     }
-
-
-async def stored_page(
-    request: web.Request,
-    database: Database,
-    table: str,
-    order: str,
-    filters: Iterable[str],
-    describe: Callable[[sqlite3.Row], Any],
-    tags: str,
-    conditions: dict[str, Any] | None = None,
-) -> Page:
-    """Newest first. Each filter is both a column and a parameter, which may be repeated.
-
-    `tags` says where a row's tags are, as the arguments of SQLite's `json_each`.
-    """
-    clauses = list(conditions or ())
-    values = list((conditions or {}).values())
-    for name in filters:
-        if wanted := request.query.getall(name, None):
-            clauses.append(f"{name} IN ({', '.join('?' * len(wanted))})")
-            values += wanted
-    for pair in pairs(request, "tag"):
-        clauses.append(f"EXISTS (SELECT 1 FROM json_each({tags}) AS tag WHERE tag.key = ? AND tag.value = ?)")
-        values += pair
-    source = f"FROM {table} WHERE {' AND '.join(clauses) or 1}"
-    (offset, rows) = bounds(request)
-
-    def read(connection: sqlite3.Connection) -> tuple[int, list[sqlite3.Row]]:
-        (total,) = connection.execute(f"SELECT count(*) {source}", values).fetchone()
-        found = connection.execute(f"SELECT * {source} ORDER BY {order} DESC LIMIT ? OFFSET ?", [*values, rows, offset])
-        return total, found.fetchall()
-
-    total, found = await database.read(read)
-    return {"items": list(map(describe, found)), "total": total, "offset": offset}
 
 
 def limit_stalls_of_answer(request: web.Request) -> None:

@@ -65,7 +65,7 @@ def routes_of(
               "Use and waiting over time for each key, and their totals", shapes.UsageShape,
               "since until buckets key by"),
         Route("GET", API + "/requests", _VIEWER, fleet.requests,
-              "The queue, in order", list[shapes.RequestShape], "key user tag"),
+              "The queue, in order", list[shapes.RequestShape], "key user tag search"),
 
         Route("GET", API + "/workers", _VIEWER, fleet.workers,
               "Workers, by name", list[shapes.WorkerShape], "key state label user search tag"),
@@ -79,7 +79,7 @@ def routes_of(
               "Workers' changes of state, newest first", list[shapes.StateChangeShape], "worker key since"),
         Route("GET", API + "/leases", _VIEWER, leases.page,
               "Current and past leases, newest first", list[shapes.LeaseShape],
-              "state key worker user outcome tag since until"),
+              "state key worker user outcome tag search since until"),
         Route("GET", API + "/leases/{id}", _VIEWER, leases.show, "One lease, current or past", shapes.LeaseShape),
         Route("POST", API + "/leases/{id}/revoke", _USER, leases.revoke,
               "End a lease; users can end their own", shapes.LeaseShape, body=Revocation),
@@ -95,7 +95,7 @@ def routes_of(
               "Give one's held lease back", shapes.LeaseShape, body=Acting),
 
         Route("GET", API + "/jobs", _VIEWER, jobs.page,
-              "Jobs, newest first", list[shapes.JobShape], "key user state tag id"),
+              "Jobs, newest first", list[shapes.JobShape], "key user state tag id search"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive) "
               "or `segments` (of files that were sent before)",

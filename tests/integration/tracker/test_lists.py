@@ -26,3 +26,25 @@ def test_a_jobs_lease_says_how_its_command_failed(lab):
     lab.client.submit("board", ["false"])
     (lease,) = until(lambda: lab.api("leases?state=past")["items"])
     assert (lease["outcome"], lease["failure"]) == ("exited", "the command exited with code 1")
+
+
+def test_leases_are_listed_as_held_or_failed(lab):
+    lab.start_worker()
+    for command in "true", "false":
+        lab.run("run", "--key", "board", "--", command)
+    held = lab.acquire()
+    assert [each["id"] for each in lab.api("leases?state=held")["items"]] == [held.id]
+    assert [each["failure"] for each in lab.api("leases?state=failed")["items"]] == ["the command exited with code 1"]
+
+
+def test_a_mistyped_outcome_is_refused(lab):
+    lab.start_tracker()
+    assert "'crahsed' is not" in lab.http("GET", "/api/v1/leases?outcome=crahsed").json["message"]
+
+
+@pytest.mark.parametrize("text", ["LIC", "python%20tr%C3%A4in", "sweep=l", "50%25"])
+def test_jobs_are_searched_by_part_of_a_user_command_or_tag(lab, text):
+    lab.start_tracker()
+    wanted = lab.connect(user="alice").submit("board", ["python", "träin", "50%"], tags={"sweep": "lr"})
+    lab.connect(user="bob").submit("board", ["make", "50"])
+    assert [each["id"] for each in lab.api(f"jobs?search={text}")["items"]] == [wanted.id]
