@@ -14,7 +14,7 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import LimitError, ProtocolError, RefusedError
+from ...common.errors import ConfigError, LimitError, NotFoundError, ProtocolError, RefusedError
 from ...common.files.segments import Segments
 from ...common.units import format_size
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, check_id
@@ -89,6 +89,12 @@ class JobApi:
         describe = self._dispatcher.describe
         return web.json_response(await JOBS.page(request, self._store.database, lambda row: describe(job_of(row))))
 
+    async def counts(self, request: web.Request) -> web.Response:
+        source, values = JOBS.source(request)
+        statement = f"SELECT state, count(*) {source} GROUP BY state"
+        found = await self._store.database.read(lambda connection: connection.execute(statement, values).fetchall())
+        return web.json_response(dict.fromkeys(JobState, 0) | dict(found))
+
     async def show(self, request: web.Request) -> web.Response:
         job = await self._await_end(request.match_info["id"], number(request, "wait", 0))
         return web.json_response(self._dispatcher.describe(job))
@@ -119,9 +125,22 @@ class JobApi:
 
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
-        result = JobResult(Outcome.CANCELLED, f"{request[CALLER].name} cancelled the job")
-        await self._dispatcher.end(job.id, result)
+        await self._dispatcher.end(job.id, _cancelled_by(request))
         return web.json_response(self._dispatcher.describe(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)))
+
+    async def cancel_all(self, request: web.Request) -> web.Response:
+        """Those that are queued go first, or each that stops would let the next begin."""
+        if not any(request.query.values()):
+            raise ConfigError("say which jobs to cancel, with key, user, tag or search")
+        source, values = JOBS.source(request)
+        statement = f"SELECT id, user {source} AND ended IS NULL ORDER BY state = '{JobState.RUNNING}', stamp DESC"
+        found = await self._store.database.read(lambda connection: connection.execute(statement, values).fetchall())
+        own = [job_id for job_id, user in found if request[CALLER].owns(user)]
+        result, cancelled = _cancelled_by(request), 0
+        for job_id in own:
+            with contextlib.suppress(NotFoundError):
+                cancelled += (await self._dispatcher.end(job_id, result)).result is result
+        return web.json_response({"cancelled": cancelled, "of_others": len(found) - len(own)})
 
     async def delete(self, request: web.Request) -> web.Response:
         async with self._submitting.setdefault(request.match_info["id"], asyncio.Lock()):
@@ -224,6 +243,10 @@ class JobApi:
     def _announce(self, job_id: str) -> None:
         if changed := self._job_changes.pop(job_id, None):
             changed.set()
+
+
+def _cancelled_by(request: web.Request) -> JobResult:
+    return JobResult(Outcome.CANCELLED, f"{request[CALLER].name} cancelled the job")
 
 
 async def _read_submission(request: web.Request) -> tuple[Submission, Submitted | None]:

@@ -96,6 +96,10 @@ def routes_of(
 
         Route("GET", API + "/jobs", _VIEWER, jobs.page,
               "Jobs, newest first", list[shapes.JobShape], "key user state tag id search"),
+        Route("GET", API + "/job-counts", _VIEWER, jobs.counts,
+              "How many jobs are in each state", dict[str, int], "key user tag search"),
+        Route("POST", API + "/jobs/cancel", _USER, jobs.cancel_all,
+              "Cancel every job that matches; users their own", shapes.CancelledShape, "key user tag search"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive) "
               "or `segments` (of files that were sent before)",

@@ -166,6 +166,12 @@ class JobShape:
 
 
 @dataclass
+class CancelledShape:
+    cancelled: int
+    of_others: int
+
+
+@dataclass
 class MissingShape:
     missing: list[str]
 

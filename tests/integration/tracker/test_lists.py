@@ -48,3 +48,17 @@ def test_jobs_are_searched_by_part_of_a_user_command_or_tag(lab, text):
     wanted = lab.connect(user="alice").submit("board", ["python", "träin", "50%"], tags={"sweep": "lr"})
     lab.connect(user="bob").submit("board", ["make", "50"])
     assert [each["id"] for each in lab.api(f"jobs?search={text}")["items"]] == [wanted.id]
+
+
+def test_a_user_cancels_their_own_jobs_of_a_sweep(lab):
+    lab.start_tracker()
+    token = lab.token("alice")
+    for client, sweep in (lab.connect(token=token), "a"), (lab.connect(token=token), "b"), (lab.client, "a"):
+        client.submit("board", ["true"], tags={"sweep": sweep})
+    assert lab.http("POST", "/api/v1/jobs/cancel?tag=sweep=a", token=token).json == {"cancelled": 1, "of_others": 1}
+    assert lab.api("job-counts?user=alice") == {"queued": 1, "running": 0, "succeeded": 0, "failed": 0, "cancelled": 1}
+
+
+def test_cancelling_all_needs_a_filter(lab):
+    lab.start_tracker()
+    assert "say which jobs" in lab.http("POST", "/api/v1/jobs/cancel?search=").json["message"]
