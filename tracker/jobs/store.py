@@ -199,17 +199,6 @@ def job_of(row: sqlite3.Row) -> JobRecord:
     return from_plain(JobRecord, json.loads(row["record"]))
 
 
-def read_log(path: Path, offset: int) -> bytes:
-    """Whole lines from `offset` on."""
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        file.seek(max(0, offset - 1))
-        if offset and file.read(1) not in (b"\n", b""):
-            raise ConfigError(f"offset {offset} is inside an entry; use 0, or the offset that the last answer gave")
-        lines = file.read(limits.MIB) + file.readline()
-        return lines[: lines.rfind(b"\n") + 1]
-    return b""
-
-
 @contextlib.contextmanager
 def _explaining_a_full_disk() -> Generator[None]:
     try:

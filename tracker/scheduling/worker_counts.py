@@ -83,14 +83,14 @@ class WorkerCounts:
         names = (device.name for device, state in known if state in _usable_by(selector) and selector.fits(device))
         return list(itertools.islice(names, most))
 
-    def explain(self, selector: Selector, wanted: int = 1) -> tuple[str, str]:
+    def explain(self, selector: Selector, needed: int = 1) -> tuple[str, str]:
         """Why a request waits: a word for programs and a sentence for people."""
         states = self.states(selector)
         tally = ", ".join(f"{states[state]} {state}" for state in WORKER_STATES if states[state])
         which = f"named {selector.name!r}" if selector.name else f"with key {selector.key!r}"
         if any(states[each] for each in _usable_by(selector)):
             free = states[WorkerState.FREE]
-            verdict = "all busy" if not free else "too few are free" if free < wanted else "not its turn yet"
+            verdict = "all busy" if not free else "too few are free" if free < needed else "not its turn yet"
             return "all_busy", f"{verdict} (workers {which}: {tally})"
         if states:
             return "none_online", f"none online and in service (workers {which}: {tally})"

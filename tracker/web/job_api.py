@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import secrets
 import time
 import weakref
@@ -24,10 +23,11 @@ from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher, selector_for
 from ..jobs.inputs import JobInputs, Submitted
+from ..jobs.logs import read_log
 from ..jobs.records import JobRecord
-from ..jobs.store import JobStore, job_of, read_log
+from ..jobs.store import JobStore, job_of
 from .archives import archive_response
-from .queries import body_of, choices, number, read_body, read_bytes, read_json, unless_stalled
+from .queries import body_of, choices, limit_stalls_of_answer, number, read_body, read_bytes, read_json, unless_stalled
 from .stored_lists import JOBS
 
 _LONGEST_WAIT_SECONDS = 20
@@ -109,6 +109,18 @@ class JobApi:
                     await changed.wait()
             page = await self._log_page(request)
         return web.json_response(page)
+
+    async def log_file(self, request: web.Request) -> web.StreamResponse:
+        job = await self._dispatcher.get(request.match_info["id"])
+        path = self._store.log(job.id, int(number(request, "attempt", len(job.attempts) or 1)))
+        await self._store.check_files_exist(job)
+        limit_stalls_of_answer(request)
+        response, offset = web.StreamResponse(headers={"Content-Type": "text/plain; charset=utf-8"}), 0
+        await response.prepare(request)
+        while (part := await asyncio.to_thread(read_log, path, offset)).entries:
+            await response.write(part.as_printed())
+            offset = part.end
+        return response
 
     async def outputs(self, request: web.Request) -> web.StreamResponse:
         job = await self._own(request)
@@ -207,12 +219,14 @@ class JobApi:
         is_last = attempt >= len(job.attempts)
         is_retried = attempt == len(job.attempts) and job.state == JobState.QUEUED
         is_over = self._dispatcher.is_over(job) or not is_last or is_retried
-        lines = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset)
+        before, last = (int(number(request, name, 0)) if name in request.query else None for name in ("before", "last"))
+        part = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset, before, last)
         return {
             "attempt": attempt,
-            "entries": [json.loads(line) for line in lines.splitlines()],
-            "offset": offset + len(lines),
-            "complete": is_over and not lines,
+            "entries": part.entries,
+            "start": part.start,
+            "offset": part.end,
+            "complete": is_over and not part.entries,
             "last": bool(job.result) and is_last,
         }
 

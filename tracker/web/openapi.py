@@ -34,6 +34,8 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "attempt": (int, "Counted from 1. The last by default."),
     "wait": (float, "Seconds, up to 20, to wait for a change."),
     "offset": (int, "How many items, or bytes of a log, to skip."),
+    "before": (int, "Only the part of a log before this offset."),
+    "last": (int, "Only about this many bytes, up to 1 MiB, from the end of a log."),
     "limit": (int, "The most items to give: 100 by default, and up to 1000."),
 }
 

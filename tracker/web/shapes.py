@@ -186,6 +186,7 @@ class LogEntryShape:
 class LogPageShape:
     attempt: int
     entries: list[LogEntryShape]
+    start: int
     offset: int
     complete: bool
     last: bool

@@ -30,10 +30,9 @@ def test_the_description_is_true_of_the_routes(lab):
         schema["additionalProperties"] = False
     unchecked = {each for each in described if "/attempts/" not in each[1]}  # the tests of jobs go through those
 
-    def check(method, template, body=None, **parts):
-        response = lab.http(
-            method, (path := template if template[0] == "/" else f"/api/v1/{template}").format(**parts), body
-        )
+    def check(method, template, body=None, query="", **parts):
+        path = template if template[0] == "/" else f"/api/v1/{template}"
+        response = lab.http(method, path.format(**parts) + query, body)
         assert response.status < 300, response.body
         content = description["paths"][path][method.lower()]["responses"]["2XX"]["content"]
         schema = content[response.headers.get_content_type()].get("schema", {})
@@ -64,10 +63,19 @@ def test_the_description_is_true_of_the_routes(lab):
         "workers",
         "leases",
         "jobs",
+        "job-counts",
         "tokens",
     ]:
         check("GET", path)
-    for method, path in ("GET", ""), ("GET", "/logs"), ("GET", "/outputs"), ("POST", "/cancel"), ("DELETE", ""):
+    check("POST", "jobs/cancel", query="?user=nobody")
+    for method, path in (
+        ("GET", ""),
+        ("GET", "/logs"),
+        ("GET", "/log.txt"),
+        ("GET", "/outputs"),
+        ("POST", "/cancel"),
+        ("DELETE", ""),
+    ):
         check(method, "jobs/{id}" + path, id=job)
     check("GET", "workers/{name}", name="w1")
     check("POST", "workers/{name}/resume", name="w1")
@@ -142,7 +150,7 @@ def test_usage_spreads_each_lease_over_its_buckets(lab):
         for number, (began, ended, waited) in enumerate([(-50, 5, 9), (2, 4, 1), (5, 28, 3), (35, 90, 7), (-9, -1, 9)]):
             row = number, start + began, waited, start + ended
             database.execute(
-                "INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL, NULL, NULL)", row
+                "INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL, NULL, NULL, NULL)", row
             )
     database.close()
     series = lab.api(f"usage?since={start}&until={start + 40}&buckets=4")["keys"]["k"]

@@ -33,7 +33,7 @@ def test_leases_are_listed_as_held_or_failed(lab):
     for command in "true", "false":
         lab.run("run", "--key", "board", "--", command)
     held = lab.acquire()
-    assert [each["id"] for each in lab.api("leases?state=held")["items"]] == [held.id]
+    assert [each["id"] for each in lab.api("leases?state=held")["items"]] == [held]
     assert [each["failure"] for each in lab.api("leases?state=failed")["items"]] == ["the command exited with code 1"]
 
 
