@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import fake_gpu
 from lab import WITHOUT_TVM, Lab
 
 
@@ -41,3 +42,13 @@ def threads(no_leaks):
     pool = ThreadPoolExecutor(16)
     yield pool
     pool.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.fixture(scope="session")
+def gpu_libraries(tmp_path_factory):
+    return fake_gpu.build(tmp_path_factory.mktemp("gpu-libraries"))
+
+
+@pytest.fixture
+def gpus(lab, gpu_libraries):
+    return fake_gpu.FakeGpus(lab, gpu_libraries)
