@@ -1,49 +1,72 @@
-// What admins and owners can do. Each asks first, and shows a refusal where it was asked.
+// What admins and owners can do to leases, jobs and workers.
 
 import { pathOf, send, viewer } from "./api.js";
+import { action, field, tell } from "./dialogs.js";
 import { h } from "./dom.js";
+import { count } from "./format.js";
+import { href } from "./widgets.js";
 
-const mayEnd = (owner) => viewer.role === "admin" || (viewer.role === "user" && viewer.name === owner);
+export const owns = (owner) => viewer.role === "admin" || (viewer.role === "user" && viewer.name === owner);
 
-function action(label, question, path, asksReason) {
-  const ask = () => {
-    const dialog = document.querySelector("dialog");
-    const refusal = h("p.refusal");
-    const onsubmit = async (event) => {
-      event.preventDefault();
-      try {
-        await send("POST", pathOf(...path), { body: Object.fromEntries(new FormData(event.target)) });
-        dialog.close();
-        dispatchEvent(new Event("fleetchange"));
-      } catch (error) {
-        refusal.textContent = error.message;
-      }
-    };
-    const reason =
-      asksReason && h("input", { name: "reason", placeholder: "Reason, for others to see", "aria-label": "Reason" });
-    const buttons = [
-      h("button", { type: "button", onclick: () => dialog.close() }, "Back"),
-      h("button.primary", {}, label),
-    ];
-    dialog.replaceChildren(
-      h("form", { onsubmit }, h("h2", {}, question), reason, refusal, h("div.buttons", {}, buttons)),
-    );
-    dialog.showModal();
-  };
-  return h("button", { type: "button", onclick: ask }, label);
+export function buttons(...candidates) {
+  const present = candidates.flat().filter(Boolean);
+  return present.length > 0 && h("span.buttons", {}, present);
 }
 
-export const revoke = (lease) =>
-  mayEnd(lease.user) &&
-  action("Revoke", `End ${lease.user}'s lease on ${lease.worker} now?`, ["leases", lease.id, "revoke"], true);
+const post = (parts, body) => send("POST", pathOf(parts), { body });
 
-export const cancel = (job) =>
-  !job.result && mayEnd(job.user) && action("Cancel job", `Cancel job ${job.id}?`, ["jobs", job.id, "cancel"]);
+const reasonField = () => field("Reason, for others to see", "reason");
 
-export function workerActions(worker) {
-  const service = worker.drain
-    ? action("Resume", `Put ${worker.name} back in service?`, ["workers", worker.name, "resume"])
-    : action("Drain", `Give ${worker.name} no new leases?`, ["workers", worker.name, "drain"], true);
-  const buttons = [worker.lease && revoke(worker.lease), viewer.role === "admin" && service].filter(Boolean);
-  return buttons.length > 0 && h("span.buttons", {}, buttons);
+export function leaseActions(lease) {
+  if (!lease || lease.ended || !owns(lease.user)) return [];
+  const order = (verb, body) => post(["leases", lease.id, verb], body);
+  const which = `${lease.user}'s lease on ${lease.worker}`;
+  const minutesField = () => field("Minutes", "minutes", { type: "number", min: 1, value: 60, required: true });
+  return [
+    lease.until &&
+      action("Extend", `Extend ${which}?`, ({ minutes }) => order("extend", { seconds: 60 * minutes }), minutesField),
+    lease.held && lease.user === viewer.name
+      ? action("Release", `Give ${lease.worker} back, and delete the lease's files?`, () => order("release"))
+      : action("Revoke", `End ${which} now?`, (values) => order("revoke", values), reasonField),
+  ];
+}
+
+export function cancel(job) {
+  const act = async () => {
+    const { state } = await post(["jobs", job.id, "cancel"]);
+    if (state !== "cancelled") tell("Nothing was cancelled", `Job ${job.id} had already ${state}.`);
+  };
+  return !job.result && owns(job.user) && action("Cancel job", `Cancel job ${job.id}?`, act);
+}
+
+export function cancelAll(filter) {
+  const act = async () => {
+    const { cancelled, of_others } = await send("POST", pathOf(["jobs", "cancel"], filter));
+    const left = of_others ? `That leaves ${count(of_others, "job")} of other users.` : "None is left unfinished.";
+    tell(`Cancelled ${count(cancelled, "job")}`, left);
+  };
+  const whose = viewer.role === "admin" ? "every unfinished job" : "your unfinished jobs";
+  return viewer.role !== "viewer" && action("Cancel all", `Cancel ${whose} of ${filter.tag} in this list?`, act);
+}
+
+export function workerActions({ name, state, drain, lease }) {
+  if (viewer.role !== "admin") return buttons(leaseActions(lease));
+  const drainFields = () => [
+    reasonField(),
+    lease &&
+      field("End its lease after this many minutes", "minutes", { type: "number", min: 0, placeholder: "never" }),
+  ];
+  const startDrain = ({ reason, minutes }) =>
+    post(["workers", name, "drain"], { reason, deadline: minutes ? 60 * minutes : null });
+  const remove = async () => {
+    await send("DELETE", pathOf(["workers", name]));
+    if (location.hash.split("?")[0] === href(["workers", name])) location.assign(href("workers"));
+  };
+  return buttons(
+    leaseActions(lease),
+    drain
+      ? action("Resume", `Put ${name} back in service?`, () => post(["workers", name, "resume"]))
+      : action("Drain", `Give ${name} no new leases?`, startDrain, drainFields),
+    state === "offline" && action("Remove", `Remove ${name} from the list? It returns if it starts again.`, remove),
+  );
 }

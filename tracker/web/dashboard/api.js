@@ -1,10 +1,16 @@
 // Addresses are relative, so the dashboard works under any prefix that a proxy gives it.
 
+const READ_MS = 30000;
+
 export class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
   }
+}
+
+export class Unreachable extends Error {
+  message = "The tracker cannot be reached.";
 }
 
 export const viewer = { name: "", role: "", clockError: 0 };
@@ -17,23 +23,34 @@ export function queryOf(parameters) {
   return text && `?${text}`;
 }
 
-export async function send(method, path, { body, token } = {}) {
+export const pathOf = (parts, parameters = {}) =>
+  `api/v1/${[parts].flat().map(encodeURIComponent).join("/")}${queryOf(parameters)}`;
+
+export async function send(method, path, { body, token, signal } = {}) {
   const headers = { "X-Requested-With": "fleetrpc", ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(path, {
-    method,
-    headers,
-    body: body && JSON.stringify(body),
-    signal: AbortSignal.timeout(10000),
-  });
-  if (response.status >= 500) throw new Error(response.statusText);
-  const answer = await response.json();
+  let response, answer;
+  try {
+    response = await fetch(path, { method, headers, body: body && JSON.stringify(body), signal });
+    answer = await response.json(); // which a proxy's error page is not
+  } catch {
+    throw new Unreachable();
+  }
   if (!response.ok) throw new Refusal(response.status, answer.message);
   return answer;
 }
 
-export const pathOf = (...parts) => `api/v1/${parts.map(encodeURIComponent).join("/")}`;
+let reads = new AbortController();
 
-export const get = (path, parameters = {}) => send("GET", pathOf(...[path].flat()) + queryOf(parameters));
+export const get = (parts, parameters) =>
+  send("GET", pathOf(parts, parameters), { signal: AbortSignal.any([reads.signal, AbortSignal.timeout(READ_MS)]) });
+
+// A browser has only six connections to a server, so a page that was left must not keep any.
+export function abandonReads() {
+  reads.abort();
+  reads = new AbortController();
+}
+
+export const knownKeys = async () => Object.keys((await get("summary", { limit: 0 })).keys);
 
 const recent = new Map();
 
@@ -43,3 +60,5 @@ export async function atMostEvery(seconds, name, fetchIt) {
     recent.set(name, { answer: await fetchIt(), until: Date.now() + seconds * 1000 });
   return recent.get(name).answer;
 }
+
+export const reloadPage = () => dispatchEvent(new Event("fleetchange"));

@@ -1,65 +1,57 @@
-import { now } from "./api.js";
 import { h } from "./dom.js";
-import { clock, duration, toneOf } from "./format.js";
+import { date, dateAndTime, rounded, sum, timeOfDay, toneOf } from "./format.js";
 
-export const STATES = ["free", "busy", "preparing", "cooling", "quarantined", "drained", "offline"];
+const DAY = 86400;
 
-const percent = (fraction) => `${(100 * Math.min(1, Math.max(0, fraction))).toFixed(2)}%`;
+export const percent = (fraction) => `${(100 * Math.min(1, Math.max(0, fraction))).toFixed(2)}%`;
 
-export function stateBar(counts) {
-  const part = (state) =>
-    h(`span.${toneOf(state)}`, { style: `flex-grow: ${counts[state]}`, title: `${counts[state]} ${state}` });
-  return h("div.bar", {}, STATES.filter((state) => counts[state]).map(part));
+// A bar that is divided among `states` by their counts, and its legend. `linkTo` makes each entry of that a link.
+export function stateBar(states, counts, linkTo) {
+  const present = states.filter((state) => counts[state]);
+  const part = (state) => h(`span.${toneOf(state)}`, { style: `flex-grow: ${counts[state]}` });
+  const entry = (state) => linkTo(state, h(`i.${toneOf(state)}`), `${counts[state].toLocaleString()} ${state}`);
+  return [h("div.bar", {}, present.map(part)), h("div.legend", {}, present.map(entry))];
 }
 
-export function meter(title, fraction, text) {
-  const fill = h(`span.${fraction > 0.9 ? "warn" : "active"}`, { style: `width: ${percent(fraction)}` });
+export function meter(title, fraction, text, tone = fraction > 0.9 ? "warn" : "active") {
+  const fill = fraction > 0 && h(`span.${tone}`, { style: `width: ${percent(fraction)}` });
   return h("div.meter", {}, h("div.caption", {}, title, h("b", {}, text)), h("div.bar", {}, fill));
 }
 
-// One column for each bucket of time. `top` is the value at full height.
-export function columns({ title, headline, values, top, tone, start, step, describe }) {
-  const span = step * values.length;
+// One column for each bucket of time, in front of a pale one for each of `behind`. `label` writes a value of the scale.
+export function columns({ title, headline, values, behind = [], tone, since, step, label, describe }) {
+  const top = Math.ceil(Math.max(1, ...values, ...behind) - 1e-6);
+  const fill = (kind, value) => value > 0 && h(kind, { style: `height: ${percent(value / top)}` });
   const column = (value, index) => {
-    const fill = value > 0 && h("span", { style: `height: ${percent(value / top)}` });
-    return h("div", { title: `${clock(start + index * step, span)}: ${describe(value)}` }, fill);
+    const hint = `${dateAndTime(since + index * step)}: ${describe(value, index)}`;
+    return h("div", { title: hint }, fill("span.behind", behind[index]), fill("span", value));
   };
-  return h(
-    "figure",
-    {},
-    h("figcaption.caption", {}, title, h("b", {}, headline)),
+  const plot = [
+    h("div.scale", {}, h("span", {}, label(top)), h("span", {}, "0")),
     h(`div.columns.${tone}`, { role: "img", "aria-label": `${title}: ${headline}` }, values.map(column)),
-    axis(start, span, 2),
-  );
+    h("span"),
+    axis(since, step * values.length, 2),
+  ];
+  return h("figure", {}, h("figcaption.caption", {}, title, h("b", {}, headline)), h("div.plot", {}, plot));
+}
+
+// Devices in use, against those that were in service at the time.
+export function useOverTime(title, { since, step }, { busy, in_service }) {
+  return columns({
+    title,
+    headline: sum(in_service) ? `${Math.round((100 * sum(busy)) / sum(in_service))}% of those in service` : "none",
+    values: busy,
+    behind: in_service,
+    tone: "active",
+    since,
+    step,
+    label: rounded,
+    describe: (value, index) => `${rounded(value)} of ${rounded(in_service[index])} busy`,
+  });
 }
 
 export function axis(start, span, parts) {
-  const label = (_, index) => h("span", {}, index < parts ? clock(start + (span * index) / parts, span) : "now");
+  const format = span > 2 * DAY ? date : timeOfDay;
+  const label = (_, index) => h("span", {}, index < parts ? format(start + (span * index) / parts) : "now");
   return h("div.axis", {}, Array.from({ length: parts + 1 }, label));
-}
-
-export function lane(leases, start, span) {
-  const block = (lease) => {
-    const [from, to] = [Math.max(start, lease.started), lease.ended ?? lease.unconfirmed_since ?? now()];
-    const outcome = lease.outcome ?? (lease.unconfirmed_since ? "unconfirmed" : "running");
-    const title = `${lease.user}, ${clock(lease.started)}, for ${duration(to - lease.started)}: ${lease.detail || outcome}`;
-    const style = `left: ${percent((from - start) / span)}; width: ${percent((to - from) / span)}`;
-    return h(`span.${toneOf(outcome)}`, { style, title }, (to - from) / span > 0.06 && lease.user);
-  };
-  return h("div.lane", {}, leases.toReversed().map(block));
-}
-
-export function legend() {
-  const meanings = {
-    active: "held now",
-    good: "ended well",
-    warn: "timed out, revoked or abandoned",
-    bad: "crashed or lost",
-    quiet: "other",
-  };
-  return h(
-    "div.legend",
-    {},
-    Object.entries(meanings).map(([tone, meaning]) => h("span", {}, h(`i.${tone}`), meaning)),
-  );
 }

@@ -8,7 +8,7 @@ export function h(description, attributes = {}, ...children) {
     if (name.startsWith("on")) element[name] = value;
     else if (value || value === 0) setAttribute(element, name, value);
   }
-  element.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  for (const child of children.flat(Infinity)) if (child || child === 0) element.append(child);
   return element;
 }
 
@@ -27,13 +27,14 @@ export function update(parent, children) {
 }
 
 function adopt(current, next) {
-  for (const name of current.getAttributeNames()) if (!next.hasAttribute(name)) current.removeAttribute(name);
+  for (const name of current.getAttributeNames())
+    if (!next.hasAttribute(name) && name !== "open") current.removeAttribute(name); // which is the user's to change
   for (const { name, value } of next.attributes)
     if (current.getAttribute(name) !== value) setAttribute(current, name, value);
   for (const handler of ["onclick", "onchange", "onsubmit"]) current[handler] = next[handler];
   const value = next.value;
   update(current, [...next.childNodes]);
-  if (current.matches(".filters *") && current.name && current !== document.activeElement) current.value = value;
+  if (current.nodeName === "SELECT" && current.value !== value) current.value = value; // its options may have moved
 }
 
 function setAttribute(element, name, value) {

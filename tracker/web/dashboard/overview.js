@@ -1,35 +1,24 @@
-import { revoke } from "./actions.js";
+import { buttons, leaseActions } from "./actions.js";
 import { atMostEvery, get, now } from "./api.js";
-import { columns, STATES, stateBar } from "./charts.js";
+import { columns, stateBar, useOverTime } from "./charts.js";
+import { pager, paging, SPANS, spanOf, spanPicker } from "./controls.js";
 import { h } from "./dom.js";
-import { count, duration, since, toneOf } from "./format.js";
+import { count, duration, sum } from "./format.js";
+import { holder } from "./leases.js";
 import { queueTable } from "./queue.js";
-import {
-  badge,
-  card,
-  heading,
-  href,
-  link,
-  muted,
-  pager,
-  paging,
-  SPANS,
-  spanOf,
-  spanPicker,
-  table,
-  workerLink,
-} from "./widgets.js";
+import { badge, card, heading, href, link, muted, table, workerLink } from "./widgets.js";
+import { firstWorker, notes, STATES } from "./workers.js";
 
-const SICK = ["quarantined", "offline", "cooling", "drained"];
+const OUT_OF_SERVICE = ["quarantined", "offline", "cooling", "drained"];
 const BUCKETS = 60;
 const KEYS_PER_PAGE = 12;
 const ROWS = 6;
 
 export async function overview(query) {
   const span = spanOf(query, "24h");
-  const [summary, sick, busy, queue, usage] = await Promise.all([
+  const [summary, out, busy, queue, usage] = await Promise.all([
     get("summary", { limit: 0 }),
-    get("workers", { state: SICK, limit: ROWS }),
+    get("workers", { state: OUT_OF_SERVICE, limit: ROWS }),
     get("workers", { state: "busy", limit: ROWS }),
     get("requests", { limit: ROWS }),
     atMostEvery(SPANS[span] > 3600 ? 20 : 5, `usage ${span}`, () =>
@@ -37,67 +26,41 @@ export async function overview(query) {
     ),
   ]);
   const keys = Object.entries(summary.keys);
-  const sum = (name) => keys.reduce((total, [, counts]) => total + counts[name], 0);
+  const total = (name) => sum(keys.map(([, counts]) => counts[name]));
+  const all = (page, filter, list) => list.total > ROWS && link(page, filter, `All ${list.total.toLocaleString()}`);
+  const waiting = card("Waiting", all("queue", {}, queue), queueTable(queue.items, "Nobody is waiting."));
+  if (!total("total")) return [firstWorker(), queue.total > 0 && waiting];
+
+  const [busyOnes, outOnes] = [{ state: "busy" }, { state: OUT_OF_SERVICE.join() }];
+  const tiles = [
+    tile(total("free"), `free of ${total("total").toLocaleString()}`, "good", href("workers", { state: "free" })),
+    tile(total("busy"), "in use", "active", href("workers", busyOnes)),
+    tile(queue.total, "waiting", "warn", href("queue")),
+    tile(out.total, "out of service", "bad", href("workers", outOnes)),
+  ];
   const { offset } = paging(query, KEYS_PER_PAGE);
-  const shown = keys.slice(offset, offset + KEYS_PER_PAGE);
-  const all = (page, filter, { total }) => total > ROWS && link(page, filter, `All ${total.toLocaleString()}`);
-  const holders = {
-    Worker: (each) => workerLink(each.name),
-    Holder: (each) => each.lease?.user,
-    For: (each) => each.lease && since(each.lease.started),
-    "": (each) => each.lease && revoke(each.lease),
-  };
-  const ailments = {
-    Worker: (each) => workerLink(each.name),
-    State: (each) => badge(each.state),
-    Why: (each) => each.reason,
-  };
-  return () => {
-    const waiting = card("Waiting", all("queue", {}, queue), queueTable(queue.items));
-    if (!sum("total")) return [firstWorker(), queue.total > 0 && waiting];
-    return [
-      heading("Overview", spanPicker("", query, span)),
-      h(
-        "div.tiles",
-        {},
-        tile(sum("free"), `free of ${sum("total").toLocaleString()}`, "good", href("workers", { state: "free" })),
-        tile(sum("busy"), "in use", "active", href("workers", { state: "busy" })),
-        tile(queue.total, "waiting", "warn", href("queue")),
-        tile(sick.total, "out of service", "bad", href("workers", { state: SICK.join() })),
-      ),
-      h(
-        "div.keys",
-        {},
-        shown.map(([key, counts]) => keyCard(key, counts, usage)),
-      ),
-      pager("", query, { total: keys.length, offset, items: shown }, KEYS_PER_PAGE),
-      h(
-        "div.pair",
-        {},
-        card("In use", all("workers", { state: "busy" }, busy), table(busy.items, holders, "Nobody holds a device.")),
-        card(
-          "Out of service",
-          all("workers", { state: SICK.join() }, sick),
-          table(sick.items, ailments, "Every worker is well."),
-        ),
-      ),
-      waiting,
-    ];
-  };
+  const keyCards = keys.slice(offset, offset + KEYS_PER_PAGE).map(([key, counts]) => keyCard(key, counts, usage));
+  const lists = [
+    card("In use", all("workers", busyOnes, busy), table(busy.items, HOLDERS, "Nobody holds a device.")),
+    card("Out of service", all("workers", outOnes, out), table(out.items, FAULTS, "Every worker is in service.")),
+  ];
+  return [
+    heading("Overview", spanPicker("", query, span)),
+    h("div.tiles", {}, tiles),
+    h("div.keys", {}, keyCards),
+    pager("", query, { total: keys.length, offset, items: keyCards }, KEYS_PER_PAGE),
+    h("div.pair", {}, lists),
+    waiting,
+  ];
 }
 
-export function firstWorker() {
-  const address = new URL(".", location).href.replace(/\/$/, "");
-  return h(
-    "section.card.welcome",
-    {},
-    h("h1", {}, "No workers yet"),
-    h("p", {}, "Make a token for your devices:"),
-    h("pre", {}, "fleetrpc token create devices --role worker > worker.token"),
-    h("p", {}, "Copy that file to a device, and start a worker there. It appears here at once."),
-    h("pre", {}, `fleetrpc worker --tracker ${address} --token-file worker.token --key my-board`),
-  );
-}
+const HOLDERS = {
+  Worker: (each) => workerLink(each.name),
+  Holder: (each) => each.lease && holder(each.lease),
+  "": (each) => buttons(leaseActions(each.lease)),
+};
+
+const FAULTS = { Worker: (each) => workerLink(each.name), State: (each) => badge(each.state), Why: notes };
 
 const tile = (number, meaning, tone, target) =>
   h(`a.card.tile.${number ? tone : "quiet"}`, { href: target }, h("b", {}, number.toLocaleString()), meaning);
@@ -106,37 +69,26 @@ function keyCard(key, counts, usage) {
   const nothing = Array(BUCKETS).fill(0);
   const series = Object.hasOwn(usage.keys, key)
     ? usage.keys[key]
-    : { busy: nothing, leases: nothing, mean_wait: nothing };
-  const total = (values) => values.reduce((sum, value) => sum + value, 0);
-  const [leases, capacity] = [total(series.leases), Math.max(1, counts.total, ...series.busy)];
-  const meanWait = total(series.mean_wait.map((wait, index) => wait * series.leases[index])) / leases;
-  const time = { start: usage.since, step: usage.step };
-  const tally = (state) =>
-    counts[state] > 0 &&
-    link("workers", { key, state }, h(`i.${toneOf(state)}`), `${counts[state].toLocaleString()} ${state}`);
+    : { busy: nothing, in_service: nothing, leases: nothing, mean_wait: nothing };
+  const leases = sum(series.leases);
+  const meanWait = sum(series.mean_wait.map((wait, index) => wait * series.leases[index])) / leases;
   return card(
     link("timeline", { key }, key),
     counts.pending
       ? link("queue", { key }, h("span.badge.warn", {}, `${counts.pending.toLocaleString()} waiting`))
       : muted(count(counts.total, "worker")),
-    stateBar(counts),
-    h("div.legend", {}, counts.total ? STATES.map(tally) : "No worker has this key."),
+    counts.total
+      ? stateBar(STATES, counts, (state, ...content) => link("workers", { key, state }, content))
+      : muted("No worker has this key."),
+    useOverTime("Devices in use", usage, series),
     columns({
-      ...time,
-      title: "Use",
-      headline: `${Math.round((100 * total(series.busy)) / BUCKETS / capacity)}%, ${count(leases, "lease")}`,
-      values: series.busy,
-      top: capacity,
-      tone: "active",
-      describe: (value) => `${value.toFixed(1)} of ${counts.total} busy`,
-    }),
-    columns({
-      ...time,
       title: "Waiting time",
-      headline: leases ? `mean ${duration(meanWait)}` : "none",
+      headline: leases ? `mean ${duration(meanWait)}, ${count(leases, "lease")}` : "no leases",
       values: series.mean_wait,
-      top: Math.max(1, ...series.mean_wait),
       tone: "warn",
+      since: usage.since,
+      step: usage.step,
+      label: duration,
       describe: (value) => `mean ${duration(value)}`,
     }),
   );

@@ -6,41 +6,10 @@ import re
 import threading
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from browser import MARKUP, act, shows, sign_in, visit
 from fleetrpc.client import LeaseRevokedError, SessionCrashedError
-from lab import TOKEN, WAIT_SECONDS, program
-
-MARKUP = "<img src=x onerror=alert(1)>"
-expect.set_options(timeout=WAIT_SECONDS * 1000)
-
-
-@pytest.fixture
-def page(lab):
-    """Playwright keeps an event loop running on this thread, so it must not outlast a test."""
-    lab.start_tracker()
-    with sync_playwright() as playwright:
-        path = program("chromium", "chromium-browser", "google-chrome")
-        with playwright.chromium.launch(executable_path=path, args=["--no-proxy-server"]) as browser:
-            page, errors = browser.new_context().new_page(), []
-            page.on("pageerror", errors.append)
-            page.on("dialog", errors.append)
-            page.on(
-                "console", lambda message: "Content Security Policy" in message.text and errors.append(message.text)
-            )
-            yield page
-            assert errors == []
-
-
-def sign_in(page, url, token=TOKEN):
-    page.goto(url)
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").click()
-
-
-def shows(page, *texts):
-    for text in texts:
-        expect(page.locator("body")).to_contain_text(text)
 
 
 def test_from_an_empty_fleet_to_a_busy_one_and_an_admins_actions(lab, page, threads):
@@ -61,19 +30,17 @@ def test_from_an_empty_fleet_to_a_busy_one_and_an_admins_actions(lab, page, thre
     waiting = threads.submit(lab.connect(user="waiter").request, "board")
     shows(page, "holder", "waiter", "all busy")
     page.get_by_role("link", name="Timeline").click()
-    expect(page.locator(".lane span")).to_have_class(["bad", "active"])
+    expect(page.locator(".lane a")).to_have_class(["bad", "active"])
     page.get_by_role("link", name=MARKUP).click()
     shows(page, "SIGABRT", f"note={MARKUP}", "Memory")
     page.reload()
-    for action, consequence in ("Drain", "draining: fan"), ("Revoke", "drained by admin"):
-        page.locator("main").get_by_role("button", name=action).click()
-        page.get_by_label("Reason").fill("fan")
-        page.locator("dialog").get_by_role("button", name=action).click()
-        shows(page, consequence)
+    act(page, "Drain", reason="fan")
+    shows(page, "draining by admin: fan")
+    act(page, "Revoke", reason="fan")
+    shows(page, "drained by admin: fan")
     with pytest.raises(LeaseRevokedError, match="fan"):
         session.get_function("sleep")(600)
-    page.locator("main").get_by_role("button", name="Resume").click()
-    page.locator("dialog").get_by_role("button", name="Resume").click()
+    act(page, "Resume")
     waiting.result().close()
 
     lab.restart_tracker(meanwhile=lambda: shows(page, "Lost the tracker"))
@@ -153,7 +120,7 @@ def test_a_held_lease_shows_its_end_and_who_is_attached(lab, page):
     lab.start_worker()
     lease = lab.acquire()
     sign_in(page, f"http://{lab.address}/#/workers")
-    expect(page.locator("main")).to_contain_text(re.compile(r"until \d\d:\d\d, attached: nobody"))
+    expect(page.locator("main")).to_contain_text(re.compile(r"until \w+ \d+, \d\d:\d\d, attached: nobody"))
     lab.closing.enter_context(lab.connect(user=MARKUP).attach(lease))
     shows(page, f"attached: {MARKUP}")
 
@@ -166,3 +133,25 @@ def test_jobs_show_their_tags_and_are_filtered_by_them(lab, page):
     page.keyboard.press("Enter")
     expect(page.locator("main")).not_to_contain_text(other)
     shows(page, tagged)
+
+
+def test_back_puts_a_filter_box_back_too(lab, page):
+    job = lab.client.submit("board", ["true"])
+    visit(page, lab, "jobs")
+    page.get_by_label("search").fill("nothing like it")
+    page.keyboard.press("Enter")
+    shows(page, "No job matches")
+    page.go_back()
+    shows(page, job.id)
+    expect(page.get_by_label("search")).to_have_value("")
+
+
+def test_a_slow_page_says_that_it_is_loading_and_blocks_no_other(lab, page):
+    unanswered = []
+    page.route("**/api/v1/jobs?*", lambda route: unanswered.append(route))
+    visit(page, lab, "queue")
+    page.get_by_role("link", name="Jobs").click()
+    expect(page.get_by_role("status")).to_be_visible()
+    page.get_by_role("link", name="Leases").click()
+    shows(page, "Nobody has leased a device yet")
+    assert len(unanswered) == 1
