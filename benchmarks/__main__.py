@@ -19,6 +19,7 @@ SECTIONS = [
     "paths",
     "shell",
     "scale",
+    "dashboard",
     "device_work",
     "comparing",
     "pools",
