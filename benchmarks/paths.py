@@ -40,7 +40,7 @@ class SlowLink(Forwarder):
         time.sleep(self.round_trip)
         super()._join(near, far)
 
-    def _pump(self, source, sink):
+    def _pump(self, source, sink, _last_heard):
         def deliver():
             with contextlib.suppress(OSError):
                 for due, data in iter(on_the_way.get, None):
