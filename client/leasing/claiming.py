@@ -24,7 +24,7 @@ from ...common.settings.credentials import inner_proof, proof
 from ...common.wire import lease as wire
 from ...common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
 from ...common.wire.lease import Start
-from ...common.wire.protocols import preamble
+from ...common.wire.protocols import LEASE_PROTOCOL, preamble
 from ..transport import background
 from ..transport.api import path_of
 from ..transport.lease_channel import LeaseChannel
@@ -125,10 +125,8 @@ async def _claim_through(openers: Openers, offer: Offer, start: Start, on_output
     pin = offer.certificate
     with contextlib.ExitStack() as undo, _naming(offer.worker):
         control, data = await _both(
-            *(
-                _open_channel(openers.first, offer.ticket, pin, each, undo)
-                for each in (wire.LEASE_CHANNEL, wire.DATA_CHANNEL)
-            )
+            _open_lease_channel(openers.first, offer, start, undo),
+            _open_channel(openers.first, offer.ticket, pin, wire.DATA_CHANNEL, undo),
         )
         link = await _greet(control, offer, start, undo)
         lease = _lease_channel(openers, offer, link, data, on_output)
@@ -142,7 +140,7 @@ async def _claim_through(openers: Openers, offer: Offer, start: Start, on_output
 async def _join_through(openers: Openers, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """The data connection is left for the first call, since the session process may be busy with another's."""
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        control = await _open_channel(openers.first, offer.ticket, offer.certificate, wire.LEASE_CHANNEL, undo)
+        control = await _open_lease_channel(openers.first, offer, start, undo)
         link = await _greet(control, offer, start, undo)
         lease = _lease_channel(openers, offer, link, None, on_output)
         await lease.started()
@@ -171,34 +169,51 @@ async def _open_later(opener: Opener, offer: Offer, channel: str, ticket: str) -
     return sock
 
 
+async def _open_lease_channel(opener: Opener, offer: Offer, start: Start, undo: contextlib.ExitStack) -> socket.socket:
+    """Without TLS, `start` leaves with the preamble, so that the worker can begin the session at once."""
+    sock = undo.enter_context(await opener())
+    opening = _preamble(offer.ticket, offer.certificate, wire.LEASE_CHANNEL)
+    if not offer.certificate:
+        opening += LEASE_PROTOCOL.framed(start)
+    await asyncio.get_running_loop().sock_sendall(sock, opening)
+    return sock
+
+
 async def _open_channel(
     opener: Opener, ticket: str, pin: str | None, channel: str, undo: contextlib.ExitStack
 ) -> socket.socket:
+    """For a data connection or a stream. With TLS the handshake is begun, and `_make_ready` finishes it."""
     sock = undo.enter_context(await opener())
-    opening = preamble(channel, proof(ticket, channel), *([tls.FEATURE] if pin else []))
-    await asyncio.get_running_loop().sock_sendall(sock, opening)
-    if channel == wire.LEASE_CHANNEL:
-        return sock
+    await asyncio.get_running_loop().sock_sendall(sock, _preamble(ticket, pin, channel))
     keep_alive(sock, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
-    return undo.enter_context(tls.pinning().wrap_socket(sock, do_handshake_on_connect=False)) if pin else sock
+    if not pin:
+        return sock
+    secured = undo.enter_context(tls.pinning().wrap_socket(sock, do_handshake_on_connect=False))
+    with contextlib.suppress(OSError):  # a refusal is explained on the lease channel
+        secured.do_handshake()
+    return secured
+
+
+def _preamble(ticket: str, pin: str | None, channel: str) -> bytes:
+    return preamble(channel, proof(ticket, channel), *([tls.FEATURE] if pin else []))
 
 
 async def _greet(control: socket.socket, offer: Offer, start: Start, undo: contextlib.ExitStack) -> SocketLink:
     pin = offer.certificate
     async with timeout(_CONNECT_SECONDS):
-        link = await (_secured_link(control, offer.ticket, pin) if pin else SocketLink.over(_taken(control)))
+        link = await (_secured_link(control, offer.ticket, pin, start) if pin else SocketLink.over(_taken(control)))
         undo.callback(link.cut, "the lease was not taken")
-        link.send(start)
         welcome = await link.expect(Welcome)
     check_version(welcome.version)
     link.keep_alive(welcome.heartbeat)
     return link
 
 
-async def _secured_link(sock: socket.socket, ticket: str, pin: str) -> SocketLink:
+async def _secured_link(sock: socket.socket, ticket: str, pin: str, start: Start) -> SocketLink:
     await read_message(sock, wire.Proceed)
     link = await SocketLink.to_pinned(_taken(sock), pin)
     link.send(wire.Answer(inner_proof(ticket, wire.LEASE_CHANNEL)))
+    link.send(start)
     return link
 
 

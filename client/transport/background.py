@@ -63,7 +63,10 @@ def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
         thread = _Thread.current = _Thread.current or _Thread()
         thread.jobs += 1
     future = Future[T]()
-    thread.loop.call_soon_threadsafe(thread.begin, work, future)
+    if thread is threading.current_thread():
+        thread.begin(work, future)
+    else:
+        thread.loop.call_soon_threadsafe(thread.begin, work, future)
     return future
 
 

@@ -93,9 +93,13 @@ class LeaseChannel:
         background.call_soon(self._loop, self._link.send, message)
 
     def release(self, *, ends_held_lease: bool = False) -> None:
-        self.send(wire.Release(ends_held_lease))
+        if not self.ended:
+            background.call_soon(self._loop, self._release, ends_held_lease)
+
+    def _release(self, ends_held_lease: bool) -> None:
+        self._link.send(wire.Release(ends_held_lease))
         seconds = limits.LAST_OUTPUT_SECONDS if self._output else _GOODBYE_SECONDS
-        self.give_up(seconds, Ended(Outcome.RELEASED, "the session was closed"))
+        self._end_after(seconds, Ended(Outcome.RELEASED, "the session was closed"), lambda: True)
 
     def await_cause(self, data: DataConnection, symptom: Ended) -> Ended:
         """Its socket has closed. Wait for the worker to say why, or else end the attachment with `symptom`."""
@@ -137,12 +141,11 @@ class LeaseChannel:
 
     def give_up(self, seconds: float, ended: Ended, provided: Callable[[], bool] = lambda: True) -> None:
         """End the attachment from this side, unless the worker has ended it by then."""
+        background.call_soon(self._loop, self._end_after, seconds, ended, provided)
 
-        def arm() -> None:
-            if not self.ended:
-                self._timers.append(self._loop.call_later(seconds, lambda: provided() and self._end(ended)))
-
-        background.call_soon(self._loop, arm)
+    def _end_after(self, seconds: float, ended: Ended, provided: Callable[[], bool]) -> None:
+        if not self.ended:
+            self._timers.append(self._loop.call_later(seconds, lambda: provided() and self._end(ended)))
 
     async def extend(self, seconds: float | None) -> float | None:
         if not (answer := self.ended):
