@@ -2,7 +2,6 @@
 
 import functools
 import hashlib
-import socket
 import ssl
 from pathlib import Path
 
@@ -54,7 +53,3 @@ def pinning() -> ssl.SSLContext:
 def check_pin(connection: ssl.SSLSocket | ssl.SSLObject, pin: str) -> None:
     if fingerprint(connection.getpeercert(binary_form=True) or b"") != pin:
         raise AuthError("its certificate is not the one that the tracker named")
-
-
-def accept(sock: socket.socket, certificate: str) -> ssl.SSLSocket:
-    return server_context(certificate).wrap_socket(sock, server_side=True)

@@ -23,7 +23,7 @@ def secured(data: socket.socket, begin: ipc.Begin) -> socket.socket | None:
     from ...common.net import tls
 
     with contextlib.suppress(OSError):
-        data = tls.accept(data, begin.certificate)
+        data = tls.cached_server_context(begin.certificate).wrap_socket(data, server_side=True)
         if hmac.compare_digest(data.recv(len(begin.proof)), begin.proof):
             return data
     data.close()

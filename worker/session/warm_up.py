@@ -4,8 +4,10 @@ Python does much on a function's first calls. Done here, that is done once, and 
 """
 
 import contextlib
+import os
 import socket
 from collections.abc import Generator
+from pathlib import Path
 
 from ...common.wire.framing import CALL, frame, pack
 from .. import ipc
@@ -27,6 +29,21 @@ def warm_up() -> None:
             with _client_that_sent(PLAIN_INIT) as server:
                 TvmSession(server, _counters()).serve()
             tvm_runtime.ffi.get_global_func(_ECHO)(b"")
+
+
+def warm_up_tls() -> None:
+    """OpenSSL takes longer over its first certificate and its first handshake than all the rest of a lease."""
+    import ssl
+
+    from ...common.net import tls
+
+    for certificate in Path(os.environ[ipc.WORK_DIR_VARIABLE]).glob(ipc.CERTIFICATE_FILES):
+        to_client, to_server = ssl.MemoryBIO(), ssl.MemoryBIO()
+        with contextlib.suppress(OSError):  # a session that needs it reports the failure
+            server = tls.cached_server_context(str(certificate)).wrap_bio(to_server, to_client, server_side=True)
+            for side in [tls.pinning().wrap_bio(to_client, to_server), server] * 2:
+                with contextlib.suppress(ssl.SSLWantReadError):
+                    side.do_handshake()
 
 
 @contextlib.contextmanager

@@ -18,13 +18,12 @@ from ...common.files.local import delete, whole_file
 from ...common.settings.credentials import SECRET_VARIABLES
 from ...common.system import processes
 from ..host.disk import disk_used
-from ..ipc import LEASE_MOUNT, WORK_DIR_VARIABLE, SessionUser
+from ..ipc import CERTIFICATE_FILES, LEASE_MOUNT, WORK_DIR_VARIABLE, SessionUser
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
 LEASE_FILE = f"{_SESSION}lease.json"  # named like a session's folder, so that every release deletes the two together
 _VERSION, _VERSION_FILE = 1, "version"
 _SHORT_LINK = "short-link"
-_CERTIFICATE = "certificate"
 _LONGEST_NAME_BYTES = 255
 _LEAST_FREE_BYTES = limits.MIB
 _LEAST_FREE_FILES = 16
@@ -51,7 +50,7 @@ class WorkDir:
         except BlockingIOError:
             os.close(self._lock)
             raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
-        self._certificates = list(self.path.glob(f"{_CERTIFICATE}*.pem"))  # the newest last
+        self._certificates = list(self.path.glob(CERTIFICATE_FILES))  # the newest last
         self._check_version()
 
     def _check_version(self) -> None:
@@ -96,7 +95,7 @@ class WorkDir:
 
     def save_certificate(self, pem: str) -> Path:
         """In a file, since Python reads a key from nowhere else."""
-        path = self.path / f"{_CERTIFICATE}-{hashlib.sha256(pem.encode()).hexdigest()[:12]}.pem"
+        path = self.path / CERTIFICATE_FILES.replace("*", f"-{hashlib.sha256(pem.encode()).hexdigest()[:12]}")
         if path not in self._certificates or not path.exists():
             with whole_file(path, 0o600) as file:
                 file.write(pem.encode())

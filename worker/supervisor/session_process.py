@@ -76,6 +76,7 @@ class SessionProcess:
         self._load_seconds: float | None = None
         self._needs_new_template = False
         self._exec_pipe: int | None = None
+        self._certificate: str | None = None  # the last one that a session was given; a session user is given none
         self._has_stopped_serving = asyncio.Event()
 
     @property
@@ -151,6 +152,7 @@ class SessionProcess:
 
     def connect(self, begin: ipc.Begin, data: socket.socket, owner_of_cache: Callable[[], str]) -> int:
         """Pass a data socket to the process, and give its slot. The first one brings the process into the lease."""
+        self._certificate = begin.certificate or self._certificate
         with contextlib.ExitStack() as closing:
             descriptors = [data.fileno()]
             if self.spare:
@@ -266,6 +268,8 @@ class SessionProcess:
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.KILL_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
+                    if self._fork:
+                        self._template.prepare_tls(self._certificate)
                     if gently:
                         self._template.tell(ipc.TERMINATE)
                     if isinstance(reply := await self._template.ask(ipc.SWEEP), ipc.Swept):

@@ -34,6 +34,7 @@ class TemplateLink:
         self._reply: asyncio.Future[Reply] = asyncio.Future()
         self._awaits_session = False  # and not the template
         self.has_lost_session = False  # since its last answer
+        self._certificate: str | None = None  # the last one that it has loaded
         self._tasks = Tasks()
         self._tasks.start(self._listen())
         self._death = self._tasks.start(self._await_death())
@@ -41,6 +42,11 @@ class TemplateLink:
     def tell(self, command: bytes) -> None:
         if self.process.stdin and not self._death.done():
             self.process.stdin.write(command)
+
+    def prepare_tls(self, certificate: str | None) -> None:
+        if certificate and certificate != self._certificate:
+            self._certificate = certificate
+            self.tell(ipc.PREPARE_TLS)
 
     async def ask(self, command: bytes) -> Reply:
         """`None` means that the process to answer died."""

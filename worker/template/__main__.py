@@ -20,6 +20,7 @@ from ...common.wire.schema import from_plain
 from .. import ipc
 from ..session import process as session
 from ..session.fork_safety import ForkSafety
+from ..session.warm_up import warm_up_tls
 from .inherited_files import InheritedFiles
 from .isolation import Isolation, NoIsolation
 from .programs import Programs
@@ -69,6 +70,8 @@ class Template:
                 self._kill_session_alone(inherited)
             elif command == ipc.TERMINATE:
                 self._terminate_programs()
+            elif command == ipc.PREPARE_TLS:
+                warm_up_tls()
             elif command == ipc.SPAWN and self._obstacle:
                 ipc.report(self._supervisor, ipc.CannotFork(self._obstacle))
             elif command == ipc.SPAWN:

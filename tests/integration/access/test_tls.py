@@ -153,3 +153,11 @@ def test_a_labs_own_authority_is_not_held_to_the_strict_rules_of_python_3_13(tmp
     trustme.CA().cert_pem.write_to_path(tmp_path / "authority.pem")
     assert not trusting(tmp_path / "authority.pem").verify_flags & ssl.VERIFY_X509_STRICT
     assert trusting(None).verify_flags & ssl.VERIFY_X509_STRICT
+
+
+def test_sessions_do_not_inherit_the_randomness_of_the_templates_handshake(secure):
+    def draw():
+        with secure.client.request(name="direct") as session:
+            return session.load_module(source="from ssl import RAND_bytes")["RAND_bytes"](16)
+
+    assert len({draw() for _ in range(4)}) == 4
