@@ -12,6 +12,7 @@ import msgpack
 import numpy as np
 import rpyc
 
+from fleetrpc.common.wire.arrays import aligned_empty
 from tests.lab import REPOSITORY, free_port, is_listening, until
 
 MIB = 1 << 20
@@ -56,33 +57,42 @@ def start(lab, kind):
     return peer
 
 
-def receive_file(sock, path, size, buffer=memoryview(bytearray(MIB))):  # noqa: B008 - a warm buffer is the point
+def fill(sock, piece):
+    filled = 0
+    while filled < len(piece):
+        filled += sock.recv_into(piece[filled:])
+
+
+def receive_file(sock, path, size):
+    buffer = memoryview(bytearray(MIB))
     with open(f"{path}.part", "wb", buffering=0) as file:
         while size:
-            size -= file.write(buffer[: sock.recv_into(buffer[:size])])
+            fill(sock, buffer[:size])
+            size -= file.write(buffer[:size])
     os.replace(f"{path}.part", path)
 
 
 def receive_array(sock, size):
-    array, filled = np.empty(size, np.uint8), 0
-    while filled < size:
-        filled += sock.recv_into(array.data[filled:])
+    array = aligned_empty([size], np.dtype(np.uint8))
+    for start in range(0, size, MIB):
+        fill(sock, array.data[start : start + MIB])
     return array
 
 
 def send_array(sock, array):
-    """In pieces, and received without MSG_WAITALL, which was the fastest of the plain ways."""
     for start in range(0, len(array), MIB):
         sock.sendall(array.data[start : start + MIB])
 
 
 def send_file(sock, path):
-    with open(path, "rb") as file:
-        sock.sendfile(file)
+    buffer = memoryview(bytearray(MIB))
+    with open(path, "rb", buffering=0) as file:
+        while count := file.readinto(buffer):
+            sock.sendall(buffer[:count])
 
 
 class Bare:
-    """A blocking socket, with no protocol to speak of."""
+    """A blocking socket with no protocol to speak of, and with fleetrpc's buffers and system calls."""
 
     def __init__(self, port):
         self.sock = socket.create_connection(("127.0.0.1", port))
