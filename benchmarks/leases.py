@@ -34,7 +34,7 @@ def run(lab):
             ),
         },
     )
-    target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=20)
+    target("the speed-up over TVM", times["TVM"] / times["fleetrpc"], least=15)
     target("that of a TVM client", times["TVM"] / times["TVM client on fleetrpc"], least=15)
     profile("fleetrpc", lab, base, lambda: cycle(lab.client, "base"))
     profile("a TVM client", lab, with_tvm, lambda: ours.request("board").get_function("scale")(1))

@@ -11,12 +11,10 @@ import statistics
 import threading
 import time
 
-import trustme
-
 from tests.lab import Forwarder, Lab
 
 from .leases import cycle
-from .report import compare, seconds
+from .report import compare, seconds, target
 
 ROUND_TRIP = 0.02
 SENDER = """
@@ -68,12 +66,10 @@ def far_away(lab, round_trip):
 
 def run(lab):
     (lab.folder / "secure").mkdir()
-    secure, authority = lab.closing.enter_context(contextlib.closing(Lab(lab.folder / "secure"))), trustme.CA()
-    authority.cert_pem.write_to_path(lab.folder / "ca.pem")
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(secure.folder / "tracker.pem")
+    secure = lab.closing.enter_context(contextlib.closing(Lab(lab.folder / "secure")))
     ways = {}
-    for each, name, flags in (lab, "plain", []), (secure, "TLS", ["--tls-cert", "tracker.pem"]):
-        os.environ["FLEETRPC_TLS_CA"] = str(lab.folder / "ca.pem") if flags else ""
+    for each, name, flags in (lab, "plain", []), (secure, "TLS", secure.make_certificate()):
+        os.environ["FLEETRPC_TLS_CA"] = str(secure.ca) if flags else ""
         each.start_tracker(*flags, heartbeat=5)
         for key in "direct", "relayed":
             each.start_worker(key, *["--relay"] * (key == "relayed"), key=key, hidden=["tvm", "tvm_ffi", "numpy"])
@@ -97,7 +93,10 @@ def run(lab):
         ("One small call", "us", call),
         ("256 MiB up", "MiB/s", upload),
     ):
-        compare(f"{title}, by path", unit, {name: functools.partial(measure, *way) for name, way in ways.items()}, 5)
+        contenders = {name: functools.partial(measure, *way) for name, way in ways.items()}
+        figures = compare(f"{title}, by path", unit, contenders, 7)
+        for name, most in (("direct, TLS", 2), ("relayed, TLS", 4)) if measure is lease else ():
+            target(f"the time of {name} against plain", figures[name] / figures["direct, plain"], most=most)
     beside_a_relayed_transfer(lab)
     over_a_slow_link(lab)
 
@@ -116,7 +115,16 @@ def beside_a_relayed_transfer(lab):
 
 def over_a_slow_link(lab):
     client = far_away(lab, ROUND_TRIP)
-    compare("Lease cycle, 20 ms away", "ms", {"fleetrpc": lambda: 1e3 * seconds(lambda: cycle(client, "far"))})
+
+    def first_result():
+        start = time.perf_counter()
+        with client.request("far") as session:
+            session.get_function("scale")(1)
+            return 1e3 * (time.perf_counter() - start)
+
+    parts = {"the whole": lambda: 1e3 * seconds(lambda: cycle(client, "far")), "to the first result": first_result}
+    _, to_result = compare("Lease cycle, 20 ms away", "ms", parts).values()
+    target("the whole round trips that fit in the time to the first result", to_result // (1e3 * ROUND_TRIP), most=4)
     for count in 1, 1000:
         (folder := lab.folder / str(count)).mkdir()
         for number in range(count):
