@@ -129,7 +129,7 @@ class Session(SessionFacts):
         """The worker's global function of this name. Raises FunctionNotFoundError if there is none."""
         if name.startswith("vm.builtin."):
             self.params._expose_pool()  # pyright: ignore[reportPrivateUsage]
-        return self._calls.call("fleetrpc.get_global_func", name)
+        return self._calls.get_function(name)
 
     def remote(self, code: Callable[..., Any]) -> RemoteFunction:
         """Send `code`, a function or a class of this script or notebook, with all that it refers to, and give a handle.

@@ -89,6 +89,7 @@ class Ready(Message):
     has_hooks: bool = False  # so each fresh process needs a WarmUp
     open_gpus: list[str] = field(default_factory=list[str])  # on which it has a context, by UUID
     environment: list[bytes] = field(default_factory=list[bytes])  # as its preloads and hooks have left it
+    functions: dict[str, int] | None = None  # as in `Started`
 
 
 @dataclass

@@ -135,6 +135,14 @@ class Calls:
     def call(self, target: Target, *args: Any) -> Any:
         return self.invoke(target, args)
 
+    def get_function(self, name: str) -> Any:
+        """Until the first call, nothing can have replaced the functions that the worker has fetched ahead."""
+        if not (self._channel or self.connection.ended or self.lease.attach_again):
+            self._check_usable()
+            if description := self.connection.fetched_ahead.pop(name, None):
+                return self._handles.resolve(description)
+        return self.call("fleetrpc.get_global_func", name)
+
     def invoke(
         self,
         target: Target,

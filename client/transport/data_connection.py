@@ -22,6 +22,7 @@ class DataConnection:
         self.number = number
         self.socket = sock
         self.dropped: list[int] = []  # handles of which the worker has yet to be told
+        self.fetched_ahead: dict[str, list[Any]] = {}  # descriptions of handles, by their functions' names
         self.ended: Ended | None = None
         self.has_ended = threading.Event()
         self._opener = opener

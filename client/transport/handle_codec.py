@@ -21,7 +21,7 @@ class Handle:
         self._connection = calls.connection
         self._number = number
         self._details = details
-        self._made_by_call = calls.current_call
+        self._made_by_call = calls.current_call or 0  # none made one that was fetched ahead
 
     def __del__(self) -> None:
         self._connection.dropped.append(self._number)

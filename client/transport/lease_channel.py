@@ -88,6 +88,9 @@ class LeaseChannel:
             raise answer.exception(self.worker)
         self.profile = answer.profile
         self.threads = answer.threads
+        for number, (name, identity) in enumerate((answer.functions or {}).items(), 1):
+            details = {"kind": "function", "type": "function", "identity": identity, "special": list[str]()}
+            self.data.fetched_ahead[name] = [-number, details]
 
     def send(self, message: Message) -> None:
         background.call_soon(self._loop, self._link.send, message)

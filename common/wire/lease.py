@@ -74,8 +74,11 @@ def check_threads(threads: object) -> None:
 
 @dataclass
 class Started(Message):
+    """`functions` has the identity of each that has a handle already, by name. Those handles are -1, -2 and so on."""
+
     profile: Profile
     threads: int | None = None
+    functions: dict[str, int] | None = None
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import weakref
+from collections.abc import Mapping
 from types import AsyncGeneratorType, FunctionType, MethodDescriptorType, ModuleType
 from typing import Any, TypeVar
 
@@ -18,7 +19,19 @@ T = TypeVar("T")
 _SPECIAL_METHODS = ("__bool__", "__len__", "__eq__", "__ne__", "__getitem__", "__iter__", "__next__", "__aiter__")
 _METHOD_TYPES = (FunctionType, MethodDescriptorType)
 
+_MOST_FETCHED_AHEAD = 64
+
 _kept = weakref.WeakValueDictionary[int, Any]()
+_fetched_ahead: list[FunctionType] = []
+
+
+def fetch_ahead(functions: Mapping[str, Any]) -> dict[str, int]:
+    """Give the preloads' functions handles, which spares a client a round trip. Returns their identities by name."""
+    plain = ((name, each) for name, each in functions.items() if type(each) is FunctionType)
+    own = ((name, each) for name, each in plain if not str(each.__module__).startswith("fleetrpc."))
+    chosen = dict(itertools.islice(own, _MOST_FETCHED_AHEAD))
+    _fetched_ahead[:] = chosen.values()
+    return {name: id(each) for name, each in chosen.items()}
 
 
 def keep(array: T) -> T:
@@ -32,7 +45,7 @@ class HandleTable(Handles):
     itself given a path, a set or a pickle, or a handle that came from such a call."""
 
     def __init__(self) -> None:
-        self.objects: dict[int, Any] = {}
+        self.objects: dict[int, Any] = {-number: each for number, each in enumerate(_fetched_ahead, 1)}
         self.unsent: list[int] = []  # given out for a result that has not left yet
         self.returns_paths_and_sets = False
         self._from_such_calls: set[int] = set()

@@ -20,12 +20,13 @@ from ...common.system.programs import environment_as_list
 from ...common.wire import jobs, tvm
 from ...common.wire.control import NATIVE
 from ...common.wire.schema import from_plain
-from .. import ipc, session_hooks
+from .. import ipc, registry, session_hooks
 from . import context, data_socket
 from .builtins.tensor_cache import register_what_tvm_lacks
 from .coroutines import finish
 from .fork_safety import ForkSafety
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
+from .handles import fetch_ahead
 from .job import JobSession
 from .native_loop import NativeLoop
 from .preload import load_library, preload
@@ -75,13 +76,14 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
         jobs.PROTOCOL: JobSession,
         **({tvm.PROTOCOL: TvmSession} if tvm_runtime.has_runtime() else {}),
     }
+    is_unchanging = recipe.fork and not session_hooks.hooks  # so no thread or hook can replace a function
+    functions = fetch_ahead(registry.functions) if is_unchanging else None
     gc.freeze()  # or a session's first collection would copy every page
 
     def ready() -> ipc.Ready:
         open_gpus = [each.uuid for each in live_contexts()]
-        return ipc.Ready(
-            os.getpid(), [NATIVE, *other_loops], versions, bool(session_hooks.hooks), open_gpus, environment_as_list()
-        )
+        protocols, has_hooks = [NATIVE, *other_loops], bool(session_hooks.hooks)
+        return ipc.Ready(os.getpid(), protocols, versions, has_hooks, open_gpus, environment_as_list(), functions)
 
     def serve(announce: bool) -> NoReturn:
         mark_as_session()

@@ -5,7 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
-from fleetrpc.client import RemoteError, UnsendableError, aio
+from fleetrpc.client import FunctionNotFoundError, RemoteError, UnsendableError, aio
 from lab import TOKEN
 
 SOURCE = """
@@ -152,3 +152,19 @@ def test_a_masked_array_is_not_fetched_without_its_mask(session):
     masked = session.get_function("evaluate")("__import__('numpy.ma').ma.array([1, 99], mask=[0, 1])")
     with pytest.raises(UnsendableError, match="mask"):
         masked.numpy()
+
+
+def test_a_preloaded_function_needs_no_round_trip_and_equals_one_that_is_fetched(session):
+    early = session.get_function("scale")
+    assert not session._calls._channel
+    assert early(2) == 4
+    assert early == session.get_function("scale")
+
+
+def test_a_preloaded_function_stays_the_one_that_was_asked_for(session):
+    early = session.get_function("scale")
+    session.remove_global_func("scale")
+    session.remove_global_func("pid")
+    assert early(2) == 4
+    with pytest.raises(FunctionNotFoundError):
+        session.get_function("pid")

@@ -146,7 +146,9 @@ class NativeHolder(Holder):
         self._link.send(Probe())
 
     def begin(self, profile: Profile) -> None:
-        self._link.send(Started(profile, self._attachment.lease.threads))
+        lease = self._attachment.lease
+        functions = None if lease.is_held else self._device.process.abilities.functions  # others may have changed them
+        self._link.send(Started(profile, lease.threads, functions))
 
     def forward(self, stream: str, data: bytes) -> None:
         """Output that the host is too slow for is dropped: waiting would change the session's timings."""
