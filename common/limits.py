@@ -1,4 +1,4 @@
-"""Every fixed bound. docs/limits.md lists them for users."""
+"""Every fixed bound. docs/reference/limits.md lists them for users."""
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -1,4 +1,4 @@
-"""The wire protocol by hand, from docs/protocol.md and with none of the project's code."""
+"""The wire protocol by hand, from docs/reference/protocol.md and with none of the project's code."""
 
 import contextlib
 import hmac

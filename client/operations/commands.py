@@ -44,7 +44,7 @@ class Wiring:
 
 
 class RunOptions(TypedDict, total=False):
-    """docs/jobs.md describes each."""
+    """docs/reference/commands.md describes each."""
 
     env: Mapping[str, str] | None
     cwd: str

@@ -15,7 +15,7 @@ Evaluator = Callable[..., Timing]
 
 
 class TimingOptions(TypedDict, total=False):
-    """docs/device-work.md describes each."""
+    """docs/reference/device-work.md describes each."""
 
     number: int
     repeat: int

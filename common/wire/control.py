@@ -1,4 +1,4 @@
-"""Messages between the tracker and its workers and clients. docs/protocol.md gives their order."""
+"""Messages between the tracker and its workers and clients. docs/reference/protocol.md gives their order."""
 
 from dataclasses import dataclass, field
 from typing import Any, TypeVar

@@ -1,4 +1,4 @@
-"""Messages between a client and a worker's supervisor. docs/protocol.md gives their order."""
+"""Messages between a client and a worker's supervisor. docs/reference/protocol.md gives their order."""
 
 from dataclasses import dataclass, field
 

@@ -37,7 +37,7 @@ class Meaning(NamedTuple):
 
 
 class Outcome(WireEnum):
-    """How a lease or a job ended. docs/dashboard.md explains each."""
+    """How a lease or a job ended. docs/reference/dashboard.md explains each."""
 
     RELEASED = "released"
     EXITED = "exited"

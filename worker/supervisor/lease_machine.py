@@ -9,8 +9,8 @@ The machine keeps two promises:
 A held lease follows the same table. Its process is replaced where another lease would end with it, and a restarted
 worker takes it up in RESTARTING.
 
-An event that has no row for the present state is late or repeated, and changes nothing. docs/architecture.md has a
-diagram of the table.
+An event that has no row for the present state is late or repeated, and changes nothing. There is a diagram of the
+table in docs/explanation/architecture.md.
 """
 
 import math

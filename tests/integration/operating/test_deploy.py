@@ -28,9 +28,9 @@ def command_lines():
     for path in DEPLOY.glob("kubernetes/*"):
         pods = [each["spec"]["template"] for each in yaml.safe_load_all(path.read_text()) if "template" in each["spec"]]
         yield from (container["args"] for pod in pods for container in pod["spec"]["containers"])
-    for path in [*DEPLOY.glob("*/*.yaml"), *REPOSITORY.glob("docs/*.md"), REPOSITORY / "README.md"]:
+    for path in [*DEPLOY.glob("*/*.yaml"), *REPOSITORY.glob("docs/**/*.md"), REPOSITORY / "README.md"]:
         text = path.read_text()
-        code = "\n".join(re.findall(r"```sh\n(.*?)```", text, re.S)) if path.suffix == ".md" else text
+        code = "\n".join(re.findall(r"```sh(?:ell)?\n(.*?)```", text, re.S)) if path.suffix == ".md" else text
         for line in re.findall(r"^[# ]*fleetrpc ([^>|&\n]*)", code.replace("\\\n", " "), re.M):
             yield shlex.split(line, comments=True)
 

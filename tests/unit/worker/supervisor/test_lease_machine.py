@@ -253,7 +253,7 @@ def diagram():
 
 
 def test_the_diagram_in_the_docs_is_the_tables():
-    drawn = re.search("```mermaid\n(.*?)```", (REPOSITORY / "docs/architecture.md").read_text(), re.S)
+    drawn = re.search("```mermaid\n(.*?)```", (REPOSITORY / "docs/explanation/architecture.md").read_text(), re.S)
     assert drawn, diagram()
     assert drawn[1] == diagram(), f"replace it with:\n{diagram()}"
 
