@@ -137,7 +137,8 @@ class Fleet:
             worker.certificate = certificate
             worker.is_reachable = None
             self._worker_store.save(worker)
-            if state.ticket and state.lease == worker.spent:  # it never heard of the grant
+            is_offer = state.state == WorkerState.FREE or bool(state.ticket)  # the latter for a repair
+            if is_offer and state.lease == worker.spent:  # it never heard of the grant
                 connection.send(Decline(state.lease))
             self.report(worker, state)
             if worker.lease and worker.lease.held:
