@@ -35,7 +35,7 @@ _GROUPS = f"""
 _TAG = "(SELECT tag.value FROM json_each(leases.tags) AS tag WHERE tag.key = :tag)"
 
 
-class Span(NamedTuple):
+class Period(NamedTuple):
     since: float
     step: float
     buckets: int
@@ -46,19 +46,19 @@ class Usage:
         self._database = database
         self._one_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
 
-    async def report(self, span: Span, key: str | None, by: str | None) -> dict[str, Any]:
+    async def report(self, period: Period, key: str | None, by: str | None) -> dict[str, Any]:
         """`by` is user, key or tag:NAME."""
         if by not in (None, "user", "key") and not (by.startswith("tag:") and by != "tag:"):
             raise ConfigError(f"usage is by user, key or tag:NAME, and not by {by[:80]!r}")
         async with self._one_at_a_time:
-            return await self._database.read(lambda connection: _report(connection, span, key, by))
+            return await self._database.read(lambda connection: _report(connection, period, key, by))
 
 
-def _report(connection: sqlite3.Connection, span: Span, key: str | None, by: str | None) -> dict[str, Any]:
-    until = span.since + span.step * span.buckets
-    values = {"since": span.since, "step": span.step, "until": until, "now": time.time(), "key": key}
-    keys = _series_by_key(connection, span, values)
-    in_service = {name: sum(series["in_service"]) * span.step for name, series in keys.items()}
+def _report(connection: sqlite3.Connection, period: Period, key: str | None, by: str | None) -> dict[str, Any]:
+    until = period.since + period.step * period.buckets
+    values = {"since": period.since, "step": period.step, "until": until, "now": time.time(), "key": key}
+    keys = _series_by_key(connection, period, values)
+    in_service = {name: sum(series["in_service"]) * period.step for name, series in keys.items()}
     groups: list[dict[str, Any]] = []
     if by:
         query = _GROUPS.format(group=by if by in ("user", "key") else _TAG)
@@ -70,26 +70,26 @@ def _report(connection: sqlite3.Connection, span: Span, key: str | None, by: str
     for group in groups:
         group["service_seconds"] = in_service.get(group["name"], 0) if by == "key" else sum(in_service.values())
         group["share"] = group["device_seconds"] / (group["service_seconds"] or 1)
-    return {"since": span.since, "step": span.step, "keys": keys, "groups": groups}
+    return {"since": period.since, "step": period.step, "keys": keys, "groups": groups}
 
 
-def _series_by_key(connection: sqlite3.Connection, span: Span, values: dict[str, Any]) -> dict[str, Series]:
+def _series_by_key(connection: sqlite3.Connection, period: Period, values: dict[str, Any]) -> dict[str, Series]:
     names = "busy", "leases", "mean_wait", "max_wait", "in_service"
-    keys = defaultdict[str, Series](lambda: {name: [0] * span.buckets for name in names})
+    keys = defaultdict[str, Series](lambda: {name: [0] * period.buckets for name in names})
     for key, bucket, count, mean_wait, max_wait, held in connection.execute(_BEGUN, values).fetchall():
-        for name, value in zip(names, (held / span.step, count, mean_wait or 0, max_wait or 0), strict=False):
-            keys[key][name][min(bucket, span.buckets - 1)] = value
+        for name, value in zip(names, (held / period.step, count, mean_wait or 0, max_wait or 0), strict=False):
+            keys[key][name][min(bucket, period.buckets - 1)] = value
     for key, end, start in connection.execute(_RAN_ON, values).fetchall():
-        _spread(keys[key]["busy"], span, start, end)
+        _spread(keys[key]["busy"], period, start, end)
     for key, start, end in periods_in_service(connection, values):
         if values["key"] in (None, key):
-            _spread(keys[key]["in_service"], span, start, end)
+            _spread(keys[key]["in_service"], period, start, end)
     for series in keys.values():  # a leased worker was in service, also while no tracker recorded it
         series["in_service"] = list(map(max, series["in_service"], series["busy"]))
     return keys
 
 
-def _spread(means: list[float], span: Span, start: float, end: float) -> None:
-    first, last = (start - span.since) / span.step, (end - span.since) / span.step
-    for bucket in range(int(first), min(span.buckets, int(last) + 1)):
+def _spread(means: list[float], period: Period, start: float, end: float) -> None:
+    first, last = (start - period.since) / period.step, (end - period.since) / period.step
+    for bucket in range(int(first), min(period.buckets, int(last) + 1)):
         means[bucket] += max(0, min(last, bucket + 1) - max(first, bucket))

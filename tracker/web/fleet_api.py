@@ -16,7 +16,7 @@ from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..scheduling.records import Drain, WorkerRecord
 from ..storage.database import Database
-from ..storage.usage import Span, Usage
+from ..storage.usage import Period, Usage
 from . import compat, stored_lists
 from .queries import bounds, choices, number, page, pairs, read_body
 
@@ -109,8 +109,8 @@ class FleetApi:
         buckets = int(number(request, "buckets", 96))
         if not (since < until and 0 < buckets <= limits.PAGE_ROWS):
             raise ConfigError(f"since must be before until, and buckets from 1 to {limits.PAGE_ROWS}")
-        span = Span(since, (until - since) / buckets, buckets)
-        return web.json_response(await self._usage.report(span, request.query.get("key"), request.query.get("by")))
+        period = Period(since, (until - since) / buckets, buckets)
+        return web.json_response(await self._usage.report(period, request.query.get("key"), request.query.get("by")))
 
     async def drain(self, request: web.Request) -> web.Response:
         order = await read_body(request, Order)
