@@ -15,8 +15,10 @@ LABELS = st.frozensets(st.sampled_from([("ram", "8g"), ("gpu", "yes")]))
 NAMES = st.sampled_from("abcde")
 KEYS = st.sampled_from(["pi", "phone"])
 USERS = st.sampled_from("xyz")
-SELECTORS = st.builds(Selector, KEYS, st.none(), LABELS, st.frozensets(NAMES, max_size=1), LABELS) | st.builds(
-    Selector, st.none() | KEYS, NAMES
+AVOIDED = st.frozensets(NAMES, max_size=1)
+# `keys` is for `admit` to fill in.
+SELECTORS = st.builds(Selector, KEYS, st.none(), LABELS, AVOIDED, LABELS, keys=st.none()) | st.builds(
+    Selector, st.none() | KEYS, NAMES, keys=st.none()
 )
 LIMITS = st.builds(
     Limits, st.none() | st.integers(0, 3), st.none() | st.just(1), st.none(), st.none() | st.lists(KEYS, min_size=1)
