@@ -171,7 +171,9 @@ class Device:
         else:
             self._enqueue(LeaseMachine.FIRST_ACTIONS)
         await self.process.sweep()
-        if not self._saved_lease:
+        if self._saved_lease:
+            self.process.continue_lease()
+        else:
             await self.work_dir.delete_folders()
         await self.process.prepare()
         self._idle_since = time.monotonic()

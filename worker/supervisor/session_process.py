@@ -168,6 +168,10 @@ class SessionProcess:
                 raise LimitError("too many connections are waiting for the session's process")
         return begin.slot
 
+    def continue_lease(self) -> None:
+        """One from before the worker's start. Its folders are used, even if nobody attaches again."""
+        self._is_in_lease = True
+
     def template_for_program(self) -> TemplateLink:
         if not self._template:
             raise UnfitError("the session's process is being replaced; try again")

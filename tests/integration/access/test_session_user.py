@@ -222,3 +222,14 @@ def test_a_client_of_tvm_gets_the_user_too(lab):
     start_isolated(lab, "w1", hidden=())
     session = rpc.connect_tracker("127.0.0.1", lab.tracker.port).request("board")
     assert session.get_function("evaluate")("os.getuid()") == UID
+
+
+def test_a_lease_that_was_taken_up_again_leaves_nothing_to_the_next(lab):
+    worker = start_isolated(lab)
+    lease = lab.acquire()
+    shell(lab.attach(lease), "touch mine $HOME/mine /tmp/mine", check=True)
+    worker.stop(signal.SIGTERM)
+    lab.await_state("w1", "offline")
+    start_isolated(lab, state="busy")
+    lab.client.release(lease)
+    assert shell(lab.request(), "ls mine $HOME/mine /tmp/mine").stdout == ""
