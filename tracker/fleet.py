@@ -11,6 +11,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 
+from ..common import limits
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
 from ..common.wire.control import Decline, Drained, Granted, LeaseEnd, OfferForRepair, PastLease, Profile, Revoke, State
 from ..common.wire.holding import Expel, Held, LeaseAge
@@ -29,6 +30,7 @@ log = logging.getLogger("fleetrpc")
 
 # Longer than the longest pause between a waiting client's attempts to reconnect.
 RESTART_PAUSE_SECONDS = 2.0
+_LEAST_ABSENCE_SECONDS = 5.0  # over the longest pause between a worker's attempts to reconnect
 _RETURN_SECONDS = 60.0  # after a restart, for a worker to confirm a lease whose client the tracker no longer knows
 
 
@@ -40,8 +42,12 @@ class Fleet:
         revocations: Revocations,
         limits_of: Callable[[str], Limits],
         *,
+        heartbeat: float,
         restarted: bool,
     ) -> None:
+        # How long an offline worker is waited for, before its job or its ephemeral entry is given up.
+        self.absence_seconds = max(limits.MISSED_BEATS * heartbeat, _LEAST_ABSENCE_SECONDS)
+        self.absence_after_restart = max(self.absence_seconds, _RETURN_SECONDS)
         self.workers: dict[str, WorkerRecord] = {}
         self.leases: dict[str, LeaseRecord] = {}
         self.worker_counts = WorkerCounts()
@@ -54,7 +60,6 @@ class Fleet:
         self._history = history
         self._revocations = revocations
         self._leases_by_user: dict[str, dict[str, LeaseRecord]] = {}
-        self._absent_drains: dict[str, Drain] = {}  # of ephemeral workers, which may only have lost their connection
         self._changes = Changes()
         self._scheduler = Scheduler(self._most_devices, paused=restarted)
         self.queue = Queue(self._scheduler, self.worker_counts, self._changes, self._grant, self._leases_of, limits_of)
@@ -64,8 +69,6 @@ class Fleet:
 
     def restore(self, workers: list[WorkerRecord], unconfirmed: list[LeaseRecord]) -> None:
         """Take up what was stored before a restart. `unconfirmed` has the oldest lease first."""
-        self._absent_drains = {each.name: each.drain for each in workers if each.is_ephemeral and each.drain}
-        workers = [worker for worker in workers if not worker.is_ephemeral]
         self.workers.update((worker.name, worker) for worker in workers)
         with self._changes:
             for lease in reversed(unconfirmed):
@@ -79,6 +82,8 @@ class Fleet:
                     self._history.save(lease)
             for worker in workers:
                 self._refresh(worker)
+                if worker.is_ephemeral:
+                    self._await_return(worker, self.absence_after_restart)
 
     def worker(self, name: str) -> WorkerRecord:
         if name not in self.workers:
@@ -124,7 +129,6 @@ class Fleet:
             self.leave(worker, former, "it was replaced by a new connection")
             former.cut("it was replaced by a new connection")
         self.workers[profile.name] = worker
-        worker.drain = self._absent_drains.pop(profile.name, worker.drain)
         with self._changes:
             self._settle(worker, past_leases)
             if profile.run != worker.profile.run and worker.lease and worker.lease.id != state.lease:
@@ -132,7 +136,7 @@ class Fleet:
             worker.profile = profile
             worker.traits = traits_of(profile)
             worker.connection = connection
-            worker.transient = transient or worker.is_ephemeral
+            worker.transient = transient
             worker.joined = time.time()
             worker.certificate = certificate
             worker.is_reachable = None
@@ -174,7 +178,7 @@ class Fleet:
         with self._changes:
             worker.connection = None
             worker.report = State(WorkerState.OFFLINE, why)
-            if worker.lease and worker.reports_leases and not worker.is_ephemeral:
+            if worker.lease and worker.reports_leases:
                 worker.lease.unconfirmed_since = worker.lease.started + worker.lease.age
                 self._history.save(worker.lease)
             else:
@@ -183,10 +187,22 @@ class Fleet:
             self._refresh(worker)
             if worker.lease:
                 self._count_lease(worker.lease)
-            if worker.is_ephemeral and worker.drain:
-                self._absent_drains[worker.name] = worker.drain
-            if worker.is_ephemeral or (worker.transient and not worker.drain):
-                self._remove(worker.name)
+            if worker.is_ephemeral:
+                self._await_return(worker, self.absence_seconds)
+            elif worker.transient and not worker.drain:
+                self._remove(worker)
+
+    def _await_return(self, worker: WorkerRecord, seconds: float) -> None:
+        """An ephemeral worker is forgotten. If that would lose a lease or a drain, it first gets time to come back."""
+
+        def remove_if_away(joined: float | None) -> None:
+            if self.workers.get(worker.name) is worker and worker.joined == joined:
+                self._remove(worker)
+
+        if worker.lease or worker.drain:
+            asyncio.get_running_loop().call_later(seconds, remove_if_away, worker.joined)
+        else:
+            self._remove(worker)
 
     # What operators want.
 
@@ -224,15 +240,15 @@ class Fleet:
         worker = self.worker(name)
         if worker.connection:
             raise RefusedError(f"worker {name} is online; stop it first, or use `fleetrpc drain`")
+        self._remove(worker)
+        await self._worker_store.wait_until_stored()
+
+    def _remove(self, worker: WorkerRecord) -> None:
         with self._changes:
             self._end_lease(worker, Outcome.LOST, "the worker did not come back, and was forgotten")
-            self._remove(name)
-        await self._worker_store.delete(name)
-
-    def _remove(self, name: str) -> None:
-        del self.workers[name]
-        self.worker_counts.remove(name)
-        self._worker_store.states.forget(name)
+            del self.workers[worker.name]
+            self.worker_counts.remove(worker.name)
+            self._worker_store.delete(worker.name)
 
     def _send_revocation(self, lease: LeaseRecord) -> None:
         """It is sent again with each of the worker's reports, until one shows that the lease has ended."""

@@ -98,10 +98,17 @@ async def _assemble(
 
     states = StateHistory(database)
     worker_store, history = WorkerStore(database, states), History(database)
-    fleet = Fleet(worker_store, history, revocations, access.limits_of, restarted=not database.is_new)
+    fleet = Fleet(
+        worker_store,
+        history,
+        revocations,
+        access.limits_of,
+        heartbeat=settings.heartbeat,
+        restarted=not database.is_new,
+    )
     fleet.restore(await worker_store.load(clock.trusted_now()), await history.load_unconfirmed(clock.trusted_now()))
     fleet.queue.continue_after(await store.last_stamp())
-    dispatcher = JobDispatcher(fleet, store, clock, settings.heartbeat, unfinished)
+    dispatcher = JobDispatcher(fleet, store, clock, unfinished)
     metrics = Metrics(fleet)
     events = Events(fleet, dispatcher)
     chores = Tasks()

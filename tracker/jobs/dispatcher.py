@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from ...common import limits
 from ...common.errors import FleetError, LimitError, NotFoundError, StorageError
 from ...common.retry import retrying
 from ...common.tasks import Tasks
@@ -31,8 +30,6 @@ from .store import JobStore
 
 log = logging.getLogger("fleetrpc")
 
-_LEAST_ABSENCE_SECONDS = 5.0  # over the longest pause between a worker's attempts to reconnect
-_ABSENCE_AFTER_RESTART_SECONDS = 60.0
 _STORAGE_PAUSE_SECONDS = 2.0
 _STORAGE_ERRORS = (LimitError, StorageError, OSError)
 
@@ -46,15 +43,12 @@ def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> 
 
 
 class JobDispatcher:
-    def __init__(
-        self, fleet: Fleet, store: JobStore, clock: Clock, heartbeat: float, unfinished: list[JobRecord]
-    ) -> None:
+    def __init__(self, fleet: Fleet, store: JobStore, clock: Clock, unfinished: list[JobRecord]) -> None:
         self.on_job: list[Callable[[JobRecord], None]] = []
         self._fleet = fleet
         self._store = store
         self._clock = clock
         self._rules = JobRules()
-        self._absence_seconds = max(limits.MISSED_BEATS * heartbeat, _LEAST_ABSENCE_SECONDS)
         self._absence_timers: dict[str, asyncio.TimerHandle] = {}
         self._waiters: dict[str, Waiter] = {}
         self._monotonic_starts: dict[str, float] = {}  # of running attempts, by job
@@ -173,7 +167,7 @@ class JobDispatcher:
                 case rules.MarkLost(lease, why):
                     self._retry_until_stored(self.report, lease, AttemptReport(Outcome.LOST, why))
                 case rules.StartAbsenceTimer(name):
-                    self._start_absence_timer(name, self._absence_seconds)
+                    self._start_absence_timer(name, self._fleet.absence_seconds)
                 case rules.StopAbsenceTimer(name):
                     self._absence_timers.pop(name).cancel()
                 case rules.Announce(job):
@@ -240,7 +234,7 @@ class JobDispatcher:
         if worker := self._fleet.workers.get(attempt.worker):
             worker.spent = attempt.lease
         if self._rules.worker_left(attempt.worker):
-            self._start_absence_timer(attempt.worker, max(self._absence_seconds, _ABSENCE_AFTER_RESTART_SECONDS))
+            self._start_absence_timer(attempt.worker, self._fleet.absence_after_restart)
 
     def _start_absence_timer(self, name: str, seconds: float) -> None:
         def give_up() -> None:

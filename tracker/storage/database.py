@@ -149,6 +149,10 @@ class Database:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, lambda: self._gathered and self._flush())
         self._gathered.setdefault(write, {})[item] = None
 
+    def execute_soon(self, statement: str, values: Sequence[Any]) -> None:
+        """As `write_soon`, for a statement that must come after the earlier writes and before the later ones."""
+        self._writer.submit(self._write_or_keep, [*self._take_gathered(), (statement, values)])
+
     def close(self) -> None:
         self._flush()
         self._readers.shutdown(cancel_futures=True)

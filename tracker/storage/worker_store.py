@@ -42,7 +42,11 @@ class WorkerStore:
 
     async def commit(self, worker: WorkerRecord) -> None:
         self._database.write_soon(_SAVE, worker)
-        await self._database.wait_for_writes()
+        await self.wait_until_stored()
 
-    async def delete(self, name: str) -> None:
-        await self._database.execute("DELETE FROM workers WHERE name = ?", [name])
+    def delete(self, name: str) -> None:
+        self.states.forget(name)
+        self._database.execute_soon("DELETE FROM workers WHERE name = ?", [name])
+
+    async def wait_until_stored(self) -> None:
+        await self._database.wait_for_writes()
