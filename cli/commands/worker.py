@@ -24,6 +24,7 @@ from ...worker.manager.partition import (
     separate_ports,
 )
 from ...worker.settings import WorkerSettings
+from ...worker.supervisor.idle_clock import IdleClock
 from ..exit_codes import exit_for
 from ..options.config import entries_of
 from ..options.flags import (
@@ -127,7 +128,8 @@ def worker(context: click.Context, /, **given: Any) -> None:
     workers = [options for entry in entries for options in partition(entry)]
     check_distinct(workers)
     separate_ports(workers)
-    runners = [functools.partial(_run, *_prepare(**options)) for options in workers]
+    clocks = {seconds: IdleClock(seconds) for options in workers if (seconds := options["exit_when_idle"])}
+    runners = [functools.partial(_run, clocks.get(each["exit_when_idle"]), *_prepare(**each)) for each in workers]
     if len(runners) == 1:
         runners[0]()
     else:
@@ -173,14 +175,19 @@ def _with_own_python(env: dict[str, str], is_first: bool) -> dict[str, str]:
 
 
 def _run(
-    settings: WorkerSettings, env: dict[str, str], cpus: list[int] | None, silent: bool, scratch: Path | None
+    idle_clock: IdleClock | None,
+    settings: WorkerSettings,
+    env: dict[str, str],
+    cpus: list[int] | None,
+    silent: bool,
+    scratch: Path | None,
 ) -> None:
     from ...worker.supervisor.supervisor import Worker
 
     os.environ.update(env)
     if cpus:
         pin(cpus)
-    running = Worker(settings, _announce, notify_ready)
+    running = Worker(settings, _announce, notify_ready, idle_clock)
     serve(running.run(), silent, scratch, lambda at_once: running.stop(at_once=at_once))
 
 

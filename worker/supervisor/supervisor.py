@@ -48,6 +48,7 @@ from ..storage.work_dir import WorkDir
 from . import holding
 from .default_names import names_to_try
 from .device import Device
+from .idle_clock import IdleClock
 from .jobs import Jobs
 from .lease_machine import LeaseEvent
 from .listener import WorkerListener
@@ -61,7 +62,11 @@ class Worker:
     """`announce` is told the worker's name and each address that it starts to listen on."""
 
     def __init__(
-        self, settings: WorkerSettings, announce: Callable[[str, Address], None], ready: Callable[[], None]
+        self,
+        settings: WorkerSettings,
+        announce: Callable[[str, Address], None],
+        ready: Callable[[], None],
+        idle_clock: IdleClock | None,
     ) -> None:
         gpus = list_gpus()
         if settings.warm_gpu and not gpus:
@@ -74,6 +79,7 @@ class Worker:
         self._user = prepare_session_user(settings.session_user) if settings.session_user else None
         self._announce = announce
         self._ready = ready
+        self._idle_clock = idle_clock
         self._supervisor: _Supervisor | None = None
         self._targets = detect_targets(gpus) | settings.targets
 
@@ -114,7 +120,7 @@ class Worker:
         profile.check()
         with contextlib.closing(WorkDir(self._settings.work_dir, name, self._user)) as work_dir:
             self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)
-            await self._supervisor.run(self._ready)
+            await self._supervisor.run(self._ready, self._idle_clock)
 
 
 class _Supervisor:
@@ -138,7 +144,7 @@ class _Supervisor:
             profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow
         )
 
-    async def run(self, on_ready: Callable[[], None]) -> None:
+    async def run(self, on_ready: Callable[[], None], idle_clock: IdleClock | None) -> None:
         settings = self._settings
         async with contextlib.AsyncExitStack() as stack:
             joining = contextlib.AsyncExitStack()
@@ -156,8 +162,8 @@ class _Supervisor:
             if not settings.relay and (settings.host or not settings.tracker):
                 self._listen(settings.host or LOOPBACK)
             parts = [_start(stack, self.device.run())]
-            if settings.exit_when_idle:
-                _start(stack, self._stop_when_idle(settings.exit_when_idle))
+            if idle_clock:
+                _start(stack, self._stop_when_idle(idle_clock))
             if self._contact:
                 connection = self._connect_to_tracker(Endpoint(self._contact), stack, joining)
                 parts.append(_start(joining, connection.run(settings.join_timeout)))
@@ -165,10 +171,9 @@ class _Supervisor:
             done, _ = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
 
-    async def _stop_when_idle(self, seconds: float) -> None:
-        while (remaining := seconds - self.device.idle_seconds) > 0:  # noqa: ASYNC110 - it sleeps to the earliest end
-            await asyncio.sleep(remaining)
-        log.info("stopping after %g s without a lease (--exit-when-idle)", seconds)
+    async def _stop_when_idle(self, clock: IdleClock) -> None:
+        await clock.run_out(lambda: self.device.idle_seconds)
+        log.info("stopping after %g s without a lease (--exit-when-idle)", clock.seconds)
         self.device.stop(at_once=False)
 
     def _connect_to_tracker(

@@ -24,14 +24,36 @@ def test_it_leaves_no_entry_behind(lab, number):
 
 
 def test_its_lease_and_its_drain_outlast_a_break_in_its_connection(lab):
+    lab.start_tracker(heartbeat=5)  # so that the tracker waits long enough
     _, to_tracker, _ = lab.start_forwarded_worker("w1", "--ephemeral")
-    lease = lab.acquire()
+    lease = lab.acquire(tags={"run": "7"})
     lab.client.drain("w1")
     to_tracker.cut()
-    until(lambda: not lab.worker())
+    assert lab.await_state("w1", "offline")["lease"]["unconfirmed_since"]
     to_tracker.restore()
-    assert lab.await_state("w1", "busy")["drain"]
+    worker = lab.await_state("w1", "busy")
+    assert worker["drain"]
+    assert worker["lease"]["tags"] == {"run": "7"}
     assert lab.attach(lease).run(["true"]).returncode == 0
+
+
+def test_its_lease_outlasts_a_restart_of_the_tracker(lab):
+    lab.start_worker("w1", "--ephemeral")
+    lease = lab.acquire()
+    lab.client.share(lease, "other")
+    lab.restart_tracker()
+    assert lab.await_state("w1", "busy")["lease"]["shared_with"] == ["other"]
+
+
+def test_if_it_stays_away_it_is_forgotten_with_its_lease_and_its_drain(lab):
+    worker = lab.start_worker("w1", "--ephemeral")
+    lease = lab.acquire()
+    lab.client.drain("w1")
+    worker.stop(signal.SIGKILL)
+    assert lab.await_end(lease)["outcome"] == "lost"
+    assert lab.api("workers")["items"] == []
+    lab.restart_tracker()
+    lab.start_worker("w1", "--ephemeral", "--work-dir", lab.folder / "elsewhere", state="free")
 
 
 def test_it_exits_when_idle_and_not_during_a_lease(lab):
@@ -41,6 +63,16 @@ def test_it_exits_when_idle_and_not_during_a_lease(lab):
     assert job.wait()["state"] == "succeeded"
     assert worker.wait(WAIT_SECONDS) == 0
     assert "--exit-when-idle" in worker.err
+
+
+def test_workers_of_one_command_are_idle_only_together(lab):
+    lab.start_tracker()
+    check = f"sleep 4; [ $(pgrep --count --parent $(cat {lab.folder}/manager)) = 2 ]"
+    job = lab.client.submit("board", ["sh", "-c", check])
+    manager = lab.start_worker("w", "--count", 2, "--exit-when-idle", 2, state=None)
+    (lab.folder / "manager").write_text(str(manager.pid))
+    assert job.wait()["state"] == "succeeded"
+    assert manager.wait(WAIT_SECONDS) == 0
 
 
 def test_a_job_that_dies_with_its_worker_runs_again(lab):
