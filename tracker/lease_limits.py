@@ -5,6 +5,7 @@ import asyncio
 from ..common.units import format_exact_duration
 from ..common.wire.control import Revoke, TimeLimit
 from ..common.wire.features import TIME_LIMIT
+from ..common.wire.holding import Expel
 from .fleet import Fleet
 from .scheduling.admission import Limits
 from .scheduling.records import LeaseRecord, WorkerRecord
@@ -20,8 +21,9 @@ class LeaseLimits:
     def user_changed(self, user: str) -> None:
         """Leases beyond a lowered --max-devices may finish, since nothing says which of them should end."""
         self._fleet.queue.limits_changed(user)
-        for lease in self._fleet.leases_of(user):
-            self._enforce(lease)
+        for lease in self._fleet.leases.values():
+            if lease.user == user or user in _attached_users(lease):
+                self._enforce(lease)
 
     def workers_changed(self, token: str, allowed: Limits) -> None:
         for worker in self._fleet.workers.values():
@@ -44,6 +46,9 @@ class LeaseLimits:
         worker, allowed = self._fleet.workers.get(lease.worker), self._fleet.limits_of(lease.user)
         if not (worker and worker.connection):
             return
+        for user in _attached_users(lease) - {lease.user}:
+            if not (theirs := self._fleet.limits_of(user)).allows(lease.key):
+                worker.connection.send(Expel(lease.id, user, theirs.why_not(user, lease.key)))
         if not allowed.allows(lease.key):
             worker.connection.send(Revoke(lease.id, allowed.why_not(lease.user, lease.key)))
         elif TIME_LIMIT in worker.profile.features:
@@ -58,3 +63,7 @@ class LeaseLimits:
     def _cancel_timer(self, lease: LeaseRecord) -> None:
         if timer := self._timers.pop(lease.id, None):
             timer.cancel()
+
+
+def _attached_users(lease: LeaseRecord) -> set[str]:
+    return {each.user for each in lease.held.attached} if lease.held else set()

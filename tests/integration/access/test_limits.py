@@ -136,6 +136,17 @@ def test_sharing_opens_no_other_key(boards, limited):
     boards.client.release(lease)
 
 
+def test_losing_a_key_ends_an_attachment_to_a_shared_lease(boards, limited):
+    client, lease = limited(), boards.acquire()
+    boards.client.share(lease, client.name)
+    with client.attach(lease) as session:
+        until(lambda: boards.api(f"leases/{lease}")["attached"])
+        update(boards, client.name, keys=["gpu"])
+        with pytest.raises(LeaseRevokedError, match="--keys"):
+            session.run(["sleep", "60"])
+    boards.client.release(lease)
+
+
 def test_the_command_changes_only_the_limits_that_it_is_given(boards):
     boards.run("token", "create", "ci", "--max-devices", 2, "--max-time", "30m", "--keys", "a, b")
     changed = boards.run("token", "update", "ci", "--max-time", "none", "--max-priority", 0, "--json")
