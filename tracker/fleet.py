@@ -236,6 +236,10 @@ class Fleet:
             self._send_revocation(lease)
         await self._revocations.wait_until_stored()
 
+    async def expire_revocations(self, before: float) -> None:
+        """Not those that may concern a current lease, whose worker can be away for longer than the retention."""
+        await self._revocations.expire(min([before, *(lease.started for lease in self.leases.values())]))
+
     async def forget(self, name: str) -> None:
         worker = self.worker(name)
         if worker.connection:

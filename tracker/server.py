@@ -6,7 +6,7 @@ import functools
 import logging
 import resource
 import socket
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -130,12 +130,14 @@ async def _assemble(
     chores.start(metrics.watch_lag())
     chores.start(repeat(clock.watch, lambda: _CLOCK_SECONDS))
 
-    async def expire(records: History | JobStore | Revocations | StateHistory) -> None:
+    async def expire(delete_before: Callable[[float], Awaitable[None]]) -> None:
         clock.save()
-        await records.expire(clock.trusted_now() - settings.retention)
+        await delete_before(clock.trusted_now() - settings.retention)
 
-    for records in history, store, revocations, states:
-        chores.start(repeat(functools.partial(expire, records), lambda: min(settings.retention / 2, _EXPIRY_SECONDS)))
+    for delete_before in history.expire, store.expire, fleet.expire_revocations, states.expire:
+        chores.start(
+            repeat(functools.partial(expire, delete_before), lambda: min(settings.retention / 2, _EXPIRY_SECONDS))
+        )
     return runner, tvm_listener
 
 

@@ -142,6 +142,19 @@ def test_a_release_waits_for_a_worker_that_is_away(lab):
     assert lab.session_files() == []
 
 
+def test_a_release_waits_longer_than_the_retention(lab):
+    lab.start_tracker("--retention", 1)
+    worker, _ = lab.start_workers(2)
+    lease = lab.acquire(name="w1")
+    worker.stop()
+    lab.client.release(lease)
+    with lab.request(name="w2") as later:
+        pass
+    until(lambda: lab.http("GET", f"/api/v1/leases/{later.lease_id}").status == 404)
+    lab.start_worker()
+    assert lab.session_files() == []
+
+
 def test_attaching_while_the_worker_is_away_says_so(lab):
     worker = lab.start_worker()
     lease = lab.acquire()
