@@ -81,7 +81,7 @@ class Rollout:
             self._install(env, device)
         run_step(self._host, "stage", _listed(self._plan.files), release=release, env=env)
         if needs["new token"]:
-            self._renew_token(exists=bool(token))
+            self._renew_token(token)
         try:
             workers = self._switch(release, self._plan.workers, was_running=device["running"])
         except UnreachableError:
@@ -113,10 +113,13 @@ class Rollout:
             self._say("installing them")
             return run_step(self._host, "install", own + list_tree(Path(folder), ""), offline=True, **order)
 
-    def _renew_token(self, *, exists: bool) -> None:
-        if exists:
+    def _renew_token(self, former: dict[str, Any] | None) -> None:
+        wanted = {"name": self._token_name, "role": "worker"}
+        if former:
             self._registry.api.call("DELETE", "tokens", self._token_name)
-        made = self._registry.api.call("POST", "tokens", json={"name": self._token_name, "role": "worker"})
+            if "limits" in former:  # which a tracker of release 0.1.0 does not know
+                wanted["limits"] = former["limits"]
+        made = self._registry.api.call("POST", "tokens", json=wanted)
         run_step(self._host, "set_token", token=made["token"], token_id=repr(made["created"]))
 
     def _switch(self, release: str, count: int, *, was_running: bool) -> list[dict[str, Any]]:

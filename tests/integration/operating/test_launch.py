@@ -113,6 +113,17 @@ def test_a_launched_worker_can_have_a_session_user(lab):
     assert "Permission denied" in session.run(["cat", "/run/it's on the device/token"], text=True).stderr
 
 
+@pytest.mark.slow
+def test_a_token_that_is_made_anew_keeps_its_limits(lab, sshd):
+    lab.start_tracker()
+    former = lab.token("worker@good", "worker", keys=["board"])
+    (lab.folder / "functions.py").touch()
+    (lab.folder / "lab.toml").write_text(INVENTORY.format(python=sys._base_executable, folder=lab.folder, shelf="a"))
+    assert lab.fleetrpc("launch", "lab.toml", "--only", "good", env=FOR_PIP).wait() == 0
+    assert lab.http("GET", "/api/v1/whoami", token=former).status == 401
+    assert [each["limits"]["keys"] for each in lab.api("tokens")["items"]] == [["board"]]
+
+
 def test_wheels_are_chosen_for_the_device_and_not_for_this_host(monkeypatch, tmp_path):
     needs = {"big": ["x86-only; platform_machine == 'x86_64'", "arm-only; platform_machine == 'aarch64'"]}
     fetched = []
