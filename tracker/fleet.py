@@ -102,9 +102,6 @@ class Fleet:
         worker = self.workers[lease.worker]
         return bool(worker.drain) or self._scheduler.is_wanted(worker.traits, user, rank, own_ids)
 
-    def leases_of(self, user: str) -> list[LeaseRecord]:
-        return list(self._leases_by_user.get(user, {}).values())
-
     def give_up(self, lease_id: str, *, even_if_held: bool = False) -> None:
         """Its holder is done with it. If its worker is out of touch, it no longer counts among their devices."""
         if (lease := self.leases.get(lease_id)) and (even_if_held or lease.remaining is None):
@@ -324,7 +321,8 @@ class Fleet:
         self._changes.tell([waiter.granted], workers)
 
     def _leases_of(self, user: str, selector: Selector | None) -> list[str]:
-        held = ((self.workers[lease.worker], lease) for lease in self.leases_of(user) if lease.is_counted)
+        own = self._leases_by_user.get(user, {}).values()
+        held = ((self.workers[lease.worker], lease) for lease in own if lease.is_counted)
         return [
             lease.id for worker, lease in held if not selector or (worker.connection and selector.fits(worker.traits))
         ]

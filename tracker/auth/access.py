@@ -22,7 +22,7 @@ from ..scheduling.records import LeaseRecord
 from ..storage.database import Database
 
 _OWN_NAME = "admin"
-_USERS = ("admin", "user")  # the roles that can ask for devices
+USER_ROLES = ("admin", "user")  # the roles that can ask for devices
 
 
 @dataclass(eq=False)
@@ -83,7 +83,7 @@ class Access:
             self._add(row["digest"], TokenHolder(row["name"], row["role"], row["created"], limits))
 
     def limits_of(self, user: str) -> Limits:
-        if (holder := self._named.get(user)) and holder.role in _USERS:
+        if (holder := self._named.get(user)) and holder.role in USER_ROLES:
             return holder.limits
         return self._tvm_limits if user.startswith(tvm.USER_PREFIX) else NO_LIMITS
 

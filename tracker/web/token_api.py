@@ -11,7 +11,7 @@ from ...common.wire.control import VERSION
 from ...common.wire.jobs import JobResult
 from ...common.wire.schema import from_options
 from ...common.wire.states import Outcome
-from ..auth.access import CALLER, Access
+from ..auth.access import CALLER, USER_ROLES, Access
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
 from ..lease_limits import LeaseLimits
@@ -81,7 +81,7 @@ class TokenApi:
     async def revoke(self, request: web.Request) -> web.Response:
         """Sessions do not pass through the tracker, so they are ended by their leases."""
         caller = await self._access.revoke(request.match_info["name"], sparing=request.transport)
-        if caller.role in ("admin", "user"):  # under any other's name, the work is a namesake's
+        if caller.role in USER_ROLES:  # under any other's name, the work is a namesake's
             await self._end_work_of(caller.name, f"{request[CALLER].name} revoked the token {caller.name}")
         return web.json_response(asdict(caller))
 
@@ -92,7 +92,7 @@ class TokenApi:
         return _setting_cookie(request, "", 0)
 
     async def _end_work_of(self, user: str, why: str) -> None:
-        for job in self._dispatcher.unfinished_of(user):
+        for job in sorted(self._dispatcher.unfinished_of(user), key=lambda job: bool(job.running)):  # or they may begin
             await self._dispatcher.end(job.id, JobResult(Outcome.CANCELLED, why))
         await self._fleet.revoke_all_of(user, why)
 

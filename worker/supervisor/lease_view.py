@@ -3,9 +3,7 @@
 import contextlib
 import fcntl
 import os
-import re
 import struct
-from pathlib import Path
 
 from ...common.system import processes
 from ..host.namespaces import pid_inside
@@ -41,11 +39,3 @@ class LeaseView:
 
     def _path(self, inside: str) -> str:
         return f"/proc/{self.outer_pid(1)}/root{inside}"
-
-
-def mapped_shared_memory(pid: int) -> int:
-    """A process's share, which its own size and that of /dev/shm would both count."""
-    with contextlib.suppress(OSError):
-        if found := re.search(r"Pss_Shmem: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
-            return int(found[1]) * 1024
-    return 0

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import psutil
 
@@ -16,7 +18,6 @@ from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .attachment import EventSink
 from .lease_machine import LeaseEvent
-from .lease_view import mapped_shared_memory
 from .session_process import SessionProcess
 
 TICK_SECONDS = 0.2
@@ -57,5 +58,13 @@ class Watchdog:
             for process in sizes:
                 with contextlib.suppress(psutil.Error):
                     sizes[process] = process.memory_full_info().pss
-            shared = max(0, shared - sum(mapped_shared_memory(process.pid) for process in sizes)) if shared else 0
+            shared = max(0, shared - sum(_mapped_shared_memory(process.pid) for process in sizes)) if shared else 0
         return sum(sizes.values()) + shared
+
+
+def _mapped_shared_memory(pid: int) -> int:
+    """A process's share, which its own size and that of /dev/shm would both count."""
+    with contextlib.suppress(OSError):
+        if found := re.search(r"Pss_Shmem: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
+            return int(found[1]) * 1024
+    return 0
