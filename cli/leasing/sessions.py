@@ -110,17 +110,21 @@ def _check_threads(wanted: int | None, of_lease: int | None) -> None:
 
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
-    """For --all. Workers that are out of service are named, and left out."""
-    wanted = selector(request["key"], request)
-    workers = tracker.workers(labels=wanted)
+    """For --all. Workers that are out of service, or that the token may not use, are named and left out."""
+    allowed_keys = api_of(tracker).call("GET", "whoami").get("limits", {}).get("keys")
     states = (*_IN_SERVICE, *REPAIRABLE) if request["force"] else _IN_SERVICE
-    for worker in workers:
-        if worker["state"] not in states:
+    names: list[str] = []
+    for worker in tracker.workers(labels=selector(request["key"], request)):
+        if allowed_keys and worker["key"] not in allowed_keys:
+            click.echo(f"fleetrpc: leaving out {worker['name']}, which your token may not use (--keys)", err=True)
+        elif worker["state"] not in states:
             click.echo(f"fleetrpc: leaving out {worker['name']}, which is {worker['state']}", err=True)
-    if names := [worker["name"] for worker in workers if worker["state"] in states]:
+        else:
+            names.append(worker["name"])
+    if names:
         return names
     keys = ", ".join(tracker.summary()["keys"]) or "none"
-    raise RefusedError(f"no worker in service matches; the keys that exist: {keys}")
+    raise RefusedError(f"no worker in service matches the key and the labels; the keys that exist: {keys}")
 
 
 def to_stderr(_stream: str, text: str) -> None:

@@ -174,6 +174,14 @@ def test_a_workers_token_gets_neither_another_key_nor_its_names(boards, name, ke
     assert "(--keys)" in worker.err
 
 
+def test_all_leaves_out_the_workers_that_the_token_may_not_use(lab):
+    lab.start_worker("w1", key="gpu")
+    lab.start_worker("w2")
+    done = lab.run("submit", "--all", "true", env={"FLEETRPC_TOKEN": lab.token("ci", keys=["board"])})
+    assert [lab.client.job(each).wait()["attempts"][0]["worker"] for each in done.out.split()] == ["w2"]
+    assert "leaving out w1" in done.err
+
+
 def test_a_worker_is_dropped_when_its_token_loses_its_key(lab):
     lab.start_tracker()
     lab.start_worker(env={"FLEETRPC_TOKEN": lab.token("lab", "worker")})
