@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from ...common.errors import ConfigError
 from ...common.units import parse_duration, parse_size
-from ...common.wire.selectors import as_map
+from ...common.wire.selectors import as_map, is_exclusion
 from .config import apply_config
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,7 +37,9 @@ def complete_file(_context: click.Context, _parameter: click.Parameter, begun: s
 
 def _parse_pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not (name and equals):
+    if is_exclusion(name):  # with a stray space it would exclude nothing, and nobody would notice
+        name, value = f"{name[:-1].strip()}!", value.strip()
+    if not (name.rstrip("!") and equals):
         raise ConfigError(f"{text!r} must be NAME=VALUE")
     return name, value
 
