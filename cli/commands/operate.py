@@ -3,6 +3,8 @@
 import click
 
 from ...client import connect_tracker
+from ...client.internal import api_of
+from ...common.wire.states import IN_SERVICE
 from ..options.flags import DURATION, tracker_option
 
 
@@ -24,8 +26,11 @@ def drain(tracker: str | None, worker: str, reason: str, deadline: float | None)
 def resume(tracker: str | None, worker: str) -> None:
     """Put a drained worker back in service."""
     with connect_tracker(tracker) as connection:
-        connection.resume(worker)
-    click.echo(f"{worker} is back in service")
+        found = api_of(connection).call("POST", "workers", worker, "resume")
+    if found["state"] in IN_SERVICE:
+        click.echo(f"{worker} is back in service")
+    else:
+        click.echo(f"{worker} is not drained now, but it is {found['state']}: {found['reason']}")
 
 
 @click.command()

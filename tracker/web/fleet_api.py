@@ -117,8 +117,10 @@ class FleetApi:
         if (order.deadline or 0) < 0:
             raise ConfigError("a deadline is seconds from now, and not below 0")
         deadline = None if order.deadline is None else time.time() + order.deadline
-        drain = Drain(order.reason or "no reason given", request[CALLER].name, deadline, time.time())
-        return web.json_response((await self._fleet.drain(request.match_info["name"], drain)).describe())
+        worker = self._fleet.worker(request.match_info["name"])
+        reason = order.reason or (worker.drain.reason if worker.drain else "no reason given")
+        drain = Drain(reason, request[CALLER].name, deadline, time.time())
+        return web.json_response((await self._fleet.drain(worker.name, drain)).describe())
 
     async def resume(self, request: web.Request) -> web.Response:
         return web.json_response((await self._fleet.drain(request.match_info["name"], None)).describe())

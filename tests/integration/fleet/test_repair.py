@@ -43,3 +43,17 @@ def test_a_drained_worker_stays_drained_and_its_deadline_spares_the_repair(lab):
 def test_only_an_admin_may_force(shared_lab, ask):
     with shared_lab.connect(token=shared_lab.token(ask)) as user, pytest.raises(AuthError, match="--force"):
         user.request("board", force=True) if ask == "request" else user.submit("board", ["true"], force=True)
+
+
+def test_resume_says_that_a_quarantine_goes_on(lab):
+    lab.start_worker("w1", "--health-probe", "echo no card; false", state="quarantined")
+    said = lab.run("resume", "w1").out
+    assert "it is quarantined" in said
+    assert "no card" in said
+
+
+def test_a_deadline_that_is_added_keeps_the_drains_reason(lab):
+    lab.start_worker()
+    lab.client.drain("w1", "new card")
+    lab.client.drain("w1", deadline=60)
+    assert lab.worker()["drain"]["reason"] == "new card"
