@@ -98,3 +98,12 @@ def test_a_command_that_dies_with_its_worker_gives_no_result(lab, threads):
 def test_a_command_that_fails_by_itself_keeps_its_result(lab):
     lab.start_worker("w1", "--ephemeral")
     assert lab.client.submit("board", ["sh", "-c", "kill $$"]).wait()["result"]["returncode"] == -signal.SIGTERM
+
+
+def test_the_history_of_its_key_outlasts_it(lab):
+    worker = lab.start_worker("w1", "--ephemeral")
+    with lab.request() as session:
+        pass
+    worker.stop(signal.SIGTERM)
+    until(lambda: not lab.worker())
+    assert session.lease_id in lab.run("status", "--key", "board", "--history", "--json").out
