@@ -184,7 +184,7 @@ class LeaseChannel:
                     case Restarted(failure=failure):
                         self._answer_restarts(failure)
                     case Ending(remaining=seconds):
-                        advice = f"`fleetrpc extend {self.id} 1h` adds time"
+                        advice = f"`fleetrpc extend {self.id} DURATION` asks for more time"
                         log.warning("the lease of %s ends in %s; %s", self.worker, format_duration(seconds), advice)
                     case Probe():
                         self._link.send(Beat())

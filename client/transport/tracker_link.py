@@ -224,10 +224,9 @@ class TrackerLink:
             case Failure():
                 settle(ask.answer, message.exception())
             case Waiting(position=0):
-                keys = f"the keys that exist: {', '.join(message.keys) or 'none'}"
-                settle(
-                    ask.answer, WaitTimeoutError(f"{message.detail}; {keys}", reason=message.reason, keys=message.keys)
-                )
+                keys = f"; the keys that exist: {', '.join(message.keys) or 'none'}"
+                why = message.detail + (keys if message.reason == "no_such_key" else "")
+                settle(ask.answer, WaitTimeoutError(why, reason=message.reason, keys=message.keys))
             case Waiting() if ask.on_wait:
                 ask.on_wait(message)
             case _:

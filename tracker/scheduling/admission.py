@@ -55,7 +55,7 @@ def admit(
             f"{user} may ask for at most priority {allowed.max_priority} (--max-priority), not {priority}"
         )
     if allowed.max_devices is not None and count > allowed.max_devices:
-        raise RefusedError(f"{user} may hold at most {allowed.max_devices} devices (--max-devices), not {count}")
+        raise RefusedError(f"{user}'s limit of devices is {allowed.max_devices} (--max-devices), not {count}")
     if allowed.max_time and duration and duration > allowed.max_time:
         most, asked = format_exact_duration(allowed.max_time), format_exact_duration(duration)
         raise RefusedError(f"{user} may hold a device for at most {most} (--max-time), not {asked}")

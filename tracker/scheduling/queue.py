@@ -59,7 +59,7 @@ def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
     check_labels(rest := dict(labels))
     key, name = rest.pop("key", None), rest.pop("name", None)
     if not (key or name):
-        raise ConfigError("a request needs a key, or a worker's name")
+        raise ConfigError("a request needs a key (--key), or a worker's name (--name)")
     wanted, excluded = split(rest.items())
     if any(label == "key" for label, _ in excluded):
         raise ConfigError("a key cannot be excluded; ask for the one that you want")
@@ -270,7 +270,7 @@ class Queue:
         if not self._scheduler.is_within_count(request):
             most, own = self._scheduler.most_devices(request.user), self._leases_of(request.user, None)
             detail = (
-                f"{request.user}'s limit is {most} devices (--max-devices), so it waits for their own {_named(own)}"
+                f"{request.user}'s limit of devices is {most} (--max-devices), so it waits for their own {_named(own)}"
             )
             return Waiting(request.id, position, "over_limit", detail, self._worker_counts.keys())
         scarcest = min(request.selectors, key=lambda each: self._spare_workers(request, each))

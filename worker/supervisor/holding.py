@@ -38,7 +38,7 @@ async def extend(device: Device, lease: Lease, seconds: float | None) -> float |
     if not lease.is_held:
         return lease.extend(seconds, time.monotonic())
     if lease.is_acquired and device.is_drained:
-        raise RefusedError("it is drained, so its lease cannot be extended")
+        raise RefusedError("the worker is drained, so its lease cannot be extended")
     return await _change(device, lease, lambda each, now: each.extend(seconds, now))
 
 
