@@ -1,6 +1,7 @@
 """The dashboard in Chromium: what an idle Overview costs, and how long pages take with a large fleet and a long log."""
 
 import asyncio
+import contextlib
 import json
 import resource
 import sqlite3
@@ -48,13 +49,7 @@ async def measure(lab, long_job):
     client = await simulated.Client("someone", lambda _: None).connect(lab.tracker.port)
     for number in range(WORKERS // 2):
         client.ask({"key": f"key-{number % 5}"})
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
-        page = await browser.new_page()
-        await page.goto(f"http://{lab.address}/")
-        await page.fill("input", TOKEN)
-        await page.keyboard.press("Enter")
-        await page.wait_for_selector(".tiles")
+    async with open_overview(lab) as page:
         print(f"\nThe dashboard with {WORKERS:,} workers of {KEYS} keys and {JOBS:,} jobs: ms to show each page")
         for place in f"jobs/{long_job}", *PLACES:
             start = time.perf_counter()
@@ -64,6 +59,18 @@ async def measure(lab, long_job):
         before = browser_seconds()
         await asyncio.sleep(IDLE_SECONDS)
         target("an idle Overview's share of a core in %", 100 * (browser_seconds() - before) / IDLE_SECONDS, most=3)
+
+
+@contextlib.asynccontextmanager
+async def open_overview(lab):
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
+        page = await browser.new_page()
+        await page.goto(f"http://{lab.address}/")
+        await page.fill("input", TOKEN)
+        await page.keyboard.press("Enter")
+        await page.wait_for_selector(".tiles")
+        yield page
         await browser.close()
 
 

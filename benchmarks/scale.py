@@ -11,12 +11,12 @@ import statistics
 import time
 
 import psutil
-from playwright.async_api import async_playwright
 
 import tvm_peers
-from tests.lab import TOKEN, program
+from tests.lab import TOKEN
 
 from . import peers, simulated
+from .dashboard import open_overview
 from .report import compare, target
 
 CLIENTS = 200
@@ -154,16 +154,9 @@ async def summaries_with_a_dashboard_open(lab):
         await asyncio.to_thread(asking.wait)
         return list(map(float, asking.out.split()))
 
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
-        page = await browser.new_page()
-        await page.goto(f"http://{lab.address}/")
-        await page.fill("input", TOKEN)
-        await page.keyboard.press("Enter")
-        await page.wait_for_selector(".tiles")
+    async with open_overview(lab):
         busy = psutil.Process(lab.tracker.pid)
         busy.cpu_percent()
         times = await sample()
         print(f"  the tracker used {busy.cpu_percent():.0f}% of a core")
-        await browser.close()
     return times
