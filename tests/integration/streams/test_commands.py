@@ -1,9 +1,13 @@
 """Commands on streams, without a terminal."""
 
+import contextlib
+import os
 import shlex
 import signal
 import subprocess
+from pathlib import Path
 
+import psutil
 import pytest
 
 from fleetrpc.client import MissingFileError, SessionTimeoutError, WorkerLostError
@@ -79,6 +83,26 @@ def test_a_silent_command_is_not_idle(lab):
     until(lambda: not lab.worker()["lease"])
     with pytest.raises(SessionTimeoutError):
         session.run(["true"])
+
+
+def test_a_command_whose_holder_leaves_as_it_starts_is_stopped(lab, threads):
+    supervisor = psutil.Process(lab.start_worker().pid)
+    (template,) = supervisor.children()
+    lease = lab.acquire()
+    session, own = lab.attach(lease), set(template.children())
+
+    def pipes():
+        with contextlib.suppress(FileNotFoundError):
+            return sum("pipe:" in os.readlink(each) for each in Path(f"/proc/{supervisor.pid}/fd").iterdir())
+
+    before = until(pipes)
+    template.suspend()
+    threads.submit(session.popen, ["sleep", "600"])
+    until(lambda: pipes() == before + 3)
+    session.close()
+    template.resume()
+    lab.attach(lease).popen(["true"]).wait()  # which starts after the first
+    until(lambda: set(template.children()) == own)
 
 
 def test_a_stream_that_is_cut_is_an_error_and_stops_its_command(lab, threads):

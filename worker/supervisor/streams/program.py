@@ -73,6 +73,7 @@ class Program:
         self.has_timed_out = False
         self._input: Pipe | None = None
         self._is_in_line = False
+        self._starting: asyncio.Task[Opened] | None = None
         self._pid = 0
         self._template_pid = 0
         self._has_exited = False
@@ -97,10 +98,15 @@ class Program:
             )
             await template.pass_for_launch([theirs.fileno(), *standard], check_lease)
         self._reports.send(ipc.Launch(self.command, self._environment(process, attachments), *attachments.folders))
-        opened = await self._reports.expect(Opened)
-        self._pid = opened.pid
+        self._starting = asyncio.create_task(self._await_start())
+        opened = await asyncio.shield(self._starting)
         if process.is_isolated:
             opened.pid = pid_inside(opened.pid) or opened.pid
+        return opened
+
+    async def _await_start(self) -> Opened:
+        opened = await self._reports.expect(Opened)
+        self._pid = opened.pid
         return opened
 
     async def wait(self) -> ipc.Finished:
@@ -139,6 +145,9 @@ class Program:
 
     def close(self) -> None:
         """Closing a terminal hangs it up, which a shell passes on to its jobs. Any other command is killed."""
+        if self._starting and not self._starting.done():  # it cannot be killed until the template has given its pid
+            self._starting.add_done_callback(lambda _: self.close())
+            return
         if not self.command.terminal:
             self._kill()  # first, or it could take the end of its input for a true one
         self._closing.close()
