@@ -18,7 +18,7 @@ from ...common.errors import FleetError, RefusedError, SessionClosedError
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.features import FLAGS, label_for
-from ...common.wire.framing import FREE, RESULT
+from ...common.wire.framing import FREE, MESSAGE, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
 from . import background
@@ -270,6 +270,8 @@ class Calls:
         except BaseException as error:
             self._recover(channel, error)
             raise
+        if kind == MESSAGE:  # the worker has refused this connection, and says on the lease channel why
+            raise ChannelBrokenError(exceptions.rebuild(value))
         raise self._named(exceptions.rebuild(value))
 
     def _request(

@@ -1,5 +1,7 @@
 """Who may do what with a held lease."""
 
+import functools
+
 import pytest
 
 import raw
@@ -68,6 +70,21 @@ def test_revoking_a_token_ends_its_attachments_and_its_share(lab):
     with pytest.raises(AuthError):
         lab.connect(token=lab.token("other")).attach(lease)
     assert lab.attach(lease).listdir() == []
+
+
+def test_a_first_call_that_the_worker_turns_away_waits_for_the_cause(lab):
+    """The cause comes on the lease channel, which here is the slower of the two."""
+    lab.start_worker()
+    lease = lab.acquire()
+    lab.client.share(lease, "other")
+    session = lab.connect(token=lab.token("other")).attach(lease)
+    until(lambda: lab.worker()["lease"]["attached"])
+    channel = session._calls.lease
+    channel._end = functools.partial(channel._loop.call_later, 1, channel._end)
+    lab.http("DELETE", "/api/v1/tokens/other")
+    until(lambda: not lab.worker()["lease"]["attached"])
+    with pytest.raises(LeaseRevokedError, match="revoked the token other"):
+        session.listdir()
 
 
 def test_revoking_the_holders_token_ends_the_lease(lab, users):
