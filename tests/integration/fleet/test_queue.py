@@ -40,9 +40,10 @@ def test_a_wait_that_times_out_says_why(lab):
     worker = lab.start_worker(key="rasp4")
 
     def reason(key, **options):
-        with pytest.raises(WaitTimeoutError, match=r"0\.1 s \(wait_timeout\).*the keys that exist: rasp4") as caught:
+        with pytest.raises(WaitTimeoutError, match=r"0\.1 s \(wait_timeout\)") as caught:
             lab.client.request(key, wait_timeout=0.1, **options)
         assert caught.value.keys == ["rasp4"]
+        assert ("the keys that exist: rasp4" in str(caught.value)) == (key != "rasp4")
         return caught.value.reason
 
     assert reason("rsap4") == "no_such_key"

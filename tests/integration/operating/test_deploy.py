@@ -31,7 +31,7 @@ def command_lines():
     for path in [*DEPLOY.glob("*/*.yaml"), *REPOSITORY.glob("docs/**/*.md"), REPOSITORY / "README.md"]:
         text = path.read_text()
         code = "\n".join(re.findall(r"```sh(?:ell)?\n(.*?)```", text, re.S)) if path.suffix == ".md" else text
-        for line in re.findall(r"^[# ]*fleetrpc ([^>|&\n]*)", code.replace("\\\n", " "), re.M):
+        for line in re.findall(r"^[# ]*fleetrpc ([^<>|&\n]*)", code.replace("\\\n", " "), re.M):
             yield shlex.split(line, comments=True)
 
 
