@@ -5,6 +5,8 @@ import pytest
 
 from lab import REPOSITORY, program
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "text"),

@@ -7,8 +7,12 @@ import json
 import os
 import sys
 
+import pytest
+
 import tvm_peers
 from lab import FLEETRPC, WAIT_SECONDS, need_namespace, program, until
+
+pytestmark = pytest.mark.slow
 
 NAT = """
 table ip lab {

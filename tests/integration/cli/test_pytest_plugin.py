@@ -6,6 +6,8 @@ import pytest
 
 from lab import FLEETRPC, WAIT_SECONDS
 
+pytestmark = pytest.mark.slow
+
 NOTE_LEASES = """
 import pytest
 

@@ -8,6 +8,8 @@ import pytest
 from fleetrpc.client import WorkerLostError
 from lab import WAIT_SECONDS, until
 
+pytestmark = pytest.mark.slow
+
 
 def evict(worker):
     """As Slurm does, in the order that is hardest to tell from a failure: the worker's own signal comes last."""

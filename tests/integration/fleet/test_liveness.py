@@ -7,6 +7,8 @@ import pytest
 from fleetrpc.client import WaitTimeoutError, WorkerLostError
 from lab import until
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_silent_worker_goes_offline_and_its_call_fails(lab, threads):
     lab.start_tracker(heartbeat=0.5)

@@ -8,6 +8,8 @@ import pytest
 from fleetrpc.client import LeaseRevokedError, SessionCrashedError
 from lab import until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def to_tracker(lab):

@@ -6,6 +6,8 @@ import fake_gpu
 from fleetrpc.client import WaitTimeoutError
 from lab import until
 
+pytestmark = pytest.mark.slow
+
 IN_USE = "another process is using the GPU"
 
 

@@ -15,6 +15,8 @@ from fleetrpc.client import (
 )
 from lab import is_alive, until
 
+pytestmark = pytest.mark.slow
+
 
 def with_file(lab, duration=600):
     lease = lab.acquire(duration)

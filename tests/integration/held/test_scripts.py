@@ -9,6 +9,8 @@ import pytest
 
 from lab import FLEETRPC, WAIT_SECONDS, until
 
+pytestmark = pytest.mark.slow
+
 COMMAND = shlex.join(FLEETRPC)
 AWAIT_GATE = "echo waiting; until [ -e gate ]; do sleep 0.05; done"
 ATTACH = "from fleetrpc.client import *; print(connect_tracker().attach().download('file'))"

@@ -6,6 +6,8 @@ import pytest
 
 from lab import WAIT_SECONDS, fill, inside, until
 
+pytestmark = pytest.mark.slow
+
 
 def workers_of(job):
     return [attempt["worker"] for attempt in job.wait(WAIT_SECONDS)["attempts"]]
@@ -66,7 +68,6 @@ def test_a_full_temporary_folder_on_the_host_is_named(lab):
     assert f"No space left on device in the folder for temporary files (TMPDIR): '{small}'" in refused.err
 
 
-@pytest.mark.slow
 def test_inputs_are_sent_again_after_a_stall(lab):
     lab.start_worker()
     link = lab.forward(lab.tracker.port)
@@ -77,7 +78,6 @@ def test_inputs_are_sent_again_after_a_stall(lab):
     assert job.wait(WAIT_SECONDS)["state"] == "succeeded"
 
 
-@pytest.mark.slow
 def test_outputs_are_sent_again_after_a_stall(lab, tmp_path):
     _, to_tracker, _ = lab.start_forwarded_worker()
     to_tracker.stall_one_after = 1 << 20

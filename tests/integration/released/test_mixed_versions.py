@@ -10,6 +10,8 @@ import pytest
 from fleetrpc.client import RefusedError
 from lab import FLEETRPC, WAIT_SECONDS, Lab
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = Path(__file__).with_name("program.py")
 SCENARIOS = ["calls", "files", "tensors", "run", "lease", "pools", "jobs", "repeated_submission", "with_asyncio"]
 

@@ -7,6 +7,8 @@ import pytest
 
 from lab import TOKEN, WAIT_SECONDS, Lab, until
 
+pytestmark = pytest.mark.slow
+
 WRITE_STATE = """
 from fleetrpc.client import connect_tracker
 with connect_tracker() as tracker:

@@ -12,6 +12,8 @@ import pytest
 from fleetrpc.client import FleetError, NotFoundError
 from lab import TOKEN, WAIT_SECONDS, until
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 SHIFTED_CLOCK = """
 import os, time
@@ -119,7 +121,6 @@ def test_a_jump_of_the_clock_changes_no_length(lab, shift_clock, days):
     assert 0 < lab.await_state("w1", "free")["last_lease"]["age"] < DAY
 
 
-@pytest.mark.slow
 def test_work_goes_on_after_the_database_was_locked(lab, state):
     lab.start_tracker("--retention", 2)
     job = submit(lab, "board")
