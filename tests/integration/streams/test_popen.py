@@ -99,8 +99,9 @@ async def test_with_asyncio(shared_lab):
         assert process.returncode == 0
 
 
-def test_output_that_the_end_of_the_lease_cuts_short_is_an_error(session):
-    process = session.popen(["yes"], stdout=PIPE)
+@pytest.mark.parametrize("command", [["yes"], ["sh", "-c", "echo one; exec sleep 600"]], ids=["busy", "silent"])
+def test_output_that_the_end_of_the_lease_cuts_short_is_an_error(session, command):
+    process = session.popen(command, stdout=PIPE)
     process.stdout.readline()
     session.close()
     with process.stdout, pytest.raises(SessionClosedError):

@@ -63,7 +63,8 @@ async def _follow(
         while data := await pipe.read():
             await send(kind, data)
             await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
-        await send(kind)  # an empty piece ends this one
+        if not attachment.lease.cause:  # or the command was killed, and its output must not look whole
+            await send(kind)  # an empty piece ends this one
 
     pumps = [tasks.start(pump(*each)) for each in program.outputs.items()]
     try:
