@@ -77,7 +77,7 @@ def test_over_http_with_nothing_but_tar_and_json(shared_lab):
 async def test_with_asyncio(shared_lab, tmp_path):
     async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker:
         job = await tracker.submit(
-            "board", ["sh", "-c", "cat a | tee b; sleep 600"], upload=[(b"\xff", "a")], download="b", timeout=1
+            "board", ["sh", "-c", "cat a | tee b; exec sleep 600"], upload=[(b"\xff", "a")], download="b", timeout=1
         )
         assert [entry async for entry in job.logs(follow=True)] == [("stdout", "\udcff")]
         assert ((await job.wait())["result"]["outcome"], await job.fetch(tmp_path)) == ("timeout", ["b"])
