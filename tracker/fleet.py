@@ -192,14 +192,14 @@ class Fleet:
     def _await_return(self, worker: WorkerRecord, seconds: float) -> None:
         """An ephemeral worker is forgotten. If that would lose a lease or a drain, it first gets time to come back."""
 
-        def remove_if_away(joined: float | None) -> None:
+        def delete_if_away(joined: float | None) -> None:
             if self.workers.get(worker.name) is worker and worker.joined == joined:
-                self._remove(worker)
+                self._delete(worker)
 
         if worker.lease or worker.drain:
-            asyncio.get_running_loop().call_later(seconds, remove_if_away, worker.joined)
+            asyncio.get_running_loop().call_later(seconds, delete_if_away, worker.joined)
         else:
-            self._remove(worker)
+            self._delete(worker)
 
     # What operators want.
 
@@ -241,15 +241,20 @@ class Fleet:
         worker = self.worker(name)
         if worker.connection:
             raise RefusedError(f"worker {name} is online; stop it first, or use `fleetrpc drain`")
-        self._remove(worker)
+        self._delete(worker)
         await self._worker_store.wait_until_stored()
+
+    def _delete(self, worker: WorkerRecord) -> None:
+        """Remove it, and also what is stored of it."""
+        self._remove(worker)
+        self._worker_store.delete(worker.name)
 
     def _remove(self, worker: WorkerRecord) -> None:
         with self._changes:
             self._end_lease(worker, Outcome.LOST, "the worker did not come back, and was forgotten")
             del self.workers[worker.name]
             self.worker_counts.remove(worker.name)
-            self._worker_store.delete(worker.name)
+            self._worker_store.states.forget(worker.name)
 
     def _send_revocation(self, lease: LeaseRecord) -> None:
         """It is sent again with each of the worker's reports, until one shows that the lease has ended."""

@@ -45,7 +45,6 @@ class WorkerStore:
         await self.wait_until_stored()
 
     def delete(self, name: str) -> None:
-        self.states.forget(name)
         self._database.execute_soon("DELETE FROM workers WHERE name = ?", [name])
 
     async def wait_until_stored(self) -> None:
