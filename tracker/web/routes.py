@@ -9,6 +9,7 @@ from ...common.files.segments import Segments
 from ...common.settings.credentials import ROLES
 from ...common.wire import control
 from ...common.wire.jobs import AttemptReport
+from ..auth.access import USER_ROLES
 from ..control.listener import ControlListener
 from ..control.relay import Relay
 from ..scheduling.admission import Limits
@@ -23,7 +24,7 @@ from .openapi import API, Route, describe
 from .token_api import NewToken, TokenApi
 
 _ADMIN, _WORKER = ("admin",), ("admin", "worker")
-_USER = (*_ADMIN, "user")
+_USER = USER_ROLES
 _VIEWER = (*_USER, "viewer")
 _DASHBOARD = Path(__file__).with_name("dashboard")
 
