@@ -62,11 +62,11 @@ def _fetch(
     """The summary, with its lists narrowed."""
     is_plain = not (key or state or user or labels or tags) and limit <= limits.PAGE_ROWS
     summary = api.call("GET", "summary", params={"limit": limit if is_plain else 0})
-    if key and key not in summary["keys"] and not history:  # which outlasts a key's workers
+    if key and key not in summary["keys"] and not history:  # a key's history remains after its workers have gone
         raise NotFoundError(f"no such key {key!r}; the keys that exist: {', '.join(summary['keys']) or 'none'}")
     if not is_plain:
         whose = {"key": key, "user": user, "tag": as_pairs(tags)}
-        summary["keys"] = {name: counts for name, counts in summary["keys"].items() if name == (key or name)}
+        summary["keys"] = {name: counts for name, counts in summary["keys"].items() if not key or name == key}
         summary["workers"] = api.listing("workers", {**whose, "state": state, "label": as_pairs(labels)}, limit)
         summary["requests"] = api.listing("requests", whose, limit)
     if history:

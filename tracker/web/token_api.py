@@ -92,7 +92,8 @@ class TokenApi:
         return _setting_cookie(request, "", 0)
 
     async def _end_work_of(self, user: str, why: str) -> None:
-        for job in sorted(self._dispatcher.unfinished_of(user), key=lambda job: bool(job.running)):  # or they may begin
+        """Queued jobs go first, or each running one that stops would let the next begin."""
+        for job in sorted(self._dispatcher.unfinished_of(user), key=lambda job: bool(job.running)):
             await self._dispatcher.end(job.id, JobResult(Outcome.CANCELLED, why))
         await self._fleet.revoke_all_of(user, why)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 
 class IdleClock:
-    """The workers of one command share it. If they left one by one, a busy one would keep the host from the others."""
+    """The workers of one command share it and exit together, or one busy worker would hold a whole allocation."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

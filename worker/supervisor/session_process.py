@@ -169,7 +169,7 @@ class SessionProcess:
         return begin.slot
 
     def continue_lease(self) -> None:
-        """One from before the worker's start. Its folders are used, even if nobody attaches again."""
+        """Take up a lease from before the worker's restart, so that its end is swept even if nobody attaches again."""
         self._is_in_lease = True
 
     def template_for_program(self) -> TemplateLink:
