@@ -163,8 +163,10 @@ class Database:
         self._lock.close()
 
     def _connect(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self._path, _LOCK_SECONDS, check_same_thread=False)
+        connection = sqlite3.connect(self._path, timeout=_LOCK_SECONDS, check_same_thread=False)
         connection.row_factory = sqlite3.Row
+        # A byte of users' text that is not UTF-8 is a lone surrogate here. SQLite stores it, so it must be read back.
+        connection.text_factory = lambda stored: stored.decode(errors="surrogatepass")
         return connection
 
     def _flush(self) -> Future[None]:
