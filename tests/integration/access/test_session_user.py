@@ -82,7 +82,7 @@ def test_each_lease_has_a_fresh_home_tmp_and_shared_memory(shared_lab):
         assert not any(map(os.path.exists, paths.split()))
     with shared_lab.client.request("board") as session:
         assert shell(session, f"ls {paths}").stdout == ""
-    assert list(shared_lab.work_dir.rglob(name)) == []
+        assert list(shared_lab.work_dir.rglob(name)) == []  # in the lease, since its end deletes these folders
 
 
 def test_a_daemon_dies_with_the_lease(shared_lab):

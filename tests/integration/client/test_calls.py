@@ -208,8 +208,10 @@ def test_output_that_nobody_reads_stops_nothing_else(shared_lab):
         stuck.wait(WAIT_SECONDS)
         assert (session.extend(), seen) == (None, [])
         session.get_function("print")("x" * (20 << 20))
+        session.extend()  # its answer comes behind the output, much of which is still on its way when the call returns
         go_on.set()
-    assert ("".join(seen).startswith("first\nxxx"), "bytes of output dropped" in "".join(seen)) == (True, True)
+    assert "".join(seen).startswith("first\nxxx")
+    assert "bytes of output dropped" in "".join(seen)
 
 
 def test_a_traceback_quotes_the_text_that_was_loaded(session):
