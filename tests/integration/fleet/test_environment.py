@@ -34,3 +34,9 @@ def test_they_do_not_reach_the_next_lease(shared_lab):
 def test_bad_variables_are_refused_before_the_wait(shared_lab, env, error):
     with pytest.raises(error):
         shared_lab.client.request("nobody", env=env)
+
+
+def test_a_worker_needs_no_module_that_a_build_of_python_may_lack(lab):
+    lab.start_worker(hidden=(*lab.hidden, "_sqlite3", "_bz2", "_lzma", "_curses", "readline"))
+    job = lab.client.submit("board", ["cp", "in", "out"], upload=[(b"text", "in")], download="out")
+    assert job.wait()["state"] == "succeeded"
