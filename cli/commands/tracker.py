@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import click
-import platformdirs
 
+from ...common.errors import ConfigError
 from ...common.net.addresses import LOOPBACK, TRACKER_PORT, port_range
+from ...common.settings.folders import NO_HOME, state_folder
 from ...tracker.scheduling.admission import Limits
 from ...tracker.settings import TrackerSettings
 from ..options.flags import FILE, INTERVAL, PORT, SIZE, config_option
@@ -33,11 +34,17 @@ def tracker(
 ) -> None:
     """Match requests to workers."""
     check_can_serve()
-    state_dir = scratch or state_dir or platformdirs.user_state_path("fleetrpc") / "tracker"
+    state_dir = scratch or state_dir or _default_state_dir()
     tvm_limits = Limits(**take_limits(rest, "tvm_"))
     tvm_limits.check()
     settings = TrackerSettings(ports=port_range(port, port_end), state_dir=state_dir, tvm_limits=tvm_limits, **rest)
     serve(_run(settings), silent, scratch)
+
+
+def _default_state_dir() -> Path:
+    if not (folder := state_folder()):
+        raise ConfigError(f"{NO_HOME} for the tracker's state; give --state-dir")
+    return folder / "tracker"
 
 
 async def _run(settings: TrackerSettings) -> None:

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-import platformdirs
 
-from ...common.errors import FleetError
+from ...common.errors import ConfigError, FleetError
 from ...common.ml.targets import parse_targets
 from ...common.net.addresses import WORKER_PORT, Address, port_range, tracker_from_environment
+from ...common.settings.folders import NO_HOME, cache_folder
 from ...worker.manager.partition import (
     check_distinct,
     check_settings,
@@ -152,17 +152,22 @@ def _prepare(
     **rest: Any,
 ) -> tuple[WorkerSettings, dict[str, str], list[int] | None, bool, Path | None]:
     tracker = tracker or tracker_from_environment()
-    folder = scratch or platformdirs.user_cache_path("fleetrpc")
     settings = WorkerSettings(
         tracker=tracker,
         ports=port_range(port, port_end),
-        work_dir=work_dir or folder / "work",
-        cache_dir=cache_dir or folder / "uploads",
+        work_dir=work_dir or _default_folder(scratch) / "work",
+        cache_dir=cache_dir or _default_folder(scratch) / "uploads",
         targets=parse_targets(target),
         digest=hashlib.sha256(repr([sorted(rest.items()), env, cpus, target, port]).encode()).hexdigest(),
         **rest,
     )
     return settings, _with_own_python(env, activate_env), cpus, silent, scratch
+
+
+def _default_folder(scratch: Path | None) -> Path:
+    if not (folder := scratch or cache_folder()):
+        raise ConfigError(f"{NO_HOME} for the worker's files; give --work-dir and --cache-dir")
+    return folder
 
 
 def _with_own_python(env: dict[str, str], is_first: bool) -> dict[str, str]:

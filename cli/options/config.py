@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, cast
 
 import click
-import platformdirs
 from click.core import ParameterSource
 
 from ...common.backports import tomllib
 from ...common.errors import ConfigError
 from ...common.net.addresses import tracker_from_environment
+from ...common.settings.folders import config_file
 from ...common.suggestions import suggest
 from ...common.text import is_utf8, read_text
 
@@ -90,8 +90,8 @@ def parse_settings(settings: Table, command: click.Command) -> Table:
 
 def apply_config(context: click.Context, _parameter: click.Parameter, given: Path | None) -> None:
     """Keys at the top are for every command that has the flag. A table named after a command is for it alone."""
-    path = given or platformdirs.user_config_path("fleetrpc") / "config.toml"
-    if context.resilient_parsing or not (given or path.exists()):
+    path = given or config_file("config.toml")
+    if context.resilient_parsing or not path or not (given or os.path.exists(path)):
         return
     table, root = read_toml(path), context.find_root()
     assert isinstance(root.command, click.Group)

@@ -5,13 +5,12 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-import platformdirs
-
 from ..errors import ConfigError, ProtocolError
 from ..files.local import whole_file
 from ..net.addresses import LOOPBACK, Contact, parse_tracker, tracker_from_environment
 from ..wire.schema import from_plain, to_plain
 from .credentials import find_token
+from .folders import NO_HOME, config_file
 
 
 @dataclass
@@ -19,13 +18,15 @@ class _Saved:
     logins: list[Contact]  # the latest first
 
 
-def login_file() -> Path:
-    return platformdirs.user_config_path("fleetrpc") / "login.json"
+def login_file() -> Path | None:
+    return config_file("login.json")
 
 
 def save_login(contact: Contact) -> None:
+    if not (path := login_file()):
+        raise ConfigError(f"a login cannot be saved, since {NO_HOME}; set HOME, or use FLEETRPC_TOKEN")
     logins = [contact, *(each for each in _saved_logins() if _place(each.url) != _place(contact.url))]
-    with whole_file(login_file(), 0o600) as file:
+    with whole_file(path, 0o600) as file:
         file.write(json.dumps(to_plain(_Saved(logins)), indent=2).encode())
 
 
@@ -51,9 +52,11 @@ def _place(tracker: str) -> str:
 
 
 def _saved_logins() -> list[Contact]:
+    if not (path := login_file()):
+        return []
     try:
-        return from_plain(_Saved, json.loads(login_file().read_bytes())).logins
+        return from_plain(_Saved, json.loads(path.read_bytes())).logins
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return []
     except (ValueError, ProtocolError) as error:
-        raise ConfigError(f"{login_file()} is damaged ({error}); delete it and run `fleetrpc login` again") from None
+        raise ConfigError(f"{path} is damaged ({error}); delete it and run `fleetrpc login` again") from None

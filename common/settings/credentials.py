@@ -9,10 +9,9 @@ import secrets
 import tempfile
 from pathlib import Path
 
-import platformdirs
-
 from ..errors import AuthError
 from ..text import read_text
+from .folders import NO_HOME, config_file
 
 ROLES = ("admin", "user", "worker", "viewer")
 LEASE_VARIABLE, ENCLOSING_VARIABLE = "FLEETRPC_LEASE", "FLEETRPC_ENCLOSING_LEASES"
@@ -39,9 +38,9 @@ def inner_proof(ticket: str, channel: str) -> bytes:
     return proof(ticket, f"tls {channel}")
 
 
-def token_file() -> Path:
+def token_file() -> Path | None:
     named = os.environ.get("FLEETRPC_TOKEN_FILE")
-    return Path(named).expanduser() if named else platformdirs.user_config_path("fleetrpc") / "token"
+    return Path(os.path.expanduser(named)) if named else config_file("token")
 
 
 def find_token(given: str | None = None, saved: str | None = None) -> str:
@@ -52,7 +51,8 @@ def find_token(given: str | None = None, saved: str | None = None) -> str:
         return _checked(from_environment, "FLEETRPC_TOKEN")
     if saved and not os.environ.get("FLEETRPC_TOKEN_FILE"):
         return saved
-    path = token_file()
+    if not (path := token_file()):
+        raise AuthError(f"no token, and {NO_HOME} to look for one in; set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE")
     try:
         return _checked(read_text(path), str(path))
     except UnicodeError:
@@ -67,7 +67,7 @@ def find_token(given: str | None = None, saved: str | None = None) -> str:
 def find_or_make_token() -> str:
     """A server's own token. The first start makes one where local commands will find it."""
     path = token_file()
-    if not os.environ.get("FLEETRPC_TOKEN") and not path.exists():
+    if path and not os.environ.get("FLEETRPC_TOKEN") and not os.path.exists(path):
         try:
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             # A link is atomic and never replaces, so servers that start together agree.

@@ -22,7 +22,9 @@ def names_used_without_a_check(path):
 
 
 def test_this_python_has_every_name_that_is_used_without_a_check():
-    paths = [path for part in ("common", "tracker", "worker", "client", "cli") for path in (PACKAGE / part).rglob("*.py")]
+    paths = [
+        path for part in ("common", "tracker", "worker", "client", "cli") for path in (PACKAGE / part).rglob("*.py")
+    ]
     used = {each for path in paths for each in names_used_without_a_check(path)}
     assert ("os", "sched_getaffinity") in used
     assert [(module, name) for module, name in used if not hasattr(importlib.import_module(module), name)] == []

@@ -4,7 +4,6 @@ import os
 import pwd
 import subprocess
 import sys
-from pathlib import Path
 
 from ...common.errors import ConfigError
 from ...common.settings.contact import login_file
@@ -29,8 +28,8 @@ def prepare_session_user(name: str) -> ipc.SessionUser:
             f"--session-user: {name} cannot run {sys.executable} or import fleetrpc with it; install Python and "
             "fleetrpc where everyone can read them, such as in /opt/fleetrpc (for `launch`, set `folder`)"
         )
-    for secret in filter(Path.exists, (token_file().absolute(), login_file())):
-        if _succeeds_as(user, ["/bin/sh", "-c", 'test -r "$0"', str(secret)]):
+    for secret in token_file(), login_file():
+        if secret and _succeeds_as(user, ["/bin/sh", "-c", 'test -r "$0"', str(secret.absolute())]):
             raise ConfigError(f"--session-user: {name} can read the token in {secret}; give it to root, with mode 600")
     try:
         os.makedirs(ipc.LEASE_MOUNT, exist_ok=True)
