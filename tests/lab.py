@@ -165,12 +165,12 @@ class Lab:
         self.client = self.connect()
         return self.tracker
 
-    def make_certificate(self):
+    def make_certificate(self, *other_names, **validity):
         """Gives a tracker's flags for TLS. `ca` is then the file of the authority that its peers must trust."""
         import trustme  # which the environment for PyTorch's tests lacks
 
         authority, self.ca = trustme.CA(), self.folder / "ca.pem"
-        certificate = authority.issue_cert("127.0.0.1")
+        certificate = authority.issue_cert("127.0.0.1", *other_names, **validity)
         authority.cert_pem.write_to_path(self.ca)
         certificate.cert_chain_pems[0].write_to_path(self.folder / "cert.pem")
         certificate.private_key_pem.write_to_path(self.folder / "key.pem")

@@ -21,7 +21,7 @@ from ..wire.schema import from_plain
 from .addresses import Contact, is_loopback, parse_tracker
 from .dialling import dial
 from .sockets import explain
-from .tls import trusting
+from .tls import explain_distrust, trusting
 from .websocket import WebSocketLink
 
 _CONNECT_SECONDS = 5.0
@@ -121,11 +121,8 @@ class Endpoint:
         except aiohttp.ClientResponseError as error:
             raise self._explain_refusal(error) from None
         except aiohttp.ClientConnectorCertificateError as error:
-            why = getattr(error.certificate_error, "verify_message", error.certificate_error)
-            raise AuthError(
-                f"the certificate of the tracker at {self.address} is not trusted ({why}); use the name that is "
-                "in it, and give its authority with --tls-ca or FLEETRPC_TLS_CA"
-            ) from None
+            why = explain_distrust(error.certificate_error)
+            raise AuthError(f"the certificate of the tracker at {self.address} {why}") from None
         except aiohttp.ClientSSLError as error:
             raise UnreachableError(
                 f"the tracker at {self.address} does not speak TLS ({error.strerror}); "

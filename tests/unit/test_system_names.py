@@ -7,6 +7,7 @@ from pathlib import Path
 import fleetrpc.common
 
 MODULES = "errno", "fcntl", "mmap", "os", "resource", "select", "signal", "socket", "ssl", "stat", "termios", "time"
+PARTS = "common", "tracker", "worker", "client", "cli"
 PACKAGE = Path(fleetrpc.common.__file__).parents[1]
 
 
@@ -22,9 +23,7 @@ def names_used_without_a_check(path):
 
 
 def test_this_python_has_every_name_that_is_used_without_a_check():
-    paths = [
-        path for part in ("common", "tracker", "worker", "client", "cli") for path in (PACKAGE / part).rglob("*.py")
-    ]
+    paths = [path for part in PARTS for path in (PACKAGE / part).rglob("*.py")]
     used = {each for path in paths for each in names_used_without_a_check(path)}
     assert ("os", "sched_getaffinity") in used
     assert [(module, name) for module, name in used if not hasattr(importlib.import_module(module), name)] == []

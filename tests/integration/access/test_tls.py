@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
+import datetime
 import ssl
+import subprocess
 
 import pytest
 import trustme
@@ -79,6 +81,28 @@ def test_a_commands_input_and_output_do_not_cross_in_the_clear(secure, name):
         assert session.run(["cat"], input=b"confidential" * 500_000).stdout == b"confidential" * 500_000
     secure.to_worker.heard = None
     assert b"confidential" not in b"".join(heard)
+
+
+@pytest.mark.parametrize("name", ["direct", "far"])
+def test_a_connection_that_breaks_harms_no_other(secure, name):
+    """It needs OpenSSL 3.4 or later to fail, which `make matrix` has."""
+    joined = secure.worker(name)["joined"]
+    with secure.client.request(name=name) as session:
+        for _ in range(4):
+            with session.popen(["yes"], stdout=subprocess.PIPE) as endless:
+                assert endless.stdout.readline() == b"y\n"
+                endless.kill()
+            assert session.popen(["echo", "next"], stdout=subprocess.PIPE).communicate()[0] == b"next\n"
+    assert secure.worker(name)["joined"] == joined
+
+
+@pytest.mark.parametrize(("days", "problem"), [(1, "not yet valid"), (-2, "expired")])
+def test_a_certificate_that_is_out_of_date_names_this_hosts_date(lab, days, problem):
+    start = datetime.datetime.now(datetime.timezone.utc) + datetime.timedelta(days)
+    flags = lab.make_certificate(not_before=start, not_after=start + datetime.timedelta(1))
+    tracker = lab.fleetrpc("tracker", "--port", 0, "--state-dir", "state", *flags)
+    with pytest.raises(AuthError, match=rf"{problem}, by this host's clock, which says \d{{4}}-\d\d-\d\d"):
+        lab.connect(tracker.address, tls_ca=lab.ca)
 
 
 async def test_requests_that_are_cancelled_at_any_moment_harm_no_later_one(secure):
