@@ -17,7 +17,7 @@ def with_a_guest(lab, *, may_read_python=True):
         leave_out("--session-user needs root")
     need_namespace("mount")
     passwd, group = lab.folder / "passwd", lab.folder / "group"
-    passwd.write_text(f"{Path('/etc/passwd').read_text()}{USER}:x:{UID}:{UID}::/nonexistent:/bin/sh\n")
+    passwd.write_text(f"{Path('/etc/passwd').read_text()}{USER}:x:{UID}:{UID}::/run/guest:/usr/sbin/nologin\n")
     group.write_text(f"{Path('/etc/group').read_text()}{USER}:x:{UID}:\nboards:x:{DEVICE_GROUP}:{USER}\n")
     steps = [
         ["mount", "--bind", passwd, "/etc/passwd"],
@@ -26,6 +26,7 @@ def with_a_guest(lab, *, may_read_python=True):
         ["mknod", "-m", "660", "/run/board", "c", "1", "5"],
         ["chgrp", "boards", "/run/board"],
         ["mkdir", "/run/sshd"],
+        ["install", "-d", "-o", UID, "/run/guest"],
     ]
     code = Path(sys.base_prefix), Path(sys.prefix), REPOSITORY
     closed = {each for path in code for each in path.parents if not each.stat().st_mode & 1}

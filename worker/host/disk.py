@@ -16,7 +16,8 @@ _SHARE_NEAR_THE_LIMIT = 0.1
 
 def disk_used(folders: Iterable[Path], pids: Iterable[int] = ()) -> int:
     """The blocks of the folders' files, and of files on their disk that these processes hold open after deleting."""
-    blocks = {(each.st_dev, each.st_ino): each.st_blocks for folder in folders for each in _statuses_in(folder)}
+    mounts = _mount_points()
+    blocks = {(each.st_dev, each.st_ino): each.st_blocks for folder in folders for each in _statuses_in(folder, mounts)}
     disks = {disk for disk, _ in blocks}
     for pid in pids:
         deleted = (each for each in _open_files_of(pid) if not each.st_nlink and each.st_dev in disks)
@@ -24,7 +25,16 @@ def disk_used(folders: Iterable[Path], pids: Iterable[int] = ()) -> int:
     return sum(blocks.values()) * _BLOCK_BYTES
 
 
-def _statuses_in(folder: Path) -> Iterator[os.stat_result]:
+def _mount_points() -> set[str]:
+    """What is mounted inside a session's folders is not its own, as the worker's Python in a lease's /tmp is not."""
+    import psutil
+
+    with contextlib.suppress(OSError):  # Android does not show them
+        return {each.mountpoint for each in psutil.disk_partitions(all=True)}
+    return set()
+
+
+def _statuses_in(folder: Path, mounts: set[str]) -> Iterator[os.stat_result]:
     """Without `os.walk`, whose recursion a deep folder exhausts. The session may be deleting as we count."""
     folders = [os.fspath(folder)]
     with contextlib.suppress(OSError):
@@ -34,7 +44,7 @@ def _statuses_in(folder: Path) -> Iterator[os.stat_result]:
             for entry in entries:
                 with contextlib.suppress(OSError):
                     yield entry.stat(follow_symlinks=False)
-                    if entry.is_dir(follow_symlinks=False):
+                    if entry.is_dir(follow_symlinks=False) and entry.path not in mounts:
                         folders.append(entry.path)
 
 

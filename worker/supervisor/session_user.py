@@ -22,7 +22,8 @@ def prepare_session_user(name: str) -> ipc.SessionUser:
         raise ConfigError(f"--session-user: there is no user {name!r}; make one with `useradd --system`") from None
     if not entry.pw_uid:
         raise ConfigError(f"--session-user: {name} is root, and would be kept from nothing; name an ordinary user")
-    user = ipc.SessionUser(name, entry.pw_uid, entry.pw_gid, os.getgrouplist(name, entry.pw_gid), entry.pw_shell)
+    groups = os.getgrouplist(name, entry.pw_gid)
+    user = ipc.SessionUser(name, entry.pw_uid, entry.pw_gid, groups, _working_shell(entry.pw_shell))
     if not _succeeds_as(user, [sys.executable, "-c", "import fleetrpc.worker.session.process"]):
         raise ConfigError(
             f"--session-user: {name} cannot run {sys.executable} or import fleetrpc with it; install Python and "
@@ -38,6 +39,13 @@ def prepare_session_user(name: str) -> ipc.SessionUser:
             f"--session-user needs the empty folder {ipc.LEASE_MOUNT} ({error.strerror}); make it"
         ) from None
     return user
+
+
+def _working_shell(own: str) -> str:
+    """A system account's own shell refuses to run, but tmux and gdb start their programs through it."""
+    if os.access(own, os.X_OK) and os.path.basename(own) not in ("nologin", "false", "true"):
+        return own
+    return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
 
 
 def _succeeds_as(user: ipc.SessionUser, command: list[str]) -> bool:

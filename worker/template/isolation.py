@@ -20,6 +20,7 @@ from ..host import namespaces
 from ..host.namespaces import BIND, KINDS, NO_DEVICES, NO_EXEC, NO_SUID, RECURSIVE, SLAVE, mount
 
 _TEMPORARY = ("/var/tmp", "/tmp")
+_HOME = f"{ipc.LEASE_MOUNT}/home"
 _REMEDY = "it needs the capability SYS_ADMIN, which a container or a systemd unit may withhold"
 
 
@@ -73,7 +74,7 @@ class Isolation(NoIsolation):
             del os.environ[name]
         user, usable = self._user, [folder for folder in os.get_exec_path() if os.access(folder, os.X_OK)]
         os.environ.update(USER=user.name, LOGNAME=user.name, SHELL=user.shell, PATH=os.pathsep.join(usable))
-        os.environ.update(HOME=f"{ipc.LEASE_MOUNT}/home", TMPDIR="/tmp")
+        os.environ.update(HOME=_HOME, TMPDIR="/tmp")
 
     def give(self, descriptors: Iterable[int]) -> None:
         for descriptor in descriptors:
@@ -161,8 +162,20 @@ class Isolation(NoIsolation):
             path.mkdir(parents=True, exist_ok=True)
             mount(f"/proc/self/fd/{descriptor}", str(path), flags=BIND | RECURSIVE)
         mount("shm", "/dev/shm", "tmpfs", NO_SUID | NO_DEVICES)
+        self._mount_passwd()
         mount("devpts", "/dev/pts", "devpts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=0666,mode=0600")
         mount("proc", "/proc", "proc", NO_SUID | NO_DEVICES | NO_EXEC)
+
+    def _mount_passwd(self) -> None:
+        """Gives the user the lease's home and shell in passwd too. ssh and Java look there, and not at HOME."""
+        user = self._user
+        own = os.fsencode(f"{user.name}:x:{user.uid}:{user.gid}::{_HOME}:{user.shell}\n")
+        lines = Path("/etc/passwd").read_bytes().splitlines(keepends=True)
+        others = [line for line in lines if not line.startswith(os.fsencode(f"{user.name}:"))]
+        copy = Path("/dev/shm/passwd")
+        copy.write_bytes(b"".join([own, *others]))
+        mount(str(copy), "/etc/passwd", flags=BIND)
+        copy.unlink()  # the mount keeps its contents
 
     def _code_in_temporary_folders(self) -> list[Path]:
         """A Python that is installed in /tmp must stay in sight."""

@@ -6,6 +6,8 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -83,6 +85,26 @@ def test_each_lease_has_a_fresh_home_tmp_and_shared_memory(shared_lab):
     with shared_lab.client.request("board") as session:
         assert shell(session, f"ls {paths}").stdout == ""
         assert list(shared_lab.work_dir.rglob(name)) == []  # in the lease, since its end deletes these folders
+
+
+def test_a_program_that_asks_passwd_finds_the_leases_home(session):
+    assert shell(session, f"echo ~{USER}; ls -A /dev/shm").stdout == "/run/fleetrpc/home\n"
+
+
+def test_an_account_without_a_shell_gets_one(session):
+    assert shell(session, f"$SHELL -c 'echo one'; $(getent passwd {USER} | cut -d: -f7) -c 'echo two'").stdout == (
+        "one\ntwo\n"
+    )
+
+
+def test_code_below_tmp_does_not_count_towards_the_limit_on_disk(lab):
+    with tempfile.TemporaryDirectory(dir="/tmp") as code:
+        os.chmod(code, 0o755)
+        Path(code, "large").write_bytes(bytes(20 << 20))
+        start_isolated(lab, "w1", "--max-session-disk", "10M", env={"PYTHONPATH": code})
+        session = lab.request()
+        session.upload(b"small", "file")
+        assert shell(session, f"cat file; ls {code}").stdout == "smalllarge\n"
 
 
 def test_a_daemon_dies_with_the_lease(shared_lab):
