@@ -1,6 +1,7 @@
 """Writing a stream of files. A file is written under another name, and renamed once it is whole."""
 
 import contextlib
+import logging
 import os
 import stat
 import time
@@ -18,10 +19,12 @@ from .listing import list_tree
 from .local import draft_for, is_real_folder, whole_file
 from .transfer import read_files
 
+log = logging.getLogger("fleetrpc")
 Locate = Callable[[Entry], Path]  # says where an entry goes, and refuses a name that it does not trust
 
 _CHUNK_BYTES = limits.MIB
 _SECOND = 10**9
+_LAST_32_BIT_TIME = (2**31 - 1) * _SECOND
 
 
 def write_files(parts: Iterable[Part], locate: Locate, admit: Callable[[Entry], None] = lambda _: None) -> list[Entry]:
@@ -137,6 +140,13 @@ def set_mode(path: Path, mode: int | None) -> None:
 
 
 def set_time(path: Path, modified: int | None, **options: Any) -> None:
-    if modified is not None:
-        with contextlib.suppress(PermissionError):
+    """A 32-bit system may know no time after January 2038. The file then gets the nearest that it does know."""
+    if modified is None:
+        return
+    with contextlib.suppress(PermissionError):
+        try:
             os.utime(path, ns=(modified, modified), **options)
+        except OverflowError:
+            nearest = max(-_LAST_32_BIT_TIME, min(modified, _LAST_32_BIT_TIME))
+            os.utime(path, ns=(nearest, nearest), **options)
+            log.warning("a file in %s is dated outside 1901 to 2038, and gets the nearest time here", path.parent)

@@ -171,3 +171,16 @@ def test_links_that_would_multiply_without_end_are_refused(tree):
             (tree / str(level) / name).symlink_to(f"../{level - 1}" if level else "../lib")
     with pytest.raises(LimitError):
         links_as_copies(list_tree(tree, "copy"), most_bytes=1 << 20)
+
+
+def test_a_time_that_a_32_bit_system_cannot_hold_becomes_the_nearest(tmp_path, monkeypatch, caplog):
+    def utime_of_32_bits(path, *, ns):
+        if ns[1] >= 2**31 * 10**9:
+            raise OverflowError("timestamp out of range for platform time_t")
+        utime(path, ns=ns)
+
+    utime = os.utime
+    monkeypatch.setattr(os, "utime", utime_of_32_bits)
+    write_files([{"name": "late", "size": 1, "modified": 2**32 * 10**9}, b"x"], lambda entry: tmp_path / entry.name)
+    assert (tmp_path / "late").stat().st_mtime == 2**31 - 1
+    assert "2038" in caplog.text
