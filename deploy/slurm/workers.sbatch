@@ -4,7 +4,7 @@
 #   sbatch --gpus-per-node=4 --cpus-per-task=32 --time=4:00:00 workers.sbatch \
 #       --tracker https://tracker.example:9190 --token-file ~/cluster.token --key h100 --warm-gpu
 # Arguments go to `fleetrpc worker`, and override those below. Add --relay if hosts cannot reach the nodes, and
-# --count 1 for a single worker with all the CPUs. Use --array=1-8 for several allocations.
+# --count 1 for a single worker with all the CPUs and GPUs. Use --array=1-8 for several allocations.
 #
 #SBATCH --job-name=fleetrpc
 #SBATCH --nodes=1
@@ -14,7 +14,9 @@
 set -euo pipefail
 
 # Slurm has already confined this script to the allocation's CPUs and GPUs, or has set CUDA_VISIBLE_DEVICES.
-if [ -n "${SLURM_JOB_GPUS:-}" ]; then
+if [[ " $* " =~ \ --(count|gpus)[\ =] ]]; then
+    share=() # the two exclude each other, so a flag that is given could not simply override ours
+elif [ -n "${SLURM_JOB_GPUS:-}" ]; then
     share=(--gpus all)
 else
     share=(--count "${SLURM_CPUS_ON_NODE:-1}")

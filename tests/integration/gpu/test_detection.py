@@ -1,6 +1,12 @@
 """What a worker finds out about its GPUs."""
 
-from lab import until
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from lab import REPOSITORY, until
 
 SLICE = "MIG-01000000-0000-0000-0000-000000000001"
 
@@ -51,3 +57,13 @@ def test_a_mig_slice_keeps_its_name_and_the_readings_that_it_supports(lab, gpus)
     assert "use" not in reading
     assert reading["temperature"] == 60
     assert reading["memory_total"] == 16 << 30
+
+
+@pytest.mark.parametrize(("flags", "worker"), [([], "slurm-7-gpu0"), (["--count", 1], "slurm-7")])
+def test_the_slurm_script_takes_an_allocations_gpus(lab, gpus, flags, worker):
+    lab.start_tracker()
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    allocation = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0", "SLURM_TMPDIR": str(lab.folder), "PATH": path}
+    env = {**gpus.env, **lab.without(lab.hidden), **allocation, "CUDA_VISIBLE_DEVICES": "0"}
+    lab.spawn("bash", REPOSITORY / "deploy/slurm/workers.sbatch", *flags, env=env)
+    assert "cuda" in lab.await_state(worker, "free")["targets"]
