@@ -80,4 +80,6 @@ def hold_while_attached(
     link, lease = api_of(tracker).link, calls_of(session).lease
     request = request_for(None, {"output": output, "wait_timeout": wait_timeout})
     background.wait(background.submit(holding.hold(link.endpoint, lease, absence=absence)))
-    lease.attach_again = Attacher(link.endpoint.contact, link.user, lease.id, request).attach_again
+    lease.attach_again = Attacher(
+        link.endpoint.contact, link.user, lease.id, request, "--reconnect-timeout"
+    ).attach_again

@@ -25,8 +25,9 @@ from .request import LeaseRequest
 
 log = logging.getLogger("fleetrpc")
 
-ATTACH_SECONDS = 60.0  # the default wait for a worker or a tracker that is out of touch
+ATTACH_SECONDS = 300.0  # the default wait for a worker or a tracker that is out of touch, as in a board's reboot
 _LAST_TRY_SECONDS = 5.0
+_NOTICE_SECONDS = 10.0  # after which a wait is explained
 _SLACK_SECONDS = 5.0  # by which a lease may be shorter than was asked, without a warning
 
 
@@ -78,6 +79,7 @@ class Attacher:
     user: str
     lease_id: str
     request: LeaseRequest
+    flag: str = "--wait-timeout"  # by which the user set how long to wait
 
     async def attach(self, endpoint: Endpoint | None = None) -> LeaseChannel:
         async with contextlib.AsyncExitStack() as stack:
@@ -97,14 +99,22 @@ class Attacher:
 
     async def _keep_trying(self, endpoint: Endpoint) -> LeaseChannel:
         """A try on a stalled link is cut short too, since a script must stop before its worker gives up on it."""
-        seconds, failures = self.request.wait_timeout, list[Exception]()
+        seconds = self.request.wait_timeout
+        failures: list[Any] = [
+            UnreachableError(f"the tracker at {endpoint.address}, or the lease's worker, does not answer")
+        ]
+        notice = asyncio.get_running_loop().call_later(
+            _NOTICE_SECONDS, lambda: log.warning("waiting: %s", failures[-1])
+        )
         try:
             async with timeout(None if seconds is None else seconds + _LAST_TRY_SECONDS):
                 limit = math.inf if seconds is None else seconds
                 return await retrying(lambda: self._try(endpoint), UnreachableError, limit, on_failure=failures.append)
-        except asyncio.TimeoutError:
-            silence = UnreachableError(f"the tracker at {endpoint.address}, or the lease's worker, does not answer")
-            raise failures[-1] if failures else silence from None
+        except (UnreachableError, asyncio.TimeoutError):
+            failures[-1].message += f"; gave up after {seconds:g} s ({self.flag})"
+            raise failures[-1] from None
+        finally:
+            notice.cancel()
 
     async def _try(self, endpoint: Endpoint) -> LeaseChannel:
         """Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""

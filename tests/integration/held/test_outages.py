@@ -162,7 +162,9 @@ def test_attaching_while_the_worker_is_away_says_so(lab):
     lease = lab.acquire()
     worker.stop(signal.SIGTERM)
     lab.await_state("w1", "offline")
-    with pytest.raises(UnreachableError, match=r"w1 is out of touch \(it was stopped\); the lease is kept"):
+    with pytest.raises(
+        UnreachableError, match=r"w1 is out of touch \(it was stopped\); the lease is kept.*--wait-timeout"
+    ):
         lab.attach(lease, wait_timeout=0)
 
 
