@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import importlib.metadata
+import posixpath
 import socket
 import statistics
 import sys
@@ -135,6 +136,12 @@ def _check_session(session: Session) -> None:
             say(f"relayed, since {addresses} cannot be reached from here", advice)
         else:
             say("relayed, since the worker runs with --relay" if session.relayed else f"direct, to {addresses}")
+    with _step("python") as say:
+        found = session.run(["sh", "-c", "for each in python python3 pip; do command -v $each; done"], text=True)
+        programs = found.stdout.splitlines()
+        is_mixed = len({posixpath.dirname(each) for each in programs}) > 1
+        advice = "they may have different packages, and the worker's --activate-env makes them all its own"
+        say(f"commands find {', '.join(programs) or 'none'}", advice if is_mixed else "")
     with _step("round trip") as say:
         seconds = statistics.median(_times(session.get_function("fleetrpc.echo")))
         say(f"{seconds * 1000:.2f} ms", "for many small calls, use map()" if seconds > _SLOW_CALL_SECONDS else "")

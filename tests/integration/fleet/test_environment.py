@@ -1,6 +1,7 @@
 """The variables that sessions and their commands get."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -40,3 +41,12 @@ def test_a_worker_needs_no_module_that_a_build_of_python_may_lack(lab):
     lab.start_worker(hidden=(*lab.hidden, "_sqlite3", "_bz2", "_lzma", "_curses", "readline"))
     job = lab.client.submit("board", ["cp", "in", "out"], upload=[(b"text", "in")], download="out")
     assert job.wait()["state"] == "succeeded"
+
+
+@pytest.mark.parametrize(("flags", "verdict"), [([], "warning"), (["--activate-env"], "ok")])
+def test_the_doctor_says_when_python3_is_not_the_workers(lab, flags, verdict):
+    (system := lab.folder / "bin").mkdir()
+    (system / "sh").symlink_to("/bin/sh")
+    (system / "python3").symlink_to("/bin/true")
+    lab.start_worker("w1", *flags, env={"PATH": str(system)})
+    assert re.search(rf"^{verdict} +python .*{OWN}/python", lab.run("doctor", "--key", "board").out, re.MULTILINE)
