@@ -1,6 +1,13 @@
-"""The fixture `fleet_session`. Every run of pytest loads this file, so it imports no more until that is used."""
+"""The fixture `fleet_session`.
+
+Every run of pytest loads this file, whatever its version and its project. So it uses only what pytest 6 has, and
+imports no more until the fixture is used.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Generator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -11,9 +18,22 @@ if TYPE_CHECKING:
 
 _FIXTURE = "fleet_session"
 _SCOPES = "function", "class", "module", "session"
-_STARTING = pytest.StashKey[pytest.Item]()
-_OPEN: "pytest.StashKey[FixtureSession]" = pytest.StashKey()
-_SET_UP = pytest.StashKey[tuple[Any, Any]]()  # the fixture's definition, and its request
+_STATE = "fleetrpc-state"
+
+
+@dataclass(eq=False)
+class _RunState:
+    """What the hooks and the fixture share in one run. It is registered as a plugin, so that they can find it."""
+
+    starting: Any = None  # the test that is being set up
+    open: FixtureSession | None = None
+    definition: Any = None  # pytest's, of the fixture
+    request: Any = None  # for which it was set up
+
+
+def _state(config: pytest.Config) -> _RunState:
+    state: Any = config.pluginmanager.get_plugin(_STATE)
+    return state
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,6 +45,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(_RunState(), _STATE)
     config.addinivalue_line("markers", "fleet(key, **options): the device for fleet_session, as for Tracker.request")
     if odd := [each for each in _option(config, "label") if "=" not in each]:
         raise pytest.UsageError(f"--fleet-label {odd[0]} must be NAME=VALUE")
@@ -35,30 +56,30 @@ def _option(config: pytest.Config, name: str) -> Any:
 
 
 @pytest.fixture(scope=lambda fixture_name, config: _option(config, "scope"))
-def fleet_session(request: pytest.FixtureRequest) -> Generator["Session"]:
+def fleet_session(request: pytest.FixtureRequest) -> Generator[Session]:
     """A session on a device of --fleet-key or of the marker `fleet`, or in the enclosing lease if that fits."""
     from .fixture_session import FixtureSession
 
-    stash = request.config.stash
-    with FixtureSession(_wanted_by(stash[_STARTING])) as stash[_OPEN]:
-        yield stash[_OPEN].session
-    del stash[_OPEN]
+    state = _state(request.config)
+    with FixtureSession(_wanted_by(state.starting)) as state.open:
+        yield state.open.session
+    state.open = None
 
 
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
     if fixturedef.argname == _FIXTURE:
-        request.config.stash[_SET_UP] = fixturedef, request
+        state = _state(request.config)
+        state.definition, state.request = fixturedef, request
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     """A session that is kept from earlier tests may have crashed, or be on the wrong kind of device for this one."""
-    stash = item.config.stash
-    stash[_STARTING] = item
-    if kept := stash.get(_OPEN, None):  # also if this test names no such fixture, since it may yet ask for it
+    state = _state(item.config)
+    state.starting = item
+    if kept := state.open:  # also if this test names no such fixture, since it may yet ask for it
         if kept.has_ended or kept.wanted != _wanted_by(item):
-            fixturedef, request = stash[_SET_UP]
-            fixturedef.finish(request)  # with the fixtures that depend on it, which are then set up again
+            state.definition.finish(state.request)  # with the fixtures that depend on it, which are then set up again
         else:
             kept.forget_output()
 
@@ -66,7 +87,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
-    if report.failed and (used := item.config.stash.get(_OPEN, None)):
+    if report.failed and (used := _state(item.config).open):
         title, text = used.report()
         if hasattr(report.longrepr, "addsection"):  # which, unlike captured output, is always shown
             report.longrepr.addsection(title, text)

@@ -1,5 +1,6 @@
 """The fixture `fleet_session`, in runs of pytest of their own."""
 
+import subprocess
 import sys
 
 import pytest
@@ -111,3 +112,13 @@ def test_it():
     assert not {"aiohttp", "click", "msgpack", "fleetrpc.client", "fleetrpc.common"} & sys.modules.keys()
 """
     assert "1 passed" in run_pytest(source).out
+
+
+def test_it_works_under_pytest_6(shared_lab, tmp_path):
+    subprocess.check_call([sys.executable, "-m", "pip", "install", "--target", tmp_path / "old", "pytest==6.2.5"])
+    (tmp_path / "test_device.py").write_text(f"{NOTE_LEASES}\ndef test_unrelated(): assert pytest.__version__ < '7'")
+    env = {"PYTHONPATH": str(tmp_path / "old"), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    flags = "-p", "fleetrpc", "--fleet-key", "board", "--assert=plain", "test_device.py"
+    run = shared_lab.spawn(sys.executable, "-m", "pytest", *flags, cwd=tmp_path, env=env)
+    run.wait(WAIT_SECONDS)
+    assert "7 passed" in run.out, run.out + run.err
