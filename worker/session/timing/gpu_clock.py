@@ -15,6 +15,7 @@ from .timed_function import TimedFunction
 _MOST_BATCH_CALLS = 128
 _QUEUEING_SECONDS = 0.01  # after which a batch takes no more calls; far less than the hold lasts
 _EMPTY_BATCHES = 5
+_FORGIVEN_STALLS = 2
 _SHORTEST_KERNEL_SECONDS = 0.5e-6  # also the events' resolution
 _OTHER_STREAMS_NOISE_SECONDS = 1.5e-6
 _HOST_NOISE_SECONDS = 50e-6
@@ -30,6 +31,14 @@ class _FunctionRecord:
     batch_calls: int = _MOST_BATCH_CALLS
     repeats: int = 0
     unseen_repeats: int = 0
+    stalls_of_one_call: int = 0
+
+    def note_stall(self, calls: int) -> None:
+        """A hold gave up during that many calls. One call can do that once without fault, when it loads a kernel."""
+        self.batch_calls = max(1, calls // 2)
+        self.stalls_of_one_call += calls == 1
+        if self.stalls_of_one_call > _FORGIVEN_STALLS:
+            self.why_not_held = _WAITS_INSIDE
 
 
 class GpuClock:
@@ -72,8 +81,7 @@ class GpuClock:
         while number:
             batch, calls = self._time_held_batch(function, min(number, record.batch_calls))
             if batch.hold_gave_up:
-                record.batch_calls = calls // 2
-                record.why_not_held = "" if record.batch_calls else _WAITS_INSIDE
+                record.note_stall(calls)
                 return []
             batches.append(batch)
             number -= calls

@@ -78,6 +78,15 @@ class GpuStopwatch(contextlib.ExitStack):
             except CudaError as error:
                 self.why_it_cannot_hold = str(error)
 
+    @property
+    def blind_spot(self) -> str:
+        """Where work can go on that the events do not see, or "". The host may not see it either, if it is brief."""
+        if not self._sees_all_streams:
+            return "on another stream than the default one, which needs a driver for CUDA 12.5 to be timed"
+        if len(self._contexts) > 1:
+            return "on another of the GPUs or contexts that this process has open"
+        return ""
+
     def time_batch(self, make_calls: Callable[[], Any], *, hold: bool) -> BatchTime:
         """The calls run in whichever context was current, as they would if they were not timed."""
         try:

@@ -86,6 +86,8 @@ def _on_gpu_clock(functions: list[TimedFunction], plan: TimingPlan, devices: Tim
         return timings
     for timing, function in zip(timings, functions, strict=True):
         timing.clock = "gpu"
+        if stopwatch.blind_spot:
+            timing.warnings.append(f"this is too short if the function has work {stopwatch.blind_spot}")
         if why := clock.why_not_held(function):
             timing.warnings.append(f"this includes the gaps between launches: {why}")
     return timings
