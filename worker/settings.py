@@ -56,6 +56,7 @@ class WorkerSettings:
     temperature_file: Path | None
     digest: str = ""  # of all that its user gave, which tells apart the workers of a host that have no name
     gpu_uuids: list[str] = field(default_factory=list[str])  # of the GPUs that sessions see, which the worker finds out
+    gpu_warning: str = ""  # what it found wrong with them
 
     def for_sessions(self) -> SessionSettings:
         sensor = self.temperature_file and str(self.temperature_file.absolute())

@@ -27,6 +27,7 @@ class FakeGpus:
     def __init__(self, lab, libraries):
         self._lab = lab
         self.folder = Path(shutil.copytree(libraries, lab.folder / "gpus"))
+        (self.folder / "nvml").touch()
         self.env = {"LD_LIBRARY_PATH": str(self.folder), "FAKE_GPUS": str(self.folder)}
 
     def set(self, **settings):

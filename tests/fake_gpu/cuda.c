@@ -10,11 +10,11 @@
 
 #include "shared.h"
 
-enum { OK = 0, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, NO_JIT = 221, ILLEGAL_ADDRESS = 700 };
+enum { OK = 0, NOT_INITIALIZED = 3, INVALID_CONTEXT = 201, NO_JIT = 221, ILLEGAL_ADDRESS = 700, DESTROYED = 709 };
 enum { GPUS = 3, STREAMS = 4, QUEUE = 1024 };
 typedef enum { WORK, HOLD, RECORD, WAIT, RECORD_ALL, WAIT_ALL } Kind;
 typedef struct { Kind kind; int stream; double queued_at, seconds, *event; volatile uint32_t* flags; } Operation;
-typedef struct { int references, queued, is_faulty; double free_at[STREAMS]; Operation queue[QUEUE]; } Context;
+typedef struct { int references, queued, is_faulty, was_reset; double free_at[STREAMS]; Operation queue[QUEUE]; } Context;
 
 static Context contexts[GPUS];
 static __thread Context* stack[8];
@@ -23,7 +23,7 @@ static pid_t initialised_by;
 
 #define CURRENT stack[depth]
 #define NEED_INIT if (initialised_by != getpid()) return NOT_INITIALIZED
-#define NEED_CONTEXT NEED_INIT; if (!CURRENT) return INVALID_CONTEXT
+#define NEED_CONTEXT NEED_INIT; if (!CURRENT) return INVALID_CONTEXT; if (!CURRENT->references) return DESTROYED
 
 static double later(double one, double other) { return one > other ? one : other; }
 
@@ -92,6 +92,7 @@ static int physical(int device) {
 static void* idle(void* nothing) { for (;;) pause(); }
 
 int cuInit(unsigned flags) {
+    if (!initialised_by && setting("init_error", OK)) return setting("init_error", OK);
     if (!initialised_by) {
         pthread_t thread;
         pthread_create(&thread, NULL, idle, NULL);
@@ -112,7 +113,11 @@ int cuDeviceGetName(char* name, int size, int device) { snprintf(name, size, "Fa
 int cuDeviceGetUuid(char* uuid, int device) { uuid[15] = physical(device); return OK; }
 int cuDeviceGetUuid_v2(char* uuid, int device) { uuid[0] = setting("mig", 0); return cuDeviceGetUuid(uuid, device); }
 int cuDeviceTotalMem_v2(size_t* bytes, int device) { *bytes = 16384 * MIB; return OK; }
-int cuDeviceGetAttribute(int* value, int which, int device) { *value = which == 75 ? 8 : physical(device); return OK; }
+
+int cuDeviceGetAttribute(int* value, int which, int device) {
+    *value = which == 20 ? setting("compute_mode", 0) : which == 75 ? 8 : physical(device);
+    return OK;
+}
 
 int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
     NEED_INIT;
@@ -123,7 +128,7 @@ int cuDevicePrimaryCtxGetState(int device, unsigned* flags, int* is_active) {
 int cuDevicePrimaryCtxRetain(Context** context, int device) {
     NEED_INIT;
     *context = &contexts[device];
-    if (!contexts[device].references++) {
+    if (!contexts[device].references++ && !contexts[device].was_reset) {
         char name[64];
         snprintf(name, sizeof name, "context-%d-%d", physical(device), getpid());
         flock(open(path_of(name), O_CREAT | O_RDWR | O_CLOEXEC, 0600), LOCK_EX);
@@ -179,6 +184,9 @@ int cuStreamWaitEvent(void* stream, double* event, unsigned flags) { return enqu
 int cuCtxRecordEvent(Context* context, double* event) { return enqueue(context, (Operation){RECORD_ALL, .event = event}); }
 int cuCtxWaitEvent(Context* context, double* event) { return enqueue(context, (Operation){WAIT_ALL, .event = event}); }
 #endif
+
+/* As cudaDeviceReset does, it destroys the context and leaves it current. */
+void fake_reset(void) { CURRENT->references = CURRENT->queued = 0; CURRENT->was_reset = 1; }
 
 /* What a library does to run a kernel. One of a negative length faults. */
 int fake_launch(int microseconds, int stream, int device) {

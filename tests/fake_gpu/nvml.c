@@ -21,7 +21,7 @@ static unsigned list(size_t handle, Process* processes) {
         if (sscanf(entry->d_name, "context-%u-%u", &gpu, &pid) != 2 || gpu != handle % SLICE - 1) continue;
         int file = open(path_of(entry->d_name), O_RDONLY | O_CLOEXEC);
         if (flock(file, LOCK_SH | LOCK_NB)) {
-            if (processes) processes[count] = (Process){pid + 5000000, CONTEXT_BYTES};
+            if (processes) processes[count] = (Process){pid + 5000000, setting("sizes_unknown", 0) ? 0 : CONTEXT_BYTES};
             count++;
         }
         close(file);
@@ -32,14 +32,19 @@ static unsigned list(size_t handle, Process* processes) {
 
 static uint64_t used(size_t handle) { return list(handle, NULL) * CONTEXT_BYTES + setting("leaked_mib", 1) * MIB; }
 
-int nvmlInitWithFlags(unsigned flags) { return OK; }
+/* While it is open, nobody can lock the file `nvml`, just as nobody could reset a GPU. */
+static int open_file;
+int nvmlInitWithFlags(unsigned flags) { return flock(open_file = open(path_of("nvml"), O_RDONLY | O_CLOEXEC), LOCK_SH); }
+int nvmlShutdown(void) { return close(open_file); }
+
+int nvmlDeviceGetNumaNodeId(size_t handle, unsigned* node) { *node = 1; return setting("numa", 0) ? OK : NOT_SUPPORTED; }
 int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(size_t slice, size_t* handle) { *handle = slice - SLICE; return OK; }
 int nvmlDeviceGetGraphicsRunningProcesses_v3(size_t handle, unsigned* count, Process* processes) { return OK; }
 int nvmlDeviceGetClockInfo(size_t handle, int kind, unsigned* mhz) { *mhz = 1980; return OK; }
 
 int nvmlDeviceGetHandleByUUID(const char* uuid, size_t* handle) {
     *handle = uuid[strlen(uuid) - 1] - '0' + 1 + (*uuid == 'M' ? SLICE : 0);
-    return OK;
+    return setting("no_uuids", 0) ? NOT_SUPPORTED : OK;
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(size_t handle, unsigned* count, Process* processes) {

@@ -13,11 +13,17 @@ from typing import Any, TypeVar
 C = TypeVar("C", ctypes.c_int, ctypes.c_float, ctypes.c_size_t, ctypes.c_uint64, ctypes.c_void_p)
 
 _LIBRARY = "libcuda.so.1"
-_MAJOR, _MINOR = 75, 76  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_*
+_COMPUTE_MODE, _MAJOR, _MINOR = 20, 75, 76  # CU_DEVICE_ATTRIBUTE_*
+_EXCLUSIVE_PROCESS = 3  # CU_COMPUTEMODE_*
+_STUB_LIBRARY, _NO_DEVICE, INVALID_CONTEXT, CONTEXT_IS_DESTROYED = 34, 100, 201, 709  # CUDA_ERROR_*
 
 
 class CudaError(RuntimeError):
     """A call of the driver failed, or the driver is too old to have that call."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class Driver:
@@ -30,7 +36,7 @@ class Driver:
         if code := getattr(self._library, name)(*arguments):
             error_name = ctypes.c_char_p()
             self._library.cuGetErrorName(code, ctypes.byref(error_name))
-            raise CudaError(f"{name} failed with {os.fsdecode(error_name.value or b'an error')} ({code})")
+            raise CudaError(f"{name} failed with {os.fsdecode(error_name.value or b'an error')} ({code})", code)
 
     def get(self, kind: type[C], name: str, *arguments: Any) -> C:
         """For the many calls whose first argument is where the answer goes."""
@@ -56,6 +62,10 @@ class Driver:
         is_slice = own != whole or " MIG " in self.model(device)
         return f"MIG-{own}" if is_slice else f"GPU-{own}"
 
+    def admits_one_process(self, device: int) -> bool:
+        """True in the compute mode EXCLUSIVE_PROCESS."""
+        return self.get(ctypes.c_int, "cuDeviceGetAttribute", _COMPUTE_MODE, device).value == _EXCLUSIVE_PROCESS
+
     def describe(self, device: int) -> dict[str, Any]:
         major, minor = (self.get(ctypes.c_int, "cuDeviceGetAttribute", each, device) for each in (_MAJOR, _MINOR))
         return {
@@ -63,6 +73,7 @@ class Driver:
             "uuid": self.uuid(device),
             "memory": self.get(ctypes.c_size_t, "cuDeviceTotalMem_v2", device).value,
             "arch": f"sm_{major.value}{minor.value}",
+            "admits_one_process": self.admits_one_process(device),
         }
 
     def _bare_uuid(self, name: str, device: int) -> str:
@@ -89,10 +100,13 @@ def driver_in_use() -> Driver | None:
 
 
 def may_use_gpu(pid: int) -> bool:
-    """Whether a process has loaded the driver, or cannot be asked."""
+    """True if a process may have initialised the driver, or cannot be asked.
+
+    `import torch` only maps the driver, and so does every fork after it. A driver that is in use also runs a thread.
+    """
     try:
         with open(f"/proc/{pid}/maps", "rb") as mappings:
-            return b"/libcuda.so" in mappings.read()
+            return len(os.listdir(f"/proc/{pid}/task")) > 1 and b"/libcuda.so" in mappings.read()
     except OSError:
         return True
 
@@ -100,10 +114,17 @@ def may_use_gpu(pid: int) -> bool:
 def _list_devices() -> list[dict[str, Any]]:
     try:
         driver = initialise_driver()
-    except (OSError, CudaError):
+    except OSError:  # no driver is installed
         return []
+    except CudaError as error:
+        if error.code in (_STUB_LIBRARY, _NO_DEVICE):
+            return []
+        raise
     return [driver.describe(device) for device in driver.devices()]
 
 
 if __name__ == "__main__":
-    print(json.dumps(_list_devices()))
+    try:
+        print(json.dumps(_list_devices()))
+    except CudaError as failure:
+        raise SystemExit(str(failure)) from None

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import os
 import platform
 import struct
@@ -14,13 +13,13 @@ from pathlib import Path
 
 import psutil
 
+from ...common.errors import ConfigError
 from ...common.ml.targets import Target
 from ...common.text import SHOW_BYTES
 from .cpus import cpu_target
 
-log = logging.getLogger("fleetrpc")
-
 _DRIVER_SECONDS = 30
+_REMEDY = "check nvidia-smi and, on a host with NVSwitch, nvidia-fabricmanager, and then restart the worker"
 
 
 @dataclass
@@ -29,21 +28,30 @@ class Gpu:
     uuid: str
     memory: int
     arch: str
+    admits_one_process: bool
+
+
+class GpuDriverError(ConfigError):
+    """The CUDA driver is installed, but does not work."""
 
 
 def list_gpus(*, as_nvidia_smi: bool = False) -> list[Gpu]:
     """Those that CUDA_VISIBLE_DEVICES leaves, numbered as a session will see them: by default, the fastest first."""
     order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if as_nvidia_smi else {}
     try:
-        listing = subprocess.check_output(
+        listing = subprocess.run(
             [sys.executable, "-I", "-S", Path(__file__).with_name("cuda.py")],
             env={**order, **os.environ},
             timeout=_DRIVER_SECONDS,
+            capture_output=True,
+            errors=SHOW_BYTES,
         )
-    except subprocess.SubprocessError as error:
-        log.warning("the CUDA driver cannot list its devices: %s", error)
-        return []
-    return [Gpu(**each) for each in json.loads(listing)]
+    except subprocess.TimeoutExpired:
+        raise GpuDriverError(f"the CUDA driver did not list its GPUs in {_DRIVER_SECONDS} s; {_REMEDY}") from None
+    if listing.returncode:
+        why = listing.stderr.strip() or f"it crashed with code {listing.returncode}"
+        raise GpuDriverError(f"the CUDA driver cannot list its GPUs: {why}; {_REMEDY}")
+    return [Gpu(**each) for each in json.loads(listing.stdout)]
 
 
 def detect_targets(gpus: list[Gpu]) -> dict[str, Target]:

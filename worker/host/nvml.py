@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -32,7 +33,7 @@ class GpuReading:
     def other_use(self, own_processes: int) -> str:
         """What uses the GPU besides that many processes of ours, or "" if nothing is seen to.
 
-        Processes are counted and not identified: in a container, the driver gives the ids that they have outside it.
+        Processes are counted and not identified: in a container, older drivers give the ids that they have outside it.
         """
         if self.processes is None or self.processes < own_processes:  # then our own memory may be the unlisted
             return ""
@@ -46,9 +47,33 @@ class GpuReading:
         return ""
 
 
-@functools.cache
+_in_use = threading.RLock()  # so that the library is not shut down under a reading
+_must_stay_closed = threading.Event()
+
+
 def library() -> Any:
-    """None if it is not installed, or finds no driver."""
+    """None if it is not installed, finds no driver, or is closed."""
+    with _in_use:
+        return None if _must_stay_closed.is_set() else _open()
+
+
+def close() -> None:
+    """Lets go of the GPUs until `reopen`. No GPU can be reset while a process has the library open."""
+    _must_stay_closed.set()
+    with _in_use:
+        if _open.cache_info().currsize and (nvml := _open()):
+            with contextlib.suppress(nvml.NVMLError, AttributeError):
+                nvml.nvmlShutdown()
+        _open.cache_clear()
+        _handle.cache_clear()
+
+
+def reopen() -> None:
+    _must_stay_closed.clear()
+
+
+@functools.cache
+def _open() -> Any:
     with contextlib.suppress(Exception):
         nvml = importlib.import_module("pynvml")
         nvml.nvmlInit()
@@ -78,9 +103,10 @@ def read_gpu(uuid: str) -> GpuReading:
 
 
 def _supported(read: Callable[[], T]) -> T | None:
-    if nvml := library():
-        with contextlib.suppress(nvml.NVMLError, AttributeError):  # an old pynvml lacks some functions
-            return read()
+    with _in_use:
+        if nvml := library():
+            with contextlib.suppress(nvml.NVMLError, AttributeError):  # an old pynvml lacks some functions
+                return read()
     return None
 
 
@@ -99,6 +125,8 @@ def _whole_gpu(uuid: str) -> Any:
 def _unlisted_memory(handle: Any) -> int | None:
     """The total is read twice, since a process may take or free memory while the processes are listed."""
     nvml = library()
+    if _system_manages_memory(handle):
+        return None
 
     def used() -> int:
         return nvml.nvmlDeviceGetMemoryInfo(handle, nvml.nvmlMemory_v2).used  # without what the driver reserves
@@ -106,4 +134,13 @@ def _unlisted_memory(handle: Any) -> int | None:
     before = used()
     listed = nvml.nvmlDeviceGetComputeRunningProcesses(handle) + nvml.nvmlDeviceGetGraphicsRunningProcesses(handle)
     sizes = [process.usedGpuMemory for process in listed]
-    return None if None in sizes else max(0, min(before, used()) - sum(sizes))
+    if not all(sizes):  # in a container, drivers 535 to 560 give 0 for a size that they do not know
+        return None
+    return max(0, min(before, used()) - sum(sizes))
+
+
+def _system_manages_memory(handle: Any) -> bool:
+    """True for a GPU whose memory is a NUMA node, as on GH200. It stays used after a process ends, as a cache."""
+    nvml = library()
+    is_numa_node = _supported(lambda: nvml.nvmlDeviceGetNumaNodeId(handle)) is not None
+    return is_numa_node or bool(_supported(lambda: nvml.nvmlDeviceGetC2cModeInfoV1(handle).isC2cEnabled))

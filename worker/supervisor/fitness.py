@@ -1,12 +1,14 @@
 """Whether the device is fit for a lease: its disk, its hooks, its temperature, its GPUs and its preloads."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import TypeVar
 
 from ...common.tasks import in_daemon_thread
 from ...common.wire.states import Outcome, WorkerState
+from ..host import nvml
 from ..settings import WorkerSettings
 from ..storage.work_dir import WorkDir
 from .hooks import run_hook, variables_of
@@ -174,7 +176,11 @@ class Fitness:
         if command:
             self._say_doing(f"it is running {flag}")
             try:
+                if self._settings.gpu_uuids:  # the hook may reset them, even because their driver hangs
+                    with contextlib.suppress(UnfitError):
+                        await self._read(nvml.close)
                 environment = self._work_dir.environment() | (variables or {})
                 await run_hook(flag, command, environment, self._settings.hook_timeout)
             finally:
+                nvml.reopen()
                 self._process.reap_strays()

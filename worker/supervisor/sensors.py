@@ -10,6 +10,8 @@ from ..host.temperature import read_temperature
 from ..settings import WorkerSettings
 from .session_process import SessionProcess
 
+_CANNOT_SEE = "--exclusive-gpu cannot see who uses the GPU, since NVML does not list its processes, as on a Jetson"
+
 
 class Sensors:
     def __init__(self, settings: WorkerSettings, folder: Path, process: SessionProcess) -> None:
@@ -25,8 +27,9 @@ class Sensors:
         return max((each for each in readings if each is not None), default=None)
 
     def other_gpu_use(self) -> str:
-        """What uses the worker's GPUs besides its own sessions, or "" if nothing is seen to."""
-        return _describe([use for _, use in map(self._read_gpu, self._settings.gpu_uuids)])
+        """For --exclusive-gpu: what uses the worker's GPUs besides its own sessions, or "" if nothing does."""
+        readings = map(self._read_gpu, self._settings.gpu_uuids)
+        return _describe([_CANNOT_SEE if reading.processes is None else use for reading, use in readings])
 
     def telemetry(self) -> dict[str, Any]:
         """What cannot be read is left out."""
@@ -36,7 +39,8 @@ class Sensors:
         gpus = [self._read_gpu(uuid) for uuid in self._settings.gpu_uuids if nvml.library()]
         if gpus:
             readings["gpus"] = [to_plain(reading) for reading, _ in gpus]
-        if warnings := [*filter(None, [_describe([use for _, use in gpus]), self._process.why_not_forking])]:
+        other_use = _describe([use for _, use in gpus])
+        if warnings := [*filter(None, [other_use, self._settings.gpu_warning, self._process.why_not_forking])]:
             readings["warnings"] = warnings
         return readings
 

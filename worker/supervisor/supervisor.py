@@ -39,8 +39,7 @@ from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
-from ..host import nvml
-from ..host.hardware import detect_targets, list_gpus
+from ..host.hardware import detect_targets
 from ..host.serial_port import make_port
 from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
@@ -48,6 +47,7 @@ from ..storage.work_dir import WorkDir
 from . import holding
 from .default_names import names_to_try
 from .device import Device
+from .gpus import find_gpus
 from .idle_clock import IdleClock
 from .jobs import Jobs
 from .lease_machine import LeaseEvent
@@ -68,14 +68,12 @@ class Worker:
         ready: Callable[[], None],
         idle_clock: IdleClock | None,
     ) -> None:
-        gpus = list_gpus()
-        if settings.warm_gpu and not gpus:
-            log.warning("--warm-gpu: the CUDA driver lists no GPU, so only PyTorch is prepared")
-        if settings.exclusive_gpu and not (gpus and nvml.library()):
-            raise ConfigError("--exclusive-gpu needs an NVIDIA GPU, and fleetrpc[gpu] to see who uses it")
+        gpus, gpu_warning = find_gpus(settings)
+        if gpu_warning:
+            log.warning("%s", gpu_warning)
         if settings.console:
             make_port(settings.console, settings.baud)  # so that a mistake shows now
-        self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus])
+        self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus], gpu_warning=gpu_warning)
         self._user = prepare_session_user(settings.session_user) if settings.session_user else None
         self._announce = announce
         self._ready = ready

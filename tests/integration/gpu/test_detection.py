@@ -67,3 +67,19 @@ def test_the_slurm_script_takes_an_allocations_gpus(lab, gpus, flags, worker):
     env = {**gpus.env, **lab.without(lab.hidden), **allocation, "CUDA_VISIBLE_DEVICES": "0"}
     lab.spawn("bash", REPOSITORY / "deploy/slurm/workers.sbatch", *flags, env=env)
     assert "cuda" in lab.await_state(worker, "free")["targets"]
+
+
+def test_a_driver_that_does_not_start_is_named_in_the_status(lab, gpus):
+    gpus.set(init_error=802)
+    gpus.start_worker()
+    assert "cuInit failed with an error (802)" in until(lambda: lab.worker()["telemetry"].get("warnings"))[0]
+
+
+def test_a_driver_that_does_not_start_stops_a_worker_for_gpus(lab, gpus):
+    gpus.set(init_error=802)
+    assert "(802)" in lab.run("worker", "--gpus", "all", env=gpus.env).err
+
+
+def test_a_driver_without_a_gpu_is_no_fault(lab, gpus):
+    gpus.set(init_error=100)
+    assert "CUDA" not in gpus.start_worker().err

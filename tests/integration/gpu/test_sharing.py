@@ -4,6 +4,7 @@ import pytest
 
 import fake_gpu
 from fleetrpc.client import WaitTimeoutError
+from guest import start_isolated
 from lab import until
 
 pytestmark = pytest.mark.slow
@@ -79,3 +80,36 @@ def test_an_exclusive_gpu_that_cannot_be_watched_is_refused(lab, gpus):
     worker = gpus.start_worker("--exclusive-gpu", hidden=("pynvml",), state=None)
     worker.says("--exclusive-gpu needs")
     assert worker.wait() != 0
+
+
+def test_an_exclusive_gpu_whose_processes_cannot_be_listed_is_not_offered(lab, gpus):
+    gpus.set(no_uuids=1)
+    gpus.start_worker("--exclusive-gpu", state="quarantined")
+    assert "--exclusive-gpu cannot see who uses the GPU" in lab.worker()["reason"]
+
+
+def test_a_process_of_unknown_size_is_not_taken_for_leaked_memory(lab, gpus):
+    gpus.set(sizes_unknown=1)
+    gpus.start_worker("--exclusive-gpu", "--warm-gpu")
+    assert "warnings" not in next_telemetry(lab, gpus)
+
+
+def test_memory_that_the_system_keeps_as_a_cache_is_not_taken_for_leaked(lab, gpus):
+    gpus.set(numa=1, leaked_mib=2048)
+    gpus.start_worker("--exclusive-gpu")
+    assert "warnings" not in next_telemetry(lab, gpus)
+
+
+def test_a_process_that_has_only_mapped_the_driver_hides_no_outsider(lab, gpus):
+    (lab.folder / "mapping.py").write_text("import ctypes; driver = ctypes.CDLL('libcuda.so.1')")
+    flags = "--preload", "mapping.py", "--exclusive-gpu", "--probe-interval", 1
+    start_isolated(lab, "w1", *flags, env=gpus.env)
+    gpus.start_outsider()
+    assert IN_USE in lab.await_state("w1", "quarantined")["reason"]
+
+
+def test_a_hook_can_reset_the_gpu(lab, gpus):
+    gpus.start_worker("--exclusive-gpu", "--after-lease", f"flock --nonblock {gpus.folder}/nvml touch was-reset")
+    lab.request().close()
+    until((lab.folder / "was-reset").exists)
+    lab.await_state("w1", "free")

@@ -65,3 +65,10 @@ def test_a_gpu_worker_that_is_not_warm_gives_a_hint(lab, gpus):
 
 def test_workers_that_share_a_gpu_cannot_warm_it(lab):
     assert "would disturb" in lab.run("worker", "--count", 2, "--warm-gpu").err
+
+
+def test_a_gpu_that_admits_one_process_is_left_for_commands(lab, gpus):
+    gpus.set(compute_mode=3)
+    assert "EXCLUSIVE_PROCESS" in gpus.start_worker("--warm-gpu").err
+    lab.request()
+    assert openers(gpus) == []

@@ -30,6 +30,21 @@ def on_two_streams(microseconds):
 def on_two_gpus():
     launch(5)
     launch(50_000, stream=1, device=1)
+def beside_work_of_the_host():
+    on_two_streams(2000)
+    time.sleep(0.003)
+def briefly_on_two_gpus():
+    launch(5)
+    launch(10, stream=1, device=1)
+def reset():
+    launch(5)
+    ctypes.CDLL("libcuda.so.1").fake_reset()
+calls = []
+def load_a_kernel_late():
+    calls.append(None)
+    if len(calls) == 2:
+        synchronise()
+    slow_to_launch()
 def load_driver():
     ctypes.CDLL("libcuda.so.1").cuInit(0)
 """
@@ -127,6 +142,27 @@ def test_streams_that_an_old_driver_hides_are_timed_by_the_host(module_with_old_
 def test_work_on_another_gpu_is_timed_by_the_host(module):
     with pytest.warns(RuntimeWarning, match="this is the host's time"):
         assert module.time_evaluator("on_two_gpus", clock="gpu", number=1, repeat=5)().min >= 0.05
+
+
+def test_an_old_driver_warns_of_streams_that_not_even_the_host_sees(module_with_old_driver):
+    with pytest.warns(RuntimeWarning, match="too short if the function has work on another stream|the host's time"):
+        module_with_old_driver.time_evaluator("beside_work_of_the_host", clock="gpu", number=1, repeat=5)()
+
+
+def test_brief_work_on_another_gpu_earns_a_warning(module):
+    with pytest.warns(RuntimeWarning, match="too short if the function has work on another of the GPUs|the host's"):
+        module.time_evaluator("briefly_on_two_gpus", clock="gpu", number=1, repeat=5)()
+
+
+def test_a_kernel_that_is_loaded_late_does_not_spoil_the_timing(module):
+    timing = module.time_evaluator("load_a_kernel_late", clock="gpu", repeat=7)()
+    assert timing.median == pytest.approx(20e-6, abs=1.5e-6)
+
+
+def test_timing_goes_on_after_a_reset_of_the_device(module):
+    module["reset"]()
+    assert module.time_evaluator("reset")().min > 0
+    assert module.time_evaluator("launch", clock="gpu", repeat=7)(20).median == pytest.approx(20e-6, abs=1e-6)
 
 
 def test_the_gpu_clock_refuses_a_function_that_uses_no_gpu(session):

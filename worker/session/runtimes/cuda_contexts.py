@@ -5,7 +5,7 @@ import ctypes
 from collections.abc import Generator
 from dataclasses import dataclass, field
 
-from ...host.cuda import Driver, driver_in_use, initialise_driver
+from ...host.cuda import CONTEXT_IS_DESTROYED, INVALID_CONTEXT, CudaError, Driver, driver_in_use, initialise_driver
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,15 @@ class CudaContext:
 
     def synchronise(self) -> None:
         """Wait for the work of all its streams. This is on the clock, so it does without `current`."""
-        self._push()
         try:
-            self.driver.call("cuCtxSynchronize")
-        finally:
-            self._pop()
+            self._push()
+            try:
+                self.driver.call("cuCtxSynchronize")
+            finally:
+                self._pop()
+        except CudaError as error:
+            if error.code != CONTEXT_IS_DESTROYED:  # by a reset of the device, which leaves no work
+                raise
 
     def _push(self) -> None:
         self.driver.call("cuCtxPushCurrent_v2", ctypes.c_void_p(self.handle))
@@ -46,9 +50,7 @@ def live_contexts() -> list[CudaContext]:
     """This thread's current one first, and then each GPU's primary one, which libraries share. None is created."""
     if not (driver := driver_in_use()):
         return []
-    found: list[CudaContext] = []
-    if current := driver.get(ctypes.c_void_p, "cuCtxGetCurrent").value:
-        found.append(CudaContext(current, driver.get(ctypes.c_int, "cuCtxGetDevice").value, driver))
+    found = [current] if (current := _current_context(driver)) else []
     for device in driver.devices():
         is_active = ctypes.c_int()
         driver.call("cuDevicePrimaryCtxGetState", device, ctypes.byref(ctypes.c_uint()), ctypes.byref(is_active))
@@ -58,10 +60,26 @@ def live_contexts() -> list[CudaContext]:
     return list(dict.fromkeys(found))
 
 
-def open_first_context() -> None:
-    """That of cuda:0, which then stays open for any library to use."""
+def open_first_context() -> bool:
+    """Opens cuda:0 for any library to use. Returns False if that would lock every other process out."""
     driver = initialise_driver()
-    _retain_primary(driver, driver.devices()[0])
+    device = driver.devices()[0]
+    if driver.admits_one_process(device):
+        return False
+    _retain_primary(driver, device)
+    return True
+
+
+def _current_context(driver: Driver) -> CudaContext | None:
+    """After `cudaDeviceReset`, the thread's current context is one that has been destroyed."""
+    if not (handle := driver.get(ctypes.c_void_p, "cuCtxGetCurrent").value):
+        return None
+    try:
+        return CudaContext(handle, driver.get(ctypes.c_int, "cuCtxGetDevice").value, driver)
+    except CudaError as error:
+        if error.code in (INVALID_CONTEXT, CONTEXT_IS_DESTROYED):
+            return None
+        raise
 
 
 def _retain_primary(driver: Driver, device: int) -> CudaContext:

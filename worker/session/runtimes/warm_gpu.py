@@ -16,7 +16,8 @@ def load() -> None:
 
 def warm_gpu() -> None:
     if context.settings.gpu_uuids:
-        open_first_context()
+        if not open_first_context():
+            return
         nvml.library()  # which every timing reads
     if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
         square = torch.ones(8, 8, device="cuda")
