@@ -4,10 +4,8 @@ import asyncio
 import contextlib
 import logging
 import multiprocessing
-import os
 import shutil
 import signal
-import socket
 import sys
 from collections.abc import Callable, Coroutine
 from pathlib import Path
@@ -17,6 +15,7 @@ import click
 
 from ..common.errors import ConfigError
 from ..common.net.tvm import parse_networks
+from . import systemd
 from .options.flags import PORT, Parsed, flattened, together
 from .terminal.streams import output_that_never_waits
 
@@ -41,13 +40,6 @@ def check_can_serve() -> None:
         raise ConfigError("trackers and workers run on Linux and macOS; on Windows, use WSL")
 
 
-def notify_ready() -> None:
-    """Tell systemd, if it started this process."""
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-            sock.sendto(b"READY=1", "\0" + address[1:] if address.startswith("@") else address)
-
-
 def serve(
     work: Coroutine[Any, Any, None], silent: bool, scratch: Path | None, wind_up: Callable[[bool], bool] | None = None
 ) -> None:
@@ -68,13 +60,24 @@ def serve(
 async def _until_stopped(work: Coroutine[Any, Any, None], has_owner: bool, wind_up: Callable[[bool], bool]) -> None:
     loop = asyncio.get_running_loop()
     task = asyncio.create_task(work)
-    asked = cancelled = False
+    is_winding_up = asyncio.Event()
+    cancelled = False
 
     def stop(at_once: bool) -> None:
-        nonlocal asked, cancelled
-        if not (cancelled or wind_up(at_once or asked)):
-            cancelled = task.cancel()  # only once, or its clean-up would be cancelled too
-        asked = True
+        nonlocal cancelled
+        if cancelled:  # only once, or its clean-up would be cancelled too
+            return
+        if wind_up(at_once or is_winding_up.is_set()):
+            is_winding_up.set()
+        else:
+            cancelled = task.cancel()
+
+    async def stop_at_shutdown() -> None:
+        """Waiting for a lease would hold a reboot up, with sshd already gone."""
+        await is_winding_up.wait()
+        await systemd.await_shutdown()
+        logging.getLogger("fleetrpc").info("stopping at once, since the system is shutting down")
+        stop(at_once=True)
 
     def owner_left() -> None:
         loop.remove_reader(sys.stdin)
@@ -84,5 +87,8 @@ async def _until_stopped(work: Coroutine[Any, Any, None], has_owner: bool, wind_
         loop.add_signal_handler(number, stop, False)
     if has_owner:
         loop.add_reader(sys.stdin, owner_left)
+    if systemd.is_in_charge():
+        watching = asyncio.create_task(stop_at_shutdown())
+        task.add_done_callback(lambda _: watching.cancel())
     with contextlib.suppress(asyncio.CancelledError):
         await task

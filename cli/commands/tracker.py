@@ -13,7 +13,8 @@ from ...tracker.scheduling.admission import Limits
 from ...tracker.settings import TrackerSettings
 from ..options.flags import FILE, INTERVAL, PORT, SIZE, config_option
 from ..options.limits import limit_options, take_limits
-from ..serving import check_can_serve, notify_ready, serve, server_options
+from ..serving import check_can_serve, serve, server_options
+from ..systemd import notify_ready
 
 
 @click.command()

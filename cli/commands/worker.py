@@ -38,7 +38,8 @@ from ..options.flags import (
     pairs_option,
     tracker_option,
 )
-from ..serving import check_can_serve, notify_ready, serve, server_options
+from ..serving import check_can_serve, serve, server_options
+from ..systemd import notify_ready
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
