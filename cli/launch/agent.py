@@ -30,9 +30,11 @@ _UNIT = """\
 Description=fleetrpc worker
 Wants=network-online.target
 After=network-online.target
+RequiresMountsFor="{folder}"
 
 [Service]
 Type=exec
+{user}
 ExecStart=/bin/sh "{folder}/current/start"
 Restart=always
 RestartSec=5
@@ -133,6 +135,9 @@ class Systemd:
         self._is_root = os.getuid() == 0
         self._scope = "--system" if self._is_root else "--user"
         self._unit = f"fleetrpc-worker-{hashlib.sha256(bytes(folder)).hexdigest()[:8]}.service"
+        # Not in the folder, whose disk may be mounted only after systemd has read its units.
+        units = "/etc/systemd/system" if self._is_root else os.path.expanduser("~/.config/systemd/user")
+        self._file = Path(units, self._unit)
 
     def is_available(self) -> bool:
         return _succeeds("systemctl", self._scope, "show-environment")
@@ -141,23 +146,37 @@ class Systemd:
         return _succeeds("systemctl", self._scope, "is-active", self._unit)
 
     def start(self) -> None:
-        if not self._is_root:
+        if not (self._is_root or _is_lingering()):
             why = "a user's unit would stop at logout; run `sudo loginctl enable-linger $USER` there"
             _run("loginctl", "enable-linger", what=why)
-        target = "multi-user.target" if self._is_root else "default.target"
-        (self._folder / self._unit).write_text(_UNIT.format(folder=str(self._folder).replace("%", "%%"), target=target))
-        for words in ["enable", str(self._folder / self._unit)], ["daemon-reload"], ["restart", self._unit]:
-            _run("systemctl", self._scope, *words, what="systemd did not start it")
+        self._file.parent.mkdir(parents=True, exist_ok=True)
+        self._file.write_text(self.unit_text())
+        _run("systemctl", self._scope, "enable", self._file, what="systemd did not enable it")
+        os.sync()  # a board may lose its power at any moment
+        _run("systemctl", self._scope, "restart", self._unit, what="systemd did not start it")
+
+    def unit_text(self) -> str:
+        """systemd sets HOME, USER and SHELL in a system unit only if that names its user."""
+        user, target = ("User=root", "multi-user.target") if self._is_root else ("", "default.target")
+        return _UNIT.format(folder=str(self._folder).replace("%", "%%"), user=user, target=target)
 
     def stop(self) -> None:
-        if (self._folder / self._unit).exists():
+        files = self._file, self._folder / self._unit  # up to release 0.2.0, the first was a link to the second
+        if any(map(os.path.exists, files)):
             for verb in "stop", "disable":
                 _succeeds("systemctl", self._scope, verb, self._unit)
-            (self._folder / self._unit).unlink()
+            for file in files:
+                file.unlink(missing_ok=True)
 
     def log(self) -> str:
         command = ["journalctl", self._scope, f"--unit={self._unit}", "--identifier=sh", "--lines=5", "--output=cat"]
         return subprocess.run(command, capture_output=True, text=True, errors="backslashreplace").stdout
+
+
+def _is_lingering() -> bool:
+    """Without polkit a user may not ask for lingering, even if root has granted it already."""
+    command = ["loginctl", "show-user", str(os.getuid()), "--property=Linger"]
+    return subprocess.run(command, capture_output=True).stdout.strip() == b"Linger=yes"
 
 
 class Installation:

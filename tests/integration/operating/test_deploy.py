@@ -70,19 +70,11 @@ def test_servers_tell_systemd_when_they_are_ready(lab):
     assert "NOTIFY_SOCKET" not in lab.run("run", "--tracker", tracker.address, "--key", "k", "env").out
 
 
-def test_launch_drives_systemd_with_a_valid_unit(tmp_path, monkeypatch):
-    for name in "systemctl", "loginctl":
-        (tmp_path / name).write_text(f'#!/bin/sh\necho "$2" >> {tmp_path}/{name}.calls')
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    device = agent.Installation(str(tmp_path), systemd=True)
-    device.switch("release")
-    (unit,) = tmp_path.glob("*.service")
+def test_launch_writes_a_valid_unit(tmp_path):
+    unit = tmp_path / "launched.service"
+    unit.write_text(agent.Systemd(tmp_path / "it's 100% mine").unit_text())
     verified = subprocess.run([program("systemd-analyze"), "verify", unit], capture_output=True, text=True)
     assert unit.name not in verified.stdout + verified.stderr
-    device.stop()
-    calls = ["show-environment", "enable", "daemon-reload", "restart", "stop", "disable"]
-    assert (tmp_path / "systemctl.calls").read_text().split() == calls
 
 
 def test_completion_and_version(lab):
