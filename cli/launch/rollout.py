@@ -19,7 +19,7 @@ from .inventory import Plan
 from .remote import run_step
 
 _POLL_SECONDS = 0.3
-_INSPECT_SECONDS = 2.0
+_FIRST_INSPECTION_SECONDS = 3.0
 
 
 class HostResult(NamedTuple):
@@ -127,18 +127,29 @@ class Rollout:
         before = {(each["name"], each["joined"]) for each in self._registry.online(release)}
         run_step(self._host, "switch", release=release)
         self._say("waiting for it to register")
-        started = inspected = time.monotonic()
-        while True:
-            workers = [each for each in self._registry.online(release) if (each["name"], each["joined"]) not in before]
-            if len(workers) >= count:
-                return workers
-            if time.monotonic() > inspected + _INSPECT_SECONDS:
-                inspected = time.monotonic()
-                is_running = run_step(self._host, "inspect")["running"]
-                if not is_running or inspected > started + self._join_timeout:
-                    what = f"did not register within {self._join_timeout:g} s" if is_running else "stopped"
-                    raise FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
-            time.sleep(_POLL_SECONDS)
+
+        def registered_within(seconds: float) -> list[dict[str, Any]]:
+            end = time.monotonic() + seconds
+            while True:
+                time.sleep(_POLL_SECONDS)
+                new = [each for each in self._registry.online(release) if (each["name"], each["joined"]) not in before]
+                if len(new) >= count:
+                    return new
+                if time.monotonic() > end:
+                    return []
+
+        # A look at the device costs a slow board seconds of the core that the worker needs, so they grow rarer.
+        deadline, pause = time.monotonic() + self._join_timeout, _FIRST_INSPECTION_SECONDS
+        while not (workers := registered_within(min(pause, deadline - time.monotonic()))):
+            is_running = run_step(self._host, "inspect")["running"]
+            if not is_running or time.monotonic() > deadline:
+                what = f"did not register within {self._join_timeout:g} s" if is_running else "stopped"
+                failure = FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
+                if workers := registered_within(0):  # while the device was being asked
+                    break
+                raise failure
+            pause *= 3
+        return workers
 
     def _go_back(self, former: str, error: FleetError) -> HostResult:
         self._say(f"{error}; going back to the previous release")

@@ -5,10 +5,11 @@ import re
 import ssl
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 
-from fleetrpc.cli.launch import agent, wheels
+from fleetrpc.cli.launch import agent, rollout, wheels
 from guest import UID, USER, with_a_guest
 from lab import TOKEN, until
 
@@ -140,3 +141,16 @@ def test_wheels_are_chosen_for_the_device_and_not_for_this_host(monkeypatch, tmp
 def test_a_host_without_pip_uses_the_one_that_python_carries(monkeypatch):
     monkeypatch.setitem(sys.modules, "pip", None)
     assert ".whl" in subprocess.check_output([*wheels._pip(), "--version"], text=True)
+
+
+def test_a_worker_that_registers_while_a_slow_board_is_being_asked_has_started(monkeypatch):
+    online = []
+
+    def slow_step(_host, step, **_):
+        if step == "last_words":
+            online.append({"name": "board", "joined": 1})
+        return {"running": True}
+
+    monkeypatch.setattr(rollout, "run_step", slow_step)
+    registry = Mock(online=lambda _release: list(online))
+    assert rollout.Rollout(Mock(), None, registry, 0, print)._switch("release", 1, was_running=False) == online
