@@ -26,6 +26,7 @@ class Host:
     python: str = "python3"
     packages: list[str] = field(default_factory=list[str])
     offline: bool = False
+    wheels: str = ""  # a folder on this host
     systemd: bool = True
     folder: str = "~/.local/share/fleetrpc"
 
@@ -95,6 +96,10 @@ def _read_host(
         own[name] = [value] if kinds[name] is list and isinstance(value, str) else value
         if type(own[name]) is not kinds[name] or (kinds[name] is list and {*map(type, own[name])} - {str}):
             raise ConfigError(f"{path}: {place}{name} must be {_TYPE_NAMES[kinds[name]]}")
+    if own.get("wheels"):
+        own["wheels"] = str(path.absolute().parent / os.path.expanduser(own["wheels"]))
+        if not os.path.isdir(own["wheels"]):
+            raise ConfigError(f"{path}: {place}wheels: there is no folder {own['wheels']}")
     for package in own.get("packages", ()):
         try:
             Requirement(package)

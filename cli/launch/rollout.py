@@ -63,7 +63,9 @@ class Rollout:
 
     def run(self, *, dry: bool) -> HostResult:
         device = run_step(self._host, "inspect")
-        env = _identity(self._wheel[1], self._host.packages, self._host.python, device["markers"]["python_version"])
+        host = self._host
+        own_wheels = sorted(path.name for path in Path(host.wheels).glob("*.whl")) if host.wheels else []
+        env = _identity(self._wheel[1], host.packages, host.python, device["markers"]["python_version"], *own_wheels)
         release, former = _identity(env, self._plan.files), device["release"]
         token = self._registry.tokens.get(self._token_name)
         needs = {
@@ -99,7 +101,7 @@ class Rollout:
         name, content = self._wheel
         own = list_bytes(content, name)
         order = {"env": env, "wheel": name, "packages": self._host.packages}
-        if not self._host.offline:
+        if not (self._host.offline or self._host.wheels):
             self._say("installing")
             try:
                 return run_step(self._host, "install", own, offline=False, **order)
@@ -109,7 +111,7 @@ class Rollout:
                 self._say(error.message)
         self._say(f"fetching wheels for {device['machine']} on this host")
         with tempfile.TemporaryDirectory() as folder:
-            wheels.download(self._host.packages, device, Path(folder))
+            wheels.download(self._host.packages, device, Path(folder), self._host.wheels)
             self._say("installing them")
             return run_step(self._host, "install", own + list_tree(Path(folder), ""), offline=True, **order)
 

@@ -51,8 +51,11 @@ def _record_hash(data: bytes) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
 
 
-def download(packages: list[str], device: dict[str, Any], folder: Path) -> None:
-    """Dependencies are followed here, since pip would judge their markers by this host and not by the device."""
+def download(packages: list[str], device: dict[str, Any], folder: Path, own_wheels: str = "") -> None:
+    """Puts the device's wheels into `folder`, from the folder `own_wheels` or else from this host's indexes.
+
+    Dependencies are followed here, since pip would judge their markers by this host and not by the device.
+    """
     markers: dict[str, str] = device["markers"]
     seen: set[str] = set()
     wanted = [(Requirement(each), {""}) for each in ("fleetrpc", *packages)]
@@ -68,7 +71,7 @@ def download(packages: list[str], device: dict[str, Any], folder: Path) -> None:
         needs = (
             importlib.metadata.requires("fleetrpc")
             if requirement.name == "fleetrpc"
-            else _fetch(requirement, device, folder)
+            else _fetch(requirement, device, folder, own_wheels)
         )
         wanted += [(Requirement(each), {"", *requirement.extras}) for each in needs or ()]
 
@@ -83,23 +86,30 @@ def _pip() -> list[str]:
     raise FleetError("fetching wheels needs pip on this host; install it into this environment: uv pip install pip")
 
 
-def _fetch(requirement: Requirement, device: dict[str, Any], folder: Path) -> list[str]:
+def _fetch(requirement: Requirement, device: dict[str, Any], folder: Path, own_wheels: str) -> list[str]:
     """Gives what the wheel requires."""
     flags = ["--no-deps", "--only-binary=:all:", f"--python-version={device['markers']['python_version']}"]
     flags += [f"--platform={each}" for each in platforms(device)]
     with tempfile.TemporaryDirectory(dir=folder) as own:
         command = [*_pip(), "download", "--quiet", "--disable-pip-version-check", *flags]
-        pip = subprocess.run([*command, f"--dest={own}", str(requirement)], capture_output=True, text=True)
+        command += f"--dest={own}", str(requirement)
+        pip = _run(*command, "--no-index", f"--find-links={own_wheels}") if own_wheels else None
+        if not pip or pip.returncode:
+            pip = _run(*command)
         if pip.returncode:
             last_line = pip.stderr.strip().rpartition("\n")[2]
             raise FleetError(
-                f"this host cannot fetch a wheel of {requirement} for {device['machine']} ({last_line}); add an index "
-                "that has one to this host's pip config, or give the device internet, a C compiler and Python's headers"
+                f"this host cannot fetch a wheel of {requirement} for {device['machine']} ({last_line}); make one with "
+                "`pip wheel` on such a device that has a compiler, and name its folder in the inventory as `wheels`"
             )
         (path,) = Path(own).iterdir()
         with zipfile.ZipFile(path.replace(folder / path.name)) as wheel:
             name = min((each for each in wheel.namelist() if each.endswith(".dist-info/METADATA")), key=len)
             return [*map(str, email.message_from_bytes(wheel.read(name)).get_all("Requires-Dist", []))]
+
+
+def _run(*command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, capture_output=True, text=True)
 
 
 def platforms(device: dict[str, Any]) -> Iterator[str]:

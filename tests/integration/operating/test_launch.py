@@ -5,11 +5,13 @@ import re
 import ssl
 import subprocess
 import sys
+import zipfile
 from unittest.mock import Mock
 
 import pytest
 
 from fleetrpc.cli.launch import agent, rollout, wheels
+from fleetrpc.cli.launch.inventory import read_inventory
 from guest import UID, USER, with_a_guest
 from lab import TOKEN, until
 
@@ -154,3 +156,17 @@ def test_a_worker_that_registers_while_a_slow_board_is_being_asked_has_started(m
     monkeypatch.setattr(rollout, "run_step", slow_step)
     registry = Mock(online=lambda _release: list(online))
     assert rollout.Rollout(Mock(), None, registry, 0, print)._switch("release", 1, was_running=False) == online
+
+
+def test_a_wheel_is_taken_from_the_inventorys_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setattr(wheels.importlib.metadata, "requires", lambda _: ["compiled>=1"])
+    (tmp_path / "our wheels").mkdir()
+    with zipfile.ZipFile(tmp_path / "our wheels/compiled-1-cp311-cp311-linux_armv7l.whl", "w") as wheel:
+        wheel.writestr("compiled-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: compiled\nVersion: 1\n")
+        wheel.writestr("compiled-1.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    (tmp_path / "lab.toml").write_text('wheels = "our wheels"\n[[host]]\nssh = "board"')
+    ((host, _, _),) = read_inventory(tmp_path / "lab.toml").hosts
+    device = {"machine": "armv7l", "libc": ["glibc", "2.36"], "markers": {"python_version": "3.11"}}
+    wheels.download([], device, tmp_path, host.wheels)
+    assert [path.name for path in tmp_path.glob("*.whl")] == ["compiled-1-cp311-cp311-linux_armv7l.whl"]
