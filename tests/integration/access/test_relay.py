@@ -95,6 +95,7 @@ def test_a_name_with_both_kinds_of_address(lab, monkeypatch, host):
     assert all(f"{each}:{port}: Connection refused" in str(caught.value) for each in ("127.0.0.1", "[::1]"))
 
 
+@pytest.mark.slow
 def test_behind_nginx_under_a_prefix(lab):
     lab.start_tracker()
     url = lab.behind_nginx()

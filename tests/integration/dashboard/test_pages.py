@@ -49,6 +49,7 @@ def test_from_an_empty_fleet_to_a_busy_one_and_an_admins_actions(lab, page, thre
     shows(page, "Paste a token")
 
 
+@pytest.mark.slow
 def test_a_viewer_on_a_phone_behind_a_prefix_follows_a_job(lab, page):
     lab.start_worker()
     script = f"echo '{MARKUP}'; until [ -e {lab.folder}/gate ]; do sleep 0.1; done; echo finally >&2"

@@ -70,6 +70,7 @@ def test_servers_tell_systemd_when_they_are_ready(lab):
     assert "NOTIFY_SOCKET" not in lab.run("run", "--tracker", tracker.address, "--key", "k", "env").out
 
 
+@pytest.mark.slow
 def test_launch_writes_a_valid_unit(tmp_path):
     unit = tmp_path / "launched.service"
     unit.write_text(agent.Systemd(tmp_path / "it's 100% mine").unit_text())

@@ -243,6 +243,7 @@ def test_the_description_has_the_form_that_submits_a_job(shared_lab):
     assert list(bodies["multipart/form-data"]["schema"]["properties"]) == ["job", "inputs", "segments"]
 
 
+@pytest.mark.slow
 def test_a_name_with_slashes_passes_through_nginx(lab):
     lab.start_worker(name := "rack//1/../a%2F?")
     lab.connect(lab.behind_nginx()).drain(name)
