@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tests.lab import REPOSITORY, Lab
 
+from .confinement import confine
+
 SECTIONS = [
     "leases",
     "recovery",
@@ -34,6 +36,7 @@ def main():
     chosen = parser.parse_args().sections or SECTIONS
     if unknown := set(chosen) - set(SECTIONS):
         parser.error(f"there is no section {min(unknown)!r}")
+    confine()
     print(f"{os.cpu_count()} CPUs, {platform.platform()}, Python {platform.python_version()}")
     sys.path.append(str(REPOSITORY / "tests"))  # for the tests' kernels
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -1,14 +1,12 @@
-"""Empty items on two workers, beside Ray and Dask. Run as a module, this measures one of them.
-
-Each runs in a network namespace of its own, with only a loopback, and with its usage reports off.
-"""
+"""Empty items on two workers, beside Ray and Dask. Run as a module, this measures one of them."""
 
 import os
 import subprocess
 import sys
 
-from tests.lab import REPOSITORY, program
+from tests.lab import REPOSITORY
 
+from .confinement import confine
 from .report import compare, seconds, target
 
 WORKERS = 2
@@ -17,12 +15,8 @@ WORKERS = 2
 def run(lab):
     def rate_of(name):
         def measure():
-            inside = f'{program("ip")} link set lo up && exec "$@"'
-            command = program("unshare"), "--net", *["--map-root-user"] * bool(os.geteuid()), "sh", "-c", inside, "sh"
             environment = {**os.environ, "RAY_USAGE_STATS_ENABLED": "0"}
-            printed = subprocess.check_output(
-                [*command, sys.executable, "-m", __name__, name], cwd=REPOSITORY, env=environment
-            )
+            printed = subprocess.check_output([sys.executable, "-m", __name__, name], cwd=REPOSITORY, env=environment)
             return float(printed.split()[-1])
 
         return measure
@@ -78,4 +72,5 @@ CONTENDERS = {
 }
 
 if __name__ == "__main__":
+    confine()
     print(CONTENDERS[sys.argv[1]]())

@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,8 +12,9 @@ from pathlib import Path
 
 from fleetrpc.client import FleetError
 from fleetrpc.common.system.processes import wait_until
-from tests.lab import Lab, program
+from tests.lab import Lab
 
+from ..confinement import confine
 from . import history
 from .fleet import TroubledFleet
 
@@ -123,11 +123,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default in ("--workers", 8), ("--clients", 32), ("--leases", 5000), ("--seed", 1):
         parser.add_argument(flag, type=int, default=default)
-    parser.add_argument("--in-namespace", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if not options.in_namespace:  # so that its small disks are mounted for it alone
-        unshare = [program("unshare"), "--mount", *(["--map-root-user"] if os.geteuid() else [])]
-        return subprocess.call([*unshare, sys.executable, "-m", __package__, *sys.argv[1:], "--in-namespace"])
+    confine(needs_root=True)  # to mount its small disks
     passed = [run_half(options, with_tls) for with_tls in (False, True)]
     return 0 if all(passed) else 1
 
