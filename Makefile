@@ -17,6 +17,9 @@ slow-test: packages-for-slow-test .venv/installed .venv-torch/installed
 	.venv-torch/bin/pytest tests/integration/with_torch
 	.venv/bin/python examples/tune.py
 
+matrix: packages-for-matrix .venv/installed
+	.ci/matrix $(RUNS)
+
 lint: .venv/installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check

@@ -53,3 +53,9 @@ def follow(lab, page, *, before=(), under=(), needs=()):
 
 def a_fleet(key):
     return "fleetrpc tracker &", f"fleetrpc worker --tracker 127.0.0.1:9190 --key {key} &"
+
+
+def readme_program(lab):
+    """The README's Python, for the lab's tracker."""
+    (block,) = (each for each in BLOCK.finditer((REPOSITORY / "README.md").read_text()) if each["language"] == "python")
+    return block["text"].replace("127.0.0.1:9190", lab.address)

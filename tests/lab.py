@@ -28,6 +28,7 @@ WAIT_SECONDS = 40
 REPOSITORY = Path(__file__).parents[1]
 FUNCTIONS = Path(__file__).with_name("device_functions.py")
 WITHOUT_TVM = ("tvm", "tvm_ffi")  # which take most of a worker's time to start
+WORKER_PYTHON = os.environ.get("WORKER_PYTHON", sys.executable)  # which `make matrix` varies
 FLEETRPC = [sys.executable, "-m", "fleetrpc.cli"]
 
 
@@ -186,6 +187,7 @@ class Lab:
         if not self.tracker:
             self.start_tracker()
         env = {**self.without(self.hidden if hidden is None else hidden), **(env or {})}
+        options.setdefault("python", WORKER_PYTHON)
         worker = self.fleetrpc("worker", *self.worker_flags(name), "--key", key, *flags, env=env, **options)
         if state:
             until(lambda: worker.poll() is not None or self.worker(name).get("state") == state, f"{name} to be {state}")

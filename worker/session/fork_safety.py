@@ -7,6 +7,7 @@ import contextlib
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Generator
 from pathlib import Path
 
@@ -59,8 +60,10 @@ def _stop_progress_bar_monitors() -> None:
 
 def _stop_threads_that_expect_forks() -> None:
     """Libraries that are safe to fork, such as OpenBLAS, stop their threads when it happens."""
-    if not (child := os.fork()):
-        os._exit(0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads, which is the very purpose
+        if not (child := os.fork()):
+            os._exit(0)
     os.waitpid(child, 0)
 
 
