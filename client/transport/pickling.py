@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib
 import importlib.machinery
+import importlib.metadata
 import io
 import linecache
 import marshal
@@ -11,9 +12,9 @@ import os
 import pickle
 import site
 import sys
-import sysconfig
 import threading
 from collections.abc import Callable, Generator
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -76,8 +77,6 @@ def _sending_own_modules_whole(cloudpickle: Any) -> Generator[None]:
 @functools.lru_cache(1)
 def _own_packages(_count_of_modules: int) -> frozenset[str]:
     """The imported modules that are not installed, but for packages with compiled parts, such as a checkout of TVM."""
-    places = *site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")
-    installed = tuple(os.path.join(each, "") for each in places)
     modules = {name: each for name, each in sys.modules.copy().items() if type(each) is ModuleType}
     files = {name: file for name, each in modules.items() if isinstance(file := vars(each).get("__file__"), str)}
     compiled = tuple(importlib.machinery.EXTENSION_SUFFIXES)
@@ -87,5 +86,23 @@ def _own_packages(_count_of_modules: int) -> frozenset[str]:
         name
         for name, file in files.items()
         if name.partition(".")[0] not in foreign and vars(modules[name]).get("__name__") == name
-        if not (file.startswith(installed) or "site-packages" in file)
+        if not _is_installed(name, file)
     )
+
+
+@functools.cache
+def _is_installed(module: str, file: str) -> bool:
+    """By real paths, since Homebrew reaches its Python through a link."""
+    places = *site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)
+    path = Path(file).resolve()
+    if "site-packages" in file or any(path.is_relative_to(os.path.realpath(each)) for each in places):
+        return True
+    depth = module.count(".") + (path.stem == "__init__")
+    return depth < len(path.parents) and path in _files_installed_in(path.parents[depth])
+
+
+@functools.cache
+def _files_installed_in(folder: Path) -> set[Path]:
+    """Those that `pip install --target` has put there."""
+    found = importlib.metadata.distributions(path=[str(folder)])
+    return {folder / file for each in found if each.read_text("INSTALLER") for file in each.files or ()}

@@ -213,3 +213,21 @@ def test_copyfrom(session):
     assert tensor.copyfrom([1, 2, 3]).numpy().tolist() == [1, 2, 3]
     with pytest.raises(ConfigError, match="shape"):
         tensor.copyfrom([1])
+
+
+SEND_A_FUNCTION = """
+import logging, sys
+from fleetrpc.client import connect_tracker
+{imports}
+with connect_tracker() as tracker, tracker.request("board") as session:
+    print(session.remote(lambda: {expression})())
+"""
+
+
+def test_a_python_that_is_reached_through_a_link_can_send_code(shared_lab, tmp_path):
+    (tmp_path / "opt").symlink_to(sys.base_prefix)
+    as_homebrew = f"sys.base_prefix = {str(tmp_path / 'opt')!r}; sys.modules.pop('sysconfig', None)"
+    script = SEND_A_FUNCTION.format(imports=as_homebrew, expression="logging.getLevelName(10)")
+    host = shared_lab.python(script)
+    assert host.wait() == 0, host.err
+    assert host.out == "DEBUG\n"
