@@ -18,7 +18,7 @@ spec:
       securityContext: {runAsUser: 0}
       containers:
         - name: worker
-          image: fleetrpc:0.2.0
+          image: fleetrpc:0.3.0
           args: [worker, --tracker, "fleetrpc-tracker:9190", --key, node, --name, $(NODE), --join-timeout, "0",
                  --token-file, /secret/token, --max-session-time, 55m, --session-user, fleetrpc]
           env:

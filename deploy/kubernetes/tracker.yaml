@@ -27,7 +27,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
       containers:
         - name: tracker
-          image: fleetrpc:0.2.0
+          image: fleetrpc:0.3.0
           args: [tracker, --host, 0.0.0.0, --state-dir, /data/tracker, --token-file, /secret/token, --max-job-storage, 20GiB]
           ports:
             - {name: fleetrpc, containerPort: 9190}

@@ -19,7 +19,7 @@ spec:
       securityContext: {runAsNonRoot: true, runAsUser: 10001, fsGroup: 10001}
       containers:
         - name: worker
-          image: fleetrpc:0.2.0
+          image: fleetrpc:0.3.0
           args: [worker, --tracker, "fleetrpc-tracker:9190", --key, node, --name, $(NODE), --join-timeout, "0",
                  --token-file, /secret/token, --max-session-time, 55m]
           env:

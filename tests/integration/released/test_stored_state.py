@@ -1,4 +1,4 @@
-"""What the released version stored opens whole today."""
+"""What each release stored opens whole today."""
 
 import json
 import signal
@@ -94,6 +94,15 @@ def test_queued_jobs_run_in_their_order(upgraded):
     assert "".join(text for _, text in second.logs()) == "insecond\n"
 
 
+def test_a_database_that_kept_its_own_release_from_starting_opens(lab, release_0_2):
+    lab.start_tracker(python=release_0_2)
+    lab.start_worker()
+    assert lab.http("POST", "/api/v1/workers/w1/drain", {"reason": "caf\udce9"}).status == 200
+    lab.tracker.stop(signal.SIGTERM)
+    lab.restart_tracker()
+    assert lab.api("workers/w1")["drain"]["reason"] == "caf\udce9"
+
+
 def test_a_workers_cache_is_used(lab, released):
     worker = lab.start_worker(python=released)
     with lab.request() as session:
@@ -123,8 +132,8 @@ def test_a_workers_undelivered_result_is_delivered(lab, released):
     assert job.fetch(lab.folder) == ["out"]
 
 
-def test_a_released_workers_folder_gains_a_version_and_can_hold_a_lease(lab, released):
-    lab.start_worker(python=released).stop()
+def test_the_first_releases_folder_gains_a_version_and_can_hold_a_lease(lab, release_0_1):
+    lab.start_worker(python=release_0_1).stop()
     assert not (lab.work_dir / "w1/version").exists()
     lab.start_worker()
     assert (lab.work_dir / "w1/version").read_text() == "1\n"

@@ -1,4 +1,4 @@
-"""Released clients and workers under today's tracker."""
+"""Clients and workers of release 0.1.0 under today's tracker."""
 
 import hashlib
 import random
@@ -17,8 +17,8 @@ SCENARIOS = ["calls", "files", "tensors", "run", "lease", "pools", "jobs", "repe
 
 
 @pytest.fixture(scope="module")
-def pythons(released):
-    return {"released": released, "today's": sys.executable}
+def pythons(release_0_1):
+    return {"released": release_0_1, "today's": sys.executable}
 
 
 @pytest.fixture(scope="module")
@@ -47,17 +47,17 @@ def test_a_program_keeps_working(fleets, pythons, tmp_path, client, worker, scen
     assert program.wait(WAIT_SECONDS) == 0, program.err
 
 
-def test_a_released_client_fetches_the_links_of_a_newer_clients_job(fleets, released, tmp_path):
+def test_a_released_client_fetches_the_links_of_a_newer_clients_job(fleets, release_0_1, tmp_path):
     lab = fleets["today's"]
     job = lab.client.submit("board", ["sh", "-c", "mkdir out; echo one > out/a; ln -s a out/b"], download="out")
     job.wait(WAIT_SECONDS)
-    fetch = lab.run("job", "fetch", job.id, python=released, cwd=tmp_path)
+    fetch = lab.run("job", "fetch", job.id, python=release_0_1, cwd=tmp_path)
     assert fetch.returncode == 0, fetch.err
     assert (tmp_path / "out/b").read_text() == "one\n"
 
 
-def test_the_released_status_command_reads_todays_tracker(fleets, released):
-    status = fleets["today's"].run("status", "--history", python=released)
+def test_the_released_status_command_reads_todays_tracker(fleets, release_0_1):
+    status = fleets["today's"].run("status", "--history", python=release_0_1)
     assert status.returncode == 0, status.err
     assert "w1" in status.out
 
@@ -81,11 +81,11 @@ def test_a_request_for_a_feature_is_refused_where_no_worker_has_it(fleets):
         fleets["released"].client.request("board", labels=needs)
 
 
-def test_a_released_run_on_all_waits_for_a_worker_that_is_preparing(lab, released):
+def test_a_released_run_on_all_waits_for_a_worker_that_is_preparing(lab, release_0_1):
     lab.start_worker("w1", "--after-lease", "until [ -e gate ]; do sleep 0.05; done")
     lab.request().close()
     lab.await_state("w1", "preparing")
-    running = lab.fleetrpc("run", "--key", "board", "--all", "echo", python=released)
+    running = lab.fleetrpc("run", "--key", "board", "--all", "echo", python=release_0_1)
     lab.await_pending(1)
     (lab.folder / "gate").touch()
     assert running.wait(WAIT_SECONDS) == 0
@@ -112,32 +112,32 @@ def test_a_released_worker_is_not_acquired(fleets):
         fleets["released"].acquire()
 
 
-def test_a_released_tracker_is_not_asked_to_hold_a_lease(lab, released):
-    lab.start_tracker(python=released)
+def test_a_released_tracker_is_not_asked_to_hold_a_lease(lab, release_0_1):
+    lab.start_tracker(python=release_0_1)
     lab.start_worker()
     assert "too old to hold" in lab.run("acquire", "--key", "board", "--for", "1h").err
     assert lab.run("lease", "--key", "board", *FLEETRPC, "call", "scale", 21).out == "42\n"
 
 
-def test_todays_commands_share_the_device_of_a_released_script(fleets, released):
-    done = fleets["today's"].run("lease", "--key", "board", *FLEETRPC, "call", "scale", 21, python=released)
+def test_todays_commands_share_the_device_of_a_released_script(fleets, release_0_1):
+    done = fleets["today's"].run("lease", "--key", "board", *FLEETRPC, "call", "scale", 21, python=release_0_1)
     assert done.out == "42\n", done.err
 
 
-def test_a_released_worker_deletes_a_held_lease_that_it_finds(lab, released):
+def test_a_released_worker_deletes_a_held_lease_that_it_finds(lab, release_0_1):
     worker = lab.start_worker()
     lease = lab.acquire()
     worker.stop()
-    lab.start_worker(python=released)
+    lab.start_worker(python=release_0_1)
     assert lab.session_files() == []
     assert lab.await_end(lease)["outcome"] == "lost"
 
 
-def test_large_inputs_pass_between_the_versions_and_are_stored_once(fleets, released, tmp_path):
+def test_large_inputs_pass_between_the_versions_and_are_stored_once(fleets, release_0_1, tmp_path):
     lab, data = fleets["released"], random.Random(1).randbytes(1_000_000)
     (tmp_path / "data").write_bytes(data)
     flags = "submit", "--key", "board", "--upload", "data", "sha256sum", "data"
-    for python in released, sys.executable:
+    for python in release_0_1, sys.executable:
         job = lab.client.job(lab.run(*flags, python=python, cwd=tmp_path).out.strip())
         job.wait(WAIT_SECONDS)
         assert hashlib.sha256(data).hexdigest() in next(job.logs())[1]
