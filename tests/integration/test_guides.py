@@ -1,9 +1,9 @@
 """The guides that need PyTorch are in with_torch."""
 
 import pytest
-from guides import a_fleet, follow
 
 from guest import with_a_guest
+from guides import a_fleet, follow
 
 pytestmark = pytest.mark.slow
 
