@@ -18,8 +18,9 @@ _BOOTSTRAP = (
     "import json, sys; sys.version_info < (3, 10) and sys.exit('fleetrpc needs Python 3.10 or later; set python');"
     "exec(json.loads(sys.stdin.buffer.readline()))"
 )
-# After the user's own options, since ssh keeps the first value that it is given.
-_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=15")
+# After the user's own options, since ssh keeps the first value that it is given. A small board that is
+# starting its worker can take over 10 s to greet.
+_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=60", "-oServerAliveInterval=30")
 
 
 def run_step(host: Host, step: str, files: Listing | None = None, **arguments: Any) -> Any:

@@ -143,15 +143,20 @@ class Rollout:
         # A look at the device costs a slow board seconds of the core that the worker needs, so they grow rarer.
         deadline, pause = time.monotonic() + self._join_timeout, _FIRST_INSPECTION_SECONDS
         while not (workers := registered_within(min(pause, deadline - time.monotonic()))):
-            is_running = run_step(self._host, "inspect")["running"]
-            if not is_running or time.monotonic() > deadline:
-                what = f"did not register within {self._join_timeout:g} s" if is_running else "stopped"
-                failure = FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
+            try:
+                self._check_still_starting(deadline)
+            except FleetError:
                 if workers := registered_within(0):  # while the device was being asked
                     break
-                raise failure
+                raise
             pause *= 3
         return workers
+
+    def _check_still_starting(self, deadline: float) -> None:
+        is_running = run_step(self._host, "inspect")["running"]
+        if not is_running or time.monotonic() > deadline:
+            what = f"did not register within {self._join_timeout:g} s" if is_running else "stopped"
+            raise FleetError(f"the worker {what}: {run_step(self._host, 'last_words')}")
 
     def _go_back(self, former: str, error: FleetError) -> HostResult:
         self._say(f"{error}; going back to the previous release")
