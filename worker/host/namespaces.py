@@ -9,7 +9,8 @@ from pathlib import Path
 KINDS = {"pid": 0x20000000, "ipc": 0x08000000, "mnt": 0x00020000}
 FILE_SYSTEM_STATE = 0x200  # the root and the current folder, which a process's threads share
 
-NO_SUID, NO_DEVICES, NO_EXEC, BIND, RECURSIVE, SLAVE = 2, 4, 8, 1 << 12, 1 << 14, 1 << 19
+READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC, REMOUNT = 1, 2, 4, 8, 32
+BIND, RECURSIVE, SLAVE = 1 << 12, 1 << 14, 1 << 19
 
 
 @functools.cache

@@ -15,7 +15,8 @@ def preload(name: str) -> None:
         if name.endswith(".py") or os.sep in name:
             _preload_file(Path(name).resolve(strict=True))
         else:
-            sys.path.append(os.getcwd())
+            if name.partition(".")[0] not in (*sys.stdlib_module_names, "fleetrpc"):  # as those for TLS are
+                sys.path.append(os.getcwd())
             importlib.import_module(name)
     except BaseException as error:
         traceback.print_exc()

@@ -17,7 +17,7 @@ from typing import NoReturn
 from ...common.system import processes
 from .. import ipc
 from ..host import namespaces
-from ..host.namespaces import BIND, KINDS, NO_DEVICES, NO_EXEC, NO_SUID, RECURSIVE, SLAVE, mount
+from ..host.namespaces import BIND, KINDS, NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT, SLAVE, mount
 
 _TEMPORARY = ("/var/tmp", "/tmp")
 _HOME = f"{ipc.LEASE_MOUNT}/home"
@@ -161,6 +161,7 @@ class Isolation(NoIsolation):
         for path, descriptor in code.items():
             path.mkdir(parents=True, exist_ok=True)
             mount(f"/proc/self/fd/{descriptor}", str(path), flags=BIND | RECURSIVE)
+            mount("", str(path), flags=REMOUNT | BIND | READ_ONLY | NO_SUID | NO_DEVICES)  # or files could stay there
         mount("shm", "/dev/shm", "tmpfs", NO_SUID | NO_DEVICES)
         self._mount_passwd()
         mount("devpts", "/dev/pts", "devpts", NO_SUID | NO_EXEC, "newinstance,ptmxmode=0666,mode=0600")

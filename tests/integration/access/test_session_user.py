@@ -107,6 +107,13 @@ def test_code_below_tmp_does_not_count_towards_the_limit_on_disk(lab):
         assert shell(session, f"cat file; ls {code}").stdout == "smalllarge\n"
 
 
+def test_code_below_tmp_keeps_no_files_of_a_lease(lab):
+    with tempfile.TemporaryDirectory(dir="/tmp") as code:
+        os.chmod(code, 0o777)
+        start_isolated(lab, env={"PYTHONPATH": code})
+        assert "Read-only" in shell(lab.request(), f"touch {code}/left").stderr
+
+
 def test_a_daemon_dies_with_the_lease(shared_lab):
     with shared_lab.client.request("board") as session:
         shell(session, "setsid sleep 1234 >/dev/null 2>&1 &")
