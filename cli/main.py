@@ -5,6 +5,7 @@ import gc
 import importlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Generator
 from typing import Any
@@ -82,6 +83,8 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
+            for number in signal.SIGINT, signal.SIGTERM:  # `timeout` sends two, and the second would be a traceback
+                signal.signal(number, signal.SIG_DFL)
             sys.exit(INTERRUPTED)
         except FleetError as error:
             exit_for(error)

@@ -29,7 +29,7 @@ class _TidySocket(ssl.SSLSocket):
         return _leaving_no_error(super().do_handshake, block)
 
     def read(self, len: int = 1024, buffer: Any = None) -> bytes:
-        return _leaving_no_error(super().read, len, buffer)
+        return _leaving_no_error(super().read, len, buffer)  # pyright: ignore[reportDeprecated]
 
     def send(self, data: Any, flags: int = 0) -> int:
         return _leaving_no_error(super().send, data, flags)
@@ -80,7 +80,7 @@ def explain_distrust(error: Exception) -> str:
     by_the_clock = f"by this host's clock, which says {time.strftime('%Y-%m-%d %H:%M UTC', time.gmtime())}"
     code = getattr(error, "verify_code", None)
     if code == _NOT_YET_VALID:
-        return f"is not yet valid, {by_the_clock}; set the clock, as NTP does"
+        return f"is not yet valid, {by_the_clock}; set the clock, or if that is right, check the certificate's dates"
     if code == _EXPIRED:
         return f"has expired, {by_the_clock}; renew it, or set the clock if that is wrong"
     return (

@@ -6,6 +6,7 @@ Writes happen in order on one thread. Reads have threads and connections of thei
 import asyncio
 import contextlib
 import fcntl
+import functools
 import json
 import logging
 import sqlite3
@@ -166,7 +167,7 @@ class Database:
         connection = sqlite3.connect(self._path, timeout=_LOCK_SECONDS, check_same_thread=False)
         connection.row_factory = sqlite3.Row
         # A byte of users' text that is not UTF-8 is a lone surrogate here. SQLite stores it, so it must be read back.
-        connection.text_factory = lambda stored: stored.decode(errors="surrogatepass")
+        connection.text_factory = functools.partial(str, errors="surrogatepass")
         return connection
 
     def _flush(self) -> Future[None]:

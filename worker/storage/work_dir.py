@@ -49,7 +49,8 @@ class WorkDir:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(self._lock)
-            raise RefusedError(f"a live worker is already named {name!r} on this host; choose another --name") from None
+            remedy = "wait for it if it is stopping, or else choose another --name"
+            raise RefusedError(f"a live worker is already named {name!r} on this host; {remedy}") from None
         self._certificates = list(self.path.glob(CERTIFICATE_FILES))  # the newest last
         self._check_version()
 
