@@ -46,31 +46,8 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
     counters = ipc.map_counters(recipe.counters_fd)
     os.set_inheritable(recipe.counters_fd, False)
     supervisor.set_inheritable(False)
-    versions = {"python": sys.version.split()[0]}
-    with safety.loading("importing numpy"), contextlib.suppress(ImportError):
-        versions["numpy"] = importlib.import_module("...common.ml.dlpack", __package__).np.__version__
-        importlib.import_module("ml_dtypes")  # which can take over a second
-    with safety.loading("importing TVM"):
-        versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
-    if recipe.settings.warm_gpu:
-        with safety.loading("importing PyTorch for --warm-gpu"):
-            warm_gpu.load()
-    register_what_tvm_lacks()
-    if tvm_runtime.ffi:
-        for name in _NEEDED_FOR_KERNELS:
-            importlib.import_module(name, __package__)
-    signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
-    faulthandler.enable()
-    faulthandler.register(ipc.STACK_SIGNAL, recipe.counters_fd)
-    if recipe.fork:
-        warm_up()  # before user code, which may replace what it calls
-    for path in recipe.settings.libraries:
-        with safety.loading(f"--load-library {path}"):
-            load_library(path)
-    for name in recipe.settings.preload:
-        with safety.loading(f"--preload {name}"):
-            preload(name)
-            exit_if_forked()
+    with torch_runtime.noting_first_seed():
+        versions = _load_code(recipe, safety)
     session_hooks.finish_loading()
     other_loops = {
         jobs.PROTOCOL: JobSession,
@@ -105,6 +82,36 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
             signal.pause()  # an exit would look like a crash
 
     return serve
+
+
+def _load_code(recipe: ipc.Recipe, safety: ForkSafety) -> dict[str, str]:
+    """Imports the runtimes and the preloads, and returns the runtimes' versions."""
+    versions = {"python": sys.version.split()[0]}
+    with safety.loading("importing numpy"), contextlib.suppress(ImportError):
+        versions["numpy"] = importlib.import_module("...common.ml.dlpack", __package__).np.__version__
+        importlib.import_module("ml_dtypes")  # which can take over a second
+    with safety.loading("importing TVM"):
+        versions.update(tvm_runtime.load())  # after the built-ins, which replace its unconfined file functions
+    if recipe.settings.warm_gpu:
+        with safety.loading("importing PyTorch for --warm-gpu"):
+            warm_gpu.load()
+    register_what_tvm_lacks()
+    if tvm_runtime.ffi:
+        for name in _NEEDED_FOR_KERNELS:
+            importlib.import_module(name, __package__)
+    signal.signal(signal.SIGSEGV, signal.SIG_DFL)  # tvm-ffi's handler would bury the session's last output
+    faulthandler.enable()
+    faulthandler.register(ipc.STACK_SIGNAL, recipe.counters_fd)
+    if recipe.fork:
+        warm_up()  # before user code, which may replace what it calls
+    for path in recipe.settings.libraries:
+        with safety.loading(f"--load-library {path}"):
+            load_library(path)
+    for name in recipe.settings.preload:
+        with safety.loading(f"--preload {name}"):
+            preload(name)
+            exit_if_forked()
+    return versions
 
 
 def _seed_afresh() -> None:

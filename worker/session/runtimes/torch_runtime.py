@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Generator
@@ -14,10 +15,35 @@ _seed_at_import: int | None = None
 
 def import_ahead() -> Any:
     """None if it is not installed."""
-    global _seed_at_import
     if not sys.modules.get("torch") and importlib.util.find_spec("torch"):
-        _seed_at_import = importlib.import_module("torch").initial_seed()
+        importlib.import_module("torch")
     return sys.modules.get("torch")
+
+
+@contextlib.contextmanager
+def noting_first_seed() -> Generator[None]:
+    """Whoever imports PyTorch in here, its seed is noted before they can choose another."""
+    sys.meta_path.insert(0, finder := _NotingFinder())
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+
+
+class _NotingFinder:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+        if name != "torch" or not (spec := importlib.machinery.PathFinder.find_spec(name, path)) or not spec.origin:
+            return None
+        loader: Any = spec.loader
+        run = loader.exec_module
+
+        def run_and_note(module: Any) -> None:
+            global _seed_at_import
+            run(module)
+            _seed_at_import = sys.modules["torch"].initial_seed()
+
+        loader.exec_module = run_and_note
+        return spec
 
 
 @contextlib.contextmanager
