@@ -7,16 +7,19 @@ from typing import Any
 from ..common import limits
 from ..common.backports import Self, Unpack
 from ..common.wire import exceptions, torch_tensors
+from ..common.wire.features import ONE_PROGRAM
 from ..common.wire.values import WithAdded, approximate_size
 from .operations import tensors
 from .operations.questions import (
     ObjectHandle,
     TensorHandle,
+    advance,
     as_index,
     ask_about_items,
     ask_worker,
     call_method,
     read_attribute,
+    read_item,
 )
 from .operations.timing import Evaluator, TimingOptions, evaluator
 from .transport.calls import Calls
@@ -35,8 +38,8 @@ class RemoteObject(ObjectHandle):
     """An object that stays on the worker.
 
     Its public fields can be read and set, its public methods can be called, and it can be passed to functions of the
-    same session. `bool`, `len`, `==`, `in`, indexing and iteration give the remote object's answers. Each item of an
-    iteration is fetched when it is asked for.
+    same session. `bool`, `len`, `float`, `in`, comparisons, arithmetic, indexing and iteration give the remote object's
+    answers. Each item of an iteration is fetched when it is asked for.
     """
 
     def __getattr__(self, name: str) -> Any:
@@ -47,7 +50,7 @@ class RemoteObject(ObjectHandle):
         return read_attribute(self._calls, self, name)
 
     def __getitem__(self, key: Any, /) -> Any:
-        return ask_about_items(self._calls, "getitem", self, as_index(key))
+        return read_item(self._calls, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         ask_about_items(self._calls, "setitem", self, as_index(key), value)
@@ -60,9 +63,15 @@ class RemoteObject(ObjectHandle):
         return self if "__next__" in self._details.get("special", ()) else ask_about_items(self._calls, "iter", self)
 
     def __next__(self) -> Any:
-        for item in ask_about_items(self._calls, "next", self):
-            return item
-        raise StopIteration
+        is_item, value = advance(self._calls, self)
+        if is_item:
+            return value
+        raise StopIteration(value) if value is not None else StopIteration
+
+    def _operate(self, name: str, *operands: Any) -> Any:
+        if ONE_PROGRAM not in self._calls.features:
+            raise TypeError(f"the worker of {self!r} is too old for arithmetic on handles; do it in a remote function")
+        return self._calls.call("fleetrpc.object.operate", name, *operands)
 
     def _ask(self, question: str, *arguments: Any) -> Any:
         return ask_worker(self._calls, question, self, *arguments)

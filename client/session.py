@@ -22,7 +22,7 @@ from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
 from .leasing.request import LeaseRequest, request_for
-from .operations import commands, files, own_code, tensors
+from .operations import commands, files, tensors
 from .operations.commands import Arguments, RunOptions
 from .operations.comparison import Comparer, comparer
 from .operations.files import HostPath, Patterns
@@ -34,6 +34,7 @@ from .operations.sync import Synced, sync
 from .operations.tensors import Framework
 from .operations.timing import Evaluator, TimingOptions, evaluator
 from .operations.tunnels import Tunnel, connection_to, listen
+from .python import own_code
 from .transport import background
 from .transport.calls import Calls
 from .transport.handle_codec import Handle

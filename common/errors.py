@@ -1,12 +1,20 @@
 """Every error that fleetrpc raises on purpose. All of them survive pickling."""
 
 import builtins
+import contextlib
 import errno
 import functools
+import importlib
 from collections.abc import Sequence
+from types import BuiltinFunctionType
 from typing import Any
 
-_NEVER_BUILT_IN = ("Exception", "ExceptionGroup", "StopIteration", "StopAsyncIteration")
+_BUILT_IN_FIELDS = (
+    *("errno", "strerror", "filename", "filename2"),  # of OSError
+    *("name", "path"),  # of ImportError, NameError and AttributeError
+    *("encoding", "object", "start", "end", "reason"),  # of UnicodeError
+)
+_NEVER_BUILT_IN = ("StopIteration", "StopAsyncIteration")
 
 
 class FleetError(Exception):
@@ -90,30 +98,66 @@ class RemoteError(FleetError):
     def __str__(self) -> str:
         return f"{super().__str__()}\n\n{self.remote_traceback}".rstrip()
 
+    def __reduce__(self) -> Any:
+        """Handles among its details are left out, and so is a class of the user's, which another process may lack."""
+        state = {name: each for name, each in {"args": self.args, **fields_of(self)}.items() if _can_be_pickled(each)}
+        if not (builtin := getattr(self, "_builtin", None)):
+            return type(self), (self.message,), state
+        group = (self.message, list(getattr(self, "exceptions", ()))) if builtin == "ExceptionGroup" else None
+        if group:
+            del state["message"]  # which a group has from its making
+        return _restore_remote_error, (builtin, self.message, group), state
 
-@functools.cache
-def remote_error_class(builtin: str) -> type[RemoteError]:
-    """One that can also be caught as the built-in exception of that name.
+
+def remote_error_class(builtin: str, own: Sequence[type | None] = ()) -> type[RemoteError]:
+    """One that can also be caught as the first of the `own` classes that allows it, or else as the built-in one.
 
     Those that steer the host's own loops or end its process stay plain.
     """
     kind = getattr(builtins, builtin, None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)) or builtin in _NEVER_BUILT_IN:
         return RemoteError
+    for each in own:
+        if each and issubclass(each, kind):
+            with contextlib.suppress(Exception):  # it may forbid subclasses
+                return _joined_class(each, builtin)
+    return RemoteError if kind is Exception else _joined_class(kind, builtin)
 
-    def reduce(error: RemoteError) -> tuple[Any, ...]:
-        return _restore_remote_error, (builtin, error.message), vars(error)
 
-    def initialise(error: RemoteError, message: str, **details: Any) -> None:
-        Exception.__init__(error, message)  # and not that of `kind`, which may need other arguments
+@functools.lru_cache(1024)
+def _joined_class(kind: type, builtin: str) -> type[RemoteError]:
+    def make(cls: type, message: str, group: tuple[str, list[Exception]] | None = None, **_: Any) -> Any:
+        base: Any = cls
+        while type(base.__dict__.get("__new__")) is not BuiltinFunctionType:  # that of `kind` may need other arguments
+            base = base.__base__
+        return base.__new__(cls, *(group or [message]))
+
+    def initialise(error: RemoteError, message: str, group: object = None, **details: Any) -> None:
+        BaseException.__setattr__(error, "args", (message,))
         vars(error).update(details, message=message)
 
-    members = {"__init__": initialise, "__reduce__": reduce, "__module__": __name__}
+    members = {"__new__": make, "__init__": initialise, "__module__": __name__, "_builtin": builtin}
     return type(RemoteError.__name__, (RemoteError, kind), members)
 
 
-def _restore_remote_error(builtin: str, message: str) -> RemoteError:
-    return remote_error_class(builtin)(message)
+def _restore_remote_error(builtin: str, message: str, group: Any = None) -> RemoteError:
+    return remote_error_class(builtin)(message, **({"group": group} if group else {}))
+
+
+def fields_of(error: BaseException) -> dict[str, Any]:
+    """Its attributes, with those that Python's own exceptions keep outside their `__dict__`."""
+    fields = dict(vars(error))
+    for name in _BUILT_IN_FIELDS:
+        with contextlib.suppress(Exception):
+            if (value := getattr(error, name)) is not None:
+                fields[name] = value
+    return fields
+
+
+def _can_be_pickled(value: Any) -> bool:
+    with contextlib.suppress(Exception):
+        return bool(importlib.import_module("pickle").dumps(value))
+    return False
 
 
 class MissingAttributeError(RemoteError, AttributeError):

@@ -23,6 +23,7 @@ from ..common.wire.streams import Opened, RunCommand
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
 KILL = b"p"  # kill the session and its forks, but not the programs that it started
+KILL_ALL = b"a"  # kill those too, but keep the lease's namespaces
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 PREPARE_TLS = b"c"  # load the work folder's certificates, so that later sessions need not
 CERTIFICATE_FILES = "certificate*.pem"
@@ -34,7 +35,8 @@ THREAD_VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 ACTIVITY = 0  # a count of the starts and ends of calls, and so odd while the session works
 OWES_ANSWER = 1  # 1 while the session has a request of a TVM client's that it has not begun to answer
 SERVING = 2  # the slot of the data connection that the session reads or works for
-INTERRUPT = 3  # plus a data connection's slot: the number of its call to interrupt, or GONE
+OUTPUT_READS = 3  # grows just before the supervisor takes output from the pipes
+INTERRUPT = 4  # plus a data connection's slot: the number of its call to interrupt, or GONE
 COUNTER_BYTES = 8 * (INTERRUPT + limits.ATTACHMENTS)
 
 # On this signal, the session writes its stack into the same file, after the numbers. User code has no use for it.

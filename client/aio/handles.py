@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import handles
-from ..operations.questions import ObjectHandle, TensorHandle, as_index, ask_about_items, read_attribute
+from ..operations.questions import ObjectHandle, TensorHandle, ask_about_items, read_attribute, read_item
 from ..operations.timing import TimingOptions, evaluator
 from ..transport.handle_codec import MethodBase
 from .bridge import awaitable, on_session_thread, threaded
@@ -48,7 +48,7 @@ class RemoteObject(ObjectHandle):
         return RemoteAttribute(self._calls, self, name)
 
     def __getitem__(self, key: Any, /) -> Any:
-        return self._ask_about_items("getitem", as_index(key))
+        return awaitable(self._calls, read_item)(self._calls, self, key)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         self._check_iterable()
@@ -65,8 +65,12 @@ class RemoteObject(ObjectHandle):
         return await awaitable(self._calls, ask_about_items)(self._calls, question, self, *arguments)
 
     def _ask(self, question: str, *arguments: Any) -> NoReturn:
+        self._operate(question)
+
+    def _operate(self, name: str, *operands: Any) -> NoReturn:
+        what = _OPERATIONS.get(name, f"__{name}__")
         raise TypeError(
-            f"{_OPERATIONS[question]} needs a call to the worker of {self!r}, which asyncio cannot await here; "
+            f"{what} needs a call to the worker of {self!r}, which asyncio cannot await here; "
             "pass the handle to a remote function that does it, and await that"
         )
 

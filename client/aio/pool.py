@@ -90,7 +90,7 @@ class Pool(Closing):
                     await self._initializer(session)
             task = asyncio.current_task()
             assert task
-            turn.start_clock(lambda: background.call_soon(self._loop, task.cancel))
+            turn.begin(lambda: background.call_soon(self._loop, task.cancel))
             return await item.work(session)
 
         async def run() -> Any:

@@ -12,7 +12,7 @@ from ...common.ml.devices import NAMES, parse_device
 from ...common.suggestions import suggest
 from ...common.units import checked_seconds
 from ...common.wire.control import NATIVE, check_labels, check_priority, check_tags
-from ...common.wire.features import FILE_DETAILS, SESSION_ENV, label_for
+from ...common.wire.features import FILE_DETAILS, ONE_PROGRAM, ORDERED_OUTPUT, SESSION_ENV, label_for
 from ...common.wire.lease import Start, check_session_env, check_threads
 from ...common.wire.selectors import FORCE
 from ..transport.output import OutputOption, OutputSink, output_sink
@@ -85,7 +85,9 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
     check_priority(priority)
     check_threads(threads)
     session_timeout = checked_seconds("session_timeout", options.get("session_timeout"))
-    start = Start(session_timeout, bool(output), threads, [FILE_DETAILS] if CAN_MAKE_LINKS else [])
+    start = Start(session_timeout, bool(output), threads, [ONE_PROGRAM])
+    start.features += [FILE_DETAILS] if CAN_MAKE_LINKS else []
+    start.features += [ORDERED_OUTPUT] if output else []
     wait_timeout = checked_seconds("wait_timeout", options.get("wait_timeout"))
     given_tags: Tags = options.get("tags")
     tags = {name: str(value) for name, value in (given_tags or {}).items()}

@@ -8,11 +8,16 @@ import sys
 from typing import Any, NoReturn
 
 from ...common.errors import MissingAttributeError, RemoteError
-from ...common.wire.features import OBJECT_QUESTIONS, OWN_CODE
+from ...common.wire.features import OBJECT_QUESTIONS, ONE_PROGRAM, OWN_CODE
+from ...common.wire.forms import name_of_constant
 from ...common.wire.values import WithAdded
 from ..transport.calls import Calls
+from ..transport.copies import warning_of_changes
 from ..transport.handle_codec import Handle
+from ..transport.warning import warn
 from . import compat
+from .operators import with_operators
+from .showing import mime_bundle
 
 _OWN_FIELDS = frozenset({"_calls", "_connection", "_number", "_details", "_made_by_call", "_functions"})
 
@@ -26,7 +31,7 @@ def ask_worker(calls: Calls, question: str, *arguments: Any) -> Any:
 
 def read_attribute(calls: Calls, target: Handle, name: str) -> Any:
     try:
-        return ask_worker(calls, "getattr", target, name)
+        return warning_of_changes(ask_worker(calls, "getattr", target, name), f"the field {name!r} of {target!r}")
     except RemoteError as error:
         if isinstance(error, AttributeError):
             raise MissingAttributeError(**vars(error)) from None
@@ -42,6 +47,19 @@ def ask_about_items(calls: Calls, question: str, *arguments: Any) -> Any:
     return calls.call(f"fleetrpc.object.{question}", *arguments)
 
 
+def read_item(calls: Calls, target: Handle, key: Any) -> Any:
+    item = ask_about_items(calls, "getitem", target, as_index(key))
+    return item if isinstance(key, slice) else warning_of_changes(item, f"an item of {target!r}")
+
+
+def advance(calls: Calls, iterator: Handle) -> tuple[bool, Any]:
+    """True and the next item, or at the end False and what the generator has returned."""
+    if ONE_PROGRAM in calls.features:
+        return ask_about_items(calls, "advance", iterator)
+    found = ask_about_items(calls, "next", iterator)
+    return bool(found), found[0] if found else None
+
+
 def as_index(key: Any) -> tuple[str, Any]:
     """Slices and `...` are no values."""
     untyped = key
@@ -52,9 +70,22 @@ def as_index(key: Any) -> tuple[str, Any]:
     return ("ellipsis", None) if key is ... else ("value", key)
 
 
+@with_operators
 class ObjectHandle(Handle):
     def _ask(self, question: str, *arguments: Any) -> Any:
         raise NotImplementedError
+
+    def _operate(self, name: str, *operands: Any) -> Any:
+        raise NotImplementedError
+
+    def __complex__(self) -> complex:
+        return complex(*self._operate("complex", self))
+
+    def __format__(self, specification: str) -> str:
+        return self._operate("format", self, specification) if specification else str(self)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str] | None:
+        return mime_bundle(self._calls, self)
 
     def __bool__(self) -> bool:
         return self._ask("truth") if self._defines("__bool__") or self._defines("__len__") else True
@@ -71,6 +102,11 @@ class ObjectHandle(Handle):
         return self._compare("ne", other)
 
     def __hash__(self) -> int:
+        if constant := self._details.get("constant"):  # so that it finds the host's own in a dict
+            from ..transport.results import find_loaded
+
+            own = find_loaded(*constant)
+            return hash(constant[1].rpartition(".")[2] if own is None else own)
         return self._details.get("hash", self._details.get("identity", self._number))
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -109,15 +145,45 @@ class ObjectHandle(Handle):
     def _compare(self, question: str, other: object) -> Any:
         if self._made_by_call == self._calls.current_call:  # two keys of a dict that is arriving, so they differ
             return question == "ne"
+        if not isinstance(other, ObjectHandle) and (theirs := name_of_constant(other)) and "constant" in self._details:
+            return (self._details["constant"] == theirs) == (question == "eq")
         if self._compares_by_identity() and not isinstance(other, ObjectHandle):
-            return NotImplemented
+            return self._compare_by_identity(question, other)
         if self._compares_by_identity() and isinstance(other, ObjectHandle) and other._compares_by_identity():
             is_same = self._calls is other._calls and self._details["identity"] == other._details["identity"]
             return is_same == (question == "eq")
         return self._ask(question, other)
 
+    def _compare_by_identity(self, question: str, other: object) -> Any:
+        """The worker has its own of each function and each global's object that was sent, which this may be."""
+        program = self._calls.program
+        if program and "takes_pickles" in self._details and program.has_sent(other):
+            return self._ask(question, other)
+        if name_of_constant(other) and ONE_PROGRAM not in self._calls.features:
+            warn(f"worker {self._calls.worker} is too old to tell whether {self!r} is {other!r}; upgrade it")
+        return NotImplemented
+
     def _compares_by_identity(self) -> bool:
         return not (self._defines("__eq__") or self._defines("__ne__"))
+
+
+class _Name(str):
+    """The name of a type or of a device. It also equals PyTorch's or numpy's own object for that."""
+
+    def __eq__(self, other: object) -> bool:
+        library = getattr(other if isinstance(other, type) else type(other), "__module__", "").partition(".")[0]
+        if library not in ("torch", "numpy", "ml_dtypes"):
+            return super().__eq__(other)
+        return str(self) == (other.__name__ if isinstance(other, type) else str(other).removeprefix("torch."))
+
+    def __ne__(self, other: object) -> bool:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else not equal
+
+    def __reduce__(self) -> Any:
+        return str, (str(self),)
+
+    __hash__ = str.__hash__
 
 
 class TensorHandle(ObjectHandle):
@@ -134,12 +200,12 @@ class TensorHandle(ObjectHandle):
     @property
     def dtype(self) -> str:
         """The name of its type, such as "float32"."""
-        return self._details["dtype"]
+        return _Name(self._details["dtype"])
 
     @property
     def device(self) -> str:
         """Where it lies, such as "cpu" or "cuda:0"."""
-        return self._details["device"]
+        return _Name(self._details["device"])
 
     def __repr__(self) -> str:
         return f"<{self.dtype}{list(self.shape)} on {self.device} of {self._calls.worker}>"

@@ -90,7 +90,7 @@ class Pool:
             if turn.needs_set_up and self._initializer:
                 with turn.setting_up():
                     self._initializer(session)
-            turn.start_clock()
+            turn.begin()
             result = item.work(session)
         except BaseException as raised:
             error = raised

@@ -38,7 +38,8 @@ class Turn:
         use.set_up_on = use.calls.lease.data
         use.set_up_seconds = time.monotonic() - start
 
-    def start_clock(self, on_timeout: Callable[[], object] = lambda: None) -> None:
+    def begin(self, on_timeout: Callable[[], object] = lambda: None) -> None:
+        self._use.calls.begin_item()
         if seconds := self._settings.item_timeout:
             self._clock = background.submit(self._limit(seconds, on_timeout))
 
@@ -78,7 +79,7 @@ class Turn:
         calls.lease.streams.cut()
         if RESTART in calls.features:
             with contextlib.suppress(FleetError):  # the lease has ended then
-                await calls.lease.restart()
+                await calls.lease.restart(alone=True)
             timeout.where = connection.ended.where if connection.ended else ""
         else:
             calls.release()

@@ -18,7 +18,7 @@ from ...common.errors import FleetError, RefusedError, SessionClosedError
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
 from ...common.wire.features import FLAGS, label_for
-from ...common.wire.framing import FREE, MESSAGE, RESULT
+from ...common.wire.framing import FREE, MESSAGE, NEW_ITEM, RESULT
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome
 from . import background
@@ -32,6 +32,15 @@ SIGINT = _signals.SIGINT
 
 
 Target = str | Handle  # a global function's name, or a remote function
+Call = tuple[Target, tuple[Any, ...], dict[str, Any] | None]
+
+
+class Preparer(Protocol):
+    """What `Calls` needs of the program that `Session.remote` has begun."""
+
+    def prepare(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Call: ...
+    def has_sent(self, value: Any) -> bool: ...
+    def class_numbered(self, number: int) -> type | None: ...
 
 
 class Operation:
@@ -69,13 +78,14 @@ class Calls:
         self.on_end: set[Callable[[], object]] = set()  # called on any thread, and perhaps twice
         self.on_captured: Callable[[bytes], object] | None = None  # shown the output that `run` captures
         self.refusal: FleetError | None = None  # raised in place of using a fresh process
+        self.program: Preparer | None = None
         self._closed = self._busy = False
         self._lock = threading.RLock()
         self._attaching_lock = threading.Lock()
         self._attaching: Future[LeaseChannel] | None = None
         self._main_thread = threading.main_thread().ident
         self._on_sigint: Any = None
-        self._handles = HandleCodec(self, kinds)
+        self.codec = HandleCodec(self, kinds)
         self._channel: Channel | None = None
         self._finalizer = self._take(lease)
 
@@ -140,7 +150,7 @@ class Calls:
         if not (self._channel or self.connection.ended or self.lease.attach_again):
             self._check_usable()
             if description := self.connection.fetched_ahead.pop(name, None):
-                return self._handles.resolve(description)
+                return self.codec.resolve(description)
         return self.call("fleetrpc.get_global_func", name)
 
     def invoke(
@@ -153,33 +163,55 @@ class Calls:
         """`consume` reads a result that is a stream."""
         if getpid() != self.lease.owner_pid:  # before the lock, which a fork may have copied while it was held
             self.lease.check_owned()
-        with self._lock:
-            try:
-                channel = self._channel
-                if not channel or self.connection.ended or self._closed or self._busy or self.operation.stop:
-                    channel = self._connect()
-                guarded = get_ident() == self._main_thread and callable(_get_handler(SIGINT))
-                if guarded:
-                    self._on_sigint = _set_handler(SIGINT, self._hold_back)
+        try:
+            with self._lock:
                 try:
-                    self._busy = True
-                    return self._exchange(channel, target, args, kwargs, consume)
-                finally:
-                    self._busy = False
-                    stop = self.operation.stop
-                    if guarded:
-                        _set_handler(SIGINT, self._on_sigint)
-                        stop = self.operation.stop
-                        self.operation.stop = None
-                    if stop:
-                        raise stop from None
-            except ChannelBrokenError as error:
-                lease, broken = self.lease, self.connection
-                symptom = Ended(Outcome.DISCONNECTED, f"the data connection broke: {error}")
+                    if self.program:
+                        self._usable_channel()
+                        target, args, kwargs = self.program.prepare(target, args, kwargs)
+                    return self.exchange(target, args, kwargs, consume)
+                except ChannelBrokenError as error:
+                    lease, broken = self.lease, self.connection
+                    symptom = Ended(Outcome.DISCONNECTED, f"the data connection broke: {error}")
+        finally:
+            if (channel := self._channel) and channel.has_printed:
+                channel.has_printed = False
+                self.lease.await_printed()
         cause = lease.await_cause(broken, symptom)  # outside the lock, which the user's `output` function may want
         if lease.ended:
             lease.await_output()
         raise self._error_for(cause)
+
+    def exchange(
+        self,
+        target: Target,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any] | None = None,
+        consume: Callable[[Any], Any] | None = None,
+    ) -> Any:
+        """Makes one call. It is for use within `invoke`, which holds the lock and explains a broken connection."""
+        channel = self._usable_channel()
+        guarded = get_ident() == self._main_thread and callable(_get_handler(SIGINT))
+        if guarded:
+            self._on_sigint = _set_handler(SIGINT, self._hold_back)
+        try:
+            self._busy = True
+            return self._send_and_read(channel, target, args, kwargs, consume)
+        finally:
+            self._busy = False
+            stop = self.operation.stop
+            if guarded:
+                _set_handler(SIGINT, self._on_sigint)
+                stop = self.operation.stop
+                self.operation.stop = None
+            if stop:
+                raise stop from None
+
+    def begin_item(self) -> None:
+        """Has the session return to its folder before its next call, which costs no round trip."""
+        with self._lock:
+            if self._channel:
+                self._channel.send_later(NEW_ITEM, None)
 
     def report_dropped(self) -> None:
         """Tell the worker now, if no call is running, and otherwise with the next. It suits a finalizer."""
@@ -240,8 +272,10 @@ class Calls:
         if self._closed or self.live_lease().ended:
             raise self._error_for(self.lease.ended)
 
-    def _connect(self) -> Channel:
+    def _usable_channel(self) -> Channel:
         """Gives the channel for the next call, which is another once the process has been replaced."""
+        if self._channel and not (self.connection.ended or self._closed or self._busy or self.operation.stop):
+            return self._channel
         if self._busy:
             raise self._named(FleetError("a session cannot be used from inside one of its own calls"))
         if self.operation.stop:
@@ -252,15 +286,15 @@ class Calls:
         self.lease.close_past_data()
         self.connection = self.lease.data
         weak = weakref.proxy(self)  # a cycle would keep the device until the next garbage collection
-        self._channel = Channel(self.connection.open(), self._handles, lambda: weak.operation.stop is not None)
+        self._channel = Channel(self.connection.open(), self.codec, lambda: weak.operation.stop is not None)
         return self._channel
 
-    def _exchange(
+    def _send_and_read(
         self, channel: Channel, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any] | None, consume: Any
     ) -> Any:
         if self.connection.dropped:
             self._send_dropped(channel)
-        codec = self._handles
+        codec = self.codec
         codec.may_pickle = False
         kind = self._request(channel, target if isinstance(target, str) else codec.number_of(target), args, kwargs)
         try:

@@ -77,7 +77,7 @@ class HandleCodec(Handles):
         return False
 
     def describe(self, value: Any) -> list[Any]:
-        if description := self._describe_handle(value):
+        if description := self.describe_handle(value):
             return description
         if callable(value):
             raise UnsendableError("it is a function or a class of this process; pass session.remote() of it")
@@ -94,6 +94,12 @@ class HandleCodec(Handles):
             calls.methods[details["class"]] = frozenset(details.pop("methods"))
         return self._kinds.get(details.get("kind"), self._kinds["object"])(calls, number, details)
 
+    def from_form(self, kind: str, parts: list[Any]) -> Any:
+        from .results import from_form
+
+        program = self._calls.program
+        return from_form(kind, parts, program.class_numbered if program else lambda _: None)
+
     def sends_paths_and_sets(self) -> bool:
         if OWN_CODE not in self._calls.features:
             raise UnsendableError("the worker is too old for paths and sets; pass a string or a list")
@@ -106,11 +112,11 @@ class HandleCodec(Handles):
         from .pickling import is_own_class, pickled
 
         if type(value) is ToPickle:
-            return pickled(value.value, self._describe_handle)
+            return pickled(value.value, self.describe_handle)
         is_wanted = is_last_resort or is_own_class(kind) or kind.__module__ == "collections"
-        return pickled(value, self._describe_handle) if is_wanted else None
+        return pickled(value, self.describe_handle) if is_wanted else None
 
-    def _describe_handle(self, value: Any) -> list[Any] | None:
+    def describe_handle(self, value: Any) -> list[Any] | None:
         if isinstance(value, Handle):
             return [self.number_of(value)]
         if not isinstance(value, MethodBase):

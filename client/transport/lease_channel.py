@@ -30,6 +30,7 @@ log = logging.getLogger("fleetrpc")
 # These end an attachment to a held lease, and say nothing of the lease itself.
 _BREAKS = (Outcome.LOST, Outcome.DISCONNECTED, Outcome.STOPPED, Outcome.INTERRUPTED, Outcome.ABANDONED)
 _GOODBYE_SECONDS = 10.0  # over the time that a worker gives a session to die
+_FLUSH_SECONDS = 5.0  # on a slow link, the rest of much output comes after its call's result
 _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
@@ -62,6 +63,7 @@ class LeaseChannel:
         self._loop = asyncio.get_running_loop()
         self._started = asyncio.Future[Started | Ended]()
         self._extensions: deque[asyncio.Future[Extended | Failure | Ended]] = deque()
+        self._flushes = deque[threading.Event]()
         self._restarts: list[asyncio.Future[Ended | None]] = []
         self._timers: list[asyncio.TimerHandle] = []
         self._cause_of_release: Ended | None = None
@@ -132,6 +134,14 @@ class LeaseChannel:
         else:
             background.await_end(self.finished)
 
+    def await_printed(self) -> None:
+        """Waits until what has been printed so far is shown. An `output` function that is stuck holds up no call."""
+        if self._output and not (self._output.is_current_thread or self._output.is_stuck or self.ended):
+            self._flushes.append(flushed := threading.Event())
+            self.send(wire.Flush())
+            flushed.wait(_FLUSH_SECONDS)
+            self._output.await_shown()
+
     def abandon(self) -> None:
         """Release it, for good: nobody will use its data socket again."""
         self.release()
@@ -159,10 +169,10 @@ class LeaseChannel:
             raise answer.exception(self.worker)
         return answer.remaining
 
-    async def restart(self) -> None:
+    async def restart(self, *, alone: bool = False) -> None:
         if not (failure := self.ended):
             self._restarts.append(asyncio.Future())
-            self._link.send(wire.Restart())
+            self._link.send(wire.Restart(alone))
             failure = await self._restarts[-1]
         if failure:
             raise failure.exception(self.worker)
@@ -175,6 +185,8 @@ class LeaseChannel:
                         settle(self._started, started)
                     case Output(stream=stream, data=data) if self._output:
                         self._output.put(stream, data)
+                    case wire.Flush() if self._flushes:
+                        self._flushes.popleft().set()
                     case Extended() | Failure() as answer if self._extensions:
                         settle(self._extensions.popleft(), answer)
                     case CommandEnded() as notice:
@@ -220,6 +232,8 @@ class LeaseChannel:
             settle(self._started, ended)
             while self._timers:  # which would keep this lease in memory
                 self._timers.pop().cancel()
+            while self._flushes:
+                self._flushes.popleft().set()
             while self._extensions:
                 settle(self._extensions.popleft(), ended)
             if not self.worker_said_why:

@@ -13,6 +13,8 @@ log = logging.getLogger("fleetrpc")
 OutputSink = Callable[[str, str], object]
 OutputOption = bool | OutputSink
 
+_SHOWING_SECONDS = 1.0
+
 
 def output_sink(option: OutputOption) -> OutputSink | None:
     if not option:
@@ -30,11 +32,21 @@ class SessionOutput:
     def __init__(self, sink: OutputSink) -> None:
         self._sink = sink
         self._decoders = {stream: codecs.getincrementaldecoder("utf-8")(SHOW_BYTES) for stream in ("stdout", "stderr")}
+        self._has_kept_waiting = False
         self._queue = OutputQueue(self._deliver)
 
     @property
     def is_current_thread(self) -> bool:
         return self._queue.is_current_thread
+
+    @property
+    def is_stuck(self) -> bool:
+        """True if the sink has kept a call waiting in vain, and has not caught up since."""
+        self._has_kept_waiting = self._has_kept_waiting and not self._queue.wait_for_room(0, 0)
+        return self._has_kept_waiting
+
+    def await_shown(self) -> None:
+        self._has_kept_waiting = not self._queue.wait_for_room(0, _SHOWING_SECONDS)
 
     def put(self, stream: str, data: bytes) -> None:
         if stream in self._decoders and data:

@@ -65,6 +65,8 @@ def as_array(value: Any) -> Array:
     """Any library's tensor on any device, or whatever `numpy.asarray` takes."""
     if torch_tensors.is_tensor(value):
         return torch_tensors.to_array(value)
+    if hasattr(value, "mask") and hasattr(value, "filled"):
+        raise UnsendableError("a tensor has no mask; send the masked array's filled() and its mask")
     if not hasattr(value.__class__, "__dlpack__"):
         return np.asarray(value)
     if hasattr(value.__class__, "__array__"):

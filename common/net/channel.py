@@ -10,7 +10,7 @@ from typing import Any
 
 from .. import limits
 from ..wire import exceptions
-from ..wire.framing import ABORT, CALL, CHUNK, END, HEADER, ITEM, check_size, frame, pack, unpack
+from ..wire.framing import ABORT, CALL, CHUNK, END, HEADER, ITEM, PRINTED, check_size, frame, pack, unpack
 from ..wire.values import Buffer, Encoder, Handles, Part, decoder
 
 CHUNK_BYTES = limits.MIB
@@ -25,6 +25,7 @@ class ChannelBrokenError(Exception):
 class Channel:
     def __init__(self, sock: socket.socket, handles: Handles, cancelled: Callable[[], bool]) -> None:
         self.streaming = False  # the current message came with a stream, so its reader does I/O
+        self.has_printed = False  # a call has, since this was last cleared
         self.sent = 0  # messages begun, which at the client's end is the number of the last call
         self._socket = sock
         self._pending_in_tls: Callable[[], int] | None = getattr(sock, "pending", None)
@@ -112,7 +113,7 @@ class Channel:
     def next_message(self) -> int:
         """Wait for a message and give its kind. `value` then reads it."""
         while (kind := self.next_frame()) >= CHUNK:
-            pass
+            self.has_printed |= kind == PRINTED
         return kind
 
     def next_frame(self) -> int:

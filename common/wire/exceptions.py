@@ -1,14 +1,17 @@
 """Errors on the wire: their names, and an exception as the body of an ERROR or ABORT frame."""
 
+import contextlib
 import os
 import traceback
 from pathlib import Path
+from typing import Any
 
 from .. import errors
 from ..errors import FleetError, LimitError, RemoteError, is_full_disk
 from .schema import two_way_table
 
 _OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for package in ("worker", "common"))
+_FLEETRPCS_FIELDS = {"worker", "where", "remote_type", "remote_traceback", "__notes__"}
 
 _CLASSES, _NAMES = two_way_table(
     ("FleetError", errors.FleetError),
@@ -70,15 +73,21 @@ def describe(error: BaseException) -> dict[str, str]:
     }
 
 
-def rebuild(description: dict[str, str]) -> FleetError:
+def rebuild(description: dict[str, Any]) -> FleetError:
     kind = error_named(description["error"])
+    details = {"remote_type": description.get("type", ""), "remote_traceback": description.get("traceback", "")}
     if kind is RemoteError:  # release 0.1.0 gives only the type
-        kind = errors.remote_error_class(description.get("builtin") or description.get("type", ""))
-    error = kind(
-        description["message"],
-        remote_type=description.get("type", ""),
-        remote_traceback=description.get("traceback", ""),
-    )
+        builtin = description.get("builtin") or description.get("type", "")
+        if builtin == "ExceptionGroup" and "group" not in description:  # a group cannot be made without its members
+            builtin = "Exception"
+        kind = errors.remote_error_class(builtin, description.get("classes", ()))
+        if "group" in description and kind is not RemoteError:
+            details["group"] = description["group"][0], [*map(rebuild, description["group"][1])]
+    error = kind(description["message"], **details)
     if isinstance(error, OSError) and description.get("errno", "").isdecimal():
         error.errno = int(description["errno"])
+    fields = {**description.get("fields", {}), **({"args": description["args"]} if "args" in description else {})}
+    for name in fields.keys() - _FLEETRPCS_FIELDS:
+        with contextlib.suppress(AttributeError, TypeError):  # it is a property, or a class of Python's refuses it
+            BaseException.__setattr__(error, name, fields[name])
     return error

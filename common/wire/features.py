@@ -14,6 +14,8 @@ HELD_LEASES = "held-leases"  # the worker, or the tracker, can keep a lease that
 STREAMS = "streams"  # the worker runs commands and forwards ports on connections of their own
 SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
 OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and can index and iterate objects
+ONE_PROGRAM = "one-program"  # the worker keeps one copy of a client's program; the client takes forms in results
+ORDERED_OUTPUT = "ordered-output"  # the worker says when a call has printed, and takes `flush`; the client wants that
 SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 TIME_LIMIT = "time-limit"  # the worker ends a lease at the `max_time` of its user's token
 WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
@@ -38,6 +40,8 @@ OF_WORKERS = (
     STREAMS,
     SYNC,
     OWN_CODE,
+    ONE_PROGRAM,
+    ORDERED_OUTPUT,
     SESSION_ENV,
     TIME_LIMIT,
 )

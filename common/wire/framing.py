@@ -15,6 +15,7 @@ HEADER = struct.Struct("<BI")
 
 # Plain integers, since an enum's look-ups would show in the time of a small call.
 MESSAGE, CALL, RESULT, ERROR, FREE, CHUNK, ITEM, END, ABORT = range(9)
+PRINTED, NEW_ITEM = 9, 10  # notes without an answer, which a released peer passes over as it does a stray chunk
 
 
 def frame(kind: int, body: bytes) -> bytes:

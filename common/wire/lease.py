@@ -88,6 +88,11 @@ class Output(Message):
 
 
 @dataclass
+class Flush(Message):
+    """From a client, it asks for all that has been printed so far. The worker sends it back behind that output."""
+
+
+@dataclass
 class Interrupt(Message):
     """Stops the call with this number, counted from 1, if it has not finished."""
 
@@ -144,6 +149,8 @@ class DataEnded(Message):
 @dataclass
 class Restart(Message):
     """Asks for a fresh session process."""
+
+    alone: bool = False  # so the programs that run in the background are killed too
 
 
 @dataclass

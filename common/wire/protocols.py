@@ -51,6 +51,7 @@ LEASE_PROTOCOL = MessageTable(
     ("start", lease.Start),
     ("started", lease.Started),
     ("output", lease.Output),
+    ("flush", lease.Flush),
     ("interrupt", lease.Interrupt),
     ("extend", lease.Extend),
     ("extended", lease.Extended),

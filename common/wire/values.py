@@ -17,15 +17,18 @@ from msgpack import ExtType
 from .. import limits
 from ..errors import FleetError, LimitError, ProtocolError, UnsendableError
 from . import torch_tensors
+from .forms import AsHandle, Form
 from .framing import pack
 
 _TUPLE, _BIG_INT, _BYTES, _ARRAY, _HANDLE, _STREAM, _TORCH_TENSOR, _SET, _FROZEN_SET, _PATH, _PICKLE = range(1, 12)
+_FORM = 12
 _TUPLE_MARK = ExtType(_TUPLE, b"")
 _PACKED_TUPLE_MARK = pack(_TUPLE_MARK)
 _SET_MARKS = {_SET: ExtType(_SET, b""), _FROZEN_SET: ExtType(_FROZEN_SET, b"")}  # each follows a tuple's mark
+_FORM_MARK = ExtType(_FORM, b"")  # so does this, and the form's kind and parts follow it
 _INLINE_BYTES = 64 * limits.KIB
 _FIXED_SIZE = frozenset({type(None), bool, int, float})
-_SCALARS = _FIXED_SIZE | {str}
+SCALARS = _FIXED_SIZE | {str}
 _SEQUENCES = (list, tuple)
 _CONTAINERS = frozenset({list, tuple, dict})
 
@@ -68,6 +71,13 @@ class Handles(Protocol):
         """None if it is not to be pickled. Unless that `is_last_resort`, it can also travel as its base class."""
         return None
 
+    def form_of(self, value: Any) -> Form | None:
+        """For a result that would otherwise travel as its base class."""
+        return None
+
+    def from_form(self, kind: str, parts: list[Any]) -> Any:
+        raise ProtocolError("only results have forms")
+
     def unpickle(self, data: bytes) -> Any:
         """Only workers do, so that a device cannot run code on a host."""
         raise ProtocolError("the worker sent a pickle, which a host never loads")
@@ -90,12 +100,12 @@ class Encoder:
         self._pack = msgpack.Packer(default=_big_int, unicode_errors="surrogatepass").pack
 
     def encode(self, value: Any) -> bytes:
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return self._pack(value)
         return self._pack(self._lower_named(value, "the value"))
 
     def encode_call(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> bytes:
-        if not kwargs and _SCALARS.issuperset(map(type, args)):
+        if not kwargs and SCALARS.issuperset(map(type, args)):
             return self._pack((target, args, None))
         first = 1 - args.added if isinstance(args, WithAdded) else 1
         positional = [self._lower_named(value, f"argument {number}") for number, value in enumerate(args, first)]
@@ -117,15 +127,15 @@ class Encoder:
 
     def _lower(self, value: Any, depth: int) -> Any:
         """`value` in terms of what msgpack knows."""
-        if type(value) in _SCALARS:
+        if type(value) in SCALARS:
             return value
         if depth > limits.NESTING:
             raise LimitError(f"it contains itself, or is nested deeper than the limit of {limits.NESTING}")
         untyped = value
-        if type(value) not in _CONTAINERS and (pickled := self._lower_pickled(value, is_last_resort=False)):
-            return pickled
+        if type(value) not in _CONTAINERS and (special := self._lower_special(value, depth)):
+            return special
         if isinstance(value, list | tuple):
-            flat = _SCALARS.issuperset(map(type, untyped))
+            flat = SCALARS.issuperset(map(type, untyped))
             items = list(untyped) if flat else [self._lower(item, depth + 1) for item in untyped]
             return items if isinstance(value, list) else (_TUPLE_MARK, *items)
         if isinstance(value, dict):
@@ -146,6 +156,14 @@ class Encoder:
         if isinstance(value, set | frozenset | PurePath) and self._handles.sends_paths_and_sets():
             return self._lower_path_or_set(untyped, depth)
         return self._lower_pickled(value, is_last_resort=True) or ExtType(_HANDLE, pack(self._handles.describe(value)))
+
+    def _lower_special(self, value: Any, depth: int) -> Any:
+        """None if the value can travel as its base class, or as a handle."""
+        if type(value) is AsHandle:
+            return ExtType(_HANDLE, pack(self._handles.describe(value.value)))
+        if form := value if type(value) is Form else self._handles.form_of(value):
+            return _TUPLE_MARK, _FORM_MARK, form.kind, *[self._lower(part, depth) for part in form.parts]
+        return self._lower_pickled(value, is_last_resort=False)
 
     def _lower_path_or_set(self, value: Any, depth: int) -> Any:
         if isinstance(value, PurePath):
@@ -191,14 +209,21 @@ def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], A
     """A function that decodes one message, and reads its attachments from `source`."""
 
     def decode(body: bytes | bytearray) -> Any:
-        lists = _sequence if body.find(_PACKED_TUPLE_MARK) >= 0 else None  # a hook for every list is slow
+        lists = sequence if body.find(_PACKED_TUPLE_MARK) >= 0 else None  # a hook for every list is slow
         return msgpack.unpackb(
             body, ext_hook=extension, list_hook=lists, strict_map_key=False, unicode_errors="surrogatepass"
         )
 
+    def sequence(items: list[Any]) -> Any:
+        if len(items) > 2 and items[1] is _FORM_MARK:
+            return handles.from_form(items[2], items[3:])
+        return _sequence(items)
+
     def extension(code: int, data: bytes) -> Any:
         if code == _TUPLE:
             return _TUPLE_MARK
+        if code == _FORM:
+            return _FORM_MARK
         if code == _BIG_INT:
             return int.from_bytes(data, "little", signed=True)
         if code == _STREAM:

@@ -6,11 +6,13 @@ from ..ipc import Begin, SessionSettings
 
 if TYPE_CHECKING:
     from ..storage.cache import Cache
+    from .handles import HandleTable
     from .remote_cache import RemoteCache
 
 settings = SessionSettings()
 lease = Begin(folder=".", temporary=".", protocol="")
 remote_cache: "RemoteCache | None" = None
+handles: "HandleTable"  # of the client whose call is running
 
 
 def cache() -> "Cache | RemoteCache":

@@ -1,6 +1,7 @@
 """Answers the calls of one data connection. It knows calls, values, handles and streams."""
 
 import contextlib
+import os
 import socket
 import sys
 from types import CoroutineType
@@ -8,9 +9,12 @@ from typing import Any
 
 from ...common.net.channel import AbortedError, Channel, ChannelBrokenError
 from ...common.wire import exceptions
-from ...common.wire.framing import CALL, ERROR, FREE, RESULT
-from ..ipc import ACTIVITY, GONE, INTERRUPT
+from ...common.wire.features import ONE_PROGRAM, ORDERED_OUTPUT
+from ...common.wire.framing import CALL, ERROR, FREE, NEW_ITEM, PRINTED, RESULT
+from ..host.pipes import has_unread_bytes
+from ..ipc import ACTIVITY, GONE, INTERRUPT, OUTPUT_READS
 from ..registry import get_global_func
+from . import context
 from .coroutines import finish
 from .forks import exit_if_forked
 from .handles import HandleTable
@@ -20,43 +24,65 @@ class Dispatcher:
     def __init__(self, sock: socket.socket, counters: memoryview, slot: int = 0) -> None:
         self._counters = counters
         self._interrupt = INTERRUPT + slot
-        self._handles = HandleTable()
+        self._handles = HandleTable(sends_forms=ONE_PROGRAM in context.lease.client_features)
         self._channel = Channel(sock, self._handles, self._is_interrupted)
         self._call = 0
+        self._tells_of_output = ORDERED_OUTPUT in context.lease.client_features
+        self._output_reads = 0  # as they were when the call began
         self._in_function = False
 
     def serve_what_has_come(self) -> None:
         """Call it when the socket is readable. Raises ChannelBrokenError once the client has gone."""
+        context.handles = self._handles
         while self._counters[self._interrupt] != GONE:
             kind = self._channel.next_frame()
             if kind == CALL:
                 self._call += 1
                 self._counters[ACTIVITY] += 1
+                self._output_reads = self._counters[OUTPUT_READS]
                 try:
                     self._answer()
                 finally:
                     self._counters[ACTIVITY] += 1
             elif kind == FREE:
                 self._handles.free(self._channel.value())
+            elif kind == NEW_ITEM:
+                _return_to_folder()
             self._channel.skip_frame()
             if not self._channel.has_read_ahead:
                 return
         raise ChannelBrokenError("the client has left")
 
     def free_handles(self) -> None:
-        self._handles.objects.clear()
+        self._handles.clear()
 
     def _answer(self) -> None:
         try:
-            self._channel.send(RESULT, self._run())
+            try:
+                result = self._run()
+            finally:
+                if self._tells_of_output and self._has_printed():
+                    self._channel.send_later(PRINTED, None)
+            self._channel.send(RESULT, result)
         except AbortedError:
             self._handles.free(self._handles.unsent)
         except ChannelBrokenError:
             raise
         except BaseException as error:
             self._handles.free(self._handles.unsent)
-            self._channel.send(ERROR, exceptions.describe(error))
+            self._send_error(error)
         self._handles.unsent.clear()
+
+    def _send_error(self, error: BaseException) -> None:
+        self._handles.unsent.clear()
+        try:
+            self._channel.send(ERROR, self._handles.describe_error(error))
+        except AbortedError:
+            pass  # the client has been told
+        except ChannelBrokenError:
+            raise
+        except Exception:  # its arguments cannot be sent, but its text can
+            self._channel.send(ERROR, exceptions.describe(error))
 
     def _run(self) -> Any:
         self._handles.returns_paths_and_sets = False
@@ -80,6 +106,10 @@ class Dispatcher:
             _flush_replaced_streams()
         return result
 
+    def _has_printed(self) -> bool:
+        """The pipes come first: once they are empty, the supervisor has counted its reading of them."""
+        return has_unread_bytes(1) or has_unread_bytes(2) or self._counters[OUTPUT_READS] != self._output_reads
+
     def _is_interrupted(self) -> bool:
         return self._counters[self._interrupt] in (self._call, GONE)
 
@@ -88,6 +118,13 @@ class Dispatcher:
         if self._in_function and self._is_interrupted() and not self._channel.streaming:
             self._in_function = False
             raise KeyboardInterrupt
+
+
+def _return_to_folder() -> None:
+    """For a pool's next item. The last one may have left the folder, or deleted it."""
+    with contextlib.suppress(OSError):
+        os.makedirs(context.lease.folder, 0o700, exist_ok=True)
+        os.chdir(context.lease.folder)
 
 
 def _flush_replaced_streams() -> None:

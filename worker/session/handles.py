@@ -1,18 +1,24 @@
 """Objects that the client holds by number."""
 
 import contextlib
+import functools
 import itertools
 import weakref
 from collections.abc import Mapping
 from types import AsyncGeneratorType, FunctionType, MethodDescriptorType, ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ...common import limits
 from ...common.errors import LimitError, ProtocolError
 from ...common.ml.devices import device_name
-from ...common.wire import torch_tensors
+from ...common.wire import exceptions, torch_tensors
+from ...common.wire.forms import Form, name_of_constant
 from ...common.wire.values import Handles
+from . import results
 from .coroutines import run_pending
+
+if TYPE_CHECKING:
+    from .program import Program
 
 T = TypeVar("T")
 
@@ -44,7 +50,8 @@ class HandleTable(Handles):
     """Programs for release 0.1.0 got handles for paths and sets. So a call returns those as values only if it was
     itself given a path, a set or a pickle, or a handle that came from such a call."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, sends_forms: bool) -> None:
+        self.sends_forms = sends_forms
         self.objects: dict[int, Any] = {-number: each for number, each in enumerate(_fetched_ahead, 1)}
         self.unsent: list[int] = []  # given out for a result that has not left yet
         self.returns_paths_and_sets = False
@@ -52,6 +59,28 @@ class HandleTable(Handles):
         self._numbers = itertools.count(1)
         self._class_numbers = itertools.count(1)
         self._classes = weakref.WeakKeyDictionary[type, tuple[int, frozenset[str]]]()
+
+    @functools.cached_property
+    def program(self) -> "Program":
+        from .program import Program  # most sessions never pay for it
+
+        return Program(self.resolve)
+
+    def clear(self) -> None:
+        self.objects.clear()
+        vars(self).pop("program", None)
+
+    def number_of_class(self, kind: type) -> int | None:
+        return self.program.number_of_class(kind) if "program" in vars(self) else None
+
+    def form_of(self, value: Any) -> Form | None:
+        if not self.sends_forms or self.keeps(value):
+            return None
+        has_room = len(self.objects) < limits.HANDLES // 2
+        return results.form_of_subclass(value, self.number_of_class, lambda each: each, may_keep=has_room)
+
+    def describe_error(self, error: BaseException) -> dict[str, Any]:
+        return results.describe_error(error, self.number_of_class) if self.sends_forms else exceptions.describe(error)
 
     def keeps(self, value: Any) -> bool:
         return id(value) in _kept or torch_tensors.is_tensor(value)
@@ -67,6 +96,8 @@ class HandleTable(Handles):
             details["special"] = []
         elif details["kind"] != "tensor":
             details |= _special_methods_of(value) | self._methods_of(value)
+            if constant := name_of_constant(value):
+                details["constant"] = constant
         if self.returns_paths_and_sets:
             self._from_such_calls.add(number)
             details["takes_pickles"] = True

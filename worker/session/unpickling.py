@@ -1,4 +1,4 @@
-"""Loading the code and the values that a host has pickled."""
+"""Loading one value that a host has pickled with all its code, as clients of release 0.2.0 do."""
 
 import io
 import linecache
@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from ...common.errors import ModuleError
+from .program import missing_module
 
 
 def unpickle(data: bytes, resolve: Callable[[list[Any]], Any]) -> Any:
@@ -20,8 +20,7 @@ def unpickle(data: bytes, resolve: Callable[[list[Any]], Any]) -> Any:
     try:
         value = Unpickler(file).load()
     except ModuleNotFoundError as error:
-        remedy = "install fleetrpc[remote] there" if error.name == "cloudpickle" else "install it there"
-        raise ModuleError(f"what was sent needs the module {error.name!r}, which the worker lacks; {remedy}") from None
+        raise missing_module(error) from None
     for name, lines in pickle.load(file).items():
         linecache.cache[name] = 0, None, lines, name  # with no time, it is never held against a file of that name
     return value

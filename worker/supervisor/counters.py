@@ -48,6 +48,9 @@ class Counters:
     def mark_interrupted(self, slot: int, call: int) -> None:
         self._numbers[ipc.INTERRUPT + slot] = min(call, sys.maxsize)
 
+    def note_output(self) -> None:
+        self._numbers[ipc.OUTPUT_READS] += 1
+
     def is_serving(self, slot: int) -> bool:
         return slot in self._slots and self._numbers[ipc.SERVING] == slot
 

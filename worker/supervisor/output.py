@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 from ...common import limits
 from ...common.text import SHOW_BYTES
+from ..host.pipes import has_unread_bytes
 
 _PIPE_BYTES = limits.MIB  # as much as a pipe can be made to hold
 
@@ -15,7 +16,8 @@ _PIPE_BYTES = limits.MIB  # as much as a pipe can be made to hold
 class OutputPipes:
     """Two pipes that outlive every session. `sink` gets each piece, and `tail` keeps the end."""
 
-    def __init__(self) -> None:
+    def __init__(self, before_reading: Callable[[], None]) -> None:
+        self._before_reading = before_reading
         self.sink: Callable[[str, bytes], None] = self.show
         self.pipes = {"stdout": os.pipe(), "stderr": os.pipe()}
         self._tail = b""
@@ -46,6 +48,8 @@ class OutputPipes:
             os.close(writer)
 
     def _read(self, stream: str) -> None:
+        if has_unread_bytes(self.pipes[stream][0]):
+            self._before_reading()
         with contextlib.suppress(BlockingIOError):
             data = os.read(self.pipes[stream][0], _PIPE_BYTES)
             self._tail = (self._tail + data)[-limits.OUTPUT_TAIL_BYTES :]

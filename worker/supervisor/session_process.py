@@ -55,8 +55,9 @@ class SessionProcess:
         on_end: Callable[[Ended], None],
         on_hang_up: Callable[[int, Ended], None],
     ) -> None:
-        self.output = OutputPipes()
         self.counters = Counters()
+        self.output = OutputPipes(self.counters.note_output)
+        self.must_kill_programs = False  # with the process, when it is next killed
         self.spare = False  # a fresh session process is waiting
         self.is_isolated = bool(work_dir.session_user)
         self.abilities = ipc.Ready(0)
@@ -244,11 +245,12 @@ class SessionProcess:
 
     async def kill(self) -> None:
         """Kill the process and its forks. The lease's other programs go on, unless the template is lost too."""
+        command = ipc.KILL_ALL if self.must_kill_programs else ipc.KILL
         self._forget_process()
         if self._template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.KILL_SECONDS + 1):
-                    if isinstance(await self._template.ask(ipc.KILL), ipc.Swept):
+                    if isinstance(await self._template.ask(command), ipc.Swept):
                         return
         await self._stop_template()
 
@@ -258,6 +260,7 @@ class SessionProcess:
 
     def _forget_process(self) -> None:
         self.spare = False
+        self.must_kill_programs = False
         self._pid = None
         self._open_gpus = None
         self._close_exec_pipe()

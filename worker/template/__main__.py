@@ -66,8 +66,8 @@ class Template:
                 return
             elif command == ipc.SWEEP:
                 self._sweep(inherited)
-            elif command == ipc.KILL:
-                self._kill_session_alone(inherited)
+            elif command in (ipc.KILL, ipc.KILL_ALL):
+                self._kill_within_lease(inherited, with_programs=command == ipc.KILL_ALL)
             elif command == ipc.TERMINATE:
                 self._terminate_programs()
             elif command == ipc.PREPARE_TLS:
@@ -118,15 +118,14 @@ class Template:
 
     def _terminate_programs(self) -> None:
         """The session itself is frozen, so that it answers no more calls, yet keeps its programs' pipes open."""
-
-        def programs() -> list[int]:
-            ours = processes.children() - self._keep
-            family = [pid for child in ours for pid in (child, *processes.descendants(child))]
-            return [pid for pid in family if pid not in (self._session, self._isolation.holder)]
-
         if self._session:
             processes.kill(self._session, signal.SIGSTOP)
-        processes.terminate_all(programs)
+        processes.terminate_all(self._find_programs)
+
+    def _find_programs(self) -> list[int]:
+        ours = processes.children() - self._keep
+        family = [pid for child in ours for pid in (child, *processes.descendants(child))]
+        return [pid for pid in family if pid not in (self._session, self._isolation.holder)]
 
     def _kill_session(self) -> None:
         if self._session:
@@ -138,10 +137,12 @@ class Template:
             while self._supervisor.recv(4096, socket.MSG_DONTWAIT):
                 pass
 
-    def _kill_session_alone(self, inherited: InheritedFiles) -> None:
+    def _kill_within_lease(self, inherited: InheritedFiles, *, with_programs: bool) -> None:
         session = {self._session}
         self._kill_session()
-        survivors = processes.kill_all(lambda: processes.children() & session)
+        if with_programs:
+            self._programs.forget_all()
+        survivors = processes.kill_all(self._find_programs if with_programs else lambda: processes.children() & session)
         inherited.restore()
         ipc.report(self._supervisor, ipc.Swept(survivors))
 

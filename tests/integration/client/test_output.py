@@ -70,3 +70,11 @@ def test_output_through_a_buffer_that_user_code_added_is_shown(shared_lab, print
     with shared_lab.client.request("board", output=lambda _, text: printed.append(text)) as session:
         session.load_module(source="import io, sys; sys.stdout = io.TextIOWrapper(sys.stdout.buffer); print('shown')")
     assert "".join(printed) == "shown\n"
+
+
+def test_what_a_call_prints_comes_before_its_result(shared_lab):
+    seen = []
+    with shared_lab.client.request("board", output=lambda _, text: seen.append(text)) as session:
+        for number in range(50):
+            session.get_function("print")(number)
+            assert "".join(seen).endswith(f"{number}\n")

@@ -131,3 +131,26 @@ async def test_with_asyncio(shared_lab):
         first, second, hung, last = [each async for each in pool.map(work, [0, 0, 600, 0], return_exceptions=True)]
     assert first == second != last
     assert isinstance(hung, SessionTimeoutError)
+
+
+def test_each_item_starts_in_the_leases_folder(shared_lab):
+    def item(session, _):
+        session.upload(b"text", "file")
+        read = session.get_function("evaluate")("open('file').read()")
+        session.get_function("execute")("os.mkdir('gone'); os.chdir('gone'); os.rmdir('../gone')")
+        return read
+
+    with shared_lab.client.pool("board", reuse=True) as pool:
+        assert list(pool.map(item, range(3))) == ["text"] * 3
+
+
+def test_the_children_of_an_item_that_times_out_do_not_run_beside_the_next(shared_lab):
+    children = []
+
+    def hang(session):
+        children.append(session.get_function("daemonise")())
+        session.get_function("sleep")(600)
+
+    with shared_lab.client.pool("board", reuse=True, item_timeout=2, max_workers=1) as pool:
+        assert isinstance(pool.submit(hang).exception(), SessionTimeoutError)
+        assert not pool.submit(lambda _: is_alive(children[0])).result()

@@ -99,3 +99,13 @@ def test_upgraded_jobs_keep_their_tags_and_share_one_copy_of_their_input(upgrade
     assert [job.wait(WAIT_SECONDS)["state"] for job in jobs] == ["succeeded"] * 2
     assert all(hashlib.sha256(DATA).hexdigest() in next(job.logs())[1] for job in jobs)
     worker.stop()
+
+
+def test_a_released_worker_earns_a_warning_where_answers_could_differ(fleets):
+    with fleets["released"].client.request("board") as session:
+        with pytest.warns(RuntimeWarning, match="answers can differ from local ones"):
+            made = session.remote(range)(2)
+        with pytest.warns(RuntimeWarning, match="only part of an object"):
+            assert session.get(made) == [0, 1]
+        with pytest.raises(TypeError, match="too old for arithmetic"):
+            float(made)

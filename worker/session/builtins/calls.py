@@ -4,10 +4,10 @@ import time
 from typing import Any
 
 from ....common import limits
-from ....common.wire import exceptions
 from ....common.wire.values import approximate_size
 from ... import registry
 from ...registry import Function, register_global_func
+from .. import context
 from ..coroutines import finish
 from ..forks import exit_if_forked
 
@@ -29,7 +29,7 @@ def call_method(target: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 
 @register_global_func("fleetrpc.map")
-def map_batch(function: Function, *columns: list[Any]) -> tuple[list[Any], dict[str, str] | None]:
+def map_batch(function: Function, *columns: list[Any]) -> tuple[list[Any], dict[str, Any] | None]:
     """Results for the first rows of a batch, and the error that stopped it, if one did.
 
     It stops early so that results of slow calls are not held back, nor large ones piled up.
@@ -45,5 +45,5 @@ def map_batch(function: Function, *columns: list[Any]) -> tuple[list[Any], dict[
                 break
     except (Exception, SystemExit) as error:
         exit_if_forked(error)
-        return results, exceptions.describe(error)
+        return results, context.handles.describe_error(error)
     return results, None

@@ -11,7 +11,7 @@ from ....common.errors import FunctionNotFoundError, ModuleError
 from ....common.suggestions import suggest
 from ... import registry
 from ...registry import register_global_func
-from .. import context
+from .. import context, sent_modules
 from ..preload import run_file
 from .files import locate
 
@@ -84,6 +84,7 @@ def _run_python(path: Path) -> ModuleType:
 def _forget_uploaded_modules() -> None:
     """So that they are read again, since any of them may have been edited."""
     sys.dont_write_bytecode = True  # cached bytecode can miss an edit made within a second
+    sent_modules.forget_all()
     for name, module in list(sys.modules.items()):
         fields = vars(module) if type(module) is ModuleType else {}
         file = fields.get("__file__")

@@ -1,17 +1,13 @@
 """What a client's handle passes on to its object."""
 
-import dataclasses
-import enum
 import operator
-from collections import abc
 from pathlib import PurePath
 from typing import Any
 
-from ....common import limits
-from ....common.errors import LimitError, UnsendableError
+from ....common.wire.forms import Form
 from ...registry import register_global_func
+from .. import context
 from ..coroutines import finish
-from .tensors import to_numpy
 
 register_global_func("fleetrpc.object.truth", operator.truth)
 register_global_func("fleetrpc.object.len", len)
@@ -21,7 +17,7 @@ register_global_func("fleetrpc.object.getattr", getattr)
 register_global_func("fleetrpc.object.setattr", setattr)
 register_global_func("fleetrpc.object.contains", operator.contains)
 
-_KEPT_CONTAINERS: list[Any] = [tuple, set, frozenset]
+_CONVERSIONS: dict[str, Any] = {each.__name__: each for each in (int, float, round, divmod, format)}
 Index = tuple[str, Any]  # its kind, since slices and `...` are no values, and its parts
 
 
@@ -55,48 +51,55 @@ def iterate(target: Any) -> Any:
 @register_global_func("fleetrpc.object.next")
 def next_item(iterator: Any) -> list[Any]:
     """The item in a list, which is empty at the end."""
+    is_item, value = advance(iterator)
+    return [value] if is_item else []
 
-    async def next_of_async() -> list[Any]:
+
+@register_global_func("fleetrpc.object.advance")
+def advance(iterator: Any) -> tuple[bool, Any]:
+    """True and the next item, or at the end False and what the generator has returned."""
+
+    async def advance_async() -> tuple[bool, Any]:
         try:
-            return [await anext(iterator)]
+            return True, await anext(iterator)
         except StopAsyncIteration:
-            return []
+            return False, None
 
     if hasattr(iterator.__class__, "__anext__"):
-        return finish(next_of_async())
+        return finish(advance_async())
     try:
-        return [next(iterator)]
-    except StopIteration:
-        return []
+        return True, next(iterator)
+    except StopIteration as end:
+        return False, end.value
+
+
+@register_global_func("fleetrpc.object.operate")
+def operate(name: str, *operands: Any) -> Any:
+    """`name` is that of a function in `operator`, or of one of Python's conversions."""
+    if name == "complex":  # which is no value
+        return (number := complex(*operands)).real, number.imag
+    return (_CONVERSIONS.get(name) or getattr(operator, f"__{name}__"))(*operands)
 
 
 @register_global_func("fleetrpc.object.get")
-def as_plain_data(value: Any, _path: PurePath | None = None, depth: int = 0) -> Any:
+def as_plain_data(value: Any, _path: PurePath | None = None) -> Any:
     """Its client passes any path, so that paths and sets come back as values."""
+    from ..fetching import PlainData
 
-    def plain(part: Any) -> Any:
-        return as_plain_data(part, depth=depth + 1)
+    fetcher = PlainData(context.handles.number_of_class if context.handles.sends_forms else None)
+    data = fetcher.fetch(value)
+    return Form("incomplete", data, fetcher.left_out) if fetcher.left_out and context.handles.sends_forms else data
 
-    if depth > limits.NESTING:
-        raise LimitError(f"it contains itself, or is nested deeper than the limit of {limits.NESTING}")
-    kind, untyped = value.__class__, value
-    if isinstance(value, enum.Enum):
-        return plain(value.value)
-    if value is None or isinstance(value, int | float | str | bytes | bytearray | PurePath):
-        return value
-    if hasattr(kind, "__dlpack__"):
-        return to_numpy(value)
-    if kind.__module__ == "numpy":  # a scalar
-        return value
-    if isinstance(value, abc.Mapping):
-        return {plain(key): plain(item) for key, item in untyped.items()}
-    if dataclasses.is_dataclass(kind):
-        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(kind)}
-    for container in _KEPT_CONTAINERS:
-        if issubclass(kind, container):
-            return container(map(plain, untyped))
-    if isinstance(value, abc.Iterable):
-        return [plain(item) for item in untyped]
-    if hasattr(value, "__dict__") and not callable(value):
-        return {name: plain(item) for name, item in untyped.__dict__.items() if not name.startswith("_")}
-    raise UnsendableError(f"a {kind.__qualname__} has no plain form; convert it in a function on the worker")
+
+@register_global_func("fleetrpc.object.call_and_copy")
+def call_and_copy(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from ..fetching import TrueCopy
+
+    return TrueCopy(context.handles.number_of_class).fetch(finish(function(*args, **kwargs)))
+
+
+@register_global_func("fleetrpc.object.show")
+def show(value: Any) -> dict[str, Any]:
+    from ..showing import appearance_of
+
+    return appearance_of(value)

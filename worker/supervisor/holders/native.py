@@ -21,6 +21,7 @@ from ....common.wire.lease import (
     Ended,
     Extend,
     Extended,
+    Flush,
     Interrupt,
     Output,
     Proceed,
@@ -128,7 +129,11 @@ class NativeHolder(Holder):
                     self._attachment.commands[number].send_signal(order)
                 case Resize(command=number, terminal=terminal) if number in self._attachment.commands:
                     self._attachment.commands[number].resize(terminal)
-                case Restart():
+                case Flush():
+                    self._device.process.output.flush()
+                    self._link.send(Flush())
+                case Restart(alone=alone):
+                    self._device.process.must_kill_programs |= alone
                     self._attachments.restart(self._attachment)
                 case Extend(seconds=seconds):
                     await self._extend(seconds)

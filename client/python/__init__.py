@@ -1,0 +1,1 @@
+"""Running the host's own Python on a worker. `program.py` says how it works."""

@@ -1,0 +1,20 @@
+"""Calls into the host's own program. Their arguments are those of `Program.load`."""
+
+from typing import Any
+
+from ...registry import get_global_func, register_global_func
+from .. import context, sent_modules
+
+register_global_func("fleetrpc.program.import", sent_modules.import_sent)
+
+
+@register_global_func("fleetrpc.program.update")
+def update(*pickled: Any) -> None:
+    context.handles.program.load(*pickled)
+
+
+@register_global_func("fleetrpc.program.call")
+def call(*pickled: Any) -> Any:
+    context.handles.returns_paths_and_sets = True
+    target, args, kwargs = context.handles.program.load(*pickled)
+    return (get_global_func(target) if type(target) is str else target)(*args, **kwargs)
