@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ..leasing.request import LeaseRequest
 from ..pool.blocking import TOP_UP_SECONDS
 from ..pool.dispatcher import Feed, Item, PoolDispatcher
+from ..pool.executor import PoolExecutor, Work
+from ..pool.kept_sessions import SessionUse
 from ..pool.settings import PoolSettings
 from ..pool.turn import Turn
 from ..transport import background
 from ..transport.tracker_link import TrackerLink
-from .bridge import Closing
+from .bridge import Closing, awaitable
 from .session import Session
 
 P = ParamSpec("P")
@@ -66,6 +68,18 @@ class Pool(Closing):
         An item's exception is raised in its turn. With `return_exceptions`, it is given as that item's result.
         """
         return _Results(self._dispatcher, self._dispatcher.feed(function, iterables), return_exceptions)
+
+    def executor(self) -> Executor:
+        """Give a `concurrent.futures.Executor`, for `run_in_executor`, whose functions run on the devices.
+
+        They are sent as by `Session.remote`, and get no session. Their results are copied to this host. Wait for them
+        by closing the pool, since the executor's `shutdown` would block the loop that they need.
+        """
+
+        def add_item(work: Work) -> Future[Any]:
+            return self._dispatcher.submit(lambda session: awaitable(SessionUse.of(session).calls, work)(session))
+
+        return PoolExecutor(add_item)
 
     async def close(self, *, cancel: bool = False) -> None:
         """Wait for every item. With `cancel`, drop those that wait, and cancel those that run."""

@@ -3,7 +3,7 @@
 import inspect
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ...common import limits
@@ -13,6 +13,7 @@ from ..leasing.request import LeaseRequest
 from ..session import Session
 from ..transport.tracker_link import TrackerLink
 from .dispatcher import Feed, Item, PoolDispatcher
+from .executor import PoolExecutor
 from .settings import PoolSettings
 from .turn import Turn
 
@@ -66,6 +67,13 @@ class Pool:
         given as that item's result.
         """
         return _Results(self._dispatcher, self._dispatcher.feed(_blocking(function), iterables), return_exceptions)
+
+    def executor(self) -> Executor:
+        """Give a `concurrent.futures.Executor` whose functions run on the devices, each as an item of this pool.
+
+        They are sent as by `Session.remote`, and get no session. Their results are copied to this host.
+        """
+        return PoolExecutor(self._dispatcher.submit)
 
     def close(self, *, cancel: bool = False) -> None:
         """Wait for every item. With `cancel`, or on Ctrl-C, drop those that wait and end the others' sessions."""
