@@ -1,7 +1,7 @@
 PYTHON ?= python3
 PYTEST = .venv/bin/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo quick test slow-test matrix lint bench chaos
+.PHONY: demo quick test slow-test matrix explore lint bench chaos
 
 demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
@@ -19,6 +19,10 @@ slow-test: packages-for-slow-test .venv/installed .venv-torch/installed
 
 matrix: packages-for-matrix .venv/installed
 	.ci/matrix $(RUNS)
+
+explore: .venv/installed
+	EXAMPLES=$(or $(EXAMPLES),2000) .venv/bin/pytest --numprocesses 2 --hypothesis-profile exploring \
+		tests/integration/client/test_same_as_local.py
 
 lint: .venv/installed
 	.venv/bin/ruff check

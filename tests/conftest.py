@@ -10,7 +10,8 @@ from hypothesis import settings
 from lab import Lab, is_alive, until
 
 settings.register_profile("repeatable", deadline=None, derandomize=True, database=None)
-settings.load_profile("repeatable")
+settings.register_profile("exploring", deadline=None, derandomize=False, database=None, print_blob=True)
+settings.load_profile("repeatable")  # unless --hypothesis-profile names the other
 
 
 def pytest_configure():
