@@ -141,6 +141,14 @@ _ENDINGS = (
     *("return lambda: (result, @count)", "return @Child(len(result)).size", "raise KeyError(len(result), 'why')"),
     *("raise @Refusal('no', code=len(result))", "open('/no/such/file')", "b'\\xff'.decode()"),
 )
+_LOOK_AT_ALL = "def look_at_all(a, b=None):\n result = []\n {}\n return result".format(
+    "\n ".join(
+        each.replace("@", prefix)
+        for each in _STATEMENTS
+        if each.startswith("result")
+        for prefix in ("", "library.", "hostly.")
+    )
+)
 # What the host can do, and which variable it reads or changes in place.
 _HOST_STEPS = {
     "@scale = {number}": "",
@@ -187,11 +195,12 @@ class Generator:
     def program(self):
         hostly = f"import os\nos.environ['ON_THE_HOST']\n{PRELUDE}"
         files = {"script": f"import library, hostly\n{PRELUDE}", "library": PRELUDE, "hostly": hostly}
-        for number in range(self._draw(st.integers(1, 4))):
+        for number in range(self._draw(st.integers(2, 5))):
             home = self._pick(files)
             files[home] += self._function(f"f{number}", home)
-        count = self._draw(st.integers(2, 10))
-        return Program(files, [step for number in range(count) if (step := self.step(number + 3))])
+        count = self._draw(st.integers(6, 20))
+        steps = [step for number in range(count) if (step := self.step(number + 3))]
+        return Program(files, [*steps, Step(_LOOK_AT_ALL), Step("None", "look_at_all")])
 
     def step(self, number):
         match self._pick(["call", "call", "call", "host", "redefine"]):
@@ -210,7 +219,7 @@ class Generator:
 
     def _function(self, name, home):
         lines, changes = [], set()
-        for statement in self._draw(st.lists(st.sampled_from(list(_STATEMENTS)), min_size=1, max_size=4)):
+        for statement in self._draw(st.lists(st.sampled_from(list(_STATEMENTS)), min_size=2, max_size=5)):
             prefix = self._prefix(home)
             lines.append(statement.replace("@", prefix))
             changes.add(("" if home == "script" else f"{home}.") + prefix + _STATEMENTS[statement])

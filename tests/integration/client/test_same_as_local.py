@@ -22,7 +22,7 @@ from lab import REPOSITORY, TOKEN
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-EXAMPLES = int(os.environ.get("EXAMPLES", 60))
+EXAMPLES = int(os.environ.get("EXAMPLES", 30))
 HANDLES = RemoteObject, aio.RemoteObject
 
 
