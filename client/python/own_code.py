@@ -1,6 +1,7 @@
 """Sending this process's own functions and classes, and fetching a handle's object as plain data."""
 
 import sys
+import threading
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any
@@ -10,6 +11,8 @@ from ...common.wire.features import ONE_PROGRAM, OWN_CODE
 from ..transport.calls import Calls
 from ..transport.handle_codec import ToPickle
 from ..transport.warning import warn
+
+_beginning = threading.Lock()  # two threads must not each begin a program in one session
 
 _DIFFERENCES_OF_0_2 = (
     "where answers can differ from local ones: each function and each argument gets its own copy of what they share, "
@@ -37,7 +40,8 @@ def begin_program(calls: Calls) -> None:
     elif not calls.program:
         from .program import Program  # which needs cloudpickle
 
-        calls.program = calls.program or Program(calls)
+        with _beginning:
+            calls.program = calls.program or Program(calls)
 
 
 def get(calls: Calls, value: Any) -> Any:
