@@ -44,7 +44,7 @@ _HIDDEN_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch"
 
 @dataclass(frozen=True)
 class Step:
-    """Stands for the method of this name of the worker's `Program`."""
+    """Stands for the method of this name of the worker's `ProgramCopy`."""
 
     name: str
 

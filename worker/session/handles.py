@@ -18,7 +18,7 @@ from . import results
 from .coroutines import run_pending
 
 if TYPE_CHECKING:
-    from .program import Program
+    from .program import ProgramCopy
 
 T = TypeVar("T")
 
@@ -61,10 +61,10 @@ class HandleTable(Handles):
         self._classes = weakref.WeakKeyDictionary[type, tuple[int, frozenset[str]]]()
 
     @functools.cached_property
-    def program(self) -> "Program":
-        from .program import Program  # most sessions never pay for it
+    def program(self) -> "ProgramCopy":
+        from .program import ProgramCopy  # most sessions never pay for it
 
-        return Program(self.resolve)
+        return ProgramCopy(self.resolve)
 
     def clear(self) -> None:
         self.objects.clear()

@@ -23,7 +23,7 @@ from ...common.wire import torch_tensors
 from . import sent_modules, spawning
 
 
-class Program:
+class ProgramCopy:
     def __init__(self, resolve_handle: Callable[[list[Any]], Any]) -> None:
         self._resolve_handle = resolve_handle
         self._kept: dict[int, Any] = {}

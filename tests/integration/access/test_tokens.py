@@ -170,7 +170,7 @@ def test_login_checks_saves_and_keeps_the_token_for_its_tracker(shared_lab, toke
 
 def test_the_doctor_goes_step_by_step(shared_lab):
     well = shared_lab.run("doctor", "--key", "board")
-    steps = ["settings", "name", "port", "http", "token", "versions", "lease", "path", "round", "throughput"]
+    steps = ["settings", "name", "port", "http", "token", "versions", "lease", "path", "python", "round", "throughput"]
     assert (well.returncode, [line.split()[1] for line in well.out.splitlines()]) == (0, steps)
     assert "direct, to 127.0.0.1" in well.out
     for flags, env, last_line in [

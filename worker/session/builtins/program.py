@@ -1,4 +1,4 @@
-"""Calls into the host's own program. Their arguments are those of `Program.load`."""
+"""Calls into the host's own program. Their arguments are those of `ProgramCopy.load`."""
 
 from typing import Any
 
