@@ -1,6 +1,6 @@
 """How often `session.compare` calls identical functions different, and how often it sees a real difference."""
 
-import kernels
+import c_kernels
 
 from .device_work import SPIN
 from .report import target
@@ -25,7 +25,7 @@ def run(lab):
     lab.start_tracker(heartbeat=5)
     lab.start_worker()
     session = lab.request()
-    spin = kernels.load(session, kernels.build(lab.folder / "spin.so", kernels.SOURCE + SPIN, "-O2"))["spin"]
+    spin = c_kernels.load(session, c_kernels.build(lab.folder / "spin.so", c_kernels.SOURCE + SPIN, "-O2"))["spin"]
     make = session.load_module(source=SOURCE)["make"]
 
     def percent_different(first, second, *arguments):

@@ -8,7 +8,7 @@ import numpy as np
 import safetensors.numpy
 from tvm.runtime import cpu, load_module
 
-import kernels
+import c_kernels
 
 from .paths import far_away
 from .report import compare, seconds, target
@@ -32,7 +32,7 @@ def run(lab):
 
 
 def timing(lab):
-    library = kernels.build(lab.folder / "spin.so", kernels.SOURCE + SPIN, "-O2")
+    library = c_kernels.build(lab.folder / "spin.so", c_kernels.SOURCE + SPIN, "-O2")
     module = load_module(str(library))
 
     def local(steps):
@@ -47,7 +47,7 @@ def timing(lab):
     ):
         sessions = {"fleetrpc": near, "fleetrpc, 100 ms away": far, "fleetrpc, tvm-ffi alone": ffi}
         remote = {
-            name: kernels.load(each, library).time_evaluator("spin", repeat=3, min_repeat_ms=50)
+            name: c_kernels.load(each, library).time_evaluator("spin", repeat=3, min_repeat_ms=50)
             for name, each in sessions.items()
         }
         for title, length in ("1 us", 1e-6), ("10 ms", 0.01):

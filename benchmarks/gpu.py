@@ -8,7 +8,7 @@ import time
 import warnings
 from pathlib import Path
 
-import kernels
+import c_kernels
 from fleetrpc.worker.host.hardware import list_gpus
 from lab import WITHOUT_TVM, until
 
@@ -100,13 +100,13 @@ def compiled_timings(lab):
     library = build_spin(lab.folder, list_gpus()[0].arch)
     for name in "default_stream", "own_stream":
         with lab.client.request("board") as session:
-            function = kernels.load(session, library)[name]
+            function = c_kernels.load(session, library)[name]
             check(session, load_cases(session), f"1 ms, {name}", function, "profiler_seconds", name == "default_stream")
 
 
 def build_spin(folder, arch):
     (folder / "spin.cu").write_text(SPIN)
-    flags = "-shared", "-Xcompiler", "-fPIC", f"-arch={arch}", f"-I{kernels.INCLUDE}"
+    flags = "-shared", "-Xcompiler", "-fPIC", f"-arch={arch}", f"-I{c_kernels.INCLUDE}"
     subprocess.run(["nvcc", *flags, "-o", folder / "spin.so", folder / "spin.cu"], check=True)
     return folder / "spin.so"
 

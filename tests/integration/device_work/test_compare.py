@@ -1,6 +1,6 @@
 import pytest
 
-import kernels
+import c_kernels
 from fleetrpc.client import ConfigError, aio
 from lab import TOKEN
 
@@ -42,7 +42,7 @@ def test_functions_of_a_similar_speed_get_one_number_of_calls(session, module):
 
 
 def test_compiled_functions_take_turns_in_tvms_loop(session, tmp_path):
-    module = kernels.load(session, kernels.build(tmp_path / "k.so"))
+    module = c_kernels.load(session, c_kernels.build(tmp_path / "k.so"))
     ratios = session.compare({"a": module["count"], "b": module["version"]}, number=1000)()
     assert {each.timing.loop for each in ratios.values()} == {"tvm"}
 

@@ -2,7 +2,7 @@ import tarfile
 
 import pytest
 
-import kernels
+import c_kernels
 import tvm_peers
 from fleetrpc.client import FunctionNotFoundError, ModuleError, RemoteError
 
@@ -25,18 +25,20 @@ def test_python_source_and_edits_under_one_name(session):
 def test_a_new_build_under_an_old_name_runs_the_new_code(session, tmp_path, name):
     modules = []
     for version in 1, 2:
-        built = kernels.build(tmp_path / name.replace(".tar", ".o"), version=version)
+        built = c_kernels.build(tmp_path / name.replace(".tar", ".o"), version=version)
         if name.endswith(".tar"):
             with tarfile.open(tmp_path / name, "w:gz") as archive:
                 archive.add(built, "../lib0.o")
-        modules.append(kernels.load(session, tmp_path / name))
+        modules.append(c_kernels.load(session, tmp_path / name))
     assert [module["version"]() for module in modules] == [1, 2]
 
 
 def test_each_failure_has_its_own_message_and_the_session_lives(session, tmp_path):
-    good = kernels.build(tmp_path / "good.so").read_bytes()
-    kernels.build(tmp_path / "libgone.so", "int gone;")
-    needy = kernels.build(tmp_path / "needy.so", "extern int gone; int f() { return gone; }", f"-L{tmp_path}", "-lgone")
+    good = c_kernels.build(tmp_path / "good.so").read_bytes()
+    c_kernels.build(tmp_path / "libgone.so", "int gone;")
+    needy = c_kernels.build(
+        tmp_path / "needy.so", "extern int gone; int f() { return gone; }", f"-L{tmp_path}", "-lgone"
+    )
     cases = [
         (good[:18] + (243).to_bytes(2, "little") + good[20:], "wrong architecture: RISC-V"),
         (needy.read_bytes(), "dependency that is missing on the worker: libgone.so"),
@@ -49,7 +51,7 @@ def test_each_failure_has_its_own_message_and_the_session_lives(session, tmp_pat
             session.load_module("bad.so")
     with pytest.raises(ModuleError, match="upload it first"):
         session.load_module("absent.so")
-    assert kernels.load(session, tmp_path / "good.so")["version"]() == 1
+    assert c_kernels.load(session, tmp_path / "good.so")["version"]() == 1
 
 
 def test_a_missing_runtime_is_named(lab, tmp_path):
@@ -58,15 +60,15 @@ def test_a_missing_runtime_is_named(lab, tmp_path):
     tvm_peers.add_one(parallel=True).export_library(tmp_path / "parallel.so")
     ffi_only, bare = lab.request(name="ffi-only"), lab.request(name="bare")
     with pytest.raises(ModuleError, match="install apache-tvm there"):
-        kernels.load(ffi_only, tmp_path / "parallel.so")
+        c_kernels.load(ffi_only, tmp_path / "parallel.so")
     with pytest.raises(ModuleError, match="install apache-tvm-ffi there"):
-        kernels.load(bare, kernels.build(tmp_path / "plain.so"))
-    timing = kernels.load(ffi_only, tmp_path / "plain.so").time_evaluator("increment")(ffi_only.tensor([0.0]))
+        c_kernels.load(bare, c_kernels.build(tmp_path / "plain.so"))
+    timing = c_kernels.load(ffi_only, tmp_path / "plain.so").time_evaluator("increment")(ffi_only.tensor([0.0]))
     assert (timing.loop, timing.mean > 0) == ("python", True)
     assert bare.time_evaluator("scale", cache_flush_bytes=1000)(1).mean > 0
 
 
 def test_a_cut_off_library_is_refused(session, tmp_path):
-    session.upload(kernels.build(tmp_path / "k.so").read_bytes()[:5000], "cut.so")
+    session.upload(c_kernels.build(tmp_path / "k.so").read_bytes()[:5000], "cut.so")
     with pytest.raises(ModuleError, match="cut off: it has 5000 of"):
         session.load_module("cut.so")

@@ -7,7 +7,7 @@ import pytest
 import tvm
 import tvm_ffi
 
-import kernels
+import c_kernels
 from fleetrpc.client import ConfigError, RemoteError, RemoteTensor, aio
 from lab import TOKEN, program
 
@@ -40,11 +40,11 @@ TVM_FFI_STATIC_INIT_BLOCK() {
 
 @pytest.fixture(scope="module")
 def library(tmp_path_factory):
-    return kernels.build(tmp_path_factory.mktemp("kernels") / "kernel.so")
+    return c_kernels.build(tmp_path_factory.mktemp("kernels") / "kernel.so")
 
 
 def test_a_tensor_stays_is_aligned_and_is_not_copied(session, library):
-    module, tensor = kernels.load(session, library), session.tensor(np.zeros((3, 4), ">f4")[:, ::2])
+    module, tensor = c_kernels.load(session, library), session.tensor(np.zeros((3, 4), ">f4")[:, ::2])
     assert (tensor.shape, tensor.dtype, tensor.device) == ((3, 2), "float32", "cpu")
     module["increment"](tensor)
     module["increment"](session.get_function("fleetrpc.echo")(tensor))
@@ -58,7 +58,7 @@ def test_a_tensor_stays_is_aligned_and_is_not_copied(session, library):
 @pytest.mark.parametrize(("name", "code"), [("bfloat16", 416), ("float8_e4m3fn", 1008), ("float8_e5m2", 1208)])
 def test_narrow_floats(session, library, name, code):
     array = np.array([0.5, -2, 3]).astype(getattr(ml_dtypes, name))
-    tensor, module = session.tensor(array), kernels.load(session, library)
+    tensor, module = session.tensor(array), c_kernels.load(session, library)
     assert (tensor.dtype, module["type_code"](tensor)) == (name, code)
     assert module["address"](tensor) == session.get_function("evaluate")("args[0].ctypes.data", tensor)
     assert (tensor.numpy().dtype, tensor.numpy().tobytes()) == (array.dtype, array.tobytes())
@@ -100,7 +100,7 @@ def test_a_device_that_no_runtime_has_is_an_error(session):
 
 def test_a_device_of_tvms_is_synchronised_when_timing(lab):
     root = Path(tvm.__file__).parent
-    includes = [f"-I{each}" for each in (kernels.INCLUDE, root / "include")]
+    includes = [f"-I{each}" for each in (c_kernels.INCLUDE, root / "include")]
     command = [program("c++"), "-std=c++17", "-shared", "-fPIC", *includes, "-o", lab.folder / "lazy.so", "-xc++", "-"]
     subprocess.run(command, input=LAZY_DEVICE, text=True, check=True)
     lab.start_worker("w1", "--load-library", "lazy.so", "--target", "ext_dev")

@@ -6,7 +6,7 @@ import os
 import numpy as np
 import pytest
 
-import kernels
+import c_kernels
 from fleetrpc.client import ConfigError, RemoteError, aio
 from lab import TOKEN
 
@@ -41,7 +41,7 @@ def test_a_slow_first_call_is_left_out_and_repeats_last_long_enough(session):
 def test_the_number_of_calls_is_as_asked(session, tmp_path, compiled):
     counter = "import itertools; count = itertools.count(1).__next__"
     module = (
-        kernels.load(session, kernels.build(tmp_path / "k.so")) if compiled else session.load_module(source=counter)
+        c_kernels.load(session, c_kernels.build(tmp_path / "k.so")) if compiled else session.load_module(source=counter)
     )
     options = {"number": 4, "repeat": 3, "warmup": 2, "cooldown_interval_ms": 1, "cache_flush_bytes": 1 << 20}
     timing = module.time_evaluator("count", **options)()
@@ -61,13 +61,13 @@ def test_global_functions_with_keywords_and_coroutines(session):
 def test_results_carry_their_conditions(lab, tmp_path):
     (tmp_path / "sensor").write_text("51500\n")
     lab.start_worker("w1", "--temperature-file", "sensor")
-    kernels.build(tmp_path / "k.so")
+    c_kernels.build(tmp_path / "k.so")
     for threads in 1, 3:
         with lab.client.request("board", threads=threads) as session:
             timing = session.time_evaluator("scale")(1)
             assert (timing.threads, timing.temperature) == (threads, 51.5)
             assert timing.affinity == sorted(os.sched_getaffinity(0))
-            compiled = kernels.load(session, tmp_path / "k.so").time_evaluator("count")()
+            compiled = c_kernels.load(session, tmp_path / "k.so").time_evaluator("count")()
             assert compiled.threads == min(threads, os.cpu_count())
             pools = session.get_function("evaluate")("__import__('threadpoolctl').threadpool_info()")
             assert {pool["num_threads"] for pool in pools} == {threads}
@@ -86,13 +86,13 @@ def test_stop_iteration_is_an_error_and_not_a_short_time(session):
 
 
 def test_timing_compiled_code_leaves_the_sessions_cpus_alone(session, tmp_path):
-    evaluate = kernels.load(session, kernels.build(tmp_path / "k.so")).time_evaluator("count", number=np.int64(2))
+    evaluate = c_kernels.load(session, c_kernels.build(tmp_path / "k.so")).time_evaluator("count", number=np.int64(2))
     assert evaluate().affinity == evaluate().affinity == sorted(os.sched_getaffinity(0))
 
 
 async def test_cancelling_a_compiled_timing_keeps_the_session(shared_lab, tmp_path):
     async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker, tracker.request("board") as session:
-        await session.upload(kernels.build(tmp_path / "k.so"))
+        await session.upload(c_kernels.build(tmp_path / "k.so"))
         module = await session.load_module("k.so")
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(module.time_evaluator("count", number=100_000, repeat=1_000_000)(), 1)

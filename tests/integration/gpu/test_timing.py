@@ -2,8 +2,8 @@
 
 import pytest
 
+import c_kernels
 import fake_gpu
-import kernels
 from fleetrpc.client import ConfigError, RemoteError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -84,7 +84,7 @@ def test_the_host_clock_waits_for_the_gpu(module, stream, device, warmup):
 
 def test_tvms_loop_is_not_trusted_with_a_kernel_on_its_own_stream(lab, gpus):
     gpus.start_worker(hidden=())
-    module = kernels.load(lab.request(), kernels.build(lab.folder / "k.so", kernels.SOURCE + COMPILED))
+    module = c_kernels.load(lab.request(), c_kernels.build(lab.folder / "k.so", c_kernels.SOURCE + COMPILED))
     timing = module.time_evaluator("on_own_stream", number=2)()
     assert timing.min >= 0.02
     assert timing.loop == "python"

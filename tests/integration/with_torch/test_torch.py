@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-import kernels
+import c_kernels
 from fleetrpc.client import ConfigError, RemoteTensor, UnsendableError, aio
 from lab import TOKEN
 
@@ -57,7 +57,7 @@ def test_empty_takes_pytorchs_types(session, framework):
 
 
 def test_python_and_compiled_functions_share_one_pytorch_tensor(session, tmp_path):
-    module = kernels.load(session, kernels.build(tmp_path / "kernel.so"))
+    module = c_kernels.load(session, c_kernels.build(tmp_path / "kernel.so"))
     tensor = session.tensor(np.zeros(3, "float32"), framework="torch")
     module["increment"](tensor)
     module.time_evaluator("increment", number=3)(tensor)
