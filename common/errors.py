@@ -11,6 +11,7 @@ from typing import Any
 
 _BUILT_IN_FIELDS = (
     *("errno", "strerror", "filename", "filename2"),  # of OSError
+    *("msg", "lineno", "offset", "text"),  # of SyntaxError
     *("name", "path"),  # of ImportError, NameError and AttributeError
     *("encoding", "object", "start", "end", "reason"),  # of UnicodeError
 )
@@ -119,8 +120,10 @@ def remote_error_class(builtin: str, own: Sequence[type | None] = ()) -> type[Re
         return RemoteError
     for each in own:
         if each and issubclass(each, kind):
-            with contextlib.suppress(Exception):  # it may forbid subclasses
-                return _joined_class(each, builtin)
+            with contextlib.suppress(Exception):  # it may forbid subclasses, or be written in C and need arguments
+                joined = _joined_class(each, builtin)
+                joined("", group=("", [Exception()]) if builtin == "ExceptionGroup" else None)
+                return joined
     return RemoteError if kind is Exception else _joined_class(kind, builtin)
 
 

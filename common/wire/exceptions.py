@@ -11,7 +11,7 @@ from ..errors import FleetError, LimitError, RemoteError, is_full_disk
 from .schema import two_way_table
 
 _OWN_CODE = tuple(os.fspath(Path(__file__).parents[2] / package) + os.sep for package in ("worker", "common"))
-_FLEETRPCS_FIELDS = {"worker", "where", "remote_type", "remote_traceback", "__notes__"}
+_FLEETRPCS_FIELDS = {"worker", "where", "remote_type", "remote_traceback"}
 
 _CLASSES, _NAMES = two_way_table(
     ("FleetError", errors.FleetError),

@@ -124,6 +124,18 @@ def test_a_group_of_exceptions_keeps_its_members(session):
         assert group.exceptions[1].filename == "file"
 
 
+def test_an_exception_whose_class_cannot_be_made_here_is_still_its_base(session):
+    class Closed(ValueError):  # noqa: N818
+        def __init_subclass__(cls):
+            raise TypeError("it is final")
+
+    def fail():
+        raise Closed("why")
+
+    with pytest.raises(ValueError, match="why"):
+        session.remote(fail)()
+
+
 def test_get_keeps_a_mask(session):
     fetched = session.get(session.remote(lambda: np.ma.array([1, 2], mask=[0, 1]))())
     assert fetched.tolist() == [1, None]
