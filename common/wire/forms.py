@@ -31,7 +31,7 @@ class AsHandle:
 
 
 class _SimpleKind(NamedTuple):
-    """An immutable class of a library's. `make` is given the class and the parts."""
+    """A class of a library's. `make` is given the class and the parts."""
 
     parts_of: Callable[[Any], tuple[Any, ...]]
     make: Callable[..., Any] = lambda kind, *parts: kind(*parts)
@@ -68,13 +68,24 @@ _SIMPLE_KINDS = {
     ),
     "pandas.Interval": _SimpleKind(lambda value: (value.left, value.right, value.closed)),
 }
+_AS_FIELDS = _SimpleKind(lambda value: (vars(value),), lambda kind, fields: kind(**fields))
+_AS_BOUNDS = _SimpleKind(lambda value: (value.start, value.stop, value.step))
+_ITERABLES_AND_RECORDS = {  # which `Session.get` makes lists and dicts of
+    "argparse.Namespace": _AS_FIELDS,
+    "types.SimpleNamespace": _AS_FIELDS,
+    "builtins.range": _AS_BOUNDS,
+    "builtins.slice": _AS_BOUNDS,
+    "collections.deque": _SimpleKind(lambda value: (list(value), value.maxlen)),
+}
 
 
-def simple_form(value: Any, convert: Callable[[Any], Any]) -> Form | None:
+def simple_form(value: Any, convert: Callable[[Any], Any], *, is_true_copy: bool) -> Form | None:
     """The form of a date, a number or a masked array. `convert` is applied to its parts."""
     if type(value) is getattr(sys.modules.get("numpy.ma"), "MaskedArray", None):
         return Form("masked", convert(value.data), value.mask, value.fill_value)
-    for name, simple in _SIMPLE_KINDS.items():
+    if isinstance(value, getattr(sys.modules.get("numpy"), "dtype", ())) and not value.names:
+        return Form("numpy.dtype", value.name if value.kind == "V" else value.str)
+    for name, simple in (_SIMPLE_KINDS | (_ITERABLES_AND_RECORDS if is_true_copy else {})).items():
         module, _, kind = name.partition(".")
         if type(value) is getattr(sys.modules.get(module), kind, None):
             return Form(name, *map(convert, simple.parts_of(value)))
@@ -86,8 +97,12 @@ def from_simple_form(kind: str, parts: list[Any]) -> Any:
     if kind == "masked":
         return importlib.import_module("numpy.ma").MaskedArray(parts[0], parts[1], fill_value=parts[2])
     if kind == "torch":
-        return torch_tensors.from_array(parts[0]).requires_grad_(parts[1])
-    simple = _SIMPLE_KINDS[kind]
+        array, requires_grad, is_parameter = parts
+        tensor = torch_tensors.from_array(array).requires_grad_(requires_grad)
+        return torch_tensors.import_torch().nn.Parameter(tensor, requires_grad) if is_parameter else tensor
+    if kind == "objects":
+        return importlib.import_module("numpy").fromiter(parts[0], object, len(parts[0])).reshape(parts[1])
+    simple = _AS_TEXT if kind == "numpy.dtype" else (_SIMPLE_KINDS | _ITERABLES_AND_RECORDS)[kind]
     module, _, name = kind.partition(".")
     return simple.make(getattr(importlib.import_module(module), name), *parts)
 

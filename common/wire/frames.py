@@ -16,6 +16,8 @@ def form_of(value: Any, convert: Convert) -> Form | None:
         return None
     if value is pandas.NA or value is pandas.NaT:
         return Form(KIND, "missing", value is pandas.NA)
+    if isinstance(value, pandas.api.extensions.ExtensionDtype):
+        return _form_of_dtype(pandas, value, convert)
     if isinstance(value, pandas.DataFrame):
         columns = [form_of(value.iloc[:, place].array, convert) for place in range(value.shape[1])]
         labels = form_of(value.index, convert), form_of(value.columns, convert)
@@ -28,6 +30,11 @@ def form_of(value: Any, convert: Convert) -> Form | None:
     if isinstance(value, pandas.api.extensions.ExtensionArray):
         return _form_of_column(pandas, value, convert)
     return None
+
+
+def _form_of_dtype(pandas: Any, dtype: Any, convert: Convert) -> Form:
+    """As that of an empty column, which keeps its categories and its zone."""
+    return Form(KIND, "dtype", form_of(pandas.array([], dtype), convert))
 
 
 def _form_of_index(pandas: Any, index: Any, convert: Convert) -> Form:
@@ -80,6 +87,8 @@ def from_form(parts: list[Any]) -> Any:
             return pandas.Categorical.from_codes(codes, categories, is_ordered)
         case "zoned", times, zone:
             return pandas.DatetimeIndex(times).tz_localize("UTC").tz_convert(zone).array
+        case "dtype", column:
+            return column.dtype
         case "array", array:
             return array
         case "items", items, "object":

@@ -47,13 +47,13 @@ class _Fetcher:
     def _fetch_other(self, value: Any) -> Any:
         raise NotImplementedError
 
-    def _form_of(self, value: Any, *, may_keep: bool) -> Form | None:
+    def _form_of(self, value: Any, *, is_true_copy: bool) -> Form | None:
         if not self._number_of:
             return None
         return (
             frames.form_of(value, self.fetch)
-            or forms.simple_form(value, self.fetch)
-            or results.form_of_subclass(value, self._number_of, self.fetch, may_keep=may_keep)
+            or forms.simple_form(value, self.fetch, is_true_copy=is_true_copy)
+            or results.form_of_subclass(value, self._number_of, self.fetch, may_keep=not is_true_copy)
         )
 
 
@@ -68,7 +68,7 @@ class PlainData(_Fetcher):
         kind, untyped = value.__class__, value
         if isinstance(value, enum.Enum):
             return self.fetch(value.value)
-        if form := self._form_of(value, may_keep=True):
+        if form := self._form_of(value, is_true_copy=False):
             return form
         if frames.form_of(value, lambda _: None):
             raise UnsendableError(f"a {kind.__qualname__} can be fetched whole only by fleetrpc 0.3.0 or later")
@@ -114,13 +114,15 @@ class TrueCopy(_Fetcher):
             return Form("member", name, self.fetch(value.value), True)
         if self._number_of(kind) and not results.has_hidden_state(value):
             return Form("instance", name, "object", None, results.state_of(value, self.fetch))
-        if form := self._form_of(value, may_keep=False):
+        if form := self._form_of(value, is_true_copy=True):
             if form.kind == "instance":
                 return Form(form.kind, *form.parts[:-1], results.state_of(value, self.fetch))
             return form
         if torch_tensors.is_tensor(value):
-            return Form("torch", to_numpy(value), value.requires_grad)
-        if kind.__module__ == "numpy" and hasattr(value, "nbytes") and not _is_array_of_objects(value):
+            return Form("torch", to_numpy(value), value.requires_grad, kind.__name__ == "Parameter")
+        if _is_array_of_objects(value):
+            return Form("objects", self.fetch(list(value.flat)), value.shape)
+        if kind.__module__ == "numpy" and hasattr(value, "nbytes"):
             return to_numpy(value) if hasattr(kind, "__dlpack__") else value
         raise UnsendableError(
             f"a result holds a {kind.__qualname__}, which cannot be copied to the host; return its data"

@@ -1,9 +1,11 @@
 """A pool as a `concurrent.futures.Executor`."""
 
 import asyncio
+import collections
 import dataclasses
 import os
 import threading
+import types
 
 import numpy as np
 import pytest
@@ -54,3 +56,9 @@ def test_shutting_down_waits_and_then_refuses_more(executor):
 async def test_run_in_executor(shared_lab):
     async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker, tracker.pool("board") as pool:
         assert await asyncio.get_running_loop().run_in_executor(pool.executor(), pow, 2, 5) == 32
+
+
+def test_ordinary_objects_of_pythons_and_numpys_are_copied(executor):
+    values = [range(3), slice(1), collections.deque([1], 2), types.SimpleNamespace(a=1), np.array(["a"], object)]
+    values.append(np.dtype("float32"))
+    assert repr(executor.submit(list, values).result()) == repr(values)
