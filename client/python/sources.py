@@ -4,6 +4,7 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
+import pkgutil
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -12,6 +13,8 @@ from typing import NamedTuple
 
 from ..transport.own_modules import is_installed, own_modules
 from .inspection import all_code, decorated_function, imports_of
+
+_FINDERS = {"import_module", "iter_modules", "walk_packages"}
 
 
 class ModuleSource(NamedTuple):
@@ -41,6 +44,9 @@ def sources_for(name: str) -> list[ModuleSource]:
         text, code = _read(spec)
         for imported in imports_of(code, spec.parent):
             add(imported)
+        if _FINDERS.intersection(each for inner in all_code(code) for each in inner.co_names):
+            for plug_in in _modules_beside(spec):
+                add(plug_in)
         is_package = spec.submodule_search_locations is not None
         found.append(ModuleSource(name, is_package, text, spec if name in sys.modules else None))
 
@@ -48,6 +54,14 @@ def sources_for(name: str) -> list[ModuleSource]:
     if name not in seen:
         raise NoSourceError("it was not imported from a file")
     return found
+
+
+def _modules_beside(spec: ModuleSpec) -> list[str]:
+    """For a module that finds others as it runs: those of its package, and the deeper ones that are imported."""
+    package = _own_spec(spec.parent) if spec.parent else None
+    folders = list(package.submodule_search_locations or ()) if package else []
+    inside = [each.name for each in pkgutil.iter_modules(folders, f"{spec.parent}.")]
+    return inside + [name for name in own_modules() if name.startswith(f"{spec.parent}.")]
 
 
 def is_own_but_not_imported(name: str) -> bool:
