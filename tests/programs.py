@@ -94,6 +94,15 @@ def counted(function):
 @counted
 def doubled(value): return scale * value
 def helper(): return 0
+def is_same(a, b):  # equal numbers may or may not be one object, by the row "Arguments"
+    return a == b if type(a) is type(b) in (int, float) else a is b
+point, weights = Point(0), np.zeros(2)
+holder = Base.__new__(Base)
+holder.config = table
+class Plug:
+    names = []
+    def __init_subclass__(cls, *, name): Plug.names.append(name)
+class Late(Plug, name="Late"): pass
 def countdown(start):
     while start:
         yield start * scale
@@ -111,30 +120,34 @@ _WRAPPERS = (
     *("[{0}, {1}]", "({0}, {1})", "dict(a={0}, b={1})", "@Pair({0}, {1})", "@Stack([{0}, {1}])", "@Record(k={0})"),
     *("@named(@Stack([{0}]), 'n')", "@Point(2, [{0}])"),
 )
-# What a function can do, and which of the program's variables that changes.
-_STATEMENTS = {
-    "@count += 1": "count",
-    "@table['a'] += @scale": "table",
-    "@items.append(len(@items))": "items",
-    "@view['items'].append(0)": "items",
-    "@Base.note(@count)": "Base.log",
-    "@Base(0)": "Base.made",
-    "@Child(0)": "Base.made",
-    "@add(@scale)": "",
-    "@remember(0)": "",
-    "@once(@scale)": "count",
-    "@doubled(1)": "",
-    "@random.seed(3); result.append(@draw())": "",
-    "@np.random.seed(3); result.append(@np.random.rand())": "",
-    "result.append((@count, @scale, dict(@table), list(@items), list(@view['items'])))": "",
-    "result.append((@Base.made, @Child.made, list(@Base.log), @Child.size(@Child.__new__(@Child))))": "",
-    "result.append((@read(), @doubled.calls, @helper(), @is_nothing(), @is_nothing(@NOTHING)))": "",
-    "result.append((@kind_of(a), @Base.__new__(@Base).label, @view['items'] is @items))": "",
-    "result.append((a is b, type(a).__name__, isinstance(a, (@Point, @Stack, @Colour, @Tagged))))": "",
-    "result.append((getattr(a, 'name', None), getattr(a, 'tag', None), getattr(a, 'strides', None)))": "",
-    "result.append(a is @Colour.RED or a is @items or a is @table)": "",
-    "result.append(isinstance(a, list) and any(each is a or each is b for each in a))": "",
-}
+# What a function can do.
+_STATEMENTS = (
+    "@count += 1",
+    "@table['a'] += @scale",
+    "@items.append(len(@items))",
+    "@view['items'].append(0)",
+    "@Base.note(@count)",
+    "@Base(0)",
+    "@Child(0)",
+    "@add(@scale)",
+    "@remember(0)",
+    "@once(@scale)",
+    "@doubled(1)",
+    "@random.seed(3); result.append(@draw())",
+    "@np.random.seed(3); result.append(@np.random.rand())",
+    "result.append((@count, @scale, dict(@table), list(@items), list(@view['items'])))",
+    "result.append((@Base.made, @Child.made, list(@Base.log), @Child.size(@Child.__new__(@Child))))",
+    "result.append((@read(), @doubled.calls, @helper(), @is_nothing(), @is_nothing(@NOTHING)))",
+    "result.append((@kind_of(a), @Base.__new__(@Base).label, @view['items'] is @items))",
+    "result.append((@is_same(a, b), type(a).__name__, isinstance(a, (@Point, @Stack, @Colour, @Tagged))))",
+    "result.append((getattr(a, 'name', None), getattr(a, 'tag', None), getattr(a, 'strides', None)))",
+    "result.append(a is @Colour.RED or a is @items or a is @table)",
+    "result.append(isinstance(a, list) and any(@is_same(each, a) or @is_same(each, b) for each in a))",
+    "@point.tags.append(len(@point.tags))",
+    "@weights[0] += 1",
+    "result.append((@point.x, list(@point.tags), @holder.config['a'], @weights.tolist(), list(@Plug.names)))",
+    "result.append(@Late.__name__ in @Plug.names)",
+)
 _ENDINGS = (
     *["return result"] * 4,
     *("return result, a", "return @Pair(result, {value})", "return {value}", "return @countdown(2)"),
@@ -149,20 +162,26 @@ _LOOK_AT_ALL = "def look_at_all(a, b=None):\n result = []\n {}\n return result".
         for prefix in ("", "library.", "hostly.")
     )
 )
-# What the host can do, and which variable it reads or changes in place.
-_HOST_STEPS = {
-    "@scale = {number}": "",
-    "@count = 1000 + {number}": "",
-    "@table = {{'a': {number}}}": "",
-    "@table['a'] = -{number}": "table",
-    "@items.append({number})": "items",
-    "@items = [{number}]": "",
-    "@Base.made = 1000 + {number}": "",
-    "@Base.log = [{number}]": "",
-    "@Base.size = lambda self: {number}": "",
-    "@helper = lambda: {number} + @scale": "",
-    "@kind_of.register(tuple, lambda value: {number})": "",
-}
+# What the host can do. It reads no variable, and sets none to what it was, by the row "Variables".
+_HOST_STEPS = (
+    "@scale = {number}",
+    "@count = 1000 + {number}",
+    "@table = {{'a': {number}}}",
+    "@table['a'] = -{number}",
+    "@items.append({number})",
+    "@items = [{number}]",
+    "@Base.made = 1000 + {number}",
+    "@Base.log = [{number}]",
+    "@Base.size = lambda self: {number}",
+    "@helper = lambda: {number} + @scale",
+    "@kind_of.register(tuple, lambda value: {number})",
+    "@point.x = {number}",
+    "@holder.config['a'] = -{number}",
+    "@point.tags.append({number})",
+    "@view['more'] = [{number}]",
+    "@Base.log.append({number})",
+    "class Late(@Plug, name='late {number}'): pass",
+)
 
 
 @dataclass
@@ -189,8 +208,7 @@ class Generator:
 
     def __init__(self, draw):
         self._draw = draw
-        self._changed_on_device = set()
-        self._functions = {}  # what each changes, by its name in the script
+        self._functions = []  # by their names in the script
 
     def program(self):
         hostly = f"import os\nos.environ['ON_THE_HOST']\n{PRELUDE}"
@@ -199,7 +217,7 @@ class Generator:
             home = self._pick(files)
             files[home] += self._function(f"f{number}", home)
         count = self._draw(st.integers(6, 20))
-        steps = [step for number in range(count) if (step := self.step(number + 3))]
+        steps = [self.step(number + 3) for number in range(count)]
         return Program(files, [*steps, Step(_LOOK_AT_ALL), Step("None", "look_at_all")])
 
     def step(self, number):
@@ -207,25 +225,18 @@ class Generator:
             case "call":
                 name = self._pick(self._functions)
                 arguments = self._arguments()
-                self._changed_on_device |= self._functions[name]
                 return Step(arguments, name, self._draw(st.booleans()))
             case "redefine":
                 return Step(self._function(self._pick([f"f{each}" for each in range(2)]), "script"))
             case _:
-                statement, prefix = self._pick(_HOST_STEPS), self._prefix("script")
-                if prefix + _HOST_STEPS[statement] in self._changed_on_device:  # by the row "Variables"
-                    return None
-                return Step(statement.format(number=number).replace("@", prefix))
+                return Step(self._pick(_HOST_STEPS).format(number=number).replace("@", self._prefix("script")))
 
     def _function(self, name, home):
-        lines, changes = [], set()
-        for statement in self._draw(st.lists(st.sampled_from(list(_STATEMENTS)), min_size=2, max_size=5)):
-            prefix = self._prefix(home)
-            lines.append(statement.replace("@", prefix))
-            changes.add(("" if home == "script" else f"{home}.") + prefix + _STATEMENTS[statement])
+        statements = self._draw(st.lists(st.sampled_from(_STATEMENTS), min_size=2, max_size=5))
+        lines = [each.replace("@", self._prefix(home)) for each in statements]
         ending = self._pick(_ENDINGS).replace("{value}", self._value())
         lines.append(ending.replace("@", self._prefix(home)))
-        self._functions[name if home == "script" else f"{home}.{name}"] = changes
+        self._functions.append(name if home == "script" else f"{home}.{name}")
         return f"\ndef {name}(a, b=None):\n    global count\n    result = []\n    " + "\n    ".join(lines) + "\n"
 
     def _arguments(self):

@@ -13,6 +13,7 @@ import dis
 import enum
 import functools
 import importlib.util
+import inspect
 import sys
 from collections.abc import Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -187,3 +188,32 @@ def submodules_used_by(function: FunctionType) -> list[ModuleType]:
         inside = (sys.modules.get(f"{package.__name__}.{name}") for name in attributes)
         found += [each for each in inside if each and each not in found]
     return found[count:]
+
+
+def looks_up_globals_by_name(function: FunctionType) -> bool:
+    """True if it calls `globals()`, or finds its own module in `sys.modules`."""
+    names = {name for code in all_code(function.__code__) for name in code.co_names}
+    return "globals" in globals_used_by(function.__code__) or {"sys", "modules", "__name__"} <= names
+
+
+def hooks_that_have_done_their_work(kind: type) -> list[tuple[type, str]]:
+    """The user's methods that ran when this class was made, and that must not run again when the worker makes it.
+
+    What they did to the class and to the program's variables, such as filling a registry, is sent with those. One that
+    uses a library is left to run, since it may register the class there.
+    """
+    places = [(base, "__init_subclass__") for base in kind.__mro__[1:]]
+    places += [(meta, name) for meta in inspect.getmro(type(kind)) for name in ("__prepare__", "__new__", "__init__")]
+    hooks = ((owner, name, vars(owner).get(name)) for owner, name in places)
+    return [(owner, name) for owner, name, hook in hooks if is_method(hook) and not _uses_library(hook)]
+
+
+def _uses_library(method: Any) -> bool:
+    function: FunctionType = getattr(method, "__func__", method)
+    values = [function.__globals__.get(name) for name in globals_used_by(function.__code__)]
+    used = [each for each in values if callable(each) or isinstance(each, ModuleType)]
+    modules = [each.__name__ if isinstance(each, ModuleType) else getattr(each, "__module__", None) for each in used]
+    tops = [name.partition(".")[0] for name in [*filter(None, modules), *imports_of(function.__code__, None)]]
+    return any(
+        top not in sys.stdlib_module_names and top in sys.modules and not _is_own_module_name(top) for top in tops
+    )

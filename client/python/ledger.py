@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from types import CellType, ModuleType
 from typing import Any
 
-from .pickler import Snapshot, is_only_in
+from ...common.system.references import is_only_in
+from .parts import PartState
 
 
 @dataclass(eq=False)
@@ -36,14 +37,16 @@ class Variable:
     owner: Owner
     name: str
     value: Any
-    snapshot: Snapshot | None  # None if the value was not sent
+    parts: dict[int, Any] | None  # by their ids; None if the value was not sent
+    is_large: bool = False  # it has so many items that comparing them takes long
 
 
 @dataclass(eq=False)
 class Part:
-    """An object that can change, in the values of `holders`. While they are unchanged, the worker's own serves."""
+    """An object that can change, in the values of `holders`. The worker has its own under `number`."""
 
     number: int
+    state: PartState
     holders: set[Variable] = field(default_factory=set[Variable])
 
 
@@ -51,7 +54,7 @@ class Ledger:
     def __init__(self) -> None:
         self.numbers = itertools.count(1)
         self.owners: dict[int, Owner] = {}  # by the id of their subject
-        self.parts: dict[int, Part] = {}  # by their id, which their holders' snapshots keep from being reused
+        self.parts: dict[int, Part] = {}  # by their id, which their holders keep from being reused
         self.classes = weakref.WeakValueDictionary[int, type]()  # by their number
         self.unused: list[int] = []  # numbers that the worker is yet to forget
 
@@ -76,17 +79,17 @@ class Ledger:
         if isinstance(subject, type):
             self.classes[owner.number] = subject
 
-    def record(self, variables: list[Variable], new_parts: dict[int, int]) -> None:
-        """Notes values that the worker has got. `new_parts` has the numbers of the parts that were sent with them."""
+    def record(self, variables: list[Variable], new_parts: dict[int, Part]) -> None:
+        """Notes values that the worker has got, and the parts that were sent with them."""
         replaced = [past for each in variables if (past := each.owner.variables.get(each.name))]
-        for identity, number in new_parts.items():
+        for identity, part in new_parts.items():
             if stale := self.parts.get(identity):
                 self.unused.append(stale.number)
-            self.parts[identity] = Part(number)
+            self.parts[identity] = part
         for variable in variables:
             variable.owner.variables[variable.name] = variable
-            for part in variable.snapshot.parts if variable.snapshot else ():
-                self.parts[id(part)].holders.add(variable)
+            for identity in variable.parts or ():
+                self.parts[identity].holders.add(variable)
         for variable in replaced:
             self._release_parts_of(variable)
 
@@ -102,7 +105,7 @@ class Ledger:
             self._release_parts_of(owner.variables.popitem()[1])
 
     def _release_parts_of(self, variable: Variable) -> None:
-        for identity in map(id, variable.snapshot.parts if variable.snapshot else ()):
+        for identity in variable.parts or ():
             if part := self.parts.get(identity):
                 part.holders.discard(variable)
                 if not part.holders:

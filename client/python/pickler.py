@@ -1,4 +1,4 @@
-"""The pickler on which a program's three kinds of pickle build, and the two simple ones: a call and a snapshot.
+"""The pickler on which all of a program's pickles build, and the one for a call.
 
 Four things stand in a pickle only as persistent ids: arrays, which travel beside it, handles, objects that the worker
 keeps for the program, and the steps by which `worker/session/program.py` rebuilds things.
@@ -9,9 +9,7 @@ keeps for the program, and the steps by which `worker/session/program.py` rebuil
 # pyright: reportUnknownMemberType=false, reportUnknownLambdaType=false
 
 import contextlib
-import enum
 import functools
-import hashlib
 import io
 import linecache
 import marshal
@@ -20,10 +18,9 @@ import random
 import sys
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
-from ...common import limits
 from ...common.errors import FleetError, UnsendableError
 from ...common.net.channel import ChannelBrokenError
 from ...common.wire import torch_tensors
@@ -35,10 +32,13 @@ from .inspection import CACHED_FUNCTION, is_definition, is_single_dispatch
 DescribeHandle = Callable[[Any], list[Any] | None]
 
 _CloudPickler: Any = import_cloudpickle().Pickler
-_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, tuple, frozenset})
-_CONTAINERS = frozenset({list, dict, set})
-_LARGE_BYTES = 64 * limits.KIB
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, tuple, frozenset})
+CONTAINERS = frozenset({list, dict, set})
 _GENERATORS = {"random": ("Random",), "numpy.random": ("Generator", "RandomState"), "torch": ("Generator",)}
+_HOOKS_OF_TENSORS = {
+    "register_hook": "_backward_hooks",
+    "register_post_accumulate_grad_hook": "_post_accumulate_grad_hooks",
+}
 _HIDDEN_GENERATORS = {"random": "_inst", "numpy.random.mtrand": "_rand", "torch": "default_generator"}
 
 
@@ -68,15 +68,15 @@ class ProgramPickler(_CloudPickler):
 
     def persistent_id(self, value: Any) -> tuple[Any, ...] | None:
         kind: Any = type(value)
-        if kind in _ATOMS:
+        if kind in ATOMS:
             return None
         if kind is Step:
             return "step", value.name
-        if kind not in _CONTAINERS and (description := self._describe_handle(value) or self._describe_original(value)):
+        if kind not in CONTAINERS and (description := self._describe_handle(value) or self._describe_original(value)):
             return "handle", *description
         if stand_in := self.stand_in_for(value):
             return stand_in
-        if kind not in _CONTAINERS and _is_plain_array(value) and _order_of_axes(value.strides) is None:
+        if kind not in CONTAINERS and is_plain_array(value) and _order_of_axes(value.strides) is None:
             if id(value) not in self._array_places:
                 self._array_places[id(value)] = len(self.arrays)
                 self.arrays.append(value)
@@ -119,94 +119,10 @@ class CallPickler(ProgramPickler):
     def stand_in_for(self, value: Any) -> tuple[Any, ...] | None:
         if number := self._number_of(value):
             return "kept", number
-        if type(value) not in _CONTAINERS and is_definition(value):
+        if type(value) not in CONTAINERS and is_definition(value):
             self.unknown.append(value)
             return ("unknown",)
         return None
-
-
-@dataclass
-class Snapshot:
-    """What a value holds now. `parts` are the objects in it that can change, and `definitions` those it refers to."""
-
-    digest: bytes
-    parts: list[Any]
-    definitions: list[Any]
-    is_large: bool
-
-
-def snapshot_of(value: Any, describe_handle: DescribeHandle) -> Snapshot:
-    """Raises UnsendableError if the value cannot be pickled."""
-    if type(value) in _ATOMS and not isinstance(value, tuple | frozenset):
-        return Snapshot(b"", [], [], is_large=False)
-    hasher = _Hasher()
-    pickler = _SnapshotPickler(describe_handle, hasher)
-    with explaining_failures():
-        pickler.dump(value)
-    hasher.add_arrays(pickler.arrays)
-    parts, definitions = list(pickler.parts.values()), pickler.definitions
-    del pickler
-    _drop_temporaries(parts)
-    return Snapshot(hasher.digest(), parts, definitions, hasher.size > _LARGE_BYTES)
-
-
-class _SnapshotPickler(ProgramPickler):
-    def __init__(self, describe_handle: DescribeHandle, file: Any) -> None:
-        super().__init__(describe_handle, file)
-        self.parts: dict[int, Any] = {}
-        self.definitions: list[Any] = []
-
-    def stand_in_for(self, value: Any) -> tuple[Any, ...] | None:
-        if type(value) not in _CONTAINERS and (type(value) is CodeType or is_definition(value)):
-            self.definitions.append(value)
-            return "definition", id(value)
-        if _can_change(value):
-            self.parts[id(value)] = value
-        return None
-
-
-class _Hasher:
-    def __init__(self) -> None:
-        self.size = 0
-        self._hash = hashlib.sha256()
-        self.digest = self._hash.digest
-
-    def write(self, data: Any) -> None:
-        self.size += memoryview(data).nbytes
-        self._hash.update(data)
-
-    def add_arrays(self, found: list[Any]) -> None:
-        for each in found:
-            from ...common.wire import arrays
-
-            header, data = arrays.describe(each)
-            self.write(repr(header).encode())
-            self.write(data)
-
-
-def _can_change(value: Any) -> bool:
-    if type(value) is BuiltinFunctionType:
-        return not isinstance(value.__self__, ModuleType | type | None)
-    if type(value) is FunctionType:
-        return bool(value.__closure__)
-    return not isinstance(value, type | ModuleType | enum.Enum)
-
-
-def is_only_in(objects: list[Any], place: int) -> bool:
-    """True if nothing but this list refers to the object at that place."""
-    return _count_references(objects, place) <= _count_references([object()], 0)
-
-
-def _count_references(objects: list[Any], place: int) -> int:
-    return sys.getrefcount(objects[place])
-
-
-def _drop_temporaries(parts: list[Any]) -> None:
-    """Pickling makes objects of its own, such as states. Each comes before those that it holds, so one pass does."""
-    for place in range(len(parts)):
-        if is_only_in(parts, place):
-            parts[place] = None
-    parts[:] = [each for each in parts if each is not None]
 
 
 @contextlib.contextmanager
@@ -243,7 +159,7 @@ def _reduce_decorated(value: Any) -> Any:
     return None
 
 
-def _is_plain_array(value: Any) -> bool:
+def is_plain_array(value: Any) -> bool:
     if not (numpy := sys.modules.get("numpy")):
         return False
     is_plain = type(value) in (numpy.ndarray, numpy.memmap) or isinstance(value, numpy.generic)
@@ -262,7 +178,7 @@ def _reduce_array(value: Any) -> Any:
     if not (numpy and isinstance(value, numpy.ndarray)):
         return None
     kind: Any = type(value)
-    if _is_plain_array(value) and (order := _order_of_axes(value.strides)):
+    if is_plain_array(value) and (order := _order_of_axes(value.strides)):
         back = [order.index(axis) for axis in range(len(order))]
         return operator.methodcaller("transpose", back), (value.transpose(order),)
     if kind is not numpy.ndarray and kind.__reduce__ is numpy.ndarray.__reduce__:  # which would drop its attributes
@@ -272,7 +188,7 @@ def _reduce_array(value: Any) -> Any:
 
 
 def _reduce_tensor(value: Any) -> Any:
-    """PyTorch's own pickles copy the whole of a slice's storage, and drop the gradient."""
+    """PyTorch's own pickles copy the whole of a slice's storage, and drop the gradient and the hooks."""
     torch: Any = sys.modules.get("torch")
     if not (torch_tensors.is_tensor(value) and type(value) in (torch.Tensor, torch.nn.Parameter)):
         return None
@@ -281,5 +197,6 @@ def _reduce_tensor(value: Any) -> Any:
     except UnsendableError:  # such as a sparse one
         return None
     arguments = array, value.device.type, value.requires_grad, type(value) is torch.nn.Parameter
-    state = {**vars(value), "grad": value.grad if value.is_leaf else None}
-    return Step("tensor"), arguments, state, None, None, Step("set_attributes")
+    attributes = {**vars(value), "grad": value.grad if value.is_leaf else None}
+    hooks = {method: list((getattr(value, name, None) or {}).values()) for method, name in _HOOKS_OF_TENSORS.items()}
+    return Step("tensor"), arguments, (attributes, hooks), None, None, Step("fill_tensor")

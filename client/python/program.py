@@ -1,8 +1,8 @@
 """Keeps one copy of the host's program on a worker, for as long as a data connection lasts.
 
 The worker has one of each function, class, cell and module, as the host has, so what one call leaves in a variable is
-there for the next. A definition travels once, with the variables that it uses. A variable travels again only when it
-has changed on the host, which is checked before each call into the program.
+there for the next. A definition travels once, with the variables that it uses. After that only what the host changes
+travels, which is checked before each call into the program.
 
 A call's arguments are one pickle, so objects that they share stay shared. An object that is also in a variable is not
 sent again, but is the very one that the worker has.
@@ -12,10 +12,10 @@ sent again, but is the very one that the worker has.
 # pyright: reportUnknownArgumentType=false, reportUnknownVariableType=false
 # pyright: reportUnknownMemberType=false, reportUnknownLambdaType=false
 
+import contextlib
 import pickle
 import weakref
 from collections import OrderedDict
-from types import CodeType
 from typing import Any
 
 from ...common.errors import RemoteError, UnsendableError
@@ -25,9 +25,12 @@ from ..transport.copies import original_of
 from ..transport.handle_codec import Handle, MethodBase, ToPickle
 from ..transport.warning import warn
 from . import inspection
+from .changes import Changes
+from .inspection import Globals
 from .ledger import Ledger, Variable
 from .modules import SentModules
-from .pickler import CallPickler, ProgramPickler, explaining_failures, snapshot_of
+from .parts import parts_of
+from .pickler import CallPickler, ProgramPickler, explaining_failures
 from .update import Update, describe
 
 _REMEMBERED_GENERATORS = 64
@@ -44,9 +47,6 @@ class Program:
         self._connection = calls.connection
         self._ledger = Ledger()
         self._modules = SentModules(lambda target, *args: calls.exchange(target, args))
-        self._checked: set[Variable] = set()  # for the present call, with all that is inside them
-        self._changed: set[Variable] = set()
-        self._relied_on: set[Variable] = set()  # by the latest pickle, which refers to their parts
 
     def has_sent(self, value: Any) -> bool:
         return bool(self._ledger.number_of_definition(value)) or id(value) in self._ledger.parts
@@ -64,13 +64,13 @@ class Program:
         if is_sending:
             args = args[0].value, *args[1:]
         self._ledger.forget_the_dead()
-        try:
-            self._look_for_changes(thoroughly=is_sending)
-            if is_sending or self._ledger.unused or not all(map(_needs_no_pickle, [*args, *(kwargs or {}).values()])):
-                return self._pickled_call(target, args, kwargs)
-            return target, args, kwargs
-        finally:
-            self._checked, self._changed = set(), set()
+        changes = Changes(self._ledger)
+        changes.look(self._reload_if_needed, thoroughly=is_sending)
+        if changes:
+            self._send_changes(changes)
+        if is_sending or self._ledger.unused or not all(map(_needs_no_pickle, [*args, *(kwargs or {}).values()])):
+            return self._pickled_call((target, tuple(args), kwargs or {}), changes, _first_number_of(args))
+        return target, args, kwargs
 
     def _is_programs(self, value: Any) -> bool:
         handle = vars(value)["_target"] if isinstance(value, MethodBase) else value
@@ -87,26 +87,34 @@ class Program:
             return False
         return any(self._has_programs_handle(each, depth + 1) for each in values)
 
-    def _pickled_call(self, target: Target, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Call:
+    def _reload_if_needed(self, namespace: Globals) -> bool:
+        """Returns True if the host has reloaded this module, as the worker then has too."""
+        if not self._modules.was_reloaded(namespace):
+            return False
+        self._ledger.owners[id(namespace)].is_imported = self._modules.is_imported(namespace)
+        return True
+
+    def _pickled_call(self, call: Call, changes: Changes, first_number: int) -> Call:
+        def number_of(value: Any) -> int | None:
+            return self._ledger.number_of_definition(value) or changes.number_of_part(value)
+
         while True:
-            pickler = CallPickler(self._calls.codec.describe_handle, self._number_of)
-            self._relied_on = set()
+            pickler = CallPickler(self._calls.codec.describe_handle, number_of)
             try:
                 with explaining_failures():
-                    pickler.dump((target, tuple(args), kwargs or {}))
+                    pickler.dump(call)
             except UnsendableError as error:
-                raise UnsendableError(f"{self._culprit(args, kwargs or {})} cannot be sent: {error.message}") from None
-            self._check_those_relied_on()
-            if not (pickler.unknown or self._changed):
+                raise UnsendableError(f"{self._culprit(call, first_number)} cannot be sent: {error.message}") from None
+            if changes.check_relied_on() and not pickler.unknown:
                 self._note_generators(pickler)
                 return "fleetrpc.program.call", self._arguments_for(pickler), None
-            self._update(pickler.unknown, [])
+            self._update(pickler.unknown, changes)
 
-    def _culprit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-        first = 1 - args.added if isinstance(args, WithAdded) else 1
-        for name, value in [*enumerate(args, first), *kwargs.items()]:
+    def _culprit(self, call: Call, first_number: int) -> str:
+        _, args, kwargs = call
+        for name, value in [*enumerate(args, first_number), *(kwargs or {}).items()]:
             try:
-                snapshot_of(value, self._calls.codec.describe_handle)
+                parts_of(value, self._calls.codec.describe_handle)
             except UnsendableError:
                 return f"argument {name!r}"
         return "the call"
@@ -115,93 +123,47 @@ class Program:
         unused, self._ledger.unused = self._ledger.unused, []
         return pickler.file.getbuffer(), pickler.arrays, pickler.sources, unused
 
-    # Finding what has changed.
-
-    def _look_for_changes(self, *, thoroughly: bool) -> None:
-        """Reading through a large value takes long, so an ordinary call only sees whether it was replaced."""
-        grown: list[Any] = []
-        for owner in list(self._ledger.owners.values()):
-            if (subject := owner.get()) is None:
-                continue
-            if type(subject) is dict and self._modules.was_reloaded(subject):
-                owner.is_imported = self._modules.is_imported(subject)
-                self._changed.update(owner.variables.values())
-            if owner.count_of_names is not None and owner.count_of_names != inspection.count_of_names(subject):
-                grown.append(subject)
-            for variable in owner.variables.values():
-                if inspection.read(subject, variable.name) is not variable.value:
-                    self._changed.add(variable)
-                    grown += [subject] if type(variable.value) is CodeType else []  # new code uses other names
-                elif (snapshot := variable.snapshot) and snapshot.parts and (thoroughly or not snapshot.is_large):
-                    self._check(variable)
-        if self._changed or grown:
-            self._send_changes(grown)
-
-    def _check(self, variable: Variable) -> None:
-        self._checked.add(variable)
-        try:
-            now = snapshot_of(variable.value, self._calls.codec.describe_handle).digest
-        except UnsendableError:
-            now = None
-        if not variable.snapshot or now != variable.snapshot.digest:
-            self._changed.add(variable)
-
-    def _check_those_relied_on(self) -> bool:
-        """Returns True if the latest pickle refers to a part that has turned out to be changed."""
-        count = len(self._changed)
-        for variable in self._relied_on - self._checked:
-            self._check(variable)
-        return len(self._changed) > count
-
-    def _number_of(self, value: Any) -> int | None:
-        return self._ledger.number_of_definition(value) or self._number_of_part(value)
-
-    def _number_of_part(self, value: Any) -> int | None:
-        part = self._ledger.parts.get(id(value))
-        if part and (unchanged := part.holders - self._changed):
-            self._relied_on |= unchanged
-            return part.number
-        return None
-
-    # Sending it.
-
-    def _send_changes(self, grown: list[Any]) -> None:
+    def _send_changes(self, changes: Changes) -> None:
         """The call may not use what has changed, so a value that cannot be sent gives a warning and no error."""
-        try:
-            return self._update([], grown)
-        except (UnsendableError, RemoteError):
-            changed, self._changed = self._changed, set()
-        for variable in sorted(changed, key=lambda each: (each.owner.number, each.name)):
+        with contextlib.suppress(UnsendableError, RemoteError):
+            return self._update([], changes)
+        changes.give_up_editing()
+        replaced, grown = changes.replaced, changes.grown
+        changes.clear()
+        for variable in sorted(replaced, key=lambda each: (each.owner.number, each.name)):
             if variable.owner.variables.get(variable.name) is variable:  # or it has come with another
-                self._changed = {variable}
-                self._update_or_warn([], describe(variable.owner.get(), variable.name))
+                changes.replaced.add(variable)
+                self._update_or_warn(changes, describe(variable.owner.get(), variable.name))
         for subject in grown:
-            self._update_or_warn([subject], "a new attribute")
+            changes.grown.append(subject)
+            self._update_or_warn(changes, "a new attribute")
         return None
 
-    def _update_or_warn(self, grown: list[Any], what: str) -> None:
+    def _update_or_warn(self, changes: Changes, what: str) -> None:
         try:
-            self._update([], grown)
+            self._update([], changes)
         except (UnsendableError, RemoteError) as error:
-            for each in self._changed:
+            for each in changes.replaced:
                 value = inspection.read(each.owner.get(), each.name)
                 self._ledger.record([Variable(each.owner, each.name, value, None)], {})
-            for subject in grown:
+            for subject in changes.grown:
                 self._ledger.owners[id(subject)].count_of_names = inspection.count_of_names(subject)
-            self._changed = set()
+            changes.clear()
             warn(f"{what} has changed on this host, but the worker keeps what it had: {error.message}")
 
-    def _update(self, definitions: list[Any], grown: list[Any]) -> None:
+    def _update(self, definitions: list[Any], changes: Changes) -> None:
         while True:
-            update = Update(self._calls.codec.describe_handle, self._ledger, self._modules, self._number_of_part)
-            self._relied_on = set()
-            alive = [each for each in self._changed if each.owner.get() is not None]
-            update.write(definitions, sorted(alive, key=lambda each: (each.owner.number, each.name)), grown)
-            if not self._check_those_relied_on():
+            update = Update(self._calls.codec.describe_handle, self._ledger, self._modules, changes)
+            update.write(definitions)
+            if not changes.check_relied_on():
+                continue
+            edited = {part.number: part for part in update.edited}
+            out_of_use = self._calls.exchange("fleetrpc.program.update", ([*edited], *self._arguments_for(update)))
+            if not out_of_use:
                 break
-        self._calls.exchange("fleetrpc.program.update", self._arguments_for(update))
-        self._checked.update(update.commit())
-        self._changed = set()
+            changes.give_up_editing([edited[number] for number in out_of_use])
+        update.commit()
+        changes.clear()
         self._note_generators(update)
         for text in update.warnings:
             warn(text)
@@ -218,6 +180,11 @@ class Program:
                     f"a {type(generator).__name__} is sent again in the same state, so its random numbers will repeat: "
                     "drawing on a worker does not advance it here; send a new seed each time"
                 )
+
+
+def _first_number_of(args: tuple[Any, ...]) -> int:
+    """So that an error counts arguments as their caller does."""
+    return 1 - args.added if isinstance(args, WithAdded) else 1
 
 
 def _needs_no_pickle(value: Any) -> bool:

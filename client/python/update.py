@@ -17,14 +17,17 @@ from typing import Any
 
 from ...common.errors import UnsendableError
 from . import inspection
+from .changes import Changes
 from .inspection import MISSING, Globals
-from .ledger import Ledger, Owner, Variable
+from .ledger import Ledger, Owner, Part, Variable
 from .modules import SentModules
-from .pickler import DescribeHandle, ProgramPickler, Step, explaining_failures, snapshot_of
+from .parts import Edit, PartState, parts_of, state_of
+from .pickler import CONTAINERS, DescribeHandle, ProgramPickler, Step, explaining_failures
 from .sources import is_own_but_not_imported
 
 _NAMES_OF_FUNCTION = "__name__", "__qualname__", "__module__", "__doc__"
-_LOCKS = "_thread", threading.__name__  # one that an import has made on the worker serves as well as the host's
+_LARGE_ITEMS = 20_000
+_LOCKS = type(threading.Lock()), type(threading.RLock())  # the worker's import makes one that serves as well
 
 
 class _Later:
@@ -35,52 +38,65 @@ class _Later:
 
 
 class Update(ProgramPickler):
-    """`number_of_part` gives the number of an object that the worker has, and that is unchanged."""
-
-    def __init__(
-        self,
-        describe_handle: DescribeHandle,
-        ledger: Ledger,
-        modules: SentModules,
-        number_of_part: Callable[[Any], int | None],
-    ) -> None:
+    def __init__(self, describe_handle: DescribeHandle, ledger: Ledger, modules: SentModules, changes: Changes) -> None:
         super().__init__(describe_handle)
         self.warnings: list[str] = []
         self._ledger = ledger
         self._modules = modules
-        self._number_of_part = number_of_part
+        self._changes = changes
         self._owners: dict[int, tuple[Any, Owner, Any]] = {}  # new ones, with their subject and what is pickled for it
         self._counts: dict[Owner, int] = {}
         self._variables: dict[tuple[Owner, str], Variable] = {}
-        self._new_parts: dict[int, int] = {}
+        self._new_parts: dict[int, Part] = {}
+        self._edits: dict[Part, list[Edit]] = {}
+        self._states: dict[Part, PartState] = {}  # of the parts that are edited
 
-    def write(self, definitions: list[Any], changed: list[Variable], grown: list[Any]) -> None:
+    def write(self, definitions: list[Any]) -> None:
         """Writes two pickles: the update itself, and the objects in it that the worker is to keep, by number."""
+        changes = self._changes
         with explaining_failures():
-            assignments = [self._assignment(each.owner.get(), each.name, is_needed=True) for each in changed]
-            self.dump([definitions, assignments, [self._contents_later(each) for each in grown]])
-            kept = {owner.number: pickled for _, owner, pickled in self._owners.values()}
-            for variable in self._variables.values():
-                for part in variable.snapshot.parts if variable.snapshot else ():
-                    if id(part) not in self._new_parts and not self._number_of_part(part):
-                        number = self._new_parts[id(part)] = next(self._ledger.numbers)
-                        kept[number] = part
-            self.dump(kept)
+            self._edits = changes.edits_to_make()
+            for variable in {each for part in self._edits for each in part.holders} - changes.replaced:
+                self._find_parts(self._note(variable.owner, variable.name, variable.value))
+            edits = [_Later(lambda part=part: (Step("edit"), (part, self._edits[part]))) for part in self._edits]
+            alive = [each for each in changes.replaced if each.owner.get() is not None]
+            replaced = sorted(alive, key=lambda each: (each.owner.number, each.name))
+            assignments = [self._assignment(each.owner.get(), each.name, is_needed=True) for each in replaced]
+            self.dump([definitions, assignments, edits, [self._contents_later(each) for each in changes.grown]])
+            self.dump({owner.number: pickled for _, owner, pickled in self._owners.values()} | self._note_parts())
 
-    def commit(self) -> list[Variable]:
-        """Notes that the worker has it, and returns the variables that it has set."""
+    def _note_parts(self) -> dict[int, Any]:
+        """Notes the state of each part that is new or edited, and returns the new ones by their numbers."""
+        new: dict[int, Any] = {}
+        for variable in self._variables.values():
+            for identity, subject in (parts := variable.parts or {}).items():
+                known = self._ledger.parts.get(identity)
+                if known in self._edits:
+                    self._states[known] = state_of(subject, parts, self._describe_handle)
+                elif identity not in self._new_parts and not self._changes.number_of_part(subject):
+                    part = Part(next(self._ledger.numbers), state_of(subject, parts, self._describe_handle))
+                    self._new_parts[identity] = part
+                    new[part.number] = subject
+        return new
+
+    @property
+    def edited(self) -> list[Part]:
+        return list(self._edits)
+
+    def commit(self) -> None:
+        """Notes that the worker has it."""
         for subject, owner, _ in self._owners.values():
             self._ledger.add_owner(subject, owner)
         for owner, count in self._counts.items():
             owner.count_of_names = count
-        variables = list(self._variables.values())
-        self._ledger.record(variables, self._new_parts)
-        return variables
+        for part, state in self._states.items():
+            part.state = state
+        self._ledger.record(list(self._variables.values()), self._new_parts)
 
     def stand_in_for(self, value: Any) -> tuple[Any, ...] | None:
-        if type(value) is Owner:
+        if type(value) in (Owner, Part):
             return "kept", value.number
-        number = self._ledger.number_of_definition(value) or self._number_of_part(value)
+        number = self._ledger.number_of_definition(value) or self._changes.number_of_part(value)
         return ("kept", number) if number else None
 
     def reducer_override(self, value: Any) -> Any:
@@ -113,7 +129,8 @@ class Update(ProgramPickler):
             owner.is_imported = True
             return _filled(Step("find"), (self._pickled(namespace), kind.__qualname__), [kind.__bases__, contents])
         make, arguments, state, _, _, set_state = self.reduce_as_usual(kind)
-        return make, arguments, (set_state, state, contents), None, None, Step("fill_class")
+        arguments = inspection.hooks_that_have_done_their_work(kind), make, arguments
+        return Step("without_hooks"), arguments, (set_state, state, contents), None, None, Step("fill_class")
 
     def _reduce_wrapper(self, wrapper: Any) -> Any:
         """What a library's decorator has made of a function. If the worker's import has made one too, that is used."""
@@ -148,6 +165,10 @@ class Update(ProgramPickler):
         for cell in () if owner.is_imported else subject.__closure__ or ():
             contents += self._assignments(cell, [""], is_needed=True)
         contents += self._home_of(subject, namespace)
+        if inspection.looks_up_globals_by_name(subject) and not self._modules.is_imported(namespace):
+            self.warnings.append(
+                f"{subject.__qualname__} looks at all globals, but only those that code names are sent"
+            )
         for name in inspection.imports_of(code, namespace.get("__package__")):
             if is_own_but_not_imported(name):
                 self._modules.send(name, and_import=False)
@@ -203,11 +224,11 @@ class Update(ProgramPickler):
             if (owner, name) in self._variables:  # it was reached another way meanwhile
                 return tuple, ()
             value = inspection.read(subject, name)
-            variable = self._variables[owner, name] = Variable(owner, name, value, None)
+            variable = self._note(owner, name, value)
             if value is MISSING or (owner.is_imported and _is_left_to_the_import(subject, name, value)):
                 return tuple, ()
             try:
-                variable.snapshot = snapshot_of(value, self._describe_handle)
+                self._find_parts(variable)
             except UnsendableError as error:
                 self._leave_out(subject, variable, error, is_needed=is_needed)
                 return tuple, ()
@@ -215,10 +236,19 @@ class Update(ProgramPickler):
 
         return _Later(reduce)
 
+    def _note(self, owner: Owner, name: str, value: Any) -> Variable:
+        variable = self._variables[owner, name] = Variable(owner, name, value, None)
+        return variable
+
+    def _find_parts(self, variable: Variable) -> None:
+        variable.parts = parts_of(variable.value, self._describe_handle)
+        containers = (each for each in variable.parts.values() if type(each) in CONTAINERS)
+        variable.is_large = len(variable.parts) + sum(map(len, containers)) > _LARGE_ITEMS
+
     def _leave_out(self, subject: Any, variable: Variable, error: UnsendableError, *, is_needed: bool) -> None:
         what = describe(subject, variable.name)
         if variable.owner.is_imported:
-            if type(variable.value).__module__ not in _LOCKS:
+            if type(variable.value) not in _LOCKS:
                 self.warnings.append(f"{what} is not sent, so the worker uses what its import has made: {error}")
         elif not is_needed:
             self.warnings.append(f"{what} is not sent, so the worker lacks it: {error}")
@@ -242,7 +272,7 @@ def _filled(make: Step, arguments: tuple[Any, ...], contents: Any) -> tuple[Any,
 def _is_sent(owner: Owner, name: str, is_needed: bool) -> bool:
     """A value that could not be sent is tried again for each definition that needs it."""
     variable = owner.variables.get(name)
-    has_failed = variable and not variable.snapshot and variable.value is not MISSING and not owner.is_imported
+    has_failed = variable and variable.parts is None and variable.value is not MISSING and not owner.is_imported
     return bool(variable) and not (has_failed and is_needed)
 
 

@@ -19,8 +19,9 @@ from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ...common.errors import ModuleError
+from ...common.system.references import is_only_in
 from ...common.wire import torch_tensors
-from . import sent_modules, spawning
+from . import editing, sent_modules, spawning
 
 
 class ProgramCopy:
@@ -32,6 +33,10 @@ class ProgramCopy:
 
     def number_of_class(self, kind: type) -> int | None:
         return self._class_numbers.get(id(kind))
+
+    def out_of_use(self, numbers: list[int]) -> list[int]:
+        """Those that nothing here refers to, so that editing them would change nothing. Unpickling may copy a part."""
+        return [number for number in numbers if is_only_in(self._kept, number)]
 
     def load(self, data: bytes, arrays: list[Any], sources: dict[str, list[str]], unused: list[int]) -> Any:
         """Gives what the pickle holds. If a second follows it, that has the objects to keep."""
@@ -102,6 +107,20 @@ class ProgramCopy:
         else:
             setattr(owner, name, value)
 
+    def edit(self, target: Any, edits: list[tuple[Any, ...]]) -> None:
+        editing.edit(target, edits)
+
+    def without_hooks(self, hooks: list[tuple[type, str]], make: Callable[..., type], arguments: Any) -> type:
+        """Makes a class without running these methods of its bases and its metaclass, whose effects are sent."""
+        hidden = [(kind, name, vars(kind)[name]) for kind, name in hooks if name in vars(kind)]
+        for kind, name, _ in hidden:
+            type.__delattr__(kind, name)
+        try:
+            return make(*arguments)
+        finally:
+            for each in hidden:
+                type.__setattr__(*each)
+
     def fill_class(self, kind: type, state: tuple[Callable[..., object], Any, Any]) -> None:
         set_state, of_cloudpickle, _assignments = state
         set_state(kind, of_cloudpickle)
@@ -126,6 +145,13 @@ class ProgramCopy:
     def tensor(self, array: Any, device_type: str, requires_grad: bool, is_parameter: bool) -> Any:
         tensor = torch_tensors.arrive(array, device_type, requires_grad)
         return torch_tensors.import_torch().nn.Parameter(tensor, requires_grad) if is_parameter else tensor
+
+    def fill_tensor(self, tensor: Any, state: tuple[dict[str, Any], dict[str, list[Any]]]) -> None:
+        attributes, hooks = state
+        self.set_attributes(tensor, attributes)
+        for method, functions in hooks.items():
+            for function in functions:
+                getattr(tensor, method)(function)
 
 
 class _Unpickler(pickle.Unpickler):

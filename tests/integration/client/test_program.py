@@ -217,3 +217,37 @@ def test_a_generator_that_is_sent_twice_in_one_state_earns_a_warning(session, ma
 def test_an_argument_that_cannot_be_sent_is_named(session):
     with pytest.raises(UnsendableError, match="argument 'lock' cannot be sent"):
         session.remote(lambda x, lock: x)(1, lock=threading.Lock())
+
+
+def test_an_object_on_the_device_sees_a_change_in_what_it_holds(session):
+    config = {"rate": 1}
+    holder = session.remote(lambda: collections.UserList([config]))()
+    config["rate"] = 3
+    assert holder[0] == {"rate": 3}
+
+
+def test_a_change_reaches_an_object_whose_unpickling_copies_its_parts(session):
+    class Copying:
+        def __init__(self, items):
+            self.items = list(items)
+
+        def __reduce__(self):
+            return Copying, (self.items,)
+
+    copying = Copying([1])
+    count = session.remote(lambda: len(copying.items))
+    copying.items.append(2)
+    assert count() == 2
+
+
+def test_a_package_finds_its_plug_ins(run_script):
+    package = "import pkgutil\ndef names(): return [each.name for each in pkgutil.iter_modules(__path__)]"
+    assert (
+        run_script("import plugs; print(remote(plugs.names)())", plugs__in____init__=package, plugs__in__a="")
+        == "['a']\n"
+    )
+
+
+def test_a_function_that_looks_at_all_globals_earns_a_warning(session):
+    with pytest.warns(RuntimeWarning, match="only those that code names are sent"):
+        session.remote(lambda name: globals().get(name))

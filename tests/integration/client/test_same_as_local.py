@@ -125,10 +125,13 @@ async def compare(lab, program, *, with_asyncio):
     expected = await outcomes(program, lambda function: function)
     if with_asyncio:
         async with aio.connect_tracker(lab.address, token=TOKEN) as tracker, tracker.request("board") as session:
-            assert await outcomes(program, session.remote) == expected
+            found = await outcomes(program, session.remote)
     else:
         with lab.client.request("board") as session:
-            assert await outcomes(program, session.remote) == expected
+            found = await outcomes(program, session.remote)
+    calls = [step for step in program.steps if step.call]
+    for step, on_device, locally in zip(calls, found, expected, strict=True):
+        assert on_device == locally, f"{step} gives\n{on_device}, not\n{locally}"
 
 
 @pytest.mark.parametrize("with_asyncio", [False, True], ids=["blocking", "asyncio"])

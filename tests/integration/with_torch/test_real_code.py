@@ -83,6 +83,29 @@ def test_a_scripts_class_is_saved_and_given_to_a_loader_that_spawns(shared_lab):
     assert host.out == "[0, 1, 4]\n"
 
 
+def test_changes_on_the_host_leave_what_the_device_has_trained(session):
+    def steps(send):
+        net, optimizer, scheduler, loader = training()
+        fit, loss = (
+            send(lambda: train(net, optimizer, scheduler, loader)[0]),
+            send(lambda: net(torch.ones(2, 3)).sum().item()),
+        )
+        seen = [fit()]
+        net.eval()
+        seen.append(loss())
+        net.train().layers[0].requires_grad_(False)
+        optimizer.param_groups[0]["lr"] = 0.001
+        return [*seen, fit()]
+
+    assert steps(session.remote) == steps(lambda function: function)
+
+
+def test_a_parameters_hooks_travel_with_it(session):
+    weight = torch.nn.Parameter(torch.ones(1))
+    weight.register_hook(lambda gradient: 0 * gradient)
+    assert session.remote(lambda weight: weight.sum().backward() or weight.grad.item())(weight) == 0
+
+
 def test_gradients_travel_with_their_parameters(session):
     net = Net()
     net(torch.randn(4, 3)).sum().backward()
@@ -109,7 +132,6 @@ print(session.get(output).pooler_output.shape)
 
 
 def test_a_hugging_face_models_outputs(shared_lab):
-    """In a process of its own, since transformers would take the tests' `kernels` for its own."""
     host = shared_lab.python(HUGGING_FACE, env={"SSL_CERT_FILE": ssl.get_default_verify_paths().cafile or ""})
     assert host.wait() == 0, host.err
     assert host.out == "(1, 384)\n"
@@ -143,6 +165,7 @@ def frame():
         lambda data: data.groupby(["team", "band"], observed=False).agg({"score": ["mean", "max"], "count": "sum"}),
         lambda data: data.set_index("day")[["score"]].resample("2D").sum(),
         lambda data: data.iloc[:0],
+        lambda data: data.dtypes.to_frame(),
         lambda data: data[["name", "name"]],
     ],
 )

@@ -9,8 +9,11 @@ register_global_func("fleetrpc.program.import", sent_modules.import_sent)
 
 
 @register_global_func("fleetrpc.program.update")
-def update(*pickled: Any) -> None:
-    context.handles.program.load(*pickled)
+def update(edited: list[int], *pickled: Any) -> list[int]:
+    """If some of the objects that it edits are out of use, it does nothing but return their numbers."""
+    if not (out_of_use := context.handles.program.out_of_use(edited)):
+        context.handles.program.load(*pickled)
+    return out_of_use
 
 
 @register_global_func("fleetrpc.program.call")
