@@ -10,7 +10,7 @@ from .ledger import Ledger, Part, Variable
 from .parts import Edit
 
 
-class Changes:
+class HostChanges:
     """For one call. Large values take long to compare, so a call compares only those to which its pickle refers."""
 
     def __init__(self, ledger: Ledger) -> None:

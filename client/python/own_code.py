@@ -38,10 +38,10 @@ def begin_program(calls: Calls) -> None:
         calls.program = None  # a held lease may have come back on such a worker
         warn(f"worker {calls.worker} has fleetrpc 0.2.0, {_DIFFERENCES_OF_0_2}; upgrade it")
     elif not calls.program:
-        from .program import Program  # which needs cloudpickle
+        from .program import SentProgram  # which needs cloudpickle
 
         with _beginning:
-            calls.program = calls.program or Program(calls)
+            calls.program = calls.program or SentProgram(calls)
 
 
 def get(calls: Calls, value: Any) -> Any:

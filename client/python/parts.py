@@ -64,13 +64,13 @@ def parts_of(value: Any, describe_handle: DescribeHandle) -> dict[int, Any]:
 def state_of(part: Any, others: Mapping[int, Any], describe_handle: DescribeHandle) -> PartState:
     """`others` are the parts of the same value."""
     if type(part) in CONTAINERS or _can_be_seen_through(part, others):
-        return _Contents(part)
+        return _PlainState(part)
     if is_plain_array(part):
         return _ArrayState(part)
     if torch_tensors.is_tensor(part):
         with contextlib.suppress(UnsendableError):  # such as a sparse one
             return _TensorState(part)
-    return _Pickled(part, others, describe_handle)
+    return _PickledState(part, others, describe_handle)
 
 
 def _can_change(value: Any) -> bool:
@@ -96,7 +96,7 @@ def _can_be_seen_through(part: Any, others: Mapping[int, Any]) -> bool:
     return all(id(each) in others or not _can_change(each) for each in _attributes_of(part).values())
 
 
-class _Contents:
+class _PlainState:
     """Of a container or an ordinary object. It compares by identity, since what is inside has a state of its own."""
 
     is_costly = False
@@ -197,7 +197,7 @@ class _TensorState:
         return self._edits_of_fields() + ([] if is_same else [("copy", self._tensor.detach())])
 
 
-class _Pickled:
+class _PickledState:
     """Of an object that only its pickle describes. It can be seen to change, but not be edited."""
 
     def __init__(self, part: Any, others: Mapping[int, Any], describe_handle: DescribeHandle) -> None:

@@ -25,7 +25,7 @@ from ..transport.copies import original_of
 from ..transport.handle_codec import Handle, MethodBase, ToPickle
 from ..transport.warning import warn
 from . import inspection
-from .changes import Changes
+from .changes import HostChanges
 from .inspection import Globals
 from .ledger import Ledger, Variable
 from .modules import SentModules
@@ -37,7 +37,7 @@ _REMEMBERED_GENERATORS = 64
 _generators_sent = OrderedDict[int, tuple[Any, bytes]]()  # by any session, each with the state that it then had
 
 
-class Program:
+class SentProgram:
     def __init__(self, calls: Calls) -> None:
         self._calls: Calls = weakref.proxy(calls)
         self._start_afresh()
@@ -64,7 +64,7 @@ class Program:
         if is_sending:
             args = args[0].value, *args[1:]
         self._ledger.forget_the_dead()
-        changes = Changes(self._ledger)
+        changes = HostChanges(self._ledger)
         changes.look(self._reload_if_needed, thoroughly=is_sending)
         if changes:
             self._send_changes(changes)
@@ -94,7 +94,7 @@ class Program:
         self._ledger.owners[id(namespace)].is_imported = self._modules.is_imported(namespace)
         return True
 
-    def _pickled_call(self, call: Call, changes: Changes, first_number: int) -> Call:
+    def _pickled_call(self, call: Call, changes: HostChanges, first_number: int) -> Call:
         def number_of(value: Any) -> int | None:
             return self._ledger.number_of_definition(value) or changes.number_of_part(value)
 
@@ -123,7 +123,7 @@ class Program:
         unused, self._ledger.unused = self._ledger.unused, []
         return pickler.file.getbuffer(), pickler.arrays, pickler.sources, unused
 
-    def _send_changes(self, changes: Changes) -> None:
+    def _send_changes(self, changes: HostChanges) -> None:
         """The call may not use what has changed, so a value that cannot be sent gives a warning and no error."""
         with contextlib.suppress(UnsendableError, RemoteError):
             return self._update([], changes)
@@ -139,7 +139,7 @@ class Program:
             self._update_or_warn(changes, "a new attribute")
         return None
 
-    def _update_or_warn(self, changes: Changes, what: str) -> None:
+    def _update_or_warn(self, changes: HostChanges, what: str) -> None:
         try:
             self._update([], changes)
         except (UnsendableError, RemoteError) as error:
@@ -151,7 +151,7 @@ class Program:
             changes.clear()
             warn(f"{what} has changed on this host, but the worker keeps what it had: {error.message}")
 
-    def _update(self, definitions: list[Any], changes: Changes) -> None:
+    def _update(self, definitions: list[Any], changes: HostChanges) -> None:
         while True:
             update = Update(self._calls.codec.describe_handle, self._ledger, self._modules, changes)
             update.write(definitions)

@@ -17,7 +17,7 @@ from typing import Any
 
 from ...common.errors import UnsendableError
 from . import inspection
-from .changes import Changes
+from .changes import HostChanges
 from .inspection import MISSING, Globals
 from .ledger import Ledger, Owner, Part, Variable
 from .modules import SentModules
@@ -38,7 +38,9 @@ class _Later:
 
 
 class Update(ProgramPickler):
-    def __init__(self, describe_handle: DescribeHandle, ledger: Ledger, modules: SentModules, changes: Changes) -> None:
+    def __init__(
+        self, describe_handle: DescribeHandle, ledger: Ledger, modules: SentModules, changes: HostChanges
+    ) -> None:
         super().__init__(describe_handle)
         self.warnings: list[str] = []
         self._ledger = ledger
