@@ -166,10 +166,8 @@ _LOOK_AT_ALL = "def look_at_all(a, b=None):\n result = []\n {}\n return result".
 _HOST_STEPS = (
     "@scale = {number}",
     "@count = 1000 + {number}",
-    "@table = {{'a': {number}}}",
     "@table['a'] = -{number}",
     "@items.append({number})",
-    "@items = [{number}]",
     "@Base.made = 1000 + {number}",
     "@Base.log = [{number}]",
     "@Base.size = lambda self: {number}",
@@ -182,6 +180,8 @@ _HOST_STEPS = (
     "@Base.log.append({number})",
     "class Late(@Plug, name='late {number}'): pass",
 )
+# Only where every function names the other holders of their old values, by the row "Forgetting".
+_REBINDINGS = "@table = {{'a': {number}}}", "@items = [{number}]"
 
 
 @dataclass
@@ -209,6 +209,7 @@ class Generator:
     def __init__(self, draw):
         self._draw = draw
         self._functions = []  # by their names in the script
+        self._rebindings = self._pick([(), _REBINDINGS])
 
     def program(self):
         hostly = f"import os\nos.environ['ON_THE_HOST']\n{PRELUDE}"
@@ -229,11 +230,14 @@ class Generator:
             case "redefine":
                 return Step(self._function(self._pick([f"f{each}" for each in range(2)]), "script"))
             case _:
-                return Step(self._pick(_HOST_STEPS).format(number=number).replace("@", self._prefix("script")))
+                source = self._pick(_HOST_STEPS + self._rebindings).format(number=number)
+                return Step(source.replace("@", self._prefix("script")))
 
     def _function(self, name, home):
         statements = self._draw(st.lists(st.sampled_from(_STATEMENTS), min_size=2, max_size=5))
         lines = [each.replace("@", self._prefix(home)) for each in statements]
+        if self._rebindings:
+            lines.append("view, holder")
         ending = self._pick(_ENDINGS).replace("{value}", self._value())
         lines.append(ending.replace("@", self._prefix(home)))
         self._functions.append(name if home == "script" else f"{home}.{name}")
