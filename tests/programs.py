@@ -146,6 +146,7 @@ _STATEMENTS = (
     "@point.tags.append(len(@point.tags))",
     "@weights[0] += 1",
     "result.append((@point.x, list(@point.tags), @holder.config['a'], @weights.tolist(), list(@Plug.names)))",
+    "result.append(type(@holder).__name__)",
     "result.append(@Late.__name__ in @Plug.names)",
 )
 _ENDINGS = (
@@ -178,6 +179,7 @@ _HOST_STEPS = (
     "@point.tags.append({number})",
     "@view['more'] = [{number}]",
     "@Base.log.append({number})",
+    "@holder.__class__ = @Child",
     "class Late(@Plug, name='late {number}'): pass",
 )
 # Only where every function names the other holders of their old values, by the row "Forgetting".

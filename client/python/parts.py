@@ -103,8 +103,15 @@ class _PlainState:
 
     def __init__(self, part: Any) -> None:
         self._part = part
+        self._fields = self._fields_now()
         self._attributes = dict(_attributes_of(part))
         self._items = self._items_now()
+
+    def _fields_now(self) -> dict[str, Any]:
+        """What can be set although it is not in its `__dict__`."""
+        part = self._part
+        factory = part.default_factory if isinstance(part, collections.defaultdict) else None
+        return {"__class__": type(part), "default_factory": factory}
 
     def _items_now(self) -> Any:
         part = self._part
@@ -116,7 +123,8 @@ class _PlainState:
         return set(part) if isinstance(part, set) else None
 
     def edits(self) -> list[Edit] | None:
-        edits = _edits_of_dict(self._attributes, _attributes_of(self._part), "attribute")
+        edits = _edits_of_dict(self._fields, self._fields_now(), "field")
+        edits += _edits_of_dict(self._attributes, _attributes_of(self._part), "attribute")
         before, now = self._items, self._items_now()
         if isinstance(now, dict):
             edits += _edits_of_dict(before, now, "item")

@@ -251,3 +251,14 @@ def test_a_package_finds_its_plug_ins(run_script):
 def test_a_function_that_looks_at_all_globals_earns_a_warning(session):
     with pytest.warns(RuntimeWarning, match="only those that code names are sent"):
         session.remote(lambda name: globals().get(name))
+
+
+def test_an_object_whose_class_the_host_changes_has_that_class_on_the_device(session):
+    class Plain: ...
+
+    class Wrapped(Plain): ...
+
+    layer = Plain()
+    name_of_class = session.remote(lambda: type(layer).__name__)
+    layer.__class__ = Wrapped  # as PyTorch's parametrizations do
+    assert name_of_class() == "Wrapped"
