@@ -61,16 +61,18 @@ def children(parent: int | None = None) -> set[int]:
 
 
 def descendants(parent: int) -> list[int]:
+    """Each comes before its own children."""
     found = list(children(parent))
     for pid in found:  # which grows meanwhile
         found += children(pid)
     return found
 
 
-def family_of(leader: int, adopter: int) -> set[int]:
-    """The running descendants of a session's leader, and the orphans that have stayed in its session."""
-    in_session = (pid for pid in descendants(adopter) if is_in_session(pid, leader))
-    return set(filter(is_running, {*in_session, *descendants(leader)}))
+def family_of(leader: int, adopter: int) -> list[int]:
+    """The running descendants of a session's leader, and the orphans that have stayed in its session, parents first."""
+    below_leader = descendants(leader)
+    members = [pid for pid in descendants(adopter) if pid in below_leader or is_in_session(pid, leader)]
+    return list(filter(is_running, dict.fromkeys(members + below_leader)))
 
 
 def thread_ids() -> list[int]:
@@ -123,7 +125,10 @@ def wait_until(condition: Callable[[], object], seconds: float) -> None:
 
 
 def terminate_all(find: Finder) -> None:
-    """Send SIGTERM to the processes, and give them, and any that they start, a grace in which to end."""
+    """Send SIGTERM to the processes, and give them, and any that they start, a grace in which to end.
+
+    `find` must give parents first. A shell whose child is signalled before it can finish without running its trap.
+    """
     signalled = list(find())  # kept, since a search can miss a process that is changing its parent
     for pid in signalled:
         kill(pid, signal.SIGTERM)
