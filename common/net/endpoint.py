@@ -5,6 +5,7 @@ import contextlib
 import functools
 import io
 import json
+import math
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from typing import IO, Any
@@ -84,24 +85,28 @@ class Endpoint:
         loop = asyncio.get_running_loop()
         size = file.seek(0, os.SEEK_END)
         has_ended = False
+        deadline = loop.time() + _SILENCE_SECONDS  # not a `timeout`, which on Python 3.10 no other task can put off
 
         async def chunks() -> AsyncIterator[bytes]:
+            nonlocal deadline
             file.seek(0)
             while not has_ended and (chunk := file.read(_UPLOAD_BYTES)):
-                limit.reschedule(loop.time() + limits.STALL_SECONDS)
+                deadline = loop.time() + limits.STALL_SECONDS
                 yield chunk
-            if not has_ended:
-                limit.reschedule(None)
+            deadline = math.inf
 
         body = {"data": form(chunks())} if form else {"data": chunks(), "headers": {"Content-Length": str(size)}}
+        sending = asyncio.create_task(self.json(method, path, **body))
         try:
-            async with timeout(_SILENCE_SECONDS) as limit:
-                return await self.json(method, path, **body)
-        except asyncio.TimeoutError:
+            while loop.time() < deadline:
+                if (await asyncio.wait([sending], timeout=1))[0]:
+                    return sending.result()
             why = f"the tracker at {self.address} took nothing of an upload for {limits.STALL_SECONDS:g} s"
-            raise UnreachableError(why) from None
+            raise UnreachableError(why)
         finally:
             has_ended = True
+            sending.cancel()
+            await asyncio.gather(sending, return_exceptions=True)
 
     async def download(self, path: str, file: IO[bytes], headers: dict[str, str]) -> None:
         """In place of what the file held."""
