@@ -55,17 +55,22 @@ class Update(ProgramPickler):
 
     def write(self, definitions: list[Any]) -> None:
         """Writes two pickles: the update itself, and the objects in it that the worker is to keep, by number."""
-        changes = self._changes
-        with explaining_failures():
-            self._edits = changes.edits_to_make()
-            for variable in {each for part in self._edits for each in part.holders} - changes.replaced:
-                self._find_parts(self._note(variable.owner, variable.name, variable.value))
-            edits = [_Later(lambda part=part: (Step("edit"), (part, self._edits[part]))) for part in self._edits]
-            alive = [each for each in changes.replaced if each.owner.get() is not None]
-            replaced = sorted(alive, key=lambda each: (each.owner.number, each.name))
-            assignments = [self._assignment(each.owner.get(), each.name, is_needed=True) for each in replaced]
-            self.dump([definitions, assignments, edits, [self._contents_later(each) for each in changes.grown]])
-            self.dump({owner.number: pickled for _, owner, pickled in self._owners.values()} | self._note_parts())
+        try:
+            with explaining_failures():
+                self.dump([definitions, *self._steps_for(self._changes)])
+                self.dump({owner.number: pickled for _, owner, pickled in self._owners.values()} | self._note_parts())
+        finally:
+            self.clear_memo()  # it refers back to this pickler, in a cycle that Python 3.10 cannot collect
+
+    def _steps_for(self, changes: HostChanges) -> list[_Later]:
+        self._edits = changes.edits_to_make()
+        for variable in {each for part in self._edits for each in part.holders} - changes.replaced:
+            self._find_parts(self._note(variable.owner, variable.name, variable.value))
+        alive = [each for each in changes.replaced if each.owner.get() is not None]
+        replaced = sorted(alive, key=lambda each: (each.owner.number, each.name))
+        assignments = [self._assignment(each.owner.get(), each.name, is_needed=True) for each in replaced]
+        edits = [_Later(lambda part=part: (Step("edit"), (part, self._edits[part]))) for part in self._edits]
+        return [*assignments, *edits, *map(self._contents_later, changes.grown)]
 
     def _note_parts(self) -> dict[int, Any]:
         """Notes the state of each part that is new or edited, and returns the new ones by their numbers."""
