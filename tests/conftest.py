@@ -1,3 +1,4 @@
+import asyncio
 import gc
 import os
 import signal
@@ -50,6 +51,12 @@ def _resources():
     if any(thread.name == "fleetrpc" for thread in threads):  # its name look-ups' threads end with it
         threads = {thread for thread in threads if not thread.name.startswith("asyncio_")}
     return children, threads, process.num_fds() - sum(lab.idle_connections() for lab in Lab.open_labs)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_default_event_loop():
+    """The pytest-asyncio that fits our lowest dependencies would make one and leave it open."""
+    asyncio.set_event_loop(None)
 
 
 @pytest.fixture(autouse=True)

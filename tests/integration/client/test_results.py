@@ -115,13 +115,14 @@ def test_a_librarys_exception_is_caught_by_its_class(session):
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), ValueError)
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 has no groups of exceptions")
-def test_a_group_of_exceptions_keeps_its_members(session):
-    with pytest.raises(ExceptionGroup) as caught:  # noqa: F821
-        session.get_function("execute")("raise ExceptionGroup('two', [KeyError('a'), OSError(2, 'gone', 'file')])")
-    for group in caught.value, pickle.loads(pickle.dumps(caught.value)):
-        assert group.subgroup(KeyError).exceptions[0].args == ("a",)
-        assert group.exceptions[1].filename == "file"
+if sys.version_info >= (3, 11):  # which has groups of exceptions
+
+    def test_a_group_of_exceptions_keeps_its_members(session):
+        with pytest.raises(ExceptionGroup) as caught:  # noqa: F821
+            session.get_function("execute")("raise ExceptionGroup('two', [KeyError('a'), OSError(2, 'gone', 'file')])")
+        for group in caught.value, pickle.loads(pickle.dumps(caught.value)):
+            assert group.subgroup(KeyError).exceptions[0].args == ("a",)
+            assert group.exceptions[1].filename == "file"
 
 
 def test_an_exception_whose_class_cannot_be_made_here_is_still_its_base(session):
