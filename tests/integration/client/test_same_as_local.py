@@ -75,6 +75,8 @@ async def seen(value, depth=0):
         return kind, [(key, await inner(item)) for key, item in value.items()], attributes
     if isinstance(value, list | tuple):
         return kind, [await inner(item) for item in value], attributes, hasattr(value, "top")
+    if isinstance(value, set):  # of a subclass if it is a handle's field, by the row "Results"
+        return kind, sorted(value)
     return kind, type(value).__module__, repr(value)
 
 
