@@ -24,6 +24,7 @@ from ..transport.own_modules import own_modules
 Globals = dict[str, Any]
 
 MISSING: Any = object()  # the value of a variable that is not set
+_CLASS_SCOPE = "__classdict__"
 CACHED_FUNCTION = type(functools.cache(len))
 _HEAP_TYPE = 1 << 9
 _GLOBAL_OPERATIONS = {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -114,6 +115,20 @@ def names_of_function(function: FunctionType) -> list[str]:
 
 def names_of_module(namespace: Globals) -> list[str]:
     return [name for name in list(namespace) if not name.startswith("__")]
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    """By the names of their variables, without the one that `class_scope_of` reads."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if name != _CLASS_SCOPE}
+
+
+def class_scope_of(function: FunctionType) -> dict[str, Any]:
+    """What a lazy annotation uses of its class's own dict, which changes even while the class is being pickled."""
+    code, cells = function.__code__, function.__closure__ or ()
+    scope = cells[code.co_freevars.index(_CLASS_SCOPE)].cell_contents
+    used = (name for each in all_code(code) for name in (*each.co_names, *each.co_freevars))
+    return {name: scope[name] for name in used if name in scope}
 
 
 def names_of_class(kind: type) -> list[str]:

@@ -121,7 +121,7 @@ class SentProgram:
 
     def _arguments_for(self, pickler: ProgramPickler) -> tuple[Any, ...]:
         unused, self._ledger.unused = self._ledger.unused, []
-        return pickler.file.getbuffer(), pickler.arrays, pickler.sources, unused
+        return pickler.file.getvalue(), pickler.arrays, pickler.sources, unused
 
     def _send_changes(self, changes: HostChanges) -> None:
         """The call may not use what has changed, so a value that cannot be sent gives a warning and no error."""

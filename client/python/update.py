@@ -124,7 +124,9 @@ class Update(ProgramPickler):
 
     def _reduce_function(self, function: FunctionType) -> tuple[Any, ...]:
         """Also one that the worker's import has made is sent, since its file, defaults or closure may have changed."""
-        cells = [self._pickled(cell) for cell in function.__closure__ or ()]
+        own = inspection.cells_of(function)
+        class_scope = _Later(lambda: (Step("cell"), (inspection.class_scope_of(function),)))
+        cells = [self._pickled(own[name]) if name in own else class_scope for name in function.__code__.co_freevars]
         names = {name: getattr(function, name) for name in _NAMES_OF_FUNCTION}
         arguments = function.__code__, self._pickled(function.__globals__), cells, names
         return _filled(Step("function"), arguments, self._contents_later(function))
@@ -169,7 +171,7 @@ class Update(ProgramPickler):
         contents = self._assignments(subject, inspection.names_of_function(subject), is_needed=True)
         contents += self._assignments(namespace, used, is_needed=True)
         # An imported function has cells of its own, which only its decorator shares.
-        for cell in () if owner.is_imported else subject.__closure__ or ():
+        for cell in () if owner.is_imported else inspection.cells_of(subject).values():
             contents += self._assignments(cell, [""], is_needed=True)
         contents += self._home_of(subject, namespace)
         if inspection.looks_up_globals_by_name(subject) and not self._modules.is_imported(namespace):

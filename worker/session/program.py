@@ -82,8 +82,8 @@ class ProgramCopy:
             sent_modules.register_if_free(module)
         return module
 
-    def cell(self) -> CellType:
-        return CellType()
+    def cell(self, *contents: Any) -> CellType:
+        return CellType(*contents)
 
     def function(self, code: CodeType, module: ModuleType, cells: list[CellType], names: dict[str, Any]) -> Any:
         function = FunctionType(code, vars(module), closure=tuple(cells))

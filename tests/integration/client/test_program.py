@@ -6,6 +6,7 @@ import random
 import sys
 import textwrap
 import threading
+import typing
 import weakref
 
 import numpy as np
@@ -262,3 +263,11 @@ def test_an_object_whose_class_the_host_changes_has_that_class_on_the_device(ses
     name_of_class = session.remote(lambda: type(layer).__name__)
     layer.__class__ = Wrapped  # as PyTorch's parametrizations do
     assert name_of_class() == "Wrapped"
+
+
+def test_annotations_can_use_the_names_of_their_class(session):
+    class Config:
+        Rate = float
+        rate: Rate = 0.1
+
+    assert session.remote(lambda: typing.get_type_hints(Config)["rate"].__name__)() == "float"
