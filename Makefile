@@ -21,7 +21,7 @@ matrix: packages-for-matrix .venv/installed
 	.ci/matrix $(RUNS)
 
 explore: .venv/installed
-	EXAMPLES=$(or $(EXAMPLES),1500) .venv/bin/pytest --numprocesses 2 --timeout 0 --hypothesis-profile exploring \
+	EXAMPLES=$(or $(EXAMPLES),2000) .venv/bin/pytest --numprocesses 2 --timeout 0 --hypothesis-profile exploring \
 		tests/integration/client/test_same_as_local.py
 
 lint: .venv/installed
