@@ -124,10 +124,10 @@ async def _claim_through(openers: Openers, offer: Offer, start: Start, on_output
     """Open both connections together, and wait until the session can take calls."""
     pin = offer.certificate
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        control, data = await _both(
-            _open_lease_channel(openers.first, offer, start, undo),
-            _open_channel(openers.first, offer.ticket, pin, wire.DATA_CHANNEL, undo),
-        )
+        # Both connect before either spends the ticket, which the relay needs if one of them fails.
+        control, data = await _both(_connect(openers.first, undo), _connect(openers.first, undo))
+        await _open_lease_channel(control, offer, start)
+        data = await _open_channel(data, offer.ticket, pin, wire.DATA_CHANNEL, undo)
         link = await _greet(control, offer, start, undo)
         lease = _lease_channel(openers, offer, link, data, on_output)
         await lease.started()
@@ -140,7 +140,8 @@ async def _claim_through(openers: Openers, offer: Offer, start: Start, on_output
 async def _join_through(openers: Openers, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
     """The data connection is left for the first call, since the session process may be busy with another's."""
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        control = await _open_lease_channel(openers.first, offer, start, undo)
+        control = await _connect(openers.first, undo)
+        await _open_lease_channel(control, offer, start)
         link = await _greet(control, offer, start, undo)
         lease = _lease_channel(openers, offer, link, None, on_output)
         await lease.started()
@@ -163,27 +164,28 @@ def _lease_channel(
 async def _open_later(opener: Opener, offer: Offer, channel: str, ticket: str) -> socket.socket:
     """TLS on a data connection may wait for another attachment's call, for any time."""
     with contextlib.ExitStack() as undo, _naming(offer.worker):
-        sock = await _open_channel(opener, ticket, offer.certificate, channel, undo)
+        sock = await _open_channel(await _connect(opener, undo), ticket, offer.certificate, channel, undo)
         await _make_ready(sock, ticket, offer.certificate, channel)
         undo.pop_all()
     return sock
 
 
-async def _open_lease_channel(opener: Opener, offer: Offer, start: Start, undo: contextlib.ExitStack) -> socket.socket:
+async def _connect(opener: Opener, undo: contextlib.ExitStack) -> socket.socket:
+    return undo.enter_context(await opener())
+
+
+async def _open_lease_channel(sock: socket.socket, offer: Offer, start: Start) -> None:
     """Without TLS, `start` leaves with the preamble, so that the worker can begin the session at once."""
-    sock = undo.enter_context(await opener())
     opening = _preamble(offer.ticket, offer.certificate, wire.LEASE_CHANNEL)
     if not offer.certificate:
         opening += LEASE_PROTOCOL.framed(start)
     await asyncio.get_running_loop().sock_sendall(sock, opening)
-    return sock
 
 
 async def _open_channel(
-    opener: Opener, ticket: str, pin: str | None, channel: str, undo: contextlib.ExitStack
+    sock: socket.socket, ticket: str, pin: str | None, channel: str, undo: contextlib.ExitStack
 ) -> socket.socket:
     """For a data connection or a stream. With TLS the handshake is begun, and `_make_ready` finishes it."""
-    sock = undo.enter_context(await opener())
     await asyncio.get_running_loop().sock_sendall(sock, _preamble(ticket, pin, channel))
     keep_alive(sock, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
     if not pin:

@@ -1,4 +1,6 @@
+import asyncio
 import hashlib
+import itertools
 import os
 import socket
 
@@ -8,6 +10,8 @@ from tvm import rpc
 
 import tvm_peers
 from fleetrpc.client import SessionCrashedError, UnreachableError, WorkerLostError, connect_tracker
+from fleetrpc.client.leasing import claiming
+from fleetrpc.common.net.dialling import dial
 from lab import TOKEN, free_port, until
 
 
@@ -114,3 +118,20 @@ def test_a_long_call_outlasts_the_idle_limit_of_a_nat(lab):
     to_tracker.idle_limit = clients_link.idle_limit = 2
     with lab.connect(clients_link.address).request("board") as session:
         assert session.get_function("sleep")(3) is None
+
+
+def test_the_relay_takes_over_when_only_one_of_two_direct_connections_is_made(lab, monkeypatch):
+    lab.start_worker()
+    dials = itertools.count()
+
+    async def dial_but_for_the_first(addresses, seconds):
+        if next(dials) == 0:
+            await asyncio.sleep(seconds)
+            raise UnreachableError("timed out")
+        return await dial(addresses, seconds)
+
+    monkeypatch.setattr(claiming, "dial", dial_but_for_the_first)
+    monkeypatch.setattr(claiming, "_relayed_until", {})
+    with lab.request() as session:
+        assert session.relayed
+        assert session.get_function("scale")(1) == 2
