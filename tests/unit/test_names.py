@@ -31,7 +31,7 @@ def test_no_two_classes_have_one_name():
 def test_the_files_that_the_docs_name_exist():
     text = "".join(path.read_text() for path in REPOSITORY.glob("docs/**/*.md"))
     named = set(re.findall(r"`((?:common|tracker|worker|client|cli|tests)/[\w/.]*)`", text))
-    assert "worker/supervisor/lease_machine.py" in named
+    assert "worker/supervisor/lease/machine.py" in named
     assert [name for name in sorted(named) if not (REPOSITORY / name).exists()] == []
 
 

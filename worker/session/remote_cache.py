@@ -1,4 +1,4 @@
-"""The worker's cache as a session user reaches it, through worker/supervisor/cache_service.py."""
+"""The worker's cache as a session user reaches it, through worker/supervisor/process/cache_service.py."""
 
 import contextlib
 import os

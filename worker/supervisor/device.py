@@ -24,17 +24,17 @@ from ..settings import WorkerSettings
 from ..storage.endings import RecentEndings
 from ..storage.lease_file import LeaseFile
 from ..storage.work_dir import WorkDir
-from .attachment import Attachment, Holder
-from .attachments import Attachments
-from .console import Console
-from .eviction import EVICTED, Eviction
-from .fitness import Fitness
-from .lease import Lease
-from .lease_machine import LIVE_STATES, SESSION_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
-from .power import PowerSwitch
-from .sensors import Sensors
-from .session_process import SessionProcess, UnfitError
-from .watchdog import TICK_SECONDS, Watchdog
+from .attaching.attachment import Attachment, Holder
+from .attaching.attachments import Attachments
+from .board.console import Console
+from .board.fitness import Fitness
+from .board.power import PowerSwitch
+from .board.sensors import Sensors
+from .lease.eviction import EVICTED, Eviction
+from .lease.machine import LIVE_STATES, SESSION_STATES, WAITING_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
+from .lease.terms import Lease
+from .process.session_process import SessionProcess, UnfitError
+from .process.watchdog import TICK_SECONDS, Watchdog
 
 log = logging.getLogger("fleetrpc")
 

@@ -11,9 +11,9 @@ from ...common import limits
 from ...common.errors import LimitError, RefusedError, UnreachableError
 from ...common.wire.control import NATIVE
 from ...common.wire.holding import Done, Hold, Invite, LeaseOrder, Prolong
-from .attachments import Attachments
+from .attaching.attachments import Attachments
 from .device import Device
-from .lease import Lease
+from .lease.terms import Lease
 
 T = TypeVar("T")
 

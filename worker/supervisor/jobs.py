@@ -21,10 +21,10 @@ from ...common.wire.states import Outcome
 from ..storage.cache import Cache
 from ..storage.result_spool import ResultSpool
 from ..storage.work_dir import WorkDir
-from .attachment import Attachment
-from .console import Console
+from .attaching.attachment import Attachment
+from .board.console import Console
 from .holders.job import JobHolder
-from .lease_machine import LeaseEvent
+from .lease.machine import LeaseEvent
 
 log = logging.getLogger("fleetrpc")
 

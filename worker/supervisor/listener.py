@@ -30,11 +30,11 @@ from ...common.wire.lease import (
     Start,
 )
 from ...common.wire.states import Outcome
-from .attachment import STALE_TICKET, Attachment
+from .attaching.attachment import STALE_TICKET, Attachment
 from .device import Device
 from .holders.native import serve_lease_channel
 from .holders.tvm import TvmHolder
-from .lease_machine import LeaseEvent
+from .lease.machine import LeaseEvent
 from .streams.serving import serve_stream
 
 log = logging.getLogger("fleetrpc")

@@ -45,14 +45,14 @@ from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
 from . import holding
+from .board.gpus import find_gpus
 from .default_names import names_to_try
 from .device import Device
-from .gpus import find_gpus
 from .idle_clock import IdleClock
 from .jobs import Jobs
-from .lease_machine import LeaseEvent
+from .lease.machine import LeaseEvent
 from .listener import WorkerListener
-from .session_user import prepare_session_user
+from .process.session_user import prepare_session_user
 from .tracker_connection import DEFAULT_HEARTBEAT, TrackerConnection
 
 log = logging.getLogger("fleetrpc")

@@ -14,7 +14,7 @@ from ....common.wire.lease import Ended, Start
 from ....common.wire.states import Outcome
 from ...storage.result_spool import ResultSpool
 from ...storage.work_dir import WorkDir
-from ..attachment import Holder
+from ..attaching.attachment import Holder
 
 _DELIVERY_SECONDS = 60
 _SMALL_SHARE = 0.25  # of a full disk; a job that takes less than this is not what filled it

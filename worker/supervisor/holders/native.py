@@ -35,10 +35,10 @@ from ....common.wire.schema import Message
 from ....common.wire.states import Outcome
 from ....common.wire.streams import Resize, SignalCommand
 from .. import holding
-from ..attachment import Attachment, Holder
-from ..attachments import Attachments
+from ..attaching.attachment import Attachment, Holder
+from ..attaching.attachments import Attachments
 from ..device import Device
-from ..lease_machine import LeaseEvent
+from ..lease.machine import LeaseEvent
 
 _HOST_BEATS = 6  # more than a worker gets: a host's own code may keep its Python busy
 _PIECE_BYTES = 8 * limits.KIB  # each is a sign of life, so it must cross a slow link within a heartbeat

@@ -11,10 +11,10 @@ from ....common.wire import tvm
 from ....common.wire.control import Profile
 from ....common.wire.lease import Ended, Start
 from ....common.wire.states import Outcome
-from ..attachment import Attachment, Holder
-from ..lease_machine import LeaseEvent
-from ..output import OutputPipes
-from ..session_process import SessionProcess
+from ..attaching.attachment import Attachment, Holder
+from ..lease.machine import LeaseEvent
+from ..process.output import OutputPipes
+from ..process.session_process import SessionProcess
 
 _WATCH_SECONDS = 0.02
 

@@ -9,11 +9,11 @@ from ....common.net.stream import StreamConnection
 from ....common.system.programs import signal_name
 from ....common.tasks import Tasks
 from ....common.wire.streams import BYTES, ERROR_BYTES, NO_MORE_BYTES, CommandEnded, RunCommand
-from ..attachment import Attachment
-from ..attachments import Attachments
+from ..attaching.attachment import Attachment
+from ..attaching.attachments import Attachments
 from ..device import Device
-from ..eviction import EVICTED, Eviction
-from ..lease_machine import LeaseEvent
+from ..lease.eviction import EVICTED, Eviction
+from ..lease.machine import LeaseEvent
 from .program import Pipe, Program
 
 _LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes open for good

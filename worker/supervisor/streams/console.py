@@ -6,7 +6,7 @@ import contextlib
 from ....common.errors import RefusedError
 from ....common.net.stream import StreamConnection
 from ....common.wire.streams import BYTES, NO_MORE_BYTES, OpenConsole, Opened
-from ..console import Console
+from ..board.console import Console
 
 
 async def serve_console(stream: StreamConnection, request: OpenConsole, console: Console | None) -> None:

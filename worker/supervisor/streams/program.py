@@ -21,8 +21,8 @@ from ....common.system import processes
 from ....common.wire.streams import BYTES, ERROR_BYTES, Opened, RunCommand, SignalCommand, Terminal
 from ... import ipc
 from ...host.namespaces import pid_inside
-from ..attachments import Attachments
-from ..session_process import SessionProcess
+from ..attaching.attachments import Attachments
+from ..process.session_process import SessionProcess
 
 _IUTF8 = 0o40000  # which `termios` lacks before Python 3.13
 _END_OF_INPUT = b"\x04"  # Ctrl-D, since a terminal cannot be half closed

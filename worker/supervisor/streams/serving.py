@@ -19,8 +19,8 @@ from ....common.wire.control import Failure
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
 from ....common.wire.streams import ConnectPort, OpenConsole, Opened, RunCommand, SwitchPower
-from ..attachment import Attachment
-from ..attachments import Attachments
+from ..attaching.attachment import Attachment
+from ..attaching.attachments import Attachments
 from ..device import Device
 from .command import serve_command
 from .console import serve_console

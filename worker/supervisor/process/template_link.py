@@ -5,12 +5,12 @@ import signal
 import socket
 from collections.abc import Callable
 
-from ...common.errors import FleetError
-from ...common.net.link import SocketLink
-from ...common.net.nonblocking import NonBlocking
-from ...common.system import processes
-from ...common.tasks import Tasks, settle
-from .. import ipc
+from ....common.errors import FleetError
+from ....common.net.link import SocketLink
+from ....common.net.nonblocking import NonBlocking
+from ....common.system import processes
+from ....common.tasks import Tasks, settle
+from ... import ipc
 
 Reply = ipc.Ready | ipc.CannotFork | ipc.WarmUpFailed | ipc.Swept | None
 

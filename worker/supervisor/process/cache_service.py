@@ -8,10 +8,10 @@ import functools
 import socket
 from collections.abc import Callable, Iterator
 
-from ...common import limits
-from ...common.errors import FleetError
-from ...common.tasks import on_daemon_thread
-from ..storage.cache import Cache
+from ....common import limits
+from ....common.errors import FleetError
+from ....common.tasks import on_daemon_thread
+from ...storage.cache import Cache
 
 
 def serve_cache(cache: Callable[[], Cache]) -> socket.socket:

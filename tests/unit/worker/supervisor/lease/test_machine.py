@@ -9,8 +9,7 @@ import pytest
 from fleetrpc.client import LimitError
 from fleetrpc.common.wire.lease import Ended
 from fleetrpc.common.wire.states import Outcome
-from fleetrpc.worker.supervisor.lease import Lease
-from fleetrpc.worker.supervisor.lease_machine import (
+from fleetrpc.worker.supervisor.lease.machine import (
     LIVE_STATES,
     TRANSITIONS,
     Action,
@@ -18,6 +17,7 @@ from fleetrpc.worker.supervisor.lease_machine import (
     LeaseMachine,
     LeaseState,
 )
+from fleetrpc.worker.supervisor.lease.terms import Lease
 from lab import REPOSITORY
 
 CUT = Ended(Outcome.DISCONNECTED, "cut")

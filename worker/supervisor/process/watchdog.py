@@ -10,14 +10,13 @@ from pathlib import Path
 
 import psutil
 
-from ...common.units import format_size
-from ...common.wire.lease import Ended
-from ...common.wire.states import Outcome
-from ..host.disk import DiskMeter, disk_used, free_bytes
-from ..settings import WorkerSettings
-from ..storage.work_dir import WorkDir
-from .attachment import EventSink
-from .lease_machine import LeaseEvent
+from ....common.units import format_size
+from ....common.wire.lease import Ended
+from ....common.wire.states import Outcome
+from ...host.disk import DiskMeter, disk_used, free_bytes
+from ...settings import WorkerSettings
+from ...storage.work_dir import WorkDir
+from ..lease.machine import EventSink, LeaseEvent
 from .session_process import SessionProcess
 
 TICK_SECONDS = 0.2

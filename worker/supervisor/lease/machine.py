@@ -15,11 +15,11 @@ table in docs/explanation/architecture.md.
 
 import math
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from ...common.wire.lease import Ended
-from ...common.wire.states import Outcome
-from .lease import Lease
+from ....common.wire.lease import Ended
+from ....common.wire.states import Outcome
+from .terms import Lease
 
 
 class LeaseState(Enum):
@@ -68,6 +68,10 @@ class Action(Enum):
     STOP_PROCESSES = auto()  # answered by PROCESSES_GONE or PROCESSES_SURVIVED
     DETACH = auto()  # tell the holder and the tracker the cause, and close the holder's connections
     DELETE_FILES = auto()  # answered by FILES_GONE
+
+
+class EventSink(Protocol):
+    def __call__(self, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None) -> None: ...
 
 
 class Transition(NamedTuple):

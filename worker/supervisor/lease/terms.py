@@ -9,12 +9,12 @@ No I/O and no clock. Times are seconds on the caller's monotonic clock.
 import math
 from dataclasses import dataclass, field
 
-from ...common.errors import LimitError
-from ...common.units import format_duration
-from ...common.wire.control import LeaseEnd
-from ...common.wire.lease import Ended
-from ...common.wire.states import Outcome
-from ..storage.lease_file import SavedLease
+from ....common.errors import LimitError
+from ....common.units import format_duration
+from ....common.wire.control import LeaseEnd
+from ....common.wire.lease import Ended
+from ....common.wire.states import Outcome
+from ...storage.lease_file import SavedLease
 
 _LONGEST_WARNING_SECONDS = 300.0
 _WARNING_SHARE = 0.25  # of a short lease

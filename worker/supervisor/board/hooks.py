@@ -5,11 +5,11 @@ import json
 import re
 import tempfile
 
-from ...common.backports import timeout
-from ...common.system import processes
-from ...common.text import SHOW_BYTES
-from .lease import Lease
-from .session_process import UnfitError
+from ....common.backports import timeout
+from ....common.system import processes
+from ....common.text import SHOW_BYTES
+from ..lease.terms import Lease
+from ..process.session_process import UnfitError
 
 _LAST_WORDS_BYTES = 400
 

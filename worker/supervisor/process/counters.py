@@ -5,9 +5,9 @@ import sys
 import tempfile
 from typing import IO
 
-from ...common import limits
-from ...common.errors import LimitError
-from .. import ipc
+from ....common import limits
+from ....common.errors import LimitError
+from ... import ipc
 
 
 def _shared_memory_file() -> IO[bytes]:

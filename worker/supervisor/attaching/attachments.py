@@ -6,21 +6,21 @@ import socket
 import time
 from collections.abc import Callable
 
-from ...common import limits
-from ...common.errors import LimitError
-from ...common.settings.credentials import inner_proof, new_secret, proof
-from ...common.tasks import Tasks
-from ...common.wire import features
-from ...common.wire.control import Profile
-from ...common.wire.holding import Attached, Held, Invite
-from ...common.wire.lease import DATA_CHANNEL, Ended, Ending, Restarted
-from ...common.wire.states import Outcome
-from .. import ipc
-from .attachment import Attachment, EventSink, Holder
-from .console import Console
-from .lease import Lease
-from .lease_machine import LeaseEvent
-from .session_process import SessionProcess
+from ....common import limits
+from ....common.errors import LimitError
+from ....common.settings.credentials import inner_proof, new_secret, proof
+from ....common.tasks import Tasks
+from ....common.wire import features
+from ....common.wire.control import Profile
+from ....common.wire.holding import Attached, Held, Invite
+from ....common.wire.lease import DATA_CHANNEL, Ended, Ending, Restarted
+from ....common.wire.states import Outcome
+from ... import ipc
+from ..board.console import Console
+from ..lease.machine import EventSink, LeaseEvent
+from ..lease.terms import Lease
+from ..process.session_process import SessionProcess
+from .attachment import Attachment, Holder
 from .tls_bridge import bridge_tls
 
 

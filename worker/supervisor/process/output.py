@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Callable
 
-from ...common import limits
-from ...common.text import SHOW_BYTES
-from ..host.pipes import has_unread_bytes
+from ....common import limits
+from ....common.text import SHOW_BYTES
+from ...host.pipes import has_unread_bytes
 
 _PIPE_BYTES = limits.MIB  # as much as a pipe can be made to hold
 

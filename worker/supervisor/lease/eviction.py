@@ -8,8 +8,8 @@ import asyncio
 import math
 import time
 
-from ...common.wire.lease import Ended
-from ...common.wire.states import Outcome
+from ....common.wire.lease import Ended
+from ....common.wire.states import Outcome
 
 EVICTED = Ended(Outcome.STOPPED, "the worker was stopped, together with all its processes")
 

@@ -4,11 +4,11 @@ import asyncio
 import re
 from pathlib import Path
 
-from ...common.system import processes
-from .. import ipc
+from ....common.system import processes
+from ... import ipc
 from .counters import Counters
 
-_OWN_CODE = tuple(f'  File "{Path(__file__).parents[2] / package}/' for package in ("worker", "common"))
+_OWN_CODE = tuple(f'  File "{Path(__file__).parents[3] / package}/' for package in ("worker", "common"))
 _STEP_SECONDS, _STEPS = 0.01, 30
 _MOST_FRAMES = 20
 

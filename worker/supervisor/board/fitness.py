@@ -6,15 +6,15 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
-from ...common.tasks import in_daemon_thread
-from ...common.wire.states import Outcome, WorkerState
-from ..host import nvml
-from ..settings import WorkerSettings
-from ..storage.work_dir import WorkDir
+from ....common.tasks import in_daemon_thread
+from ....common.wire.states import Outcome, WorkerState
+from ...host import nvml
+from ...settings import WorkerSettings
+from ...storage.work_dir import WorkDir
+from ..lease.terms import Lease
+from ..process.session_process import SessionProcess, UnfitError
 from .hooks import run_hook, variables_of
-from .lease import Lease
 from .sensors import Sensors
-from .session_process import SessionProcess, UnfitError
 
 T = TypeVar("T")
 log = logging.getLogger("fleetrpc")

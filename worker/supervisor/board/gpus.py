@@ -1,9 +1,9 @@
 """Checks the GPUs against the worker's flags, when it starts."""
 
-from ...common.errors import ConfigError
-from ..host import nvml
-from ..host.hardware import Gpu, GpuDriverError, list_gpus
-from ..settings import WorkerSettings
+from ....common.errors import ConfigError
+from ...host import nvml
+from ...host.hardware import Gpu, GpuDriverError, list_gpus
+from ...settings import WorkerSettings
 
 
 def find_gpus(settings: WorkerSettings) -> tuple[list[Gpu], str]:

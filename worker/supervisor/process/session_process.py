@@ -12,21 +12,21 @@ from collections.abc import Callable
 
 import psutil
 
-from ...common import limits
-from ...common.backports import timeout
-from ...common.errors import FleetError, LimitError
-from ...common.net.link import SocketLink
-from ...common.system import processes
-from ...common.system.interpreter import module_command
-from ...common.system.programs import signal_name
-from ...common.wire.lease import Ended
-from ...common.wire.schema import to_plain
-from ...common.wire.states import Outcome
-from .. import ipc
-from ..host import cuda
-from ..settings import WorkerSettings
-from ..storage.cache import Cache
-from ..storage.work_dir import WorkDir
+from ....common import limits
+from ....common.backports import timeout
+from ....common.errors import FleetError, LimitError
+from ....common.net.link import SocketLink
+from ....common.system import processes
+from ....common.system.interpreter import module_command
+from ....common.system.programs import signal_name
+from ....common.wire.lease import Ended
+from ....common.wire.schema import to_plain
+from ....common.wire.states import Outcome
+from ... import ipc
+from ...host import cuda
+from ...settings import WorkerSettings
+from ...storage.cache import Cache
+from ...storage.work_dir import WorkDir
 from .cache_service import serve_cache
 from .counters import Counters
 from .lease_view import LeaseView

@@ -2,12 +2,12 @@
 
 import asyncio
 
-from ...common.wire.streams import POWER_ACTIONS
-from ..settings import WorkerSettings
-from ..storage.work_dir import WorkDir
+from ....common.wire.streams import POWER_ACTIONS
+from ...settings import WorkerSettings
+from ...storage.work_dir import WorkDir
+from ..lease.terms import Lease
+from ..process.session_process import SessionProcess, UnfitError
 from .hooks import run_hook, variables_of
-from .lease import Lease
-from .session_process import SessionProcess, UnfitError
 
 
 class PowerSwitch:

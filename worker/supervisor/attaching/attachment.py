@@ -5,18 +5,18 @@ import time
 from pathlib import Path
 from typing import Protocol
 
-from ...common.errors import RefusedError
-from ...common.net.tcp import hang_up
-from ...common.settings.credentials import new_secret
-from ...common.tasks import Tasks
-from ...common.wire.control import Profile
-from ...common.wire.holding import Invite
-from ...common.wire.lease import DATA_CHANNEL, STREAM_CHANNEL, DataEnded, Ended, Start
-from ...common.wire.schema import Message
-from ...common.wire.states import Outcome
-from ...common.wire.streams import RunCommand, SignalCommand, Terminal
-from .lease import Lease
-from .lease_machine import LeaseEvent
+from ....common.errors import RefusedError
+from ....common.net.tcp import hang_up
+from ....common.settings.credentials import new_secret
+from ....common.tasks import Tasks
+from ....common.wire.control import Profile
+from ....common.wire.holding import Invite
+from ....common.wire.lease import DATA_CHANNEL, STREAM_CHANNEL, DataEnded, Ended, Start
+from ....common.wire.schema import Message
+from ....common.wire.states import Outcome
+from ....common.wire.streams import RunCommand, SignalCommand, Terminal
+from ..lease.machine import EventSink, LeaseEvent
+from ..lease.terms import Lease
 
 STALE_TICKET = "this ticket is not valid any more; ask for a new one"
 
@@ -47,10 +47,6 @@ class RunningCommand(Protocol):
 
     def send_signal(self, order: SignalCommand) -> None: ...
     def resize(self, terminal: Terminal) -> None: ...
-
-
-class EventSink(Protocol):
-    def __call__(self, event: LeaseEvent, *, holder: str = "", cause: Ended | None = None) -> None: ...
 
 
 class Attachment:

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from ...common.wire.schema import to_plain
-from ..host import nvml
-from ..host.telemetry import measure_host
-from ..host.temperature import read_temperature
-from ..settings import WorkerSettings
-from .session_process import SessionProcess
+from ....common.wire.schema import to_plain
+from ...host import nvml
+from ...host.telemetry import measure_host
+from ...host.temperature import read_temperature
+from ...settings import WorkerSettings
+from ..process.session_process import SessionProcess
 
 _CANNOT_SEE = "--exclusive-gpu cannot see who uses the GPU, since NVML does not list its processes, as on a Jetson"
 

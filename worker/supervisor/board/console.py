@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncIterator
 from concurrent.futures import Future
 
-from ...common import limits
-from ...common.net.stream import PIECE_BYTES
-from ...common.tasks import in_daemon_thread, on_daemon_thread
-from ..host.serial_port import SerialPort
+from ....common import limits
+from ....common.net.stream import PIECE_BYTES
+from ....common.tasks import in_daemon_thread, on_daemon_thread
+from ...host.serial_port import SerialPort
 
 _OPEN_SECONDS = 5.0
 _CLOSE_SECONDS = 5.0

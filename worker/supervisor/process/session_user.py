@@ -5,10 +5,10 @@ import pwd
 import subprocess
 import sys
 
-from ...common.errors import ConfigError
-from ...common.settings.contact import login_file
-from ...common.settings.credentials import token_file
-from .. import ipc
+from ....common.errors import ConfigError
+from ....common.settings.contact import login_file
+from ....common.settings.credentials import token_file
+from ... import ipc
 
 
 def prepare_session_user(name: str) -> ipc.SessionUser:

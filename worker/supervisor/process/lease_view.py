@@ -5,8 +5,8 @@ import fcntl
 import os
 import struct
 
-from ...common.system import processes
-from ..host.namespaces import pid_inside
+from ....common.system import processes
+from ...host.namespaces import pid_inside
 
 _TIOCSPTLCK, _TIOCGPTN = 0x40045431, 0x80045430
 

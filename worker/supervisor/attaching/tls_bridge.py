@@ -6,8 +6,8 @@ import hmac
 import socket
 from pathlib import Path
 
-from ...common.net import tls
-from ...common.net.stream import PIECE_BYTES, StreamConnection
+from ....common.net import tls
+from ....common.net.stream import PIECE_BYTES, StreamConnection
 
 
 async def bridge_tls(client: socket.socket, session: socket.socket, certificate: Path, proof: bytes) -> None:

@@ -1,0 +1,1 @@
+"""Those who are attached to a lease, and their connections."""

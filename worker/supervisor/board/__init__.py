@@ -1,0 +1,1 @@
+"""The hardware: its health, its sensors, its console, and the operator's commands for it."""

@@ -1,0 +1,1 @@
+"""The template and the session process, as the supervisor starts, watches and kills them."""
