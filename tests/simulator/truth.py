@@ -1,0 +1,120 @@
+"""What really happened, as the links, the boards and the users saw it. It has no rule of the product's."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from .world import world
+
+LONGEST_DELAY = 20  # in paces: of a message that its sender has given up on, and so longer than any fault
+
+
+@dataclass
+class Order:
+    value: Any
+    asked: float
+    acknowledged: float = math.inf
+
+
+class Setting:
+    """Something that users change by orders. One that was not acknowledged may or may not have taken effect."""
+
+    def __init__(self, value):
+        self._orders = [Order(value, -math.inf, -math.inf)]
+
+    def ask(self, value):
+        self._orders.append(Order(value, world.now))
+        return self._orders[-1]
+
+    def possible(self, since):
+        """The values that it may have had at any time from then until now."""
+        certain = max(each.asked for each in self._orders if each.acknowledged < since)
+        delay = LONGEST_DELAY * truth.pace
+        return [each.value for each in self._orders if min(each.acknowledged, each.asked + delay) >= certain]
+
+
+@dataclass
+class Lease:
+    id: str
+    board: Any
+    user: str
+    granted: float
+    granted_by: Any  # the tracker's process
+    began: float | None = None  # on the device
+    ended: float | None = None  # on the device
+    outcome: str = ""
+    folder: Path | None = None
+    is_held: bool = False  # on the device
+    promised_until: float = 0  # by an acknowledged `acquire`, and its extensions
+    shared_with: list[str] = field(default_factory=list)
+    ending_asked: float = math.inf
+    ending_acknowledged: float = math.inf
+    ending_heard: float = math.inf  # by its worker
+    said_to_be_over: float = math.inf  # by the tracker, to a user
+
+    @property
+    def may_be_forgotten(self):
+        """Whether the tracker has had a right to forget its worker while it lasted."""
+        since = self.granted - LONGEST_DELAY * truth.pace
+        if any(since < each < (self.ended or math.inf) + truth.recovery for each in self.board.forgettings):
+            return True
+        return self.board.settings.ephemeral and not truth.is_calm(self.granted, self.board)
+
+    def __str__(self):
+        return f"lease {self.id} of {self.user} on {self.board.name}"
+
+
+class Truth:
+    def __init__(self):
+        self.pace = 5  # the heartbeat, by which all else is timed
+        self.tracker = None  # its host
+        self.leases = {}
+        self.live = {}  # those that have begun and not ended
+        self.finished_work = set()  # the names of commands and jobs that ran to their own end
+        self.jobs = {}  # the acknowledged ones, each with the result that a user saw
+        self.drains = {}  # a `Setting` of the drain's order, by worker
+        self.limits = {}  # a `Setting`, by user
+        self.unstorable = []  # the times in which the tracker could not write
+        self.unknowable = []  # the times of which a tracker that was killed may have stored nothing
+        self.samples = []  # when a worker was certainly in a state
+        self.has_clock_jumped = False
+        self.on_use = None
+        self.on_message = lambda board: None
+
+    @property
+    def recovery(self):
+        """The time in which every party notices a fault, or its end."""
+        return 8 * self.pace + 20
+
+    def is_calm(self, since, *hosts):
+        """Whether no fault has touched these hosts or the tracker, from a recovery before then until now."""
+        return not any(each.troubled_seconds(since - self.recovery, world.now) for each in (self.tracker, *hosts))
+
+    def is_unknowable(self, moment):
+        return any(start <= moment <= end for start, end in self.unknowable)
+
+    def tracker_died(self):
+        since = world.now - 2 * self.pace - 10
+        for start, end in reversed(self.unstorable):
+            if end > since:
+                since = min(since, start - 2 * self.pace - 10)
+        self.unknowable.append((since, world.now))
+
+    def device_used(self, board, lease_id, folder=None):
+        lease = self.leases[lease_id]
+        self.on_use(lease)
+        if lease.began is None:
+            lease.began = world.now
+            lease.folder = folder
+            self.live[lease.id] = lease
+
+    def lease_ended(self, lease, outcome):
+        if lease.ended is None:
+            world.note(f"{lease} is over: {outcome}")
+            lease.ended = world.now
+            lease.outcome = outcome
+            self.live.pop(lease.id, None)
+
+
+truth = Truth()
