@@ -2,6 +2,7 @@
 
 import functools
 import getpass
+import logging
 import os
 import queue
 import warnings
@@ -47,6 +48,7 @@ from .transport.output import OutputOption
 from .transport.tracker_link import TrackerLink
 
 T = TypeVar("T")
+log = logging.getLogger("fleetrpc")
 Starter = Callable[[LeaseRequest, OnWait | None], Future[T]]
 
 
@@ -242,7 +244,7 @@ class Tracker(TrackerBase):
         Raises:
             NotFoundError: There is no such lease, or it has ended.
         """
-        self._api.call("POST", "leases", lease, "share", json={"user": user})
+        self._order(lease, "share", user=user)
 
     def release(self, lease: str) -> None:
         """Give the held lease with this id back, now or, if its worker is out of touch, when that returns.
@@ -250,7 +252,7 @@ class Tracker(TrackerBase):
         Raises:
             NotFoundError: There is no such lease, or it has ended.
         """
-        self._api.call("POST", "leases", lease, "release", json={"user": self._api.link.user})
+        self._order(lease, "release", user=self._api.link.user)
 
     def request_many(
         self, wanted: Wanted, count: int = 1, *, on_wait: OnWait | None = None, **options: Unpack[RequestOptions]
@@ -458,7 +460,11 @@ class Tracker(TrackerBase):
             NotFoundError: There is no such current lease.
             RefusedError: It is on a server of TVM's, whose sessions the tracker cannot end.
         """
-        self._api.call("POST", "leases", lease, "revoke", json={"reason": reason})
+        self._order(lease, "revoke", reason=reason)
+
+    def _order(self, lease: str, order: str, **body: str) -> None:
+        if warning := self._api.call("POST", "leases", lease, order, json=body).get("warning"):
+            log.warning("%s", warning)
 
     def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> T:
         notices = queue.SimpleQueue[tuple[OnWait, Waiting] | None]()

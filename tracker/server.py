@@ -29,12 +29,10 @@ from .fleet import Fleet
 from .gc_tuning import collect_garbage
 from .jobs.dispatcher import JobDispatcher
 from .jobs.store import JobLimits, JobStore, check_unused
-from .lease_limits import LeaseLimits
 from .settings import TrackerSettings
 from .storage.clock import Clock
 from .storage.database import Database
 from .storage.history import History
-from .storage.revocations import Revocations
 from .storage.state_history import StateHistory
 from .storage.worker_store import WorkerStore
 from .tvm.listener import TvmListener
@@ -50,7 +48,7 @@ from .web.token_api import TokenApi
 log = logging.getLogger("fleetrpc")
 
 _EXPIRY_SECONDS = 600
-_CLOCK_SECONDS = 1
+_LEAST_CLOCK_SECONDS = 1
 
 
 @contextlib.asynccontextmanager
@@ -89,24 +87,22 @@ async def _assemble(
     jobs_folder = settings.state_dir / "jobs"
     database = stack.enter_context(contextlib.closing(Database(settings.state_dir, lambda: check_unused(jobs_folder))))
     clock = await Clock.load(database, settings.retention)
-    stack.callback(clock.save)
-    access, revocations = Access(database, token, settings.tvm_limits), Revocations(database)
+    access = Access(database, token, settings.tvm_limits)
     await access.load()
-    await revocations.load()
     store = JobStore(database, jobs_folder, JobLimits(settings.max_job_size, settings.max_job_storage))
     unfinished = await store.load_unfinished()
 
     states = StateHistory(database)
-    worker_store, history = WorkerStore(database, states), History(database)
+    worker_store, history = WorkerStore(database, states), History(database, clock)
     fleet = Fleet(
         worker_store,
         history,
-        revocations,
+        await history.load_orders(),
         access.limits_of,
         heartbeat=settings.heartbeat,
         restarted=not database.is_new,
     )
-    fleet.restore(await worker_store.load(clock.trusted_now()), await history.load_unconfirmed(clock.trusted_now()))
+    fleet.restore(await worker_store.load(clock.last_run.wall), await history.load_unended())
     fleet.queue.continue_after(await store.last_stamp())
     dispatcher = JobDispatcher(fleet, store, clock, unfinished)
     metrics = Metrics(fleet)
@@ -115,8 +111,8 @@ async def _assemble(
     orders = Orders()
     control_listener = ControlListener(fleet, orders, access, SignedStamps(token), settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
-    lease_api = LeaseApi(fleet, orders, history, revocations)
-    token_api = TokenApi(access, fleet, dispatcher, LeaseLimits(fleet))
+    lease_api = LeaseApi(fleet, orders, history)
+    token_api = TokenApi(access, fleet, dispatcher)
     apis = FleetApi(fleet, database), lease_api, JobApi(fleet, dispatcher, store), token_api
     app = application(routes_of(control_listener, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5, logger=_quiet_http_log())
@@ -128,13 +124,12 @@ async def _assemble(
     stack.callback(events.close)
     chores.start(collect_garbage())
     chores.start(metrics.watch_lag())
-    chores.start(repeat(clock.watch, lambda: _CLOCK_SECONDS))
+    chores.start(repeat(clock.save, lambda: max(settings.heartbeat, _LEAST_CLOCK_SECONDS)))
 
     async def expire(delete_before: Callable[[float], Awaitable[None]]) -> None:
-        clock.save()
         await delete_before(clock.trusted_now() - settings.retention)
 
-    for delete_before in history.expire, store.expire, fleet.expire_revocations, states.expire:
+    for delete_before in history.expire, store.expire, fleet.expire_orders, states.expire:
         chores.start(
             repeat(functools.partial(expire, delete_before), lambda: min(settings.retention / 2, _EXPIRY_SECONDS))
         )

@@ -17,8 +17,8 @@ from ...common.wire import tvm
 from ...common.wire.control import Notice, check_name
 from ...common.wire.schema import from_options, from_plain, to_plain
 from ...common.wire.selectors import FORCE
+from ..leases.records import LeaseRecord
 from ..scheduling.admission import NO_LIMITS, Limits
-from ..scheduling.records import LeaseRecord
 from ..storage.database import Database
 
 _OWN_NAME = "admin"

@@ -23,9 +23,10 @@ from ...common.wire.states import WorkerState
 from ..auth.access import CALLER, Access, TokenHolder
 from ..auth.certificates import mint
 from ..fleet import Fleet
+from ..leases.records import LeaseRecord
 from ..scheduling.queue import Waiter, rank_of, selector_of
-from ..scheduling.records import LeaseRecord, WorkerRecord
 from ..scheduling.scheduler import QueuedRequest
+from ..storage.state_history import TRACKER_STOPPED
 from .orders import Orders
 from .stamps import SignedStamps
 
@@ -54,7 +55,7 @@ class ControlListener:
 
     def close(self) -> None:
         for link in self._links:
-            link.cut("the tracker stopped")
+            link.cut(TRACKER_STOPPED)
 
     async def _serve(
         self, request: web.Request, serve: Callable[[WebSocketLink, Hello, TokenHolder], Awaitable[None]]
@@ -117,7 +118,9 @@ class ControlListener:
             raise RefusedError(f"the name {profile.name!r} is another key's: {why}; choose another --name")
 
     async def _check_name_is_free(self, profile: control.Profile) -> None:
-        """A connection alone proves nothing: a board that lost its power leaves one behind."""
+        """Refuse the name if another worker with it answers. A connection alone proves nothing, since a board
+        that lost its power leaves one behind.
+        """
         other = self._fleet.workers.get(profile.name)
         if not (other and other.connection) or other.profile.run == profile.run:
             return
@@ -190,7 +193,8 @@ class _Client:
         selectors = tuple(map(selector_of, message.selectors))
         request = QueuedRequest(rank_of(message.priority), stamp, request_id, self._user, selectors)
 
-        def granted(workers: list[WorkerRecord]) -> None:
+        def granted(names: list[str]) -> None:
+            workers = [self._fleet.workers[name] for name in names]
             del self._waiters[message.id]
             for lease in filter(None, (worker.lease for worker in workers)):
                 self._leases[lease.id] = lease

@@ -7,7 +7,7 @@ from ...common.errors import UnreachableError
 from ...common.tasks import settle
 from ...common.wire.control import Failure, expect
 from ...common.wire.holding import Done, LeaseOrder
-from ..scheduling.records import WorkerConnection, WorkerRecord
+from ..leases.records import WorkerConnection, WorkerRecord
 
 
 class Orders:

@@ -15,7 +15,7 @@ from ...common.tasks import settle
 from ...common.wire.control import DialBack
 from ..auth.access import CALLER
 from ..fleet import Fleet
-from ..scheduling.records import WorkerRecord
+from ..leases.records import WorkerRecord
 
 log = logging.getLogger("fleetrpc")
 

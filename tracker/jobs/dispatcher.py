@@ -19,8 +19,8 @@ from ...common.wire.control import Decline, Revoke, Waiting
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, RunJob
 from ...common.wire.states import JobState, Outcome
 from ..fleet import Fleet
+from ..leases.records import WorkerConnection, WorkerRecord
 from ..scheduling.queue import Waiter, rank_of, selector_of
-from ..scheduling.records import WorkerConnection, WorkerRecord
 from ..scheduling.scheduler import QueuedRequest, Selector
 from ..storage.clock import Clock
 from . import rules
@@ -167,7 +167,7 @@ class JobDispatcher:
                 case rules.MarkLost(lease, why):
                     self._retry_until_stored(self.report, lease, AttemptReport(Outcome.LOST, why))
                 case rules.StartAbsenceTimer(name):
-                    self._start_absence_timer(name, self._fleet.absence_seconds)
+                    self._start_absence_timer(name, self._fleet.rules.absence_seconds)
                 case rules.StopAbsenceTimer(name):
                     self._absence_timers.pop(name).cancel()
                 case rules.Announce(job):
@@ -175,8 +175,8 @@ class JobDispatcher:
                         listener(job)
 
     def _enqueue(self, job: JobRecord, avoid: list[str]) -> None:
-        def granted(workers: list[WorkerRecord]) -> None:
-            (worker,) = workers
+        def granted(names: list[str]) -> None:
+            worker = self._fleet.workers[names[0]]
             assert worker.connection
             attempt = Attempt(worker.report.lease, worker.name, worker.profile.run, time.time())
             self._monotonic_starts[job.id] = time.monotonic()
@@ -234,7 +234,7 @@ class JobDispatcher:
         if worker := self._fleet.workers.get(attempt.worker):
             worker.spent = attempt.lease
         if self._rules.worker_left(attempt.worker):
-            self._start_absence_timer(attempt.worker, self._fleet.absence_after_restart)
+            self._start_absence_timer(attempt.worker, self._fleet.rules.absence_after_restart)
 
     def _start_absence_timer(self, name: str, seconds: float) -> None:
         def give_up() -> None:

@@ -17,7 +17,6 @@ from ...common.wire.selectors import FORCE, split
 from ...common.wire.states import WorkerState
 from .admission import Limits, admit
 from .changes import Changes
-from .records import WorkerRecord
 from .reservations import Reservations
 from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector, WorkerTraits
 from .worker_counts import WorkerCounts
@@ -35,7 +34,7 @@ class Waiter:
     """A listener's request. One of `granted`, `refused` and `expired` is called, unless it is cancelled first."""
 
     request: QueuedRequest
-    granted: Callable[[list[WorkerRecord]], None]
+    granted: Callable[[list[str]], None]  # told the workers' names
     refused: Callable[[FleetError], None]  # when its user's limits change
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None

@@ -10,7 +10,7 @@ import functools
 import json
 import logging
 import sqlite3
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -61,6 +61,10 @@ _MIGRATIONS = [
     CREATE INDEX worker_states_by_worker ON worker_states (worker);
     """,
     "ALTER TABLE leases ADD COLUMN failure TEXT;",
+    """
+    ALTER TABLE leases ADD COLUMN steady_start REAL;
+    CREATE TABLE last_run (id INTEGER PRIMARY KEY CHECK (id = 1), wall REAL, steady REAL, monotonic REAL, boot TEXT);
+    """,
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file
@@ -82,7 +86,11 @@ class BatchedWrite(Generic[T]):
     def __init__(self, statement: str, columns: int, row_of: Callable[[T], Sequence[Any]]) -> None:
         values = ", ".join(f"json_extract(value, '$[{index}]')" for index in range(columns))
         self.statement = statement.format(rows=f"SELECT {values} FROM json_each(?) WHERE true")
-        self.row_of = row_of
+        self._row_of = row_of
+
+    def for_items(self, items: Iterable[T]) -> tuple[str, list[Any]]:
+        """Returns the statement and its values."""
+        return self.statement, [json.dumps(list(map(self._row_of, items)))]
 
 
 class Database:
@@ -120,7 +128,7 @@ class Database:
         return await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._change, self._take_gathered(), work)))
 
     async def execute(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
-        """A change of one statement."""
+        """Make a change of one statement."""
         return await self.change(lambda connection: connection.execute(statement, values).fetchall())
 
     async def wait_for_writes(self) -> None:
@@ -128,7 +136,7 @@ class Database:
         await self.change(lambda _: None)
 
     async def look_up(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
-        """For a short read, which waits neither for a write nor for a long read."""
+        """Do a short read, which waits neither for a write nor for a long read."""
 
         def fetch() -> list[sqlite3.Row]:
             with self._explaining():
@@ -137,14 +145,23 @@ class Database:
         return await asyncio.wrap_future(self._look_ups.submit(fetch))
 
     async def read(self, work: Work[T]) -> T:
-        """For a read that may be long. It sees earlier writes, unless they are stuck."""
-        await asyncio.wait([asyncio.wrap_future(self._flush())], timeout=_FRESHNESS_SECONDS)
+        """Do a read that may be long. It sees earlier writes, unless they are stuck."""
+        await self.catch_up()
+        return await self.read_stored(work)
+
+    async def catch_up(self) -> bool:
+        """Wait briefly for the earlier writes. Returns False if they are stuck."""
+        done, _ = await asyncio.wait([asyncio.wrap_future(self._flush())], timeout=_FRESHNESS_SECONDS)
+        return bool(done) and done.pop().result()
+
+    async def read_stored(self, work: Work[T]) -> T:
+        """Do a read that may be long, of what is on disk now."""
         return await asyncio.wrap_future(self._readers.submit(self._read, work))
 
     def write_soon(self, write: BatchedWrite[T], item: T) -> None:
-        """For what nobody waits on. An item is written once however often it is given, as it is by then.
+        """Store what nobody waits on. An item is written once however often it is given, as it is by then.
 
-        Such writes are kept while the disk is full or the file is locked.
+        Such writes are kept while the disk is full or the file is locked, and tried again before every later one.
         """
         if not self._gathered:
             asyncio.get_running_loop().call_later(_GATHER_SECONDS, lambda: self._gathered and self._flush())
@@ -170,19 +187,20 @@ class Database:
         connection.text_factory = functools.partial(str, errors="surrogatepass")
         return connection
 
-    def _flush(self) -> Future[None]:
+    def _flush(self) -> Future[bool]:
         return self._writer.submit(self._write_or_keep, self._take_gathered())
 
     def _take_gathered(self) -> list[tuple[str, Sequence[Any]]]:
         gathered = self._gathered
         self._gathered = {}
-        return [(write.statement, [json.dumps(list(map(write.row_of, items)))]) for write, items in gathered.items()]
+        return [write.for_items(items) for write, items in gathered.items()]
 
-    def _write_or_keep(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
+    def _write_or_keep(self, writes: list[tuple[str, Sequence[Any]]]) -> bool:
         try:
             self._write_first(writes)
         except FleetError as error:
             log.error("%d changes are not stored yet: %s", len(self._unwritten), error)
+        return not self._unwritten
 
     def _write_first(self, writes: list[tuple[str, Sequence[Any]]]) -> None:
         self._unwritten = (self._unwritten + writes)[-_MOST_UNWRITTEN:]
@@ -206,7 +224,7 @@ class Database:
 
     @contextlib.contextmanager
     def _explaining(self) -> Generator[None]:
-        """By the error's text, since Python 3.10 gives no code."""
+        """Turn SQLite's errors into ours. It goes by their text, since Python 3.10 gives no code."""
         try:
             yield
         except sqlite3.Error as error:

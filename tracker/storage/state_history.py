@@ -1,15 +1,17 @@
 """Each worker's changes of state. Free, busy and preparing count as one, since the leases already record those."""
 
+import math
 import sqlite3
 import time
 from typing import NamedTuple
 
 from ...common import limits
 from ...common.wire.states import IN_SERVICE, WorkerState
-from ..scheduling.records import WorkerRecord
+from ..leases.records import WorkerRecord
 from .database import BatchedWrite, Database
 
 SERVING = "in service"
+TRACKER_STOPPED, _TRACKER_DIED = "the tracker stopped", "the tracker was not running"
 
 
 class StateChange(NamedTuple):
@@ -42,20 +44,25 @@ class StateHistory:
         self._latest: dict[str, StateChange] = {}
 
     async def load(self, last_running: float) -> dict[str, str]:
-        """Gives the reason of each worker that was offline already when the tracker stopped."""
+        """Record that no worker was in service since then. Returns the reasons of those that were offline before."""
         query = "SELECT * FROM worker_states WHERE rowid IN (SELECT max(rowid) FROM worker_states GROUP BY worker)"
         self._latest = {row["worker"]: StateChange(*row) for row in await self.database.look_up(query)}
         offline = {name: each.reason for name, each in self._latest.items() if each.state == WorkerState.OFFLINE}
         for each in [each for name, each in self._latest.items() if name not in offline]:
             at = max(each.at, last_running)
-            self._add(each._replace(at=at, state=WorkerState.OFFLINE, reason="the tracker was not running"))
-        return offline
+            self._add(each._replace(at=at, state=WorkerState.OFFLINE, reason=_TRACKER_DIED))
+        return {name: reason for name, reason in offline.items() if reason not in (TRACKER_STOPPED, _TRACKER_DIED)}
 
     def note(self, worker: WorkerRecord) -> None:
         state = SERVING if worker.state in IN_SERVICE else worker.state
         drain = worker.drain and f"{worker.drain.by}: {worker.drain.reason}"
         change = StateChange(worker.name, worker.profile.key, time.time(), state, worker.fault, drain)
-        if not (latest := self._latest.get(worker.name)) or _differs(latest, change):
+        latest = self._latest.get(worker.name)
+        # A worker that is still away after a restart is no longer offline because of the tracker.
+        has_stayed_away = (
+            latest and latest.reason in (TRACKER_STOPPED, _TRACKER_DIED) and worker.awaited_until == math.inf
+        )
+        if not latest or _essence(latest) != _essence(change) or (has_stayed_away and latest.reason != change.reason):
             self._add(change)
 
     def forget(self, name: str) -> None:
@@ -78,11 +85,11 @@ class StateHistory:
 
 
 def periods_in_service(connection: sqlite3.Connection, span: dict[str, float]) -> list[tuple[str, float, float]]:
-    """The key, the start and the end of each, cut to the span's `since` and `until`."""
+    """Returns the key, the start and the end of each, cut to the span's `since` and `until`."""
     return connection.execute(_PERIODS, span).fetchall()
 
 
-def _differs(before: StateChange, after: StateChange) -> bool:
-    """Only a quarantine's reason is news by itself. A temperature changes with each reading."""
-    is_new_fault = after.state == WorkerState.QUARANTINED and after.reason != before.reason
-    return is_new_fault or (before.key, before.state, before.drain) != (after.key, after.state, after.drain)
+def _essence(change: StateChange) -> tuple[object, ...]:
+    """Returns what makes a change worth a row. A reason's text does not: it may hold a time or a temperature."""
+    is_drained_and_unfit = change.state == WorkerState.DRAINED and bool(change.reason)
+    return change.key, change.state, change.drain, is_drained_and_unfit

@@ -6,7 +6,7 @@ from typing import Any
 from ...common.wire.control import Profile, State
 from ...common.wire.schema import from_plain, to_plain
 from ...common.wire.states import WorkerState
-from ..scheduling.records import Drain, WorkerRecord
+from ..leases.records import Drain, WorkerRecord
 from .database import BatchedWrite, Database
 from .state_history import StateHistory
 
@@ -45,6 +45,7 @@ class WorkerStore:
         await self.wait_until_stored()
 
     def delete(self, name: str) -> None:
+        self.states.forget(name)
         self._database.execute_soon("DELETE FROM workers WHERE name = ?", [name])
 
     async def wait_until_stored(self) -> None:

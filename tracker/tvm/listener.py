@@ -19,8 +19,8 @@ from ...common.wire import tvm
 from ...common.wire.states import WorkerState
 from ..control.relay import Relay
 from ..fleet import Fleet
+from ..leases.records import WorkerRecord
 from ..scheduling.queue import Waiter
-from ..scheduling.records import WorkerRecord
 from ..scheduling.scheduler import Selector
 from .connection import Connection
 from .proxy import Proxy
@@ -137,11 +137,12 @@ class _Conversation:
     def _request(self, key: str, priority: float) -> list[Any] | None:
         request_id = str(self._fleet.queue.new_stamp())
 
-        def granted(workers: list[WorkerRecord]) -> None:
+        def granted(names: list[str]) -> None:
             del self._waiters[request_id]
-            address = address_for(workers[0], self._peer.host) or Address(*self._socket.getsockname()[:2])
+            worker = self._fleet.workers[names[0]]
+            address = address_for(worker, self._peer.host) or Address(*self._socket.getsockname()[:2])
             host = address.host.removeprefix("::ffff:")
-            ticket = workers[0].report.ticket
+            ticket = worker.report.ticket
             self._connection.send([_SUCCESS, [host, address.port, ticket]])
 
         def refused(error: FleetError) -> None:

@@ -24,8 +24,8 @@ from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
 from ..control.relay import Relay
 from ..fleet import Fleet
+from ..leases.records import LeaseRecord, WorkerRecord
 from ..scheduling.queue import Waiter
-from ..scheduling.records import LeaseRecord, WorkerRecord
 from .requests import request_for
 from .servers import offer, tvm_profile, unused_name
 
@@ -61,7 +61,9 @@ class Proxy:
     async def _wait_for(self, key: str, sock: socket.socket, peer: Address) -> str:
         ticket = asyncio.Future[str]()
         request = request_for(self._fleet, key, peer.host)
-        waiter = Waiter(request, lambda got: settle(ticket, got[0].report.ticket), ticket.set_exception)
+        waiter = Waiter(
+            request, lambda names: settle(ticket, self._fleet.workers[names[0]].report.ticket), ticket.set_exception
+        )
         self._fleet.queue.add(waiter)
         try:
             await _unless_it_hangs_up(sock, ticket)

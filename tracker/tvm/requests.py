@@ -6,8 +6,8 @@ from ...common.errors import ProtocolError
 from ...common.net.addresses import Address, is_loopback, parse_address
 from ...common.wire import tvm
 from ..fleet import Fleet
+from ..leases.records import WorkerRecord
 from ..scheduling.queue import rank_of, selector_of
-from ..scheduling.records import WorkerRecord
 from ..scheduling.scheduler import QueuedRequest
 
 SPEAKS_TVM = frozenset({("protocol", tvm.PROTOCOL)})

@@ -12,7 +12,7 @@ from ...common.wire.control import LeaseEnd, Profile, State, check_name
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
 from ..fleet import Fleet
-from ..scheduling.records import WorkerRecord
+from ..leases.records import WorkerRecord
 
 _UNTOLD = Outcome.ENDED, "a TVM server does not say how a session ended"
 

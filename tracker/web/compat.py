@@ -8,7 +8,7 @@ from aiohttp import web
 from ...common.wire import features
 from ...common.wire.control import NATIVE
 from ...common.wire.states import WorkerState
-from ..scheduling.records import WorkerRecord
+from ..leases.records import WorkerRecord
 
 
 def describer_of_workers(request: web.Request) -> Callable[[WorkerRecord], dict[str, Any]]:

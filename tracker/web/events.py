@@ -14,8 +14,8 @@ from ...common import limits
 from ...common.backports import timeout
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
+from ..leases.records import WorkerRecord
 from ..scheduling.queue import Waiter
-from ..scheduling.records import WorkerRecord
 from .queries import choices, limit_stalls_of_answer
 
 KINDS = ("worker", "lease", "request", "job", "tick")

@@ -14,7 +14,7 @@ from ...common.wire import selectors
 from ...common.wire.states import WORKER_STATES
 from ..auth.access import CALLER
 from ..fleet import Fleet
-from ..scheduling.records import Drain, WorkerRecord
+from ..leases.records import Drain, WorkerRecord
 from ..storage.database import Database
 from ..storage.usage import Period, Usage
 from . import compat, stored_lists

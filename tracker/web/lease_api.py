@@ -1,5 +1,7 @@
 """The routes that show and end leases, and those of held leases."""
 
+import functools
+import math
 import secrets
 import sqlite3
 from dataclasses import dataclass
@@ -8,17 +10,17 @@ from typing import Any
 from aiohttp import web
 
 from ...common import limits
-from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError
+from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, SessionTimeoutError
 from ...common.wire.control import NATIVE, check_name
 from ...common.wire.features import HELD_LEASES
 from ...common.wire.holding import Hold, Invite, Prolong
 from ...common.wire.states import Outcome
 from ..auth.access import CALLER
 from ..control.orders import Orders
-from ..fleet import Fleet
-from ..scheduling.records import HeldRecord, LeaseRecord
+from ..fleet import NOT_STORED, Fleet
+from ..leases.records import HeldRecord, LeaseRecord
+from ..leases.standing import Standing
 from ..storage.history import History, lease_from
-from ..storage.revocations import Revocations
 from .queries import choices, number, read_body
 from .stored_lists import LEASES, Conditions
 
@@ -60,11 +62,10 @@ class Acting:
 
 
 class LeaseApi:
-    def __init__(self, fleet: Fleet, orders: Orders, history: History, revocations: Revocations) -> None:
+    def __init__(self, fleet: Fleet, orders: Orders, history: History) -> None:
         self._fleet = fleet
         self._orders = orders
         self._history = history
-        self._revocations = revocations
 
     async def page(self, request: web.Request) -> web.Response:
         def describe(row: sqlite3.Row) -> dict[str, Any]:
@@ -81,7 +82,8 @@ class LeaseApi:
             if state not in _STATES:
                 raise ConfigError(f"a lease's state is one of {', '.join(_STATES)}")
             conditions[f"({_STATES[state]}) AND ?"] = True
-        return web.json_response(await LEASES.page(request, self._history.database, describe, conditions))
+        overlay = functools.partial(self._history.overlay, self._fleet.leases.values())
+        return web.json_response(await LEASES.page(request, self._history.database, describe, conditions, overlay))
 
     async def show(self, request: web.Request) -> web.Response:
         return web.json_response((await self._find(request)).describe())
@@ -92,8 +94,8 @@ class LeaseApi:
         request[CALLER].check_owns(lease.user, "lease")
         if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
             raise RefusedError(f"{lease.worker} is a TVM server, whose sessions the tracker cannot end")
-        await self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {body.reason or 'no reason given'}")
-        return web.json_response(lease.describe())
+        self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {body.reason or 'no reason given'}")
+        return await self._once_stored(lease)
 
     async def hold(self, request: web.Request) -> web.Response:
         body = await read_body(request, Holding)
@@ -106,7 +108,7 @@ class LeaseApi:
         if HELD_LEASES not in worker.profile.features:
             raise RefusedError(f"worker {worker.name} is too old to hold a lease; upgrade it")
         await self._orders.give(worker, Hold(_order_id(), lease.id, lease.user, body.seconds, body.absence))
-        await self._history.try_to_commit(lease)
+        await self._history.database.catch_up()  # briefly, since the worker has stored it
         return web.json_response(lease.describe())
 
     async def attach(self, request: web.Request) -> web.Response:
@@ -117,6 +119,8 @@ class LeaseApi:
         if ending := self._ending_of(lease):
             raise ending[0].meaning.error(ending[1])
         _held(lease)
+        if lease.standing is Standing.OVERDUE and lease.ends_at < math.inf:  # unless an attachment has extended it
+            raise SessionTimeoutError(f"lease {lease.id} has run out of time while {lease.worker} is out of touch")
         worker = self._fleet.workers[lease.worker]
         done = await self._orders.give(worker, Invite(_order_id(), lease.id, user, caller.owns(lease.user)))
         return web.json_response(vars(worker.offer(lease.id, done.ticket)))
@@ -127,7 +131,7 @@ class LeaseApi:
             raise ConfigError("an extension must be more than 0 seconds")
         lease = await self._own_held_lease(request)
         await self._orders.give(self._fleet.workers[lease.worker], Prolong(_order_id(), lease.id, body.seconds))
-        await self._history.try_to_commit(lease)
+        await self._history.database.catch_up()
         return web.json_response(lease.describe())
 
     async def share(self, request: web.Request) -> web.Response:
@@ -138,14 +142,20 @@ class LeaseApi:
             if len(shared_with) >= limits.SHARED_USERS:
                 raise LimitError(f"a lease can be shared with at most {limits.SHARED_USERS} users")
             shared_with.append(user)
-        await self._history.try_to_commit(lease)
-        return web.json_response(lease.describe())
+        self._history.save(lease)
+        return await self._once_stored(lease)
 
     async def release(self, request: web.Request) -> web.Response:
         user = request[CALLER].user((await read_body(request, Acting)).user)
         lease = await self._own_held_lease(request)
-        await self._fleet.revoke(lease, f"{user} released the lease", is_release=True)
-        return web.json_response(lease.describe())
+        self._fleet.revoke(lease, f"{user} released the lease", is_release=True)
+        return await self._once_stored(lease)
+
+    async def _once_stored(self, lease: LeaseRecord) -> web.Response:
+        """Answer an order that only the tracker keeps. It holds also if it cannot be stored yet, with a warning."""
+        failure = await self._history.try_to_commit()
+        warning = f"{NOT_STORED}: {failure.message}" if failure and not lease.ended else None
+        return web.json_response(lease.describe() | {"warning": warning})
 
     async def _find(self, request: web.Request) -> LeaseRecord:
         lease_id = request.match_info["id"]
@@ -162,13 +172,11 @@ class LeaseApi:
         return lease
 
     def _ending_of(self, lease: LeaseRecord) -> tuple[Outcome, str] | None:
-        """Also of a lease that is certain to end as soon as its worker hears of it."""
+        """Returns the outcome and a message, if the lease has ended, or will once its worker hears of it."""
         if lease.id not in self._fleet.leases:
             outcome, detail = lease.outcome or Outcome.UNKNOWN, lease.detail
-        elif order := self._revocations.order_for(lease):
+        elif order := self._fleet.rules.orders.to_end(lease):
             outcome, detail = Outcome.RELEASED if order.is_release else Outcome.REVOKED, order.reason
-        elif lease.unconfirmed_since and lease.remaining == 0:
-            outcome, detail = Outcome.TIMEOUT, "it reached its end while its worker was out of touch"
         else:
             return None
         return outcome, f"lease {lease.id} on {lease.worker} has ended: {detail or outcome}"

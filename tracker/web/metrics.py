@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from ...common.wire.states import IN_SERVICE, WORKER_STATES
 from ..fleet import Fleet
-from ..scheduling.records import LeaseRecord
+from ..leases.records import LeaseRecord
 from .fleet_api import summarise
 
 _SECONDS = (0.001, 0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 14400)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.wire.jobs import Inputs, JobResult
+from ..leases.records import Drain
 from ..scheduling.admission import Limits
-from ..scheduling.records import Drain
 
 
 @dataclass
@@ -39,6 +39,11 @@ class LeaseShape:
     remaining: float | None
     shared_with: list[str]
     attached: list[str]
+
+
+@dataclass
+class OrderedLeaseShape(LeaseShape):
+    warning: str | None
 
 
 @dataclass

@@ -27,16 +27,20 @@ class StoredList:
         database: Database,
         describe: Callable[[sqlite3.Row], Any],
         conditions: Conditions | None = None,
+        overlay: Callable[[], tuple[str, list[Any]]] = lambda: ("", []),
     ) -> Page:
+        """While writes are stuck, each query begins with what `overlay` returns."""
         source, values = self.source(request, conditions)
         offset, rows = bounds(request)
+        start, first_values = ("", []) if await database.catch_up() else overlay()
+        values = first_values + values
 
         def read(connection: sqlite3.Connection) -> tuple[int, list[sqlite3.Row]]:
-            (total,) = connection.execute(f"SELECT count(*) {source}", values).fetchone()
-            statement = f"SELECT * {source} ORDER BY {self.order} DESC LIMIT ? OFFSET ?"
+            (total,) = connection.execute(f"{start} SELECT count(*) {source}", values).fetchone()
+            statement = f"{start} SELECT * {source} ORDER BY {self.order} DESC LIMIT ? OFFSET ?"
             return total, connection.execute(statement, [*values, rows, offset]).fetchall()
 
-        total, found = await database.read(read)
+        total, found = await database.read_stored(read)
         return {"items": list(map(describe, found)), "total": total, "offset": offset}
 
     def source(self, request: web.Request, conditions: Conditions | None = None) -> tuple[str, list[Any]]:

@@ -14,7 +14,6 @@ from ...common.wire.states import Outcome
 from ..auth.access import CALLER, USER_ROLES, Access
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
-from ..lease_limits import LeaseLimits
 from ..scheduling.admission import Limits
 from .queries import body_of, page, read_body, read_json
 
@@ -46,11 +45,10 @@ def _cookie_name(request: web.Request) -> str:
 
 
 class TokenApi:
-    def __init__(self, access: Access, fleet: Fleet, dispatcher: JobDispatcher, lease_limits: LeaseLimits) -> None:
+    def __init__(self, access: Access, fleet: Fleet, dispatcher: JobDispatcher) -> None:
         self._access = access
         self._fleet = fleet
         self._dispatcher = dispatcher
-        self._lease_limits = lease_limits
         self._version = importlib.metadata.version("fleetrpc")
 
     async def whoami(self, request: web.Request) -> web.Response:
@@ -64,7 +62,7 @@ class TokenApi:
     async def create(self, request: web.Request) -> web.Response:
         wanted = await read_body(request, NewToken)
         caller, token = await self._access.create(wanted.name, wanted.role, wanted.limits)
-        self._lease_limits.user_changed(caller.name)  # a holder of the tracker's own token may have gone by that name
+        self._fleet.limits_changed(caller.name)  # a holder of the tracker's own token may have gone by that name
         for worker in self._fleet.workers.values():
             if worker.connection and (notice := self._access.notice_for(worker.token)):
                 worker.connection.send(notice)
@@ -74,8 +72,10 @@ class TokenApi:
         changes = await read_json(body_of(request))
         from_options(Limits, changes)
         caller = await self._access.update(request.match_info["name"], changes)
-        self._lease_limits.user_changed(caller.name)
-        self._lease_limits.workers_changed(caller.name, caller.limits)
+        self._fleet.limits_changed(caller.name)
+        for worker in self._fleet.workers.values():
+            if worker.connection and worker.token == caller.name and not caller.limits.allows(worker.profile.key):
+                worker.connection.cut(caller.limits.why_not(caller.name, worker.profile.key))
         return web.json_response(asdict(caller))
 
     async def revoke(self, request: web.Request) -> web.Response:

@@ -11,6 +11,7 @@ from pathlib import Path
 from ...common.errors import ConfigError, LimitError, ProtocolError
 from ...common.files.durable import sync
 from ...common.files.local import draft_for
+from ...common.system.boot import boot_id, seconds_since
 from ...common.wire.schema import from_plain, to_plain
 from .work_dir import LEASE_FILE
 
@@ -62,14 +63,13 @@ class LeaseFile:
             advice = "save what its holder needs from the folder beside it, and delete this file to end the lease"
             raise ConfigError(f"cannot read the held lease in {self._path} ({error}); {advice}") from None
         self._may_exist = True
-        passed = time.monotonic() - contents.monotonic_time
-        if contents.boot and contents.boot == _boot_id() and passed >= 0:
+        if (passed := seconds_since(contents.boot, contents.monotonic_time)) is not None:
             return contents.lease.later(passed)
         return replace(contents.lease, is_age_known=False)
 
     async def write(self, lease: SavedLease) -> None:
         self._may_exist = True
-        text = json.dumps(to_plain(_Contents(lease, _boot_id(), time.monotonic(), self._settings_digest)))
+        text = json.dumps(to_plain(_Contents(lease, boot_id(), time.monotonic(), self._settings_digest)))
         try:
             await asyncio.wrap_future(self._thread.submit(self._write, text))
         except OSError as error:
@@ -98,10 +98,3 @@ def held_with(folder: Path) -> str | None:
     with contextlib.suppress(OSError, ValueError, ProtocolError):
         return from_plain(_Contents, json.loads((folder / LEASE_FILE).read_bytes())).settings_digest
     return None
-
-
-def _boot_id() -> str:
-    """Empty where the system gives none."""
-    with contextlib.suppress(OSError):
-        return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return ""

@@ -57,7 +57,7 @@ export async function worker(query, name) {
 // A failed check is no lease, so it is found among the states. A drain hides the state but keeps the reason.
 function failures(leases, states) {
   const isFault = (each) => each.state === "quarantined" || (each.state === "drained" && each.reason);
-  const faults = states.filter((each, index) => isFault(each) && each.reason !== states[index + 1]?.reason);
+  const faults = states.filter((each, index) => isFault(each) && !isFault(states[index + 1] ?? {}));
   const all = [
     ...leases.map((each) => ({ ...each, at: each.ended, what: leaseState(each), why: each.failure || each.detail })),
     ...faults.map((each) => ({ at: each.at, what: "quarantined", why: each.reason })),

@@ -1,8 +1,9 @@
 """What the tracker knows of one worker and of one lease."""
 
+import math
 import time
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ...common.wire import tvm
 from ...common.wire.control import NATIVE, Offer, Profile, State
@@ -10,7 +11,13 @@ from ...common.wire.features import EPHEMERAL
 from ...common.wire.holding import Attached
 from ...common.wire.schema import Message, to_plain
 from ...common.wire.states import REPAIRABLE, WORKER_STATES, Outcome, WorkerState
-from .scheduler import OUT_OF_SERVICE, WorkerTraits
+from ..scheduling.scheduler import OUT_OF_SERVICE, WorkerTraits
+from .standing import Standing
+
+
+class Now(NamedTuple):
+    wall: float
+    monotonic: float
 
 
 class WorkerConnection(Protocol):
@@ -36,16 +43,20 @@ class HeldRecord:
 
 
 _NOT_HELD = HeldRecord()
-_PRIVATE = ("ticket", "is_counted", "is_given_up", "_monotonic_start")
+_PRIVATE = ("began", "standing", "has_client", "ticket")
 
 
 @dataclass(eq=False)
 class LeaseRecord:
+    """Its times are the wall clock's, for showing. Its age comes from `began`, which no change of that clock moves."""
+
     id: str
     worker: str
     key: str
     user: str
     started: float
+    began: float  # on the monotonic clock
+    standing: Standing = Standing.LIVE
     waited: float | None = None
     ended: float | None = None
     outcome: Outcome | None = None
@@ -54,43 +65,33 @@ class LeaseRecord:
     held: HeldRecord | None = None
     tags: dict[str, str] | None = None
     failure: str | None = None  # of its last command
+    has_client: bool = False  # this run of the tracker granted it, and so will hear when its client is done
     ticket: str = field(default="", repr=False)
 
-    def __post_init__(self) -> None:
-        self.is_counted = False  # among its user's devices
-        self.is_given_up = False  # its holder has stopped using it
-        self._monotonic_start = time.monotonic() - max(0, time.time() - self.started)
+    def age(self, monotonic: float) -> float:
+        return self.ended - self.started if self.ended else monotonic - self.began
 
     @property
-    def age(self) -> float:
-        """In seconds, which setting the wall clock does not change."""
-        return self.ended - self.started if self.ended else time.monotonic() - self._monotonic_start
+    def ends_at(self) -> float:
+        """The end of a held lease on the monotonic clock. It is infinite if the lease has no set end."""
+        return self.began + self.held.length if self.held and self.held.length else math.inf
 
     @property
-    def remaining(self) -> float | None:
-        """Of a current held lease that has an end."""
-        return max(0, self.held.length - self.age) if self.held and self.held.length and not self.ended else None
-
-    def end(self, outcome: Outcome, detail: str, held_for: float | None = None) -> None:
-        """Where the worker does not say how long it was held, it lasted as long as it was known to be alive."""
-        known_until = self.unconfirmed_since or self.started + self.age
-        self.ended = known_until if held_for is None else self.started + max(0, held_for)
-        self.outcome = outcome
-        self.detail = detail
-        self.unconfirmed_since = None
+    def attached_users(self) -> list[str]:
+        return [each.user for each in (self.held or _NOT_HELD).attached]
 
     def describe(self) -> dict[str, Any]:
         public = {name: value for name, value in vars(self).items() if name not in _PRIVATE}
-        held, age = self.held or _NOT_HELD, self.age
-        is_attended = not (self.ended or self.unconfirmed_since)
+        held = self.held or _NOT_HELD
+        age = self.age(time.monotonic())
         return public | {
             "age": age,
             "tags": self.tags or {},
             "held": bool(self.held),
             "until": held.length and self.started + held.length,
-            "remaining": self.remaining,
+            "remaining": max(0, held.length - age) if held.length and not self.ended else None,
             "shared_with": held.shared_with,
-            "attached": [each.user for each in held.attached] if is_attended else [],
+            "attached": [] if self.ended or self.unconfirmed_since else self.attached_users,
         }
 
 
@@ -109,6 +110,7 @@ class WorkerRecord:
     is_reachable: bool | None = None  # whether the tracker could connect to it, once that was tried
     last_lease: LeaseRecord | None = None
     spent: str = ""  # the last offer granted, which must never be granted again
+    awaited_until: float = math.inf  # while it is out of touch: when it is taken to have gone, on the monotonic clock
     telemetry: dict[str, Any] = field(default_factory=dict[str, Any])
 
     def __post_init__(self) -> None:
@@ -120,7 +122,7 @@ class WorkerRecord:
 
     @property
     def reports_leases(self) -> bool:
-        """A server of TVM's does not, so its lease cannot outlast its connection."""
+        """False for a server of TVM's, whose lease therefore cannot outlast its connection."""
         return self.profile.protocols != [tvm.PROTOCOL]
 
     @property
@@ -146,12 +148,12 @@ class WorkerRecord:
 
     @property
     def fault(self) -> str:
-        """Why it is offline or unfit, whether or not it is drained too."""
+        """Says why it is offline or unfit, whether or not it is drained too."""
         return "" if self.report.state == WorkerState.PREPARING else self.report.reason
 
     @property
     def on_offer(self) -> WorkerTraits | None:
-        """What the scheduler may give away."""
+        """The worker as the scheduler may give it away, or None if it has no offer."""
         state, report = self.state, self.report
         if state is WorkerState.FREE:
             return self.traits

@@ -1,0 +1,365 @@
+"""The tracker's rules for workers and their leases. No I/O and no clock: events and the time go in, effects come out.
+
+Every event concerns one worker. It changes the records here at once, and returns the effects that must follow: messages
+to that worker, records to store, and changes in a user's count of devices. `deadline` says when the worker next needs
+`time_passed`. tracker/fleet.py carries all of that out.
+
+- A worker is the authority on its lease. It reports its whole state, and the records follow. While it is out of touch
+  its lease is kept, and standing.py says how that lease then counts.
+- An order is never sent once and trusted. Each report is answered with all that the worker has yet to do.
+- A lease that has ended stays ended. The only one that the tracker ends without its worker's word is that of a worker
+  which it forgets. It then keeps a revocation, in case the worker returns with that lease.
+- An offer is granted once, and a user's time limit reaches the worker before the grant does.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ...common import limits
+from ...common.units import format_exact_duration
+from ...common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State, TimeLimit
+from ...common.wire.features import TIME_LIMIT
+from ...common.wire.holding import Expel, Held, LeaseAge
+from ...common.wire.schema import Message
+from ...common.wire.states import Outcome, WorkerState
+from ..scheduling.admission import Limits
+from .records import Drain, HeldRecord, LeaseRecord, Now, WorkerConnection, WorkerRecord, traits_of
+from .standing import COUNTED, TRANSITIONS, News, Standing
+from .standing_orders import RELEASE, REVOKE, StandingOrder, StandingOrders
+
+_LEAST_ABSENCE_SECONDS = 5.0  # over the longest pause between a worker's attempts to reconnect
+_RETURN_SECONDS = 60.0  # after a restart, when a whole fleet comes back at once
+_FORGOTTEN = "the worker did not come back, and was forgotten"
+
+
+@dataclass
+class LeaseChanged:
+    lease: LeaseRecord
+    has_begun_or_ended: bool = False
+
+
+@dataclass
+class LeaseMissed:
+    """The worker tells of a lease that has ended, whose true end the history may lack."""
+
+    lease: LeaseRecord
+
+
+@dataclass
+class CountChanged:
+    user: str
+    has_one_more: bool
+
+
+Effect = Message | StandingOrder | LeaseChanged | LeaseMissed | CountChanged
+
+
+class FleetRules:
+    def __init__(self, orders: StandingOrders, limits_of: Callable[[str], Limits], heartbeat: float) -> None:
+        # How long an offline worker is waited for, before its job or its ephemeral entry is given up.
+        self.absence_seconds = max(limits.MISSED_BEATS * heartbeat, _LEAST_ABSENCE_SECONDS)
+        self.absence_after_restart = max(self.absence_seconds, _RETURN_SECONDS)
+        self.workers: dict[str, WorkerRecord] = {}
+        self.leases: dict[str, LeaseRecord] = {}
+        self.counted: dict[str, dict[str, LeaseRecord]] = {}  # by user, and then by id
+        self.orders = orders
+        self._limits_of = limits_of
+
+    # What workers do.
+
+    def restored(self, worker: WorkerRecord, unended: Sequence[LeaseRecord], now: Now) -> list[Effect]:
+        """Take up a stored worker after a restart. Of its `unended` leases, only the last can still be alive."""
+        self.workers[worker.name] = worker
+        worker.awaited_until = now.monotonic + self.absence_after_restart
+        effects: list[Effect] = []
+        for lease in unended:
+            if lease is unended[-1] and worker.reports_leases and lease.id not in self.leases:
+                effects += self._begin(worker, lease), CountChanged(lease.user, has_one_more=True)
+            else:
+                effects.append(ended_unseen(lease, now))
+        return effects + self._review(worker, now)
+
+    def joined(
+        self, profile: Profile, state: State, past_leases: Sequence[PastLease], connection: WorkerConnection, now: Now
+    ) -> list[Effect]:
+        effects: list[Effect] = []
+        if not (worker := self.workers.get(profile.name)):
+            worker = self.workers[profile.name] = WorkerRecord(profile, now.wall)
+            worker.drain = self.orders.drain_of(profile.run)
+            if worker.drain:
+                effects.append(self._keep(StandingOrder.to_drain(profile.run, now.wall, None)))
+        for past in past_leases:
+            effects += self._heard_of(worker, past, now)
+        if worker.lease and worker.lease.id != state.lease and profile.run != worker.profile.run:
+            effects += self._end(worker, LeaseEnd(worker.lease.id, Outcome.LOST, "the worker was restarted"), now)
+        worker.profile = profile
+        worker.traits = traits_of(profile)
+        worker.connection = connection
+        worker.joined = now.wall
+        worker.awaited_until = math.inf
+        if not worker.lease and self.orders.to_end_id(state.lease):
+            worker.spent = state.lease
+        if state.lease and state.lease == worker.spent:
+            effects.append(Decline(state.lease))  # it may never have heard of the grant; a lease that has begun goes on
+        effects += self.reported(worker, state, now)
+        if lease := worker.lease:
+            effects += self._time_limit(worker, lease)
+            effects += [LeaseAge(lease.id, lease.age(now.monotonic))] if lease.held else []
+        return [*effects, Drained(worker.drain is not None)]
+
+    def reported(self, worker: WorkerRecord, state: State, now: Now) -> list[Effect]:
+        worker.report = state
+        worker.last_seen = now.wall
+        worker.telemetry = state.telemetry or worker.telemetry
+        effects: list[Effect] = []
+        if worker.lease and worker.lease.id != state.lease:
+            effects += self._end(worker, _end_by_report(worker.lease, state.last, worker.last_lease), now)
+        if not worker.lease and state.state == WorkerState.BUSY and state.lease and state.lease not in self.leases:
+            effects += self._adopt(worker, state, now)
+        if lease := worker.lease:
+            effects += self._confirm(lease, state, now)
+        return effects + self._review(worker, now)
+
+    def left(self, worker: WorkerRecord, why: str, now: Now) -> list[Effect]:
+        worker.connection = None
+        worker.report = State(WorkerState.OFFLINE, why)
+        effects: list[Effect] = []
+        if (lease := worker.lease) and worker.reports_leases:
+            lease.unconfirmed_since = lease.started + lease.age(now.monotonic)
+            effects += LeaseChanged(lease), *self._move(lease, News.WORKER_LEFT)
+        elif lease:
+            effects += self._end(worker, LeaseEnd(lease.id, Outcome.LOST, f"the tracker lost the worker: {why}"), now)
+        has_nothing_to_lose = not (worker.lease or worker.drain)
+        if has_nothing_to_lose and (worker.is_ephemeral or worker.transient):
+            return effects + self.forgotten(worker, now)
+        if worker.is_ephemeral:
+            worker.awaited_until = now.monotonic + self.absence_seconds
+        elif worker.lease and not worker.lease.has_client:
+            worker.awaited_until = now.monotonic + self.absence_after_restart
+        return effects + self._review(worker, now)
+
+    # What users and operators do.
+
+    def granted(
+        self, worker: WorkerRecord, user: str, waited: float, tags: dict[str, str] | None, now: Now
+    ) -> list[Effect]:
+        """Begin the lease of the worker's offer. The scheduler has counted it already."""
+        lease = LeaseRecord(worker.report.lease, worker.name, worker.profile.key, user, *now, waited=waited, tags=tags)
+        lease.ticket = worker.report.ticket
+        lease.has_client = True
+        limit = self._time_limit(worker, lease) if self._limits_of(user).max_time else []
+        return [self._begin(worker, lease), *limit, Granted(lease.id, user, tags)]
+
+    def given_up(self, lease: LeaseRecord) -> list[Effect]:
+        """Note that its client is done with it. That means nothing for a lease that is held for a set time."""
+        return self._move(lease, News.GIVEN_UP) if math.isinf(lease.ends_at) else []
+
+    def revoked(self, lease: LeaseRecord, reason: str, now: Now, *, is_release: bool) -> list[Effect]:
+        order = self._keep(StandingOrder(RELEASE if is_release else REVOKE, lease.id, now.wall, reason))
+        return [order, *self._review(self.workers[lease.worker], now)]
+
+    def user_revoked(self, lease: LeaseRecord, user: str, now: Now) -> list[Effect]:
+        """Apply a token's revocation, which is in `orders` already, to one lease of any user's."""
+        effects = self._review(self.workers[lease.worker], now)
+        if lease.held and user in lease.held.shared_with:  # or a later token of that name would get in
+            lease.held.shared_with.remove(user)
+            effects.append(LeaseChanged(lease))
+        return effects
+
+    def limits_changed(self, lease: LeaseRecord, now: Now) -> list[Effect]:
+        """Apply new limits of its user, or of someone who is attached to it.
+
+        Leases beyond a lowered --max-devices may finish, since nothing says which of them should end.
+        """
+        worker = self.workers[lease.worker]
+        return self._time_limit(worker, lease) + self._review(worker, now)
+
+    def drained(self, worker: WorkerRecord, drain: Drain | None, now: Now) -> list[Effect]:
+        worker.drain = drain
+        return [Drained(drain is not None), *self._review(worker, now)]
+
+    def forgotten(self, worker: WorkerRecord, now: Now) -> list[Effect]:
+        """Remove the worker from `workers`, and end its lease."""
+        effects: list[Effect] = []
+        if lease := worker.lease:
+            effects.append(self._keep(StandingOrder(REVOKE, lease.id, now.wall, f"the lease was ended: {_FORGOTTEN}")))
+            effects += self._end(worker, LeaseEnd(lease.id, Outcome.LOST, _FORGOTTEN), now)
+        del self.workers[worker.name]
+        return effects
+
+    # Time.
+
+    def deadline(self, worker: WorkerRecord, now: Now) -> float:
+        """Returns when `time_passed` must next be called for this worker, on the monotonic clock."""
+        lease = worker.lease
+        moments = [worker.awaited_until]
+        if lease and worker.connection:
+            ahead = self._drain_ends(worker, lease, now), self._limit_ends(worker, lease)
+            moments += [each for each in ahead if each > now.monotonic]
+        elif lease and lease.standing is Standing.UNCONFIRMED:
+            moments.append(lease.ends_at)
+        return min(moments)
+
+    def time_passed(self, worker: WorkerRecord, now: Now) -> list[Effect]:
+        if now.monotonic < worker.awaited_until:
+            return self._review(worker, now)
+        worker.awaited_until = math.inf
+        if worker.is_ephemeral:  # its name may be reused, so only this very process gets the drain back
+            kept = (
+                [self._keep(StandingOrder.to_drain(worker.profile.run, now.wall, worker.drain))] if worker.drain else []
+            )
+            return [*kept, *self.forgotten(worker, now)]
+        if worker.lease and math.isinf(worker.lease.ends_at):
+            return self._move(worker.lease, News.TIME_UP)
+        return []
+
+    def _drain_ends(self, worker: WorkerRecord, lease: LeaseRecord, now: Now) -> float:
+        """Returns when a drain's deadline ends the lease. One that was forced during the drain is spared."""
+        drain = worker.drain
+        if not (drain and drain.deadline) or (lease.waited is not None and lease.started > (drain.since or math.inf)):
+            return math.inf
+        return now.monotonic + (drain.deadline - now.wall)
+
+    def _limit_ends(self, worker: WorkerRecord, lease: LeaseRecord) -> float:
+        """Returns when --max-time ends the lease on a worker of release 0.1.0. Later ones keep the time themselves."""
+        if TIME_LIMIT in worker.profile.features:
+            return math.inf
+        return lease.began + (self._limits_of(lease.user).max_time or math.inf)
+
+    # What a worker must be told.
+
+    def _review(self, worker: WorkerRecord, now: Now) -> list[Effect]:
+        """Bring the worker's lease into line with the orders, the limits and the time."""
+        if not (lease := worker.lease):
+            return []
+        order = self.orders.to_end(lease)
+        effects = self._move(lease, News.GIVEN_UP) if order else []
+        if not worker.connection:
+            return effects + (self._move(lease, News.TIME_UP) if now.monotonic >= lease.ends_at else [])
+        if not order and (reason := self._why_it_must_end(worker, lease, now)):
+            order = Revoke(lease.id, reason)
+        return [*effects, *([order] if order else []), *self._expulsions(lease, now)]
+
+    def _why_it_must_end(self, worker: WorkerRecord, lease: LeaseRecord, now: Now) -> str | None:
+        allowed = self._limits_of(lease.user)
+        if not allowed.allows(lease.key):
+            return allowed.why_not(lease.user, lease.key)
+        if worker.drain and now.monotonic >= self._drain_ends(worker, lease, now):
+            return f"{worker.drain.by} drained the worker and the deadline passed: {worker.drain.reason}"
+        if allowed.max_time and now.monotonic >= self._limit_ends(worker, lease):
+            return f"the lease passed {lease.user}'s limit of {format_exact_duration(allowed.max_time)} (--max-time)"
+        return None
+
+    def _expulsions(self, lease: LeaseRecord, now: Now) -> list[Expel]:
+        expulsions: list[Expel] = []
+        for attached in lease.held.attached if lease.held else ():
+            allowed = self._limits_of(attached.user)
+            if reason := self.orders.why_revoked(attached.user, now.wall - attached.seconds):
+                expulsions.append(Expel(lease.id, attached.user, reason))
+            elif attached.user != lease.user and not allowed.allows(lease.key):
+                expulsions.append(Expel(lease.id, attached.user, allowed.why_not(attached.user, lease.key)))
+        return expulsions
+
+    def _time_limit(self, worker: WorkerRecord, lease: LeaseRecord) -> list[Effect]:
+        has_feature = TIME_LIMIT in worker.profile.features
+        return [TimeLimit(lease.id, self._limits_of(lease.user).max_time)] if has_feature else []
+
+    def _keep(self, order: StandingOrder) -> StandingOrder:
+        self.orders.add(order)
+        return order
+
+    # A lease's record.
+
+    def _begin(self, worker: WorkerRecord, lease: LeaseRecord) -> LeaseChanged:
+        worker.lease = self.leases[lease.id] = lease
+        worker.spent = lease.id
+        self.counted.setdefault(lease.user, {})[lease.id] = lease
+        return LeaseChanged(lease, has_begun_or_ended=True)
+
+    def _adopt(self, worker: WorkerRecord, state: State, now: Now) -> list[Effect]:
+        """Take on a lease that this tracker did not grant, or did not store before it was killed."""
+        if order := self.orders.to_end_id(state.lease):  # so it did know the lease, and has ended it
+            return [order]
+        started, began = (each - state.held_for for each in now)
+        lease = LeaseRecord(state.lease, worker.name, worker.profile.key, state.holder, started, began)
+        return [
+            self._begin(worker, lease),
+            CountChanged(lease.user, has_one_more=True),
+            *self._time_limit(worker, lease),
+        ]
+
+    def _confirm(self, lease: LeaseRecord, state: State, now: Now) -> list[Effect]:
+        # Each side knows the least that the age can be, since neither counts time that it cannot vouch for.
+        lease.began = min(lease.began, now.monotonic - state.held_for)
+        effects = self._move(lease, News.WORKER_REPORTED)
+        if lease.unconfirmed_since is not None:
+            lease.unconfirmed_since = None
+            effects.append(LeaseChanged(lease))
+        return effects + (self._note_held(lease, state.held) if state.held else [])
+
+    def _note_held(self, lease: LeaseRecord, held: Held) -> list[Effect]:
+        before = lease.held
+        lease.held = HeldRecord(held.length, before.shared_with if before else [], held.attached)
+        if before and before.length == held.length:
+            return []
+        return [LeaseChanged(lease), *(self._move(lease, News.HELD) if held.length else [])]
+
+    def _heard_of(self, worker: WorkerRecord, past: PastLease, now: Now) -> list[Effect]:
+        if worker.lease and worker.lease.id == past.end.lease:
+            return self._end(worker, past.end, now)
+        started, began = (each - past.seconds_ago - (past.end.held_for or 0) for each in now)
+        lease = LeaseRecord(
+            past.end.lease, worker.name, worker.profile.key, past.holder, started, began, Standing.ENDED
+        )
+        _record_end(lease, past.end, now)
+        return [LeaseMissed(lease)]
+
+    def _end(self, worker: WorkerRecord, end: LeaseEnd, now: Now) -> list[Effect]:
+        lease = self.leases.pop(end.lease)
+        worker.lease = None
+        worker.last_lease = lease
+        _record_end(lease, end, now)
+        return [LeaseChanged(lease, has_begun_or_ended=True), *self._move(lease, News.ENDED)]
+
+    def _move(self, lease: LeaseRecord, news: News) -> list[Effect]:
+        """Follow the table of standing.py, and keep the user's count of devices."""
+        was_counted = lease.standing in COUNTED
+        lease.standing = TRANSITIONS.get((lease.standing, news), lease.standing)
+        if was_counted == (lease.standing in COUNTED):
+            return []
+        own = self.counted.setdefault(lease.user, {})
+        if was_counted:
+            del own[lease.id]
+        else:
+            own[lease.id] = lease
+        if not own:
+            del self.counted[lease.user]
+        return [CountChanged(lease.user, has_one_more=not was_counted)]
+
+
+def ended_unseen(lease: LeaseRecord, now: Now) -> LeaseChanged:
+    """End a stored lease that no worker can still have."""
+    lease.standing = Standing.ENDED
+    _record_end(lease, LeaseEnd(lease.id, Outcome.UNKNOWN, "the tracker was not running when it ended"), now)
+    return LeaseChanged(lease)
+
+
+def _end_by_report(lease: LeaseRecord, last: LeaseEnd | None, previous: LeaseRecord | None) -> LeaseEnd:
+    """Returns how a lease ended that its worker no longer reports. `last` is the worker's own last ending."""
+    if last and last.lease == lease.id:
+        return last
+    has_ended_others = last and not (previous and previous.id == last.lease)
+    if has_ended_others and lease.unconfirmed_since is not None:
+        return LeaseEnd(lease.id, Outcome.UNKNOWN, "it ended while the worker was out of touch")
+    return LeaseEnd(lease.id, Outcome.UNCLAIMED)
+
+
+def _record_end(lease: LeaseRecord, end: LeaseEnd, now: Now) -> None:
+    """If the worker does not say how long it was held, it lasted for as long as it was known to be alive."""
+    known_until = lease.unconfirmed_since or lease.started + lease.age(now.monotonic)
+    lease.ended = known_until if end.held_for is None else lease.started + max(0, end.held_for)
+    lease.outcome = end.outcome
+    lease.detail = end.detail
+    lease.failure = end.failure
+    lease.unconfirmed_since = None
