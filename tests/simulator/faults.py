@@ -6,7 +6,6 @@ from . import boards, network
 from .truth import truth
 from .world import world
 
-
 # Kinds that are most harmful together. A run with only a few kinds goes deeper into them than one with all.
 _GROUPS = [
     ["jump_clock", "kill_tracker", "reboot_board"],

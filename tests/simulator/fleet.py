@@ -73,12 +73,26 @@ class Fleet:
         hooks = {"before_lease": "before", "after_lease": "after", "health_probe": "probe"}
         given = {
             **{flag: hook for flag, hook in hooks.items() if chance.random() < 0.4},
-            **{"tracker": self.contact().url, "key": "board", "name": name, "labels": {}, "targets": {}},
-            **{"preload": [], "load_library": [], "tvm_allow": [], "ports": range(1), "join_timeout": 0},
-            **{"work_dir": self.folder / name / "work", "cache_dir": self.folder / name / "cache", "cache_size": _GIB},
-            **{"ephemeral": chance.random() < 0.25, "relay": chance.random() < 0.15},
-            **{"power_on": "on", "power_off": "off", "power_off_time": 2},
-            **{"probe_interval": 2 * truth.pace, "hook_timeout": 100 * truth.pace},
+            "tracker": self.contact().url,
+            "key": "board",
+            "name": name,
+            "labels": {},
+            "targets": {},
+            "preload": [],
+            "load_library": [],
+            "tvm_allow": [],
+            "ports": range(1),
+            "join_timeout": 0,
+            "work_dir": self.folder / name / "work",
+            "cache_dir": self.folder / name / "cache",
+            "cache_size": _GIB,
+            "ephemeral": chance.random() < 0.25,
+            "relay": chance.random() < 0.15,
+            "power_on": "on",
+            "power_off": "off",
+            "power_off_time": 2,
+            "probe_interval": 2 * truth.pace,
+            "hook_timeout": 100 * truth.pace,
         }
         unset = dict.fromkeys(WorkerSettings.__annotations__.keys() - {"digest", "gpu_uuids", "gpu_warning"})
         board.settings = WorkerSettings(**unset | given)

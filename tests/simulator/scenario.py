@@ -10,7 +10,6 @@ from .truth import truth
 from .users import Admin, User
 from .world import Process, world
 
-
 _LAST_SHORT_SEED = 10_000
 
 

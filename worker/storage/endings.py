@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -45,6 +46,13 @@ class RecentEndings:
         if self._is_cut_off:
             self._save()
 
+    def save_ahead(self, end: LeaseEnd, holder: str) -> None:
+        """Put an ending on disk before it is complete, in case the worker is killed first. `add` must follow."""
+        self._save([PastLease(_shortened(end), holder, 0)])
+
+    def has(self, lease_id: str) -> bool:
+        return any(end.lease == lease_id for _, _, end in self._kept)
+
     def past_leases(self) -> list[PastLease]:
         now = time.monotonic()
         return [PastLease(_shortened(end), holder, now - at) for at, holder, end in self._kept]
@@ -63,11 +71,11 @@ class RecentEndings:
         self._is_cut_off = True
         self._save()
 
-    def _save(self) -> None:
-        """For a worker that is restarted before the tracker is back."""
+    def _save(self, more: Sequence[PastLease] = ()) -> None:
+        """Write the endings down, for a worker that is restarted before the tracker has heard of them."""
         with contextlib.suppress(OSError):
-            if not self._kept:
+            if not (leases := [*self.past_leases(), *more]):
                 self._file.unlink()
                 return
             with whole_file(self._file) as file:
-                file.write(json.dumps(to_plain(_SavedEndings(time.time(), self.past_leases()))).encode())
+                file.write(json.dumps(to_plain(_SavedEndings(time.time(), leases))).encode())

@@ -34,16 +34,16 @@ async def carry_out(device: Device, order: LeaseOrder) -> Done:
 
 
 async def extend(device: Device, lease: Lease, seconds: float | None) -> float | None:
-    """Gives the seconds that remain, if there is a limit."""
+    """Extend any lease. Returns the seconds that remain, if there is a limit."""
     if not lease.is_held:
         return lease.extend(seconds, time.monotonic())
-    if lease.is_acquired and device.is_drained:
+    if lease.policy.has_set_end and device.is_drained:
         raise RefusedError("the worker is drained, so its lease cannot be extended")
     return await _change(device, lease, lambda each, now: each.extend(seconds, now))
 
 
 async def limit_time(device: Device, lease: Lease, seconds: float | None) -> None:
-    """It holds at once, also if it cannot be saved."""
+    """Set the limit of the holder's token. It holds at once, also if it cannot be saved."""
     if lease.token_seconds != (seconds or math.inf):
         lease.token_seconds = seconds or math.inf
         device.lease_changed()
@@ -59,7 +59,7 @@ async def _hold(device: Device, attachments: Attachments, order: Hold) -> None:
             raise RefusedError("the lease is held already")
         if not (holder and holder.protocol == NATIVE):
             raise RefusedError("the lease of a job or of a TVM client cannot be held")
-        if device.is_stopping and not order.absence:
+        if device.machine.is_stopping and not order.absence:
             raise RefusedError("it is stopping")
         unnoticed = (limits.MISSED_BEATS + 1) * device.heartbeat()  # the client may learn of a break this much later
         lease.hold(order.user, order.seconds, order.absence and order.absence + unnoticed, now)
@@ -72,7 +72,7 @@ async def _change(device: Device, lease: Lease, change: Callable[[Lease, float],
         _running(device, lease.id)
         now, trial = time.monotonic(), copy.copy(lease)
         change(trial, now)
-        if trial.is_acquired and trial.ends_at - now > limits.HELD_DAYS * 86400:
+        if trial.policy.has_set_end and trial.ends_at - now > limits.HELD_DAYS * 86400:
             raise LimitError(f"a lease cannot end more than {limits.HELD_DAYS} days from now")
         await device.lease_file.write(trial.saved(now))
         _running(device, lease.id)
@@ -82,7 +82,7 @@ async def _change(device: Device, lease: Lease, change: Callable[[Lease, float],
 
 
 def _running(device: Device, lease_id: str) -> Attachments:
-    """The error is one after which clients ask again, and the tracker then knows the cause."""
+    """Returns the attachments of a lease that runs. If it does not, clients ask again, and the tracker says why."""
     attachments = device.attachments_of(lease_id)
     if not (attachments and device.is_in_session):
         raise UnreachableError(f"lease {lease_id} is not running on it now")

@@ -45,6 +45,7 @@ from ..settings import WorkerSettings, default_name
 from ..storage.cache import Cache
 from ..storage.work_dir import WorkDir
 from . import holding
+from .actions import PERFORMERS
 from .board.gpus import find_gpus
 from .default_names import names_to_try
 from .device import Device
@@ -82,7 +83,7 @@ class Worker:
         self._targets = detect_targets(gpus) | settings.targets
 
     async def run(self) -> None:
-        """Without --name, the worker takes the first name that is free: host-key, host-key-2, and so on."""
+        """Serve until stopped. Without --name, take the first name that is free: host-key, host-key-2, and so on."""
         processes.adopt_orphans()
         try:
             Cache(self._settings.cache_dir, self._settings.cache_size).trim()
@@ -96,14 +97,11 @@ class Worker:
         raise RefusedError(f"every name from {default_name(self._settings.key)} on is taken; choose one with --name")
 
     def stop(self, *, at_once: bool) -> bool:
-        """Returns True if `run` will end by itself, after a lease or its reset. If not, it can simply be cancelled."""
+        """Returns True if `run` will end by itself. If the worker is still starting, `run` is to be cancelled."""
         device = self._supervisor and self._supervisor.device
-        if not device or (device.keeps_lease and device.attachments and device.attachments.lease.is_acquired):
-            return False  # that lease may last for hours
-        if not (device.attachments or (device.fitness.owes_reset and not at_once)):
-            return False
-        device.stop(at_once=at_once)
-        return True
+        if device and device.is_running:
+            device.stop(at_once=at_once)
+        return bool(device and device.is_running)
 
     async def _run_as(self, name: str) -> None:
         profile = Profile(name, self._settings.key, secrets.token_hex(8), self._settings.labels)
@@ -137,7 +135,7 @@ class _Supervisor:
         self._jobs: Jobs | None = None
         self._notices: set[str] = set()  # which are logged only once
         self._is_granted = False  # so the tracker counts the device as busy, and is in no hurry to hear more
-        self.device = Device(settings, work_dir, profile, self._heartbeat, self._report)
+        self.device = Device(settings, work_dir, profile, PERFORMERS, self._heartbeat, self._report)
         self._listener = WorkerListener(
             profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow
         )
@@ -187,10 +185,13 @@ class _Supervisor:
         self._jobs = Jobs(self._work_dir, endpoint, cache)
         stack.push_async_callback(self._jobs.close)
         self._tracker = TrackerConnection(
-            endpoint, self._introduce, self._state, self._handle_message, self.device.endings
+            endpoint, self._introduce, self._state, self._handle_message, self._tracker_lost, self.device.endings
         )
         self._tasks.start(self._tracker.keep_measuring(self.device.sensors.telemetry))
         return self._tracker
+
+    def _tracker_lost(self) -> None:
+        self.device.runner.handle(LeaseEvent.TRACKER_LOST)
 
     def _admit_relayed(self, sock: socket.socket) -> None:
         self._listener.connections.admit(sock, Address("the relay", 0))
@@ -201,7 +202,7 @@ class _Supervisor:
         return address
 
     def _introduce(self, local_host: str) -> Profile:
-        """By default the worker listens where it reaches the tracker, which may change with its network."""
+        """Returns the profile for a hello. By default the worker listens where it now reaches the tracker."""
         if self._settings.relay:
             return self._profile
         bound = self._listener.connections.address
@@ -244,13 +245,12 @@ class _Supervisor:
                 self._tasks.start(self._tracker.dial_back(message.id, self._admit_relayed))
             case Drained(drained=is_drained):
                 self.device.is_drained = is_drained
-            case OfferForRepair():
-                self.device.offer_for_repair()
+            case OfferForRepair() if self.device.fitness.is_quarantined:
+                self.device.runner.handle(LeaseEvent.REPAIR_WANTED)
             case Granted() if attachment:
                 self._is_granted = True
                 attachment.lease.tags = message.tags
                 attachment.report(LeaseEvent.GRANTED, holder=message.user)
-                self.device.wake()
             case TimeLimit() if attachment:
                 self._tasks.start(holding.limit_time(self.device, attachment.lease, message.seconds))
             case Decline() if attachment:
@@ -279,7 +279,7 @@ class _Supervisor:
 
 
 def _start(stack: contextlib.AsyncExitStack, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    """A task that is cancelled, and waited for, when the stack closes."""
+    """Start a task that is cancelled, and waited for, when the stack closes."""
     task = asyncio.create_task(work)
     stack.push_async_callback(asyncio.wait, [task])
     stack.callback(task.cancel)

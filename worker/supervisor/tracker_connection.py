@@ -1,4 +1,4 @@
-"""The worker's connection to its tracker, made again whenever it breaks. Leases do not depend on it."""
+"""The worker's connection to its tracker, made again whenever it breaks. Leases that have begun do not need it."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,7 @@ class TrackerConnection:
         profile: Callable[[str], Profile],
         state: Callable[[], State],
         handle_message: Callable[[Message], None],
+        on_loss: Callable[[], None],
         endings: RecentEndings,
     ) -> None:
         self.endpoint = endpoint
@@ -42,6 +43,7 @@ class TrackerConnection:
         self._profile = profile
         self._state = state
         self._handle_message = handle_message
+        self._on_loss = on_loss
         self._endings = endings
         self._link: WebSocketLink | None = None
         self._delayed: asyncio.TimerHandle | None = None
@@ -58,11 +60,11 @@ class TrackerConnection:
             self._link.send(message)
 
     def report_soon(self) -> None:
-        """For states that often pass within milliseconds, and then need no report."""
+        """Report after a moment, for states that often pass within milliseconds and then need no report."""
         self._delayed = self._delayed or asyncio.get_running_loop().call_later(_PASSING_SECONDS, self.report)
 
     async def keep_measuring(self, measure: Callable[[], dict[str, Any]]) -> NoReturn:
-        """On a thread, so that a sensor or a driver that hangs delays no heartbeat."""
+        """Read the sensors for each heartbeat. It is done on a thread, so that a driver which hangs delays none."""
 
         async def update() -> None:
             is_first = self._telemetry is None
@@ -86,11 +88,12 @@ class TrackerConnection:
         return dataclasses.replace(self._state(), telemetry=self._telemetry)
 
     async def run(self, join_timeout: float) -> NoReturn:
-        """Until the first success a failure is probably a mistake, and is raised. Later ones are outages."""
+        """Stay connected. A failure before the first success is probably a mistake, and is raised."""
         link = await self._connect(UnreachableError, join_timeout or math.inf)
         while True:
             log.info("joined the tracker at %s", self.endpoint.address)
             await self._listen(link)
+            self._on_loss()
             log.warning("lost the tracker (%s); reconnecting", link.why_closed)
             link = await self._connect(FleetError, math.inf)
 

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from enum import Enum, auto
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +12,7 @@ from ....common.settings.credentials import new_secret
 from ....common.tasks import Tasks
 from ....common.wire.control import Profile
 from ....common.wire.holding import Invite
-from ....common.wire.lease import DATA_CHANNEL, STREAM_CHANNEL, DataEnded, Ended, Start
+from ....common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL, STREAM_CHANNEL, DataEnded, Ended, Restarted, Start
 from ....common.wire.schema import Message
 from ....common.wire.states import Outcome
 from ....common.wire.streams import RunCommand, SignalCommand, Terminal
@@ -36,7 +37,7 @@ class Holder(Protocol):
     def finish(self, ended: Ended) -> None: ...
 
     def tell(self, message: Message) -> None:
-        """Only fleetrpc's own clients have a lease channel on which to be told."""
+        """Send a message on the lease channel, which only fleetrpc's own clients have."""
 
     async def wait_until_quiet(self) -> None:
         """Wait for work of its own that would disturb the next holder's timings."""
@@ -49,10 +50,32 @@ class RunningCommand(Protocol):
     def resize(self, terminal: Terminal) -> None: ...
 
 
+class AttachmentState(Enum):
+    INVITED = auto()  # it has a ticket, and nobody has come with it
+    GREETING = auto()  # its lease channel is open, and the holder has yet to say what it wants
+    PRESENT = auto()
+    AWAITING_RESTART = auto()  # it has asked for a fresh session process, and is owed the answer
+    AWAITING_RESTART_ALONE = auto()  # the same, and the lease's other programs are to go too
+    GONE = auto()
+
+
+class DataState(Enum):
+    ABSENT = auto()  # the ticket opens a data connection
+    EXPECTED = auto()  # the ticket is spent
+    WAITING = auto()  # the socket is here, until the session process can take it
+    SERVED = auto()  # the session process has it, in `slot`
+
+
 class Attachment:
-    """`report` passes events to the lease's machine, and drops them once the device has gone on to another lease."""
+    """It has two connections, each with its state. The lease channel is opened once, and the attachment ends with it.
+
+    The data connection ends with the session process, and the holder then gets a ticket for another. `report` passes
+    events to the lease's machine, and drops them once the device has gone on to another lease.
+    """
 
     def __init__(self, lease: Lease, report: EventSink, ticket: str, invite: Invite | None = None) -> None:
+        self.state = AttachmentState.INVITED
+        self.data_state = DataState.ABSENT
         self.lease = lease
         self.is_owner = invite.is_owner if invite else True
         self.made_at = time.monotonic()
@@ -62,34 +85,58 @@ class Attachment:
         self.commands: dict[int, RunningCommand] = {}  # of its streams, by id
         self.holder: Holder | None = None
         self.data: socket.socket | None = None
-        self.slot: int | None = None  # once the session process has `data`
+        self.slot = 0
         self.past_connections = 0  # data connections that have ended
         self.interrupted_call = 0
-        self.awaits_restart = False
         self.certificate: Path | None = None  # set when the session uses TLS
         self.tasks = Tasks()  # which end with the attachment
         self._invite = invite
-        self._channels: set[str] = set()
 
     @property
     def user(self) -> str:
         return self._invite.user if self._invite else self.lease.holder
 
+    @property
+    def awaits_restart(self) -> bool:
+        return self.state in (AttachmentState.AWAITING_RESTART, AttachmentState.AWAITING_RESTART_ALONE)
+
     def ticket_for(self, channel: str) -> str:
         return self.stream_ticket if channel == STREAM_CHANNEL else self.ticket
 
     def open(self, peer: str, *channels: str, event: LeaseEvent = LeaseEvent.CONNECTED) -> None:
-        """Each channel can be opened once, which is what keeps a second client out."""
-        if self.lease.cause or self._channels.intersection(channels):
+        """Spend the ticket on these channels. Each can be opened once, which is what keeps a second client out."""
+        is_lease_channel_taken = LEASE_CHANNEL in channels and self.state is not AttachmentState.INVITED
+        is_data_taken = DATA_CHANNEL in channels and self.data_state is not DataState.ABSENT
+        if self.lease.cause or is_lease_channel_taken or is_data_taken:
             raise RefusedError(STALE_TICKET)
-        self._channels.update(channels)
+        if LEASE_CHANNEL in channels:
+            self.state = AttachmentState.GREETING
+        if DATA_CHANNEL in channels:
+            self.data_state = DataState.EXPECTED
         self.report(event, holder=peer)
 
     def attach(self, *, holder: Holder | None = None, data: socket.socket | None = None) -> None:
-        self.holder = holder or self.holder
-        self.data = data or self.data
+        if holder:
+            self.holder = holder
+            self.state = AttachmentState.PRESENT
+        if data:
+            self.data = data
+            self.data_state = DataState.WAITING
         if self.holder and self.data:
             self.report(LeaseEvent.ATTACHED)
+
+    def note_served(self, slot: int) -> None:
+        self.slot = slot
+        self.data_state = DataState.SERVED
+
+    def ask_for_restart(self, *, alone: bool) -> None:
+        if self.state is not AttachmentState.AWAITING_RESTART_ALONE:
+            self.state = AttachmentState.AWAITING_RESTART_ALONE if alone else AttachmentState.AWAITING_RESTART
+
+    def answer_restart(self, failure: Ended | None) -> None:
+        if self.awaits_restart:
+            self.state = AttachmentState.PRESENT
+            self.tell(Restarted(failure))
 
     def end_lease(self, outcome: Outcome, detail: str) -> None:
         self.report(LeaseEvent.ENDED, cause=Ended(outcome, detail))
@@ -99,16 +146,16 @@ class Attachment:
             self.holder.tell(message)
 
     def end_data(self, cause: Ended) -> None:
-        """The holder may then open another data connection."""
+        """Close the data connection, and give the holder the cause and a ticket for another."""
         self.ticket = new_secret()
         self.past_connections += 1
         self.interrupted_call = 0
-        self._channels.discard(DATA_CHANNEL)
         self.tell(DataEnded(cause, self.ticket))
         self._close_data()
 
     def finish(self, ended: Ended) -> None:
         """Tell the holder why, once its output is complete."""
+        self.state = AttachmentState.GONE
         if self.holder:
             self.holder.finish(ended)
         self._close_data()
@@ -119,4 +166,4 @@ class Attachment:
             hang_up(self.data)  # a process that will not die may still hold it
             self.data.close()
         self.data = None
-        self.slot = None
+        self.data_state = DataState.ABSENT

@@ -13,20 +13,21 @@ from ....common.tasks import Tasks
 from ....common.wire import features
 from ....common.wire.control import Profile
 from ....common.wire.holding import Attached, Held, Invite
-from ....common.wire.lease import DATA_CHANNEL, Ended, Ending, Restarted
+from ....common.wire.lease import DATA_CHANNEL, Ended, Ending
 from ....common.wire.states import Outcome
 from ... import ipc
 from ..board.console import Console
 from ..lease.machine import EventSink, LeaseEvent
 from ..lease.terms import Lease
 from ..process.session_process import SessionProcess
-from .attachment import Attachment, Holder
+from .attachment import Attachment, AttachmentState, DataState, Holder
 from .tls_bridge import bridge_tls
 
 
 class Attachments:
-    """`first` is for whoever takes the offer, and a held lease admits more.
+    """Lets attachments come and go, and keeps each one's data socket connected to whichever process serves the lease.
 
+    `first` is for whoever takes the offer, and a held lease admits more by `invite`.
     `is_serving` says whether the session process can take data sockets. `changed` is told who comes and goes.
     """
 
@@ -61,18 +62,26 @@ class Attachments:
 
     @property
     def is_running_a_command(self) -> bool:
-        """One with a terminal may be a shell that was forgotten, so only its traffic counts as activity."""
+        """Whether a command without a terminal runs. One with a terminal may be a shell that was forgotten."""
         return any(not running.command.terminal for each in self._all for running in each.commands.values())
 
     @property
     def is_restart_wanted(self) -> bool:
-        """By a client, so the process is still alive."""
+        """True if a client has asked for a restart. The old process is then still alive."""
         return any(each.awaits_restart for each in self._all)
+
+    @property
+    def is_restart_wanted_alone(self) -> bool:
+        return any(each.state is AttachmentState.AWAITING_RESTART_ALONE for each in self._all)
+
+    async def open_console(self) -> None:
+        if self.console:
+            await self.console.open()
 
     # Coming and going.
 
     def invite(self, order: Invite) -> str:
-        """Gives a ticket, which works once and for as long as an offer's would."""
+        """Returns a ticket, which works once and for as long as an offer's would."""
         if len(self._all) >= limits.ATTACHMENTS:
             raise LimitError(f"the lease is at its limit of {limits.ATTACHMENTS} attachments")
         attachment = Attachment(self.lease, self.report, new_secret(), order)
@@ -103,11 +112,12 @@ class Attachments:
         self._connect(attachment)
 
     def leave(self, attachment: Attachment, outcome: Outcome, detail: str) -> None:
-        """This ends the lease, unless it is a held one."""
+        """End an attachment, and the lease with it unless that is a held one."""
         if not self.lease.is_held:
             attachment.end_lease(outcome, detail)
-        elif attachment in self._all and not self.lease.cause:
-            if (slot := attachment.slot) is not None:
+        elif attachment.state is not AttachmentState.GONE and not self.lease.cause:
+            if attachment.data_state is DataState.SERVED:
+                slot = attachment.slot
                 self._process.interrupt(ipc.GONE, slot)
                 self._last_calls[slot] = self.tasks.start(self._restart_if_stuck(slot, attachment.user))
             self._process.output.flush()
@@ -132,14 +142,14 @@ class Attachments:
         self._changed()
 
     async def _restart_if_stuck(self, slot: int, user: str) -> None:
-        """A call that nobody waits for must not keep everyone else out."""
+        """Replace the process if it is still in a call that nobody waits for, and so keeps everyone else out."""
         await asyncio.sleep(limits.INTERRUPT_SECONDS)
         if self._process.counters.is_serving(slot):
             why = f"the session's process was restarted, because {user} left a call that did not stop"
             self.report(LeaseEvent.RESTART_WANTED, cause=Ended(Outcome.CRASHED, why))
 
     async def close(self, ended: Ended) -> None:
-        """Call it once the session is dead, so that its output is complete."""
+        """End every attachment. Call it once the session is dead, so that its output is complete."""
         for attachment in self._all:
             attachment.finish(ended)
         for tasks in [self.tasks, *(each.tasks for each in self._all)]:
@@ -150,20 +160,20 @@ class Attachments:
     # The session process.
 
     def serve(self, folders: tuple[str, str]) -> None:
-        """A fresh process is ready."""
+        """Connect everyone to a fresh process."""
         self.folders = folders
         self._process.output.sink = self._forward
         for attachment in self._all:
             self._connect(attachment)
-            self._answer_restart(attachment, None)
+            attachment.answer_restart(None)
 
     def interrupt(self, attachment: Attachment, call: int) -> None:
         attachment.interrupted_call = call
-        if attachment.slot is not None:
+        if attachment.data_state is DataState.SERVED:
             self._process.interrupt(call, attachment.slot)
 
-    def restart(self, attachment: Attachment) -> None:
-        attachment.awaits_restart = True
+    def restart(self, attachment: Attachment, *, alone: bool) -> None:
+        attachment.ask_for_restart(alone=alone)
         cause = Ended(Outcome.CRASHED, f"{attachment.user} restarted the session's process")
         self.report(LeaseEvent.RESTART_WANTED, cause=cause)
 
@@ -172,26 +182,25 @@ class Attachments:
             self.report(LeaseEvent.DATA_CLOSED, cause=cause)
         elif wait := self._last_calls.pop(slot, None):
             wait.cancel()
-        elif attachment := next((each for each in self._all if each.slot == slot), None):
+        elif attachment := next((each for each in self._served() if each.slot == slot), None):
             attachment.end_data(cause)
 
     def process_ended(self, cause: Ended) -> None:
-        """Data sockets that it never got are kept for the next."""
+        """End the data connections that the process had. Those that it never got are kept for the next."""
         while self._last_calls:
             self._last_calls.popitem()[1].cancel()
-        for attachment in self._all:
-            if attachment.slot is not None:
-                attachment.end_data(cause)
+        for attachment in self._served():
+            attachment.end_data(cause)
 
     def process_failed_to_start(self, cause: Ended) -> None:
         for attachment in self._all:
             if attachment.data:
                 attachment.end_data(cause)
-            self._answer_restart(attachment, cause)
+            attachment.answer_restart(cause)
 
     def _connect(self, attachment: Attachment) -> None:
         holder, data = attachment.holder, attachment.data
-        if not (holder and data and attachment.slot is None and self._is_serving()):
+        if not (holder and data and attachment.data_state is DataState.WAITING and self._is_serving()):
             return
         begin = ipc.Begin(*self.folders, holder.protocol, self.lease.threads)
         begin.env = self.lease.env
@@ -205,7 +214,7 @@ class Attachments:
             begin.certificate = str(attachment.certificate)
             begin.proof = right_proof
         try:
-            attachment.slot = self._process.connect(begin, data, self._owner_of_cache)
+            attachment.note_served(self._process.connect(begin, data, self._owner_of_cache))
         except LimitError as error:
             attachment.end_data(Ended(Outcome.LIMIT, error.message))
             return
@@ -213,14 +222,11 @@ class Attachments:
             self._process.interrupt(attachment.interrupted_call, attachment.slot)
 
     def _owner_of_cache(self) -> str:
-        """All who can run code in the lease, so that sharing it does not open the holder's earlier uploads."""
-        holder = self.lease.holder if self.lease.is_granted else self.lease.id
-        return "\n".join(sorted({holder, *self._invited}))
+        """Names all who can run code in the lease, so that sharing it does not open the holder's earlier uploads."""
+        return "\n".join(sorted({self.lease.holder, *self._invited}))
 
-    def _answer_restart(self, attachment: Attachment, failure: Ended | None) -> None:
-        if attachment.awaits_restart:
-            attachment.awaits_restart = False
-            attachment.tell(Restarted(failure))
+    def _served(self) -> list[Attachment]:
+        return [each for each in self._all if each.data_state is DataState.SERVED]
 
     def _forward(self, stream: str, data: bytes) -> None:
         for attachment in self._all:

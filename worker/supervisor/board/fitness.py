@@ -13,7 +13,7 @@ from ...settings import WorkerSettings
 from ...storage.work_dir import WorkDir
 from ..lease.terms import Lease
 from ..process.session_process import SessionProcess, UnfitError
-from .hooks import run_hook, variables_of
+from .hooks import Hooks, variables_of
 from .sensors import Sensors
 
 T = TypeVar("T")
@@ -28,7 +28,11 @@ class GpuInUseError(UnfitError):
 
 
 class Fitness:
-    """`state` and `reason` are what the worker reports while it has no lease. `changed` is told of each change."""
+    """Runs the checks before an offer and before a lease, and remembers what they found.
+
+    `state` and `reason` are what the worker reports while it has no lease, and `changed` is told of each change. A
+    lease on a device that is quarantined is a repair.
+    """
 
     def __init__(
         self,
@@ -36,6 +40,7 @@ class Fitness:
         work_dir: WorkDir,
         process: SessionProcess,
         sensors: Sensors,
+        hooks: Hooks,
         changed: Callable[[], None],
     ) -> None:
         self.state = WorkerState.PREPARING
@@ -44,9 +49,14 @@ class Fitness:
         self._work_dir = work_dir
         self._process = process
         self._sensors = sensors
+        self._hooks = hooks
         self._changed = changed
         self._failed_start: Lease | None = None  # whose --before-lease failed
         self._waits_for_gpu = False
+
+    @property
+    def is_quarantined(self) -> bool:
+        return self.state is WorkerState.QUARANTINED
 
     @property
     def owes_reset(self) -> bool:
@@ -54,7 +64,7 @@ class Fitness:
 
     @property
     def pause_seconds(self) -> float:
-        """Before a device that is not fit is checked again."""
+        """The time before a device that is not fit is checked again."""
         if self.state is WorkerState.COOLING or self._waits_for_gpu:
             return _SENSOR_SECONDS
         return min(self._settings.probe_interval, _LONGEST_PAUSE_SECONDS)
@@ -71,17 +81,18 @@ class Fitness:
 
     async def check(self) -> bool:
         """Do all that must come before an offer. Returns False, with the reason in `state`, if the device is unfit."""
+        await self._hooks.await_quiet()
         try:
             self._check_disk()
             await self.reset()
             if self._failed_start:  # no holder is sent here again until it is seen to work
-                await self.before_lease(self._failed_start)
+                await self._prepare_for(self._failed_start)
                 await self.reset()
             await self._check_gpus()
             await self._hook("--health-probe", self._settings.health_probe)
             if not await self._is_cool():
                 return False
-            if not self._process.spare:
+            if not self._process.is_waiting:
                 self._say_doing("it is loading its preloads")
                 await self._process.prepare()
             if self._process.needs_warm_up:
@@ -93,7 +104,8 @@ class Fitness:
         return True
 
     async def check_for_repair(self) -> bool:
-        """A repair needs only a session process."""
+        """As `check`, but a repair needs only a session process."""
+        await self._hooks.await_quiet()
         try:
             await self._process.prepare()
         except Exception as error:
@@ -106,26 +118,41 @@ class Fitness:
         self.reason = ""
 
     async def before_lease(self, lease: Lease) -> None:
-        if lease.is_repair:  # which these must not prevent, since they may be what is broken
-            return self.owe_reset(lease)
+        """Run the last checks and --before-lease. A repair gets neither, since they may be what is broken."""
+        if self.is_quarantined:
+            self.owe_reset(lease)
+        else:
+            await self._prepare_for(lease)
+            self.mark_fit()
+
+    async def _prepare_for(self, lease: Lease) -> None:
+        async def run_hook() -> None:
+            self._failed_start = lease
+            await self._hook("--before-lease", self._settings.before_lease, variables_of(lease))
+            self._failed_start = None
+
         self._check_disk()
         await self._check_gpus()
         self.owe_reset(lease)
-        self._failed_start = lease
-        await self._hook("--before-lease", self._settings.before_lease, variables_of(lease))
-        self._failed_start = None
-        return None
+        if self._settings.before_lease:
+            await self._hooks.to_its_end(run_hook())
 
     def owe_reset(self, lease: Lease) -> None:
-        """Call it again when the lease has ended. Until then, the outcome is the one that a worker's death has."""
+        """Note on disk that --after-lease is due. Until the lease has ended, its outcome is a killed worker's."""
         if self._settings.after_lease:
             outcome = lease.cause.outcome if lease.cause else Outcome.LOST
             self._work_dir.owe_reset({**variables_of(lease), "FLEETRPC_OUTCOME": outcome})
 
     async def reset(self) -> None:
-        if self.owes_reset:
+        """Run --after-lease if it is owed, once the operator's other commands have finished."""
+
+        async def run_hook() -> None:
             await self._hook("--after-lease", self._settings.after_lease, self._work_dir.owed_reset())
             self._work_dir.settle_reset()
+
+        await self._hooks.await_quiet()
+        if self.owes_reset:
+            await self._hooks.to_its_end(run_hook())
 
     def quarantine(self, error: Exception) -> None:
         self._waits_for_gpu = isinstance(error, GpuInUseError)
@@ -140,7 +167,7 @@ class Fitness:
         self._changed()
 
     def _say_doing(self, work: str) -> None:
-        """A device that was found unfit stays so until all its checks have passed."""
+        """Report what is being done, unless the device is unfit. It stays so until all its checks have passed."""
         if self.state is WorkerState.PREPARING:
             self.set(WorkerState.PREPARING, work)
 
@@ -179,8 +206,6 @@ class Fitness:
                 if self._settings.gpu_uuids:  # the hook may reset them, even because their driver hangs
                     with contextlib.suppress(UnfitError):
                         await self._read(nvml.close)
-                environment = self._work_dir.environment() | (variables or {})
-                await run_hook(flag, command, environment, self._settings.hook_timeout)
+                await self._hooks.run(flag, command, variables or {})
             finally:
                 nvml.reopen()
-                self._process.reap_strays()

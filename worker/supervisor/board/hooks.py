@@ -1,21 +1,27 @@
-"""The operator's commands around a lease."""
+"""The operator's commands: those around a lease, the health probe, and the power switch."""
 
 import asyncio
 import json
 import re
 import tempfile
+from collections.abc import Coroutine
+from typing import Any, TypeVar
 
 from ....common.backports import timeout
 from ....common.system import processes
 from ....common.text import SHOW_BYTES
+from ...settings import WorkerSettings
+from ...storage.work_dir import WorkDir
 from ..lease.terms import Lease
-from ..process.session_process import UnfitError
+from ..process.session_process import SessionProcess, UnfitError
+
+T = TypeVar("T")
 
 _LAST_WORDS_BYTES = 400
 
 
 def variables_of(lease: Lease) -> dict[str, str]:
-    """What hooks are told of a lease. Users' text goes only into values, which no shell reads as code."""
+    """Returns what hooks are told of a lease. Users' text goes only into values, which no shell reads as code."""
     tags = lease.tags or {}
     return {
         "FLEETRPC_USER": lease.holder,
@@ -25,8 +31,49 @@ def variables_of(lease: Lease) -> dict[str, str]:
     }
 
 
-async def run_hook(flag: str, command: str, environment: dict[str, str], seconds: float) -> None:
-    """Run a shell command. A failure makes the worker unfit."""
+class Hooks:
+    """Runs the operator's commands.
+
+    Work that changes the board belongs to the device and not to a lease, since half of it could leave the board
+    switched off or half flashed. It goes on when its lease ends, and the next offer waits for it.
+    """
+
+    def __init__(self, settings: WorkerSettings, work_dir: WorkDir, process: SessionProcess) -> None:
+        self._seconds = settings.hook_timeout
+        self._work_dir = work_dir
+        self._process = process
+        self._under_way: set[asyncio.Task[Any]] = set()
+
+    async def run(self, flag: str, command: str, variables: dict[str, str]) -> None:
+        """Run a shell command, and raise UnfitError if it fails. It is killed if the caller is cancelled."""
+        try:
+            await _run(flag, command, self._work_dir.environment() | variables, self._seconds)
+        finally:
+            self._process.reap_strays()
+
+    async def to_its_end(self, work: Coroutine[Any, Any, T]) -> T:
+        """Do `work`, and finish it also if the caller is cancelled."""
+        task = asyncio.create_task(work)
+        self._under_way.add(task)
+        task.add_done_callback(self._finished)
+        return await asyncio.shield(task)
+
+    async def await_quiet(self) -> None:
+        while self._under_way:
+            await asyncio.wait(self._under_way)
+
+    async def close(self) -> None:
+        for task in self._under_way:
+            task.cancel()
+        await self.await_quiet()
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._under_way.discard(task)
+        if not task.cancelled():
+            task.exception()  # its caller may have gone; the checks before the next offer then meet the failure again
+
+
+async def _run(flag: str, command: str, environment: dict[str, str], seconds: float) -> None:
     # A file, since a daemon that the command starts (adb does) would keep a pipe open.
     with tempfile.TemporaryFile() as output:
         process = await asyncio.create_subprocess_shell(

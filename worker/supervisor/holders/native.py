@@ -133,8 +133,7 @@ class NativeHolder(Holder):
                     self._device.process.output.flush()
                     self._link.send(Flush())
                 case Restart(alone=alone):
-                    self._device.process.must_kill_programs |= alone
-                    self._attachments.restart(self._attachment)
+                    self._attachments.restart(self._attachment, alone=alone)
                 case Extend(seconds=seconds):
                     await self._extend(seconds)
                 case Release(ends_lease=True) if self._attachment.is_owner:

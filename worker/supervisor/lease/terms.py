@@ -1,7 +1,6 @@
 """One offer of the device, and the lease that it becomes: its holder, its time limits, and why it ended.
 
-A lease ends with its first attachment or its process, unless it is made a held one. A held lease has a limit on its
-length, as after `acquire`, or on the time for which nobody is attached, as under `fleetrpc lease`.
+Every lease begins as a session, and `hold` makes it a held one. policy.py says how the kinds differ.
 
 No I/O and no clock. Times are seconds on the caller's monotonic clock.
 """
@@ -15,6 +14,7 @@ from ....common.wire.control import LeaseEnd
 from ....common.wire.lease import Ended
 from ....common.wire.states import Outcome
 from ...storage.lease_file import SavedLease
+from .policy import ACQUIRED, SESSION, Policy, Response, for_script
 
 _LONGEST_WARNING_SECONDS = 300.0
 _WARNING_SHARE = 0.25  # of a short lease
@@ -31,7 +31,7 @@ class Lease:
     idle_seconds: float = math.inf  # --idle-timeout
 
     holder: str = ""
-    is_granted: bool = False  # so `holder` is the name that the tracker gave, and not only an address
+    policy: Policy = SESSION
     tags: dict[str, str] | None = None
     threads: int | None = None
     env: dict[str, str] | None = field(default=None, repr=False)
@@ -40,16 +40,12 @@ class Lease:
     restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
     failure: str | None = None  # of its last command
-    is_repair: bool = False  # of a device that is quarantined, and stays so
-    is_held: bool = False
-    outlives_process: bool = False
     is_age_known: bool = True  # not after a reboot, until the tracker has told it
 
     _started_at: float = math.inf
     _active_at: float = math.inf
     _asked_seconds: float = math.inf
     _allowed_seconds: float = math.inf
-    _absence_seconds: float = math.inf
     _absent_since: float = math.inf
     _warned_of: float = math.inf  # the end that its attachments know to be near
 
@@ -59,13 +55,13 @@ class Lease:
             self.taken_at = now
 
     def end(self, now: float) -> LeaseEnd:
-        """For the tracker. One of a held lease's many commands says nothing about the whole."""
+        """Returns its end, for the tracker. One of a held lease's many commands says nothing about the whole."""
         assert self.cause
         failure = self.cause.detail if self.cause.returncode else None if self.is_held else self.failure
         return LeaseEnd(self.id, self.cause.outcome, self.cause.detail, self.held_for(now), failure)
 
     def held_for(self, now: float) -> float:
-        """A held lease is over at its end, also if the worker was off by then."""
+        """Returns its length so far. A held lease is over at its end, also if the worker was off by then."""
         until = min(now, self.ends_at) if self.is_held else now
         return 0 if self.taken_at is None else until - self.taken_at
 
@@ -77,7 +73,7 @@ class Lease:
         self._active_at = now
 
     def extend(self, seconds: float | None, now: float) -> float | None:
-        """Add to the time limit, and give the seconds that remain. By default the first limit starts again."""
+        """Add to the time limit, and return the seconds that remain. By default the first limit starts again."""
         self.note_activity(now)
         if self._allowed_seconds < math.inf:
             again = now - self._started_at + self._asked_seconds
@@ -94,16 +90,15 @@ class Lease:
 
     def hold(self, holder: str, seconds: float | None, absence: float | None, now: float) -> None:
         self.holder = holder
-        self.is_held = self.outlives_process = True
-        self._absence_seconds = absence or math.inf
+        self.policy = for_script(absence) if absence else ACQUIRED
         if seconds:
             self._asked_seconds = seconds
             self._allowed_seconds = min(now - self._started_at + seconds, self.most_seconds)
 
     @property
-    def is_acquired(self) -> bool:
-        """Whether it is held for a set time, however long it is left alone."""
-        return self.is_held and math.isinf(self._absence_seconds)
+    def is_held(self) -> bool:
+        """Whether it outlives its clients. Such a lease is kept on disk, and others can attach to it."""
+        return self.policy.on_detach is Response.GO_ON
 
     @property
     def length(self) -> float | None:
@@ -127,7 +122,7 @@ class Lease:
             session_age=now - self._started_at,
             length=_finite(self._allowed_seconds),
             asked_length=_finite(self._asked_seconds),
-            absence=_finite(self._absence_seconds),
+            absence=_finite(self.policy.absence_seconds),
             threads=self.threads,
             env=self.env,
             tags=self.tags,
@@ -140,7 +135,6 @@ class Lease:
         self.threads = saved.threads
         self.env = saved.env
         self.tags = saved.tags
-        self.is_granted = True
         self.token_seconds = saved.token_seconds or math.inf
         self.is_age_known = saved.is_age_known
         self.taken_at = now - saved.age
@@ -151,7 +145,7 @@ class Lease:
         self._asked_seconds = saved.asked_length or math.inf
 
     def learn_age(self, seconds: float, now: float) -> None:
-        """The tracker's word counts only where the worker's own clock is lost, since its wall clock may jump."""
+        """Take the tracker's word for the lease's age, but only if a reboot has cost the worker its own count."""
         if not self.is_age_known and self.taken_at is not None:
             missed = max(0, seconds - (now - self.taken_at))
             self.taken_at -= missed
@@ -166,7 +160,7 @@ class Lease:
 
     @property
     def session_deadline(self) -> float:
-        return min(self.ends_at, self._idle_at, self._absent_since + self._absence_seconds)
+        return min(self.ends_at, self._idle_at, self._absent_since + self.policy.absence_seconds)
 
     @property
     def warning_deadline(self) -> float:
@@ -177,15 +171,19 @@ class Lease:
     def why_unclaimed(self) -> Ended:
         return Ended(Outcome.UNCLAIMED, f"the client did not connect within {self.claim_seconds:g} s")
 
+    def why_ungranted(self) -> Ended:
+        return Ended(Outcome.UNCLAIMED, f"the tracker did not confirm its grant within {self.claim_seconds:g} s")
+
     def why_overdue(self) -> Ended:
         if self.session_deadline == self._idle_at:
             limit = f"{self.idle_seconds:g} s (--idle-timeout)"
             return Ended(Outcome.IDLE, f"the session made no call for {limit}; extend() also counts as one")
         if self.session_deadline < self.ends_at:
-            return Ended(Outcome.ABANDONED, f"the client went away, and stayed away for {self._absence_seconds:g} s")
+            absence = self.policy.absence_seconds
+            return Ended(Outcome.ABANDONED, f"the client went away, and stayed away for {absence:g} s")
         if self.token_seconds < min(self._allowed_seconds, self.most_seconds):
             return Ended(Outcome.TIMEOUT, f"the lease has run out of time: {self._token_limit}")
-        if self.is_acquired:
+        if self.policy.has_set_end:
             length = format_duration(self.ends_at - self._started_at)
             return Ended(Outcome.TIMEOUT, f"the lease reached its end after {length}; `fleetrpc extend` puts that off")
         if self._allowed_seconds <= self.most_seconds:
@@ -204,7 +202,7 @@ class Lease:
 
     @property
     def _idle_at(self) -> float:
-        return math.inf if self.is_acquired else self._active_at + self.idle_seconds
+        return math.inf if self.policy.has_set_end else self._active_at + self.idle_seconds
 
 
 def _finite(seconds: float) -> float | None:

@@ -9,6 +9,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from enum import Enum, auto
 
 import psutil
 
@@ -19,6 +20,7 @@ from ....common.net.link import SocketLink
 from ....common.system import processes
 from ....common.system.interpreter import module_command
 from ....common.system.programs import signal_name
+from ....common.tasks import on_daemon_thread
 from ....common.wire.lease import Ended
 from ....common.wire.schema import to_plain
 from ....common.wire.states import Outcome
@@ -45,8 +47,30 @@ class UnfitError(FleetError):
     """The device cannot take a lease now."""
 
 
+class ProcessState(Enum):
+    ABSENT = auto()
+    SPAWNING = auto()
+    COLD = auto()  # it waits, and has yet to run its @before_session functions
+    WARMING = auto()
+    READY = auto()  # it waits for a lease
+    SERVING = auto()
+    DEAD = auto()  # it has died or stopped serving, and nobody has killed what is left of it
+    KILLING = auto()
+
+
+# A step that is cancelled leaves its state behind. What the template has made of it is then not known.
+_UNFINISHED = (ProcessState.SPAWNING, ProcessState.WARMING, ProcessState.KILLING)
+
+
 class SessionProcess:
-    """`on_end` is told how the session process ended, and `on_hang_up` the slot of a data socket that has closed."""
+    """The process goes through the states above in their order, and back to ABSENT or COLD when it is killed.
+
+    `prepare` and `warm_up` bring it to READY, and `connect` to SERVING. `kill` ends only the process, so that its lease
+    can go on. `sweep` ends all that a lease has started, and the template forks the next process meanwhile. Whenever
+    the template fails to answer, it is killed too, and the next `prepare` starts another.
+
+    `on_end` is told how the session process ended, and `on_hang_up` the slot of a data socket that has closed.
+    """
 
     def __init__(
         self,
@@ -57,13 +81,11 @@ class SessionProcess:
     ) -> None:
         self.counters = Counters()
         self.output = OutputPipes(self.counters.note_output)
-        self.must_kill_programs = False  # with the process, when it is next killed
-        self.spare = False  # a fresh session process is waiting
+        self.state = ProcessState.ABSENT
         self.is_isolated = bool(work_dir.session_user)
         self.abilities = ipc.Ready(0)
         self.why_not_forking = ""
-        self.needs_warm_up = False
-        self._open_gpus: list[str] | None = None  # of the waiting process; None while it works
+        self._open_gpus: list[str] = []  # of the waiting process
         self._work_dir = work_dir
         self._settings = settings
         self._on_end = on_end
@@ -81,20 +103,31 @@ class SessionProcess:
         self._has_stopped_serving = asyncio.Event()
 
     @property
+    def is_waiting(self) -> bool:
+        return self.state in (ProcessState.COLD, ProcessState.READY)
+
+    @property
+    def needs_warm_up(self) -> bool:
+        return self.state is ProcessState.COLD
+
+    @property
     def view(self) -> LeaseView | None:
         return LeaseView(self._template.process.pid) if self._template and self.is_isolated else None
 
     def take_last_output(self) -> str:
-        """The end of what the session printed. What comes after this is the worker's own."""
+        """Returns the end of what the session printed. What comes after this is the worker's own."""
         tail = self.output.take_tail()
         self.output.sink = self.output.show
         return tail
 
     async def prepare(self) -> None:
         """Have a fresh session process wait for a lease."""
-        while not self.spare:
+        if self.state in _UNFINISHED:
+            await self._discard()
+        while not self.is_waiting:
             if user := self._work_dir.session_user:
                 self._work_dir.make_private_folder(user)
+            self._forget_process(ProcessState.SPAWNING)
             template = self._template or await self._start_template()
             reply = await self._spawn(template)
             if isinstance(reply, ipc.Ready):
@@ -113,7 +146,7 @@ class SessionProcess:
             self.output.take_tail()
 
     async def _spawn(self, template: TemplateLink) -> Reply:
-        """The first load has no limit, since its operator is watching. It shows how long later ones may take."""
+        """Ask for a process. The first load has no limit, as its operator is watching, and sets that of later ones."""
         if self._load_seconds is None:
             start = time.monotonic()
             slow = asyncio.get_running_loop().call_later(_SLOW_LOAD_SECONDS, log.warning, "still loading the preloads")
@@ -132,18 +165,18 @@ class SessionProcess:
 
     async def warm_up(self) -> None:
         """Have the waiting process run its @before_session functions. If they fail, it is replaced."""
-        if not (self.spare and self._template):
+        if not (self.is_waiting and self._template):
             raise UnfitError("the waiting session process died")
         seconds = self._settings.hook_timeout
-        self._open_gpus = None
+        self.state = ProcessState.WARMING
         try:
             async with timeout(seconds):
                 reply = await self._template.warm_up()
         except asyncio.TimeoutError:
             reply = ipc.WarmUpFailed(f"it took longer than {seconds:g} s (--hook-timeout)")
         self.output.take_tail()
-        if isinstance(reply, ipc.Ready):
-            self.needs_warm_up = False
+        if isinstance(reply, ipc.Ready) and self.state is ProcessState.WARMING:
+            self.state = ProcessState.READY
             self.abilities = reply
             self._open_gpus = reply.open_gpus
             return
@@ -152,11 +185,11 @@ class SessionProcess:
         raise UnfitError(f"the warm-up (@before_session) failed: {why}")
 
     def connect(self, begin: ipc.Begin, data: socket.socket, owner_of_cache: Callable[[], str]) -> int:
-        """Pass a data socket to the process, and give its slot. The first one brings the process into the lease."""
+        """Pass a data socket to the process, and return its slot. The first one brings the process into the lease."""
         self._certificate = begin.certificate or self._certificate
         with contextlib.ExitStack() as closing:
             descriptors = [data.fileno()]
-            if self.spare:
+            if self.is_waiting:
                 descriptors.append(self._enter_lease())
                 closing.callback(os.close, descriptors[1])
                 if self.is_isolated:
@@ -180,10 +213,9 @@ class SessionProcess:
         return self._template
 
     def _enter_lease(self) -> int:
-        """Gives the end of a pipe that the process is to keep, and that an exec would close."""
-        self.spare = False
+        """Returns the end of a pipe that the process is to keep, and that an exec would close."""
+        self.state = ProcessState.SERVING
         self._is_in_lease = True
-        self._open_gpus = None
         self._has_stopped_serving.clear()
         self.counters.reset()
         self._exec_pipe, kept = os.pipe()
@@ -191,7 +223,7 @@ class SessionProcess:
         return kept
 
     def _exec_pipe_closed(self) -> None:
-        """A process that is dying has no program any more, and its parent reports its death."""
+        """Report an exec. A process that is dying has no program any more, and its parent reports its death."""
         self._close_exec_pipe()
         with contextlib.suppress(psutil.Error):
             if self._pid and (program := psutil.Process(self._pid).exe()):
@@ -205,24 +237,21 @@ class SessionProcess:
             self._exec_pipe = None
 
     def interrupt(self, call: int, slot: int = 0) -> None:
-        """A call that has not begun finds the mark by itself, so no other call is disturbed for it."""
+        """Stop one call. One that has not begun finds its mark by itself, so no other is disturbed for it."""
         self.counters.mark_interrupted(slot, call)
         if self._pid and self.counters.is_serving(slot):
             processes.kill(self._pid, signal.SIGINT)
 
     async def stack_of_call(self) -> str:
-        return await stack_of_call(self._pid, self.counters) if self._pid and not self.spare else ""
+        return await stack_of_call(self._pid, self.counters) if self._pid and not self.is_waiting else ""
 
     def processes_on(self, gpu: str) -> int:
         """How many of the worker's processes may have a context on that GPU. For the waiting one, it is known."""
-        waiting, open_gpus = self._pid, self._open_gpus
-        return sum(
-            gpu in open_gpus if pid == waiting and open_gpus is not None else cuda.may_use_gpu(pid)
-            for pid in self.pids()
-        )
+        waiting, open_gpus = self._pid if self.is_waiting else None, self._open_gpus
+        return sum(gpu in open_gpus if pid == waiting else cuda.may_use_gpu(pid) for pid in self.pids())
 
     def pids(self) -> list[int]:
-        """Of the session and all that it started."""
+        """Returns those of the session and of all that it started."""
         template = self._template
         return processes.descendants(template.process.pid) if template else []
 
@@ -239,38 +268,37 @@ class SessionProcess:
                 await self._has_stopped_serving.wait()
 
     async def sweep_if_used(self, *, gently: bool) -> list[int]:
-        """A process that is still waiting for its lease can serve the next one."""
-        is_used = self._is_in_lease or self._survivors or not self.spare
+        """As `sweep`, but a process that is still waiting for its lease is kept for the next one."""
+        is_used = self._is_in_lease or self._survivors or not self.is_waiting
         return await self.sweep(gently=gently) if is_used else []
 
-    async def kill(self) -> None:
-        """Kill the process and its forks. The lease's other programs go on, unless the template is lost too."""
-        command = ipc.KILL_ALL if self.must_kill_programs else ipc.KILL
-        self._forget_process()
+    async def kill(self, *, with_programs: bool = False) -> None:
+        """Kill the process and its forks. By default the lease's other programs go on, unless the template is lost."""
+        command = ipc.KILL_ALL if with_programs else ipc.KILL
+        self._forget_process(ProcessState.KILLING)
         if self._template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.KILL_SECONDS + 1):
                     if isinstance(await self._template.ask(command), ipc.Swept):
+                        self.state = ProcessState.ABSENT
                         return
         await self._stop_template()
 
     async def _discard(self) -> None:
-        """A process that failed to start."""
+        """Kill a process that has failed to start, or whose start was cancelled."""
         await (self.kill() if self._is_in_lease else self.sweep())
 
-    def _forget_process(self) -> None:
-        self.spare = False
-        self.must_kill_programs = False
+    def _forget_process(self, state: ProcessState) -> None:
+        self.state = state
         self._pid = None
-        self._open_gpus = None
         self._close_exec_pipe()
 
     async def sweep(self, *, gently: bool = False) -> list[int]:
-        """Kill the session and all it started, and give the processes that will not die.
+        """Kill the session and all it started, and return the processes that will not die.
 
         `gently` first gives its programs SIGTERM, and a grace in which to obey.
         """
-        self._forget_process()
+        self._forget_process(ProcessState.KILLING)
         self._is_in_lease = False
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
@@ -294,9 +322,10 @@ class SessionProcess:
 
     def _adopt(self, template: TemplateLink, pid: int | None) -> None:
         if pid and not template.has_lost_session:
-            self.spare = True
-            self.needs_warm_up = self.abilities.has_hooks
+            self.state = ProcessState.COLD if self.abilities.has_hooks else ProcessState.READY
             self._pid = pid
+        else:
+            self.state = ProcessState.ABSENT
 
     async def _start_template(self) -> TemplateLink:
         ours, theirs = socket.socketpair()
@@ -321,11 +350,20 @@ class SessionProcess:
         return self._template
 
     async def _stop_template(self) -> list[int]:
-        """With the template gone, its orphans are this process's to kill."""
+        """Kill the template, and then its orphans, which this process adopts. Returns those that will not die."""
+
+        def kill_orphans() -> list[int]:
+            return processes.sweep() or self._work_dir.kill_leftovers()
+
+        self._forget_process(ProcessState.KILLING)
         if template := self._template:
             self._template = None
             await template.close()
-        self._survivors = await asyncio.to_thread(lambda: processes.sweep() or self._work_dir.kill_leftovers())
+        try:
+            self._survivors = await _uninterrupted(asyncio.wrap_future(on_daemon_thread(kill_orphans)))
+        except RuntimeError:  # they have used up the limit on processes, which counts threads too
+            self._survivors = kill_orphans()
+        self.state = ProcessState.ABSENT
         self._needs_new_template = bool(self._survivors)  # no template's sweep would find these
         return self._survivors
 
@@ -338,11 +376,19 @@ class SessionProcess:
             self.counters.free_slot(exited.slot)
             self._on_hang_up(exited.slot, cause)
         else:
-            if self.spare:  # its forks may be failing, which only a new start would show
+            if self.is_waiting or self.state is ProcessState.WARMING:  # only a new template shows if its forks fail
                 self._needs_new_template = True
-            self.spare = False
+            self.state = ProcessState.DEAD
             self._last_death = cause.detail
             self._on_end(cause)
+
+
+async def _uninterrupted(killing: asyncio.Future[list[int]]) -> list[int]:
+    """Wait for a thread that kills processes, also when cancelled. Left alone, it could kill the next template."""
+    try:
+        return await asyncio.shield(killing)
+    finally:
+        await killing
 
 
 def _cause_of(report: ipc.Exited | ipc.HungUp) -> Ended:

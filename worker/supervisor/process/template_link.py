@@ -33,6 +33,7 @@ class TemplateLink:
         self._on_end = on_end
         self._reply: asyncio.Future[Reply] = asyncio.Future()
         self._awaits_session = False  # and not the template
+        self._sweeps_under_way = 0  # more than one after a cancelled wait, and only the last answer then counts
         self.has_lost_session = False  # since its last answer
         self._certificate: str | None = None  # the last one that it has loaded
         self._tasks = Tasks()
@@ -49,7 +50,8 @@ class TemplateLink:
             self.tell(ipc.PREPARE_TLS)
 
     async def ask(self, command: bytes) -> Reply:
-        """`None` means that the process to answer died."""
+        """Give a command, and return its answer, or None if the process that had to answer died."""
+        self._sweeps_under_way += command != ipc.SPAWN
         self.tell(command)
         return await self._next_reply(from_session=command == ipc.SPAWN)
 
@@ -66,7 +68,7 @@ class TemplateLink:
         return True
 
     async def pass_for_launch(self, descriptors: list[int], check: Callable[[], None]) -> None:
-        """`check` may raise. It is called at the very moment of sending, for which there can be a wait."""
+        """Pass on a command's descriptors. There can be a wait, so `check` is called, and may raise, just before."""
 
         def send(data: memoryview) -> int:
             check()
@@ -106,7 +108,9 @@ class TemplateLink:
                         settle(self._reply, reply)
                     case ipc.Swept() as swept:
                         self.has_lost_session = False
-                        settle(self._reply, swept)
+                        self._sweeps_under_way -= 1
+                        if not self._sweeps_under_way:
+                            settle(self._reply, swept)
                     case _:
                         pass
         except (ConnectionError, FleetError):  # user code may have written to the descriptor

@@ -61,11 +61,8 @@ async def _serve(
             await _connect_port(stream, Address(request.host, request.port))
         case OpenConsole():
             await serve_console(stream, request, attachments.console)
-        case SwitchPower():  # as a task of the lease's, so that a client which leaves cuts no cycle short
-            failure = await asyncio.shield(
-                attachments.tasks.start(device.power.switch(request.action, attachments.lease))
-            )
-            await stream.send_message(Opened(failure=failure))
+        case SwitchPower():
+            await stream.send_message(Opened(failure=await device.power.switch(request.action, attachments.lease)))
         case _:
             raise ProtocolError("this worker has no such kind of stream")
 
