@@ -23,7 +23,7 @@ from .job_sets import JobSet
 from .jobs import Job, SubmitOptions
 from .leasing.acquiring import acquire
 from .leasing.claiming import claim_all
-from .leasing.holding import ATTACH_SECONDS, Attacher, checked_length, claim_and_hold, enclosing_lease
+from .leasing.holding import ATTACH_SECONDS, Acquisition, Attacher, checked_length, enclosing_lease
 from .leasing.notice import OnWait, start_telling
 from .leasing.request import (
     AcquireOptions,
@@ -78,13 +78,13 @@ class TrackerBase:
             self._api.link.require(TAGS, "keep tags")
         return as_pairs(tags)
 
-    def _acquire_held(self, duration: float, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[str]:
+    def _acquisition(self, duration: float, lease_request: LeaseRequest) -> tuple[Acquisition, Starter[str]]:
         seconds = lease_request.duration = checked_length("duration", duration)
         link = self._api.link
         link.require(HELD_LEASES, "hold a lease")
         lease_request.selectors[0].update([label_for(HELD_LEASES)])
-        claim = functools.partial(claim_and_hold, link.endpoint, lease_request, seconds)
-        return self._api.start(acquire, link, lease_request, on_wait, claim)
+        acquisition = Acquisition(link.endpoint, lease_request, seconds)
+        return acquisition, functools.partial(self._api.start, acquire, link, claim=acquisition.claim_and_hold)
 
     def _attach(
         self, wrap: Callable[[LeaseChannel], T], lease: str | None, output: OutputOption, wait_timeout: float | None
@@ -196,8 +196,12 @@ class Tracker(TrackerBase):
             key, on_wait, name, labels, device, threads, env, tags, priority, force, wait_timeout: As for `request`,
                 whose errors it raises too.
         """
-        start = functools.partial(self._acquire_held, duration)
-        return self._wait_for(start, request_for(key, options, AcquireOptions), on_wait)
+        acquisition, start = self._acquisition(duration, request_for(key, options, AcquireOptions))
+        try:
+            return self._wait_for(start, acquisition.request, on_wait)
+        except BaseException:
+            background.wait(background.submit(acquisition.give_back()))
+            raise
 
     def attach(
         self, lease: str | None = None, *, output: OutputOption = False, wait_timeout: float | None = ATTACH_SECONDS

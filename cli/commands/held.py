@@ -1,6 +1,8 @@
 """The commands for held leases."""
 
 import json
+import signal
+import sys
 from typing import Any
 
 import click
@@ -21,11 +23,12 @@ def acquire(tracker: str | None, **request: Any) -> None:
 
     Use it with --lease ID or FLEETRPC_LEASE, from any host, and give it back with `release`.
     """
+    signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))  # so that a lease is given back
     with connect_tracker(tracker) as connection:
         lease = connection.acquire(on_wait=show_place, **request)
         try:
             click.echo(lease)
-        except OSError:  # nobody has its id
+        except BaseException:  # nobody has its id
             connection.release(lease)
             raise
 

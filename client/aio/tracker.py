@@ -80,8 +80,12 @@ class Tracker(tracker.TrackerBase, Closing):
         on_wait: OnWait | None = None,
         **options: Unpack[AcquireOptions],
     ) -> str:
-        start = functools.partial(self._acquire_held, duration)
-        return await self._wait_for(start, request_for(key, options, AcquireOptions), on_wait)
+        acquisition, start = self._acquisition(duration, request_for(key, options, AcquireOptions))
+        try:
+            return await self._wait_for(start, acquisition.request, on_wait)
+        except BaseException:
+            await asyncio.shield(asyncio.wrap_future(background.submit(acquisition.give_back())))
+            raise
 
     def attach(
         self, lease: str | None = None, *, output: OutputOption = False, wait_timeout: float | None = ATTACH_SECONDS

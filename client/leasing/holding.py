@@ -10,7 +10,15 @@ from typing import Any
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import AuthError, ConfigError, FleetError, RefusedError, UnreachableError, WorkerLostError
+from ...common.errors import (
+    AuthError,
+    ConfigError,
+    FleetError,
+    NotFoundError,
+    RefusedError,
+    UnreachableError,
+    WorkerLostError,
+)
 from ...common.net.addresses import Contact
 from ...common.net.endpoint import Endpoint
 from ...common.retry import retrying
@@ -49,7 +57,7 @@ def enclosing_lease() -> str:
 
 
 async def hold(endpoint: Endpoint, lease: LeaseChannel, **limit: float) -> dict[str, Any]:
-    """On any failure the lease is ended, since it may have become a held one all the same."""
+    """Make a running lease a held one. On any failure it is ended, since it may have become a held one all the same."""
     try:
         return await endpoint.json("POST", path_of("leases", lease.id, "hold"), json=limit)
     except BaseException as error:
@@ -59,16 +67,44 @@ async def hold(endpoint: Endpoint, lease: LeaseChannel, **limit: float) -> dict[
         raise
 
 
-async def claim_and_hold(endpoint: Endpoint, request: LeaseRequest, seconds: float, offers: list[Offer]) -> str:
-    lease = await claim(offers[0], endpoint.contact, request.start, None)
-    try:
-        remaining = (await hold(endpoint, lease, seconds=seconds))["remaining"] or 0
-    finally:
-        lease.abandon()
-    if remaining < seconds - _SLACK_SECONDS:
-        log.warning("%s allows only %s (--max-session-time)", lease.worker, format_duration(remaining))
-    await asyncio.shield(asyncio.wrap_future(lease.finished))
-    return lease.id
+class Acquisition:
+    """One call of `acquire`. If that call does not return the id, nobody would release the lease, so it must."""
+
+    def __init__(self, endpoint: Endpoint, request: LeaseRequest, seconds: float) -> None:
+        self.request = request
+        self._endpoint = endpoint
+        self._seconds = seconds
+        self._lease_id: str | None = None  # once it may be held
+
+    async def claim_and_hold(self, offers: list[Offer]) -> str:
+        lease = await claim(offers[0], self._endpoint.contact, self.request.start, None)
+        self._lease_id = lease.id
+        try:
+            held = await hold(self._endpoint, lease, seconds=self._seconds)
+        except FleetError:
+            await self.give_back()
+            raise
+        finally:
+            lease.abandon()
+        length = held["age"] + (held["remaining"] or 0)  # what remains is less if the answer was slow
+        if length < self._seconds - _SLACK_SECONDS:
+            log.warning("%s allows only %s (--max-session-time)", lease.worker, format_duration(length))
+        await asyncio.shield(asyncio.wrap_future(lease.finished))
+        return lease.id
+
+    async def give_back(self) -> None:
+        """End the lease, if there is one. A revocation works whether or not it has become a held one."""
+        lease_id, self._lease_id = self._lease_id, None
+        if not lease_id:
+            return
+        path, body = path_of("leases", lease_id, "revoke"), {"reason": "its acquisition was not completed"}
+        try:
+            async with timeout(_LAST_TRY_SECONDS):
+                await retrying(lambda: self._endpoint.json("POST", path, json=body), UnreachableError)
+        except NotFoundError:  # it has ended
+            pass
+        except (FleetError, asyncio.TimeoutError):
+            log.warning("lease %s may still be held; `fleetrpc release %s` gives it back", lease_id, lease_id)
 
 
 @dataclass
@@ -98,7 +134,7 @@ class Attacher:
             raise WorkerLostError(why, worker=error.worker) from None
 
     async def _keep_trying(self, endpoint: Endpoint) -> LeaseChannel:
-        """A try on a stalled link is cut short too, since a script must stop before its worker gives up on it."""
+        """Try until the time is up. A stalled try is cut short, so that a script stops before its worker gives up."""
         seconds = self.request.wait_timeout
         failures: list[Any] = [
             UnreachableError(f"the tracker at {endpoint.address}, or the lease's worker, does not answer")
@@ -117,7 +153,7 @@ class Attacher:
             notice.cancel()
 
     async def _try(self, endpoint: Endpoint) -> LeaseChannel:
-        """Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""
+        """Try once. Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""
         answer = await endpoint.json("POST", path_of("leases", self.lease_id, "attach"), json={"user": self.user})
         try:
             return await join(from_plain(Offer, answer), self.contact, self.request.start, self.request.on_output)
