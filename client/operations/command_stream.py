@@ -45,7 +45,7 @@ class CommandStream:
             while (received := complete(self._stream.receive()))[0] != NO_MORE_BYTES:
                 yield received
         except OSError as error:
-            raise self._input_failure or self._lease.cause_of_break(error) from None
+            raise self._input_failure or self._cause_of_break(error) from None
 
     def send_signal(self, name: str, grace: float | None = None) -> None:
         self._lease.send(SignalCommand(self._id, name, grace))
@@ -59,6 +59,10 @@ class CommandStream:
             self.send_signal("SIGHUP", 0.5)  # the worker does not see the stream close while it waits to write input
         hang_up(self._stream.socket)
         self._stream.close()
+
+    def _cause_of_break(self, symptom: OSError) -> BaseException:
+        of_lease = self._lease.cause_of_break(symptom)  # which gives the worker time to say why
+        return (self.ending.exception() if self.ending.done() else None) or of_lease
 
     def _feed(self, source: Iterator[bytes]) -> None:
         try:

@@ -19,7 +19,7 @@ from ...common.wire.control import Beat, Failure, Offer, Probe, Profile
 from ...common.wire.lease import DataEnded, Ended, Ending, Extended, Output, Restarted, Started
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome
-from ...common.wire.streams import CommandEnded
+from ...common.wire.streams import CommandEnded, CommandLost
 from . import background
 from .data_connection import DataConnection, DataOpener
 from .output import OutputSink, SessionOutput
@@ -191,6 +191,8 @@ class LeaseChannel:
                         settle(self._extensions.popleft(), answer)
                     case CommandEnded() as notice:
                         self.streams.command_ended(notice)
+                    case CommandLost() as notice:
+                        self.streams.command_lost(notice)
                     case DataEnded() as notice:
                         self._replace_data(notice)
                     case Restarted(failure=failure):

@@ -16,7 +16,7 @@ from ...common.net.tcp import hang_up
 from ...common.wire.control import expect
 from ...common.wire.lease import Ended
 from ...common.wire.schema import Message
-from ...common.wire.streams import CommandEnded, Opened
+from ...common.wire.streams import CommandEnded, CommandLost, Opened
 
 StreamOpener = Callable[[], Awaitable[socket.socket]]
 
@@ -74,6 +74,10 @@ class Streams:
     def command_ended(self, ended: CommandEnded) -> None:
         with contextlib.suppress(KeyError, InvalidStateError):  # its stream has been dropped, or has failed
             self._commands.pop(ended.command).set_result(ended)
+
+    def command_lost(self, lost: CommandLost) -> None:
+        with contextlib.suppress(KeyError, InvalidStateError):
+            self._commands.pop(lost.command).set_exception(lost.cause.exception(self._worker))
 
     def cut(self) -> None:
         for sock in list(self._sockets):

@@ -70,6 +70,7 @@ LEASE_PROTOCOL = MessageTable(
     ("signalcommand", streams.SignalCommand),
     ("resize", streams.Resize),
     ("commandended", streams.CommandEnded),
+    ("commandlost", streams.CommandLost),
 )
 
 

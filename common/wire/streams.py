@@ -6,6 +6,7 @@ What must not wait behind those bytes, such as a signal or an exit code, travels
 
 from dataclasses import dataclass, field
 
+from .lease import Ended
 from .schema import Message
 
 # Kinds of frame, after MESSAGE. The end of the bytes is a frame, so that a half-close passes through TLS and the relay.
@@ -86,3 +87,11 @@ class CommandEnded(Message):
     returncode: int
     signal: str | None = None
     timed_out: bool = False
+
+
+@dataclass
+class CommandLost(Message):
+    """The command was killed with the process that started it, while its lease goes on. Its stream is then closed."""
+
+    command: int
+    cause: Ended

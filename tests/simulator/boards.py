@@ -300,6 +300,9 @@ class Program:
             raise ConnectionError("the template reports nothing of what it sweeps")
         return ipc.Finished(code)
 
+    async def why_lost(self):
+        return "the command was killed"
+
     async def read(self):
         return b""
 

@@ -3,9 +3,11 @@
 import json
 import signal
 
+import psutil
 import pytest
 
 from fleetrpc.client import (
+    CommandTimeoutError,
     LeaseRevokedError,
     RefusedError,
     SessionClosedError,
@@ -13,7 +15,7 @@ from fleetrpc.client import (
     UnreachableError,
     WorkerLostError,
 )
-from lab import is_alive, until
+from lab import WAIT_SECONDS, is_alive, until
 
 pytestmark = pytest.mark.slow
 
@@ -255,3 +257,26 @@ def test_workers_without_names_keep_their_leases_in_any_order_of_starting(lab):
     start("held")
     assert lab.attach(lease).run(["printenv", "BOARD"]).stdout == b"held\n"
     assert lab.request().run(["printenv", "BOARD"]).stdout == b"other\n"
+
+
+def template_of(worker):
+    return psutil.Process(worker.pid).children()[0]
+
+
+def test_a_command_that_dies_with_the_template_gets_the_cause(lab):
+    worker = lab.start_worker()
+    running = lab.fleetrpc("run", "--lease", lab.acquire(), "--", "sh", "-c", "echo started; sleep 600")
+    running.says("started")
+    template_of(worker).kill()
+    assert running.wait(WAIT_SECONDS) == 205
+    assert "template process died" in running.err
+
+
+@pytest.mark.parametrize("is_frozen_first", [True, False])
+def test_a_time_limit_holds_although_the_template_is_frozen(lab, is_frozen_first):
+    worker = lab.start_worker()
+    session = lab.attach(lab.acquire())
+    if is_frozen_first:
+        template_of(worker).suspend()
+    with pytest.raises(CommandTimeoutError):
+        session.run(["sh", "-c", "kill -STOP $PPID; sleep 600"], timeout=1)

@@ -1,9 +1,12 @@
 """The supervisor's end of its conversation with one template process."""
 
 import asyncio
+import math
 import signal
 import socket
+import time
 from collections.abc import Callable
+from typing import Any
 
 from ....common.errors import FleetError
 from ....common.net.link import SocketLink
@@ -11,6 +14,9 @@ from ....common.net.nonblocking import NonBlocking
 from ....common.system import processes
 from ....common.tasks import Tasks, settle
 from ... import ipc
+
+_WAKE_SECONDS = 1.0
+_DYING_SECONDS = 0.5
 
 Reply = ipc.Ready | ipc.CannotFork | ipc.WarmUpFailed | ipc.Swept | None
 
@@ -76,6 +82,21 @@ class TemplateLink:
 
         async with self._launching:
             await self._launches.write_all(send, b"l")
+
+    async def await_answer(self, answer: asyncio.Future[Any], seconds: float | None) -> bool:
+        """Wait for its word about a command. Returns False if the time ran out.
+
+        Users' code can stop the template with a signal, and it would then never answer. So it is woken now and then.
+        """
+        deadline = time.monotonic() + (seconds or math.inf)
+        while not answer.done() and (remaining := deadline - time.monotonic()) > 0:
+            if not (await asyncio.wait([answer], timeout=min(remaining, _WAKE_SECONDS)))[0] and not self._death.done():
+                processes.kill(self.process.pid, signal.SIGCONT)
+        return answer.done()
+
+    async def has_died(self) -> bool:
+        """It waits a moment, since a process's sockets close before its death is reported."""
+        return bool((await asyncio.wait([self._death], timeout=_DYING_SECONDS))[0])
 
     async def close(self) -> None:
         await self._tasks.close()

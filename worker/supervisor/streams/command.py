@@ -8,7 +8,9 @@ from ....common.errors import ConfigError, FleetError
 from ....common.net.stream import StreamConnection
 from ....common.system.programs import signal_name
 from ....common.tasks import Tasks
-from ....common.wire.streams import BYTES, ERROR_BYTES, NO_MORE_BYTES, CommandEnded, RunCommand
+from ....common.wire.lease import Ended
+from ....common.wire.states import Outcome
+from ....common.wire.streams import BYTES, ERROR_BYTES, NO_MORE_BYTES, CommandEnded, CommandLost, RunCommand
 from ..attaching.attachment import Attachment
 from ..attaching.attachments import Attachments
 from ..device import Device
@@ -26,7 +28,7 @@ async def serve_command(
     attachments: Attachments,
     attachment: Attachment,
 ) -> None:
-    """Returns when the client closes the stream. Closing first could discard output that it has yet to read."""
+    """Run a command, until the client closes the stream. Closing first could discard output that it has yet to read."""
     if not command.args or command.id in attachment.commands:
         raise ConfigError("a command needs a program, and an id of its own")
     program = attachment.commands[command.id] = Program(command)
@@ -73,9 +75,11 @@ async def _follow(
         finished = None
     if eviction and (not finished or finished.returncode) and await eviction.explains_failure():
         attachment.report(LeaseEvent.ENDED, cause=EVICTED)
+    why_lost = "" if finished else await program.why_lost()
     if attachment.lease.cause:  # which is what the client must be told, and not how the command was stopped
         return None
     if not finished:
+        attachment.tell(CommandLost(program.command.id, Ended(Outcome.CRASHED, why_lost)))
         return stream.close()
     code = finished.returncode
     ended = CommandEnded(program.command.id, code, signal_name(-code) if code < 0 else None, program.has_timed_out)

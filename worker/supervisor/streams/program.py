@@ -13,7 +13,7 @@ import sys
 import termios
 
 from ....common import limits
-from ....common.errors import FleetError
+from ....common.errors import CommandTimeoutError, FleetError, SessionCrashedError
 from ....common.net.link import SocketLink
 from ....common.net.nonblocking import NonBlocking
 from ....common.net.stream import PIECE_BYTES
@@ -23,7 +23,9 @@ from ... import ipc
 from ...host.namespaces import pid_inside
 from ..attaching.attachments import Attachments
 from ..process.session_process import SessionProcess
+from ..process.template_link import TemplateLink
 
+_ANSWER_SECONDS = 2.0  # for the template, once a command's time is up
 _IUTF8 = 0o40000  # which `termios` lacks before Python 3.13
 _END_OF_INPUT = b"\x04"  # Ctrl-D, since a terminal cannot be half closed
 
@@ -38,7 +40,7 @@ class Pipe:
         self._last_bytes: int | None = None  # that may still be read, once there is no more waiting
 
     async def read(self) -> bytes:
-        """Empty at the end, which a terminal shows by an error."""
+        """Returns the next bytes, or none at the end, which a terminal shows by an error."""
         with contextlib.suppress(OSError):
             return await self._io.read(self._read_now)
         return b""
@@ -49,7 +51,7 @@ class Pipe:
         self._io.wake_reader()
 
     async def write(self, data: bytes) -> None:
-        """What the program no longer takes is dropped."""
+        """Write it all, but drop what the program no longer takes."""
         with contextlib.suppress(OSError):
             await self._io.write_all(functools.partial(os.write, self.descriptor), data)
 
@@ -67,6 +69,10 @@ class Pipe:
 
 
 class Program:
+    """The template starts the command and reports its end, on a socket of their own. Call `start` first."""
+
+    _template: TemplateLink
+
     def __init__(self, command: RunCommand) -> None:
         self.command = command
         self.outputs: dict[int, Pipe] = {}  # by the kind of frame that carries each
@@ -75,7 +81,6 @@ class Program:
         self._is_in_line = False
         self._starting: asyncio.Task[Opened] | None = None
         self._pid = 0
-        self._template_pid = 0
         self._has_exited = False
         self._closing = contextlib.ExitStack()
 
@@ -85,8 +90,7 @@ class Program:
                 raise FleetError(cause.detail)
 
         check_lease()
-        template = process.template_for_program()
-        self._template_pid = template.process.pid
+        template = self._template = process.template_for_program()
         with contextlib.ExitStack() as passed:
             ours, theirs = socket.socketpair()
             passed.enter_context(theirs)
@@ -99,7 +103,14 @@ class Program:
             await template.pass_for_launch([theirs.fileno(), *standard], check_lease)
         self._reports.send(ipc.Launch(self.command, self._environment(process, attachments), *attachments.folders))
         self._starting = asyncio.create_task(self._await_start())
-        opened = await asyncio.shield(self._starting)
+        if not await template.await_answer(
+            self._starting, self.command.timeout and self.command.timeout + _ANSWER_SECONDS
+        ):
+            raise CommandTimeoutError("the command's time ran out before the worker's template process started it")
+        try:
+            opened = self._starting.result()
+        except ConnectionError:
+            raise SessionCrashedError(await self.why_lost()) from None
         if process.is_isolated:
             opened.pid = pid_inside(opened.pid) or opened.pid
         return opened
@@ -110,16 +121,22 @@ class Program:
         return opened
 
     async def wait(self) -> ipc.Finished:
-        """After its time limit, it waits for all that the command started too: a shell dies before its programs."""
+        """Wait for its end. After a time-out, that of all it started too, since a shell dies before its programs."""
         finishing = asyncio.ensure_future(self._reports.expect(ipc.Finished))
         self._closing.callback(finishing.cancel)
-        await asyncio.wait([finishing], timeout=self.command.timeout)
-        if not finishing.done():
+        if not await self._template.await_answer(finishing, self.command.timeout):
             self.has_timed_out = True
             await asyncio.to_thread(self._terminate_family)
-        finished = await finishing
+            await self._template.await_answer(finishing, _ANSWER_SECONDS)
+        finished = finishing.result() if finishing.done() else ipc.Finished(-signal.SIGKILL)
         self._has_exited = True
         return finished
+
+    async def why_lost(self) -> str:
+        """Says why the template will never report the command's end."""
+        if await self._template.has_died():
+            return "the command was killed, because the worker's template process died"
+        return "the command was killed, because the session's process was restarted without its programs"
 
     async def write(self, data: bytes) -> None:
         if self._input and data:
@@ -144,7 +161,7 @@ class Program:
             fcntl.ioctl(self._input.descriptor, termios.TIOCSWINSZ, size)
 
     def close(self) -> None:
-        """Closing a terminal hangs it up, which a shell passes on to its jobs. Any other command is killed."""
+        """Kill the command, or hang its terminal up, which a shell passes on to its jobs."""
         if self._starting and not self._starting.done():  # it cannot be killed until the template has given its pid
             self._starting.add_done_callback(lambda _: self.close())
             return
@@ -157,7 +174,7 @@ class Program:
             processes.kill_group(self._pid)
 
     def _terminate_family(self) -> None:
-        family = functools.partial(processes.family_of, self._pid, self._template_pid)
+        family = functools.partial(processes.family_of, self._pid, self._template.process.pid)
         processes.terminate_all(family)
         processes.kill_all(family)
 
