@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -101,3 +102,8 @@ class DiskMeter:
         self._used = self._count()
         self._count_seconds = time.thread_time() - start
         self._counted_at = time.monotonic()
+
+
+def memory_folder() -> str:
+    """Returns a folder for small files that must not depend on a disk, as far as the system has one."""
+    return "/dev/shm" if os.access("/dev/shm", os.W_OK) else tempfile.gettempdir()

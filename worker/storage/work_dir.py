@@ -17,7 +17,7 @@ from ...common.errors import ConfigError, RefusedError
 from ...common.files.local import delete, whole_file
 from ...common.settings.credentials import SECRET_VARIABLES
 from ...common.system import processes
-from ..host.disk import disk_used
+from ..host.disk import disk_used, memory_folder
 from ..ipc import CERTIFICATE_FILES, LEASE_MOUNT, WORK_DIR_VARIABLE, SessionUser
 
 _SESSION, _TEMPORARY, _OWES_RESET = "session-", "tmp", "owes-reset"
@@ -55,7 +55,7 @@ class WorkDir:
         self._check_version()
 
     def _check_version(self) -> None:
-        """Release 0.1.0 wrote no version. All that it left here reads as version 1 does."""
+        """Refuse a folder of a newer version. Release 0.1.0 wrote none, and all that it left reads as version 1."""
         file = self.path / _VERSION_FILE
         with contextlib.suppress(OSError):  # a full disk is reported by the health checks
             if not file.exists():
@@ -68,13 +68,15 @@ class WorkDir:
                 )
 
     def close(self) -> None:
+        for in_memory in [each for each in self._certificates if each.parent != self.path]:
+            in_memory.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._short_link().unlink()
             (self.path / _SHORT_LINK).unlink()
         os.close(self._lock)
 
     def environment(self) -> dict[str, str]:
-        """For user code, which must not see the worker's token."""
+        """Returns the variables for user code, which must not see the worker's token."""
         inherited = {name: value for name, value in os.environ.items() if name not in SECRET_VARIABLES}
         return {**inherited, "FLEETRPC_WORKER_NAME": self._name}
 
@@ -95,12 +97,22 @@ class WorkDir:
         return disk_used([self.path]) / max(1, disk.f_blocks * disk.f_frsize)
 
     def save_certificate(self, pem: str) -> Path:
-        """In a file, since Python reads a key from nowhere else."""
-        path = self.path / CERTIFICATE_FILES.replace("*", f"-{hashlib.sha256(pem.encode()).hexdigest()[:12]}")
-        if path not in self._certificates or not path.exists():
-            with whole_file(path, 0o600) as file:
-                file.write(pem.encode())
-            self._certificates.append(path)
+        """Put it in a file, since Python reads a key from nowhere else.
+
+        On a full disk it goes to memory, or the holder could not attach to make room.
+        """
+        name = CERTIFICATE_FILES.replace("*", f"-{hashlib.sha256(pem.encode()).hexdigest()[:12]}")
+        if saved := [each for each in self._certificates if each.name.endswith(name) and each.exists()]:
+            return saved[0]
+        try:
+            return self._write_certificate(self.path / name, pem)
+        except OSError:
+            return self._write_certificate(Path(memory_folder(), f"fleetrpc-{secrets.token_hex(4)}-{name}"), pem)
+
+    def _write_certificate(self, path: Path, pem: str) -> Path:
+        with whole_file(path, 0o600) as file:
+            file.write(pem.encode())
+        self._certificates.append(path)
         return path
 
     def owed_reset(self) -> dict[str, str] | None:
@@ -163,7 +175,7 @@ class WorkDir:
         return [self.path / name for name in names if name.startswith((_SESSION, _TEMPORARY))]
 
     async def delete_folders(self) -> None:
-        """Also the certificates that only the lease's attachments may still have needed."""
+        """Delete the lease's folders, and the certificates that only its attachments may still have needed."""
         for certificate in set(self._certificates[:-1]).difference(self._certificates[-1:]):
             certificate.unlink(missing_ok=True)
         del self._certificates[:-1]
@@ -175,8 +187,18 @@ class WorkDir:
                     await asyncio.to_thread(delete, folder)
 
     def kill_leftovers(self) -> list[int]:
-        """Kill what earlier templates and their sessions left, and give those that will not die."""
-        return processes.kill_all(lambda: [each.pid for each in psutil.process_iter() if self._marks(each)])
+        """Kill what earlier templates and their sessions left, and return those that will not die."""
+
+        def find() -> list[int]:
+            found = [each.pid for each in psutil.process_iter() if self._marks(each)]
+            killed.update(found)
+            return found
+
+        killed: set[int] = set()
+        survivors = processes.kill_all(find)
+        # Until the system has collected them, they still count against the limit on processes.
+        processes.wait_until(lambda: survivors or not any(map(psutil.pid_exists, killed)), processes.KILL_SECONDS)
+        return survivors
 
     def _marks(self, process: psutil.Process) -> bool:
         try:

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import datetime
+import signal
 import ssl
 import subprocess
 
@@ -185,3 +186,17 @@ def test_sessions_do_not_inherit_the_randomness_of_the_templates_handshake(secur
             return session.load_module(source="from ssl import RAND_bytes")["RAND_bytes"](16)
 
     assert len({draw() for _ in range(4)}) == 4
+
+
+def test_a_holder_can_attach_to_make_room_although_the_new_certificate_does_not_fit(lab, monkeypatch):
+    flags = lab.make_certificate()
+    monkeypatch.setenv("FLEETRPC_TLS_CA", str(lab.ca))
+    lab.start_tracker(*flags)
+    worker = lab.start_worker(under=lab.with_own_disk(lab.work_dir, "size=4m"))
+    lease = lab.acquire()
+    with lab.client.attach(lease) as session:
+        assert session.run(["sh", "-c", "cat /dev/zero > filler"]).returncode
+    lab.restart_tracker()  # which gives the worker another certificate
+    with lab.connect().attach(lease) as session:
+        session.remove("filler")
+    worker.stop(signal.SIGTERM)

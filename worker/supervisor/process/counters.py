@@ -8,13 +8,14 @@ from typing import IO
 from ....common import limits
 from ....common.errors import LimitError
 from ... import ipc
+from ...host.disk import memory_folder
 
 
 def _shared_memory_file() -> IO[bytes]:
-    """Not on a disk where that can be helped: writing to the mapping of a file on a full disk is a SIGBUS."""
+    """Returns a file that is in memory if it can be. Writing to the mapping of a file on a full disk is a SIGBUS."""
     if hasattr(os, "memfd_create"):  # a Python that was built against an old libc lacks it, as conda's does
         return open(os.memfd_create("fleetrpc-counters"), "r+b", buffering=0)
-    return tempfile.TemporaryFile(buffering=0, dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+    return tempfile.TemporaryFile(buffering=0, dir=memory_folder())
 
 
 class Counters:
