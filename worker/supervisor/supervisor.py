@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import logging
 import os
@@ -13,6 +14,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from ...common.errors import ConfigError, FleetError, RefusedError
+from ...common.ml.targets import Target
 from ...common.net import tls
 from ...common.net.addresses import LOOPBACK, Address, ip_address, parse_address
 from ...common.net.endpoint import Endpoint
@@ -69,18 +71,14 @@ class Worker:
         ready: Callable[[], None],
         idle_clock: IdleClock | None,
     ) -> None:
-        gpus, gpu_warning = find_gpus(settings)
-        if gpu_warning:
-            log.warning("%s", gpu_warning)
         if settings.console:
             make_port(settings.console, settings.baud)  # so that a mistake shows now
-        self._settings = dataclasses.replace(settings, gpu_uuids=[gpu.uuid for gpu in gpus], gpu_warning=gpu_warning)
+        self._settings = settings
         self._user = prepare_session_user(settings.session_user) if settings.session_user else None
         self._announce = announce
         self._ready = ready
         self._idle_clock = idle_clock
         self._supervisor: _Supervisor | None = None
-        self._targets = detect_targets(gpus) | settings.targets
 
     async def run(self) -> None:
         """Serve until stopped. Without --name, take the first name that is free: host-key, host-key-2, and so on."""
@@ -105,7 +103,6 @@ class Worker:
 
     async def _run_as(self, name: str) -> None:
         profile = Profile(name, self._settings.key, secrets.token_hex(8), self._settings.labels)
-        profile.targets = self._targets
         profile.features = list(features.OF_WORKERS)
         if self._settings.console:
             profile.features.append(features.CONSOLE)
@@ -115,8 +112,19 @@ class Worker:
             profile.features.append(features.EPHEMERAL)
         profile.check()
         with contextlib.closing(WorkDir(self._settings.work_dir, name, self._user)) as work_dir:
-            self._supervisor = _Supervisor(self._settings, profile, work_dir, self._announce)
+            work_dir.kill_leftovers()  # first, since they may hold the GPU, or leave no room for a thread or a process
+            settings, profile.targets = self._detected
+            self._supervisor = _Supervisor(settings, profile, work_dir, self._announce)
             await self._supervisor.run(self._ready, self._idle_clock)
+
+    @functools.cached_property
+    def _detected(self) -> tuple[WorkerSettings, dict[str, Target]]:
+        """The settings with the GPUs that were found, and the targets to compile for."""
+        gpus, warning = find_gpus(self._settings)
+        if warning:
+            log.warning("%s", warning)
+        settings = dataclasses.replace(self._settings, gpu_uuids=[gpu.uuid for gpu in gpus], gpu_warning=warning)
+        return settings, detect_targets(gpus) | settings.targets
 
 
 class _Supervisor:

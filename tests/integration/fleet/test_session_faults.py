@@ -3,11 +3,15 @@
 import ctypes
 import os
 import signal
+import sys
+import tempfile
 
 import psutil
 import pytest
 
 from fleetrpc.client import LimitError, SessionCrashedError, SessionTimeoutError, WorkerLostError
+from fleetrpc.common.system.processes import kill_group
+from guest import UID, with_a_guest
 from lab import is_alive, until
 
 HOLDER = """
@@ -209,3 +213,41 @@ def test_a_file_that_is_deleted_but_open_counts(lab):
     code = "import tempfile; file = tempfile.TemporaryFile(); file.write(bytes(3 << 20)); time.sleep(600)"
     with pytest.raises(LimitError, match="--max-session-disk"):
         lab.request().get_function("execute")(code)
+
+
+MOST_PROCESSES = 40
+FORK_LOOP = """
+import os, signal, time
+signal.alarm(100)
+while True:
+    try:
+        os.fork() or (time.sleep(100), os._exit(0))
+    except OSError:
+        open("full", "w").close()
+        time.sleep(0.01)
+"""
+
+
+def test_a_restarted_worker_cleans_up_processes_that_have_used_up_its_limit(lab):
+    lab.start_tracker()
+    as_guest = *with_a_guest(lab), "setpriv", f"--reuid={UID}", f"--regid={UID}", "--clear-groups"
+    with tempfile.TemporaryDirectory() as home:
+        os.chown(home, UID, UID)
+        flags = "worker", "--name", "w1", "--key", "board", "--work-dir", "work", "--cache-dir", "cache"
+        options = {"under": (*as_guest, "prlimit", f"--nproc={MOST_PROCESSES}"), "cwd": home}
+        options["env"] = {"OPENBLAS_NUM_THREADS": "1", "XDG_CONFIG_HOME": home}
+        worker = lab.fleetrpc(*flags, **options)
+        session = lab.request()
+        loop = session.popen([sys.executable, "-c", FORK_LOOP])
+        lab.closing.callback(kill_group, loop.pid)
+        until(lambda: "full" in session.listdir())
+        template = psutil.Process(worker.pid).children()[0]
+        template.suspend()
+        worker.stop()
+        template.kill()
+        until(lambda: len(psutil.Process(loop.pid).children()) == MOST_PROCESSES - 1, "it to take their places")
+        worker = lab.fleetrpc(*flags, **options)
+        until(lambda: worker.poll() is not None or lab.worker()["state"] == "free")
+        assert worker.poll() is None, worker.err
+        assert not is_alive(loop.pid)
+        worker.stop(signal.SIGTERM)
