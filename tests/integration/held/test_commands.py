@@ -1,9 +1,12 @@
 """Held leases on the command line."""
 
+import contextlib
 import json
 import re
+import signal
+import sqlite3
 
-from lab import FLEETRPC, until
+from lab import FLEETRPC, WAIT_SECONDS, until
 
 
 def test_acquire_use_extend_share_and_release(shared_lab):
@@ -70,3 +73,26 @@ def test_an_exported_lease_stays_in_reach_inside_a_script(lab):
 
 def test_an_empty_id_asks_for_no_other_device(shared_lab):
     assert "--lease is empty" in shared_lab.run("run", "--lease", "", "--key", "board", "true").err
+
+
+def test_a_signal_late_in_acquire_frees_the_device(lab):
+    _, _, to_worker = lab.start_forwarded_worker()
+    with contextlib.closing(sqlite3.connect(lab.folder / "state/tracker.db")) as backup:
+        backup.execute("BEGIN EXCLUSIVE")  # which delays the answer, although the worker holds the lease already
+        acquiring = lab.fleetrpc("acquire", "--key", "board", "--for", "1h")
+        until(lambda: (lab.worker()["lease"] or {}).get("held"))
+        to_worker.stall()
+        acquiring.terminate()
+        lab.await_state("w1", "free")
+    assert acquiring.wait(WAIT_SECONDS) == 128 + signal.SIGTERM
+    assert acquiring.out == ""
+
+
+def test_a_command_that_a_stopping_worker_cuts_short_does_not_exit_0(lab):
+    worker = lab.start_worker()
+    script = "trap 'exit 0' TERM; echo started; sleep 600 & wait"
+    running = lab.fleetrpc("run", "--lease", lab.acquire(), "--", "sh", "-c", script)
+    running.says("started")
+    worker.terminate()
+    assert running.wait(WAIT_SECONDS) == 204
+    assert "the worker was stopped" in running.err

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import signal
 import threading
 
 import pytest
@@ -154,3 +155,39 @@ def test_the_children_of_an_item_that_times_out_do_not_run_beside_the_next(share
     with shared_lab.client.pool("board", reuse=True, item_timeout=2, max_workers=1) as pool:
         assert isinstance(pool.submit(hang).exception(), SessionTimeoutError)
         assert not pool.submit(lambda _: is_alive(children[0])).result()
+
+
+@pytest.fixture
+def busy_pool(threads):
+    """Keeps a reusing pool of this connection busy until the test ends. Gives the workers that it has used."""
+    enough, running = threading.Event(), []
+
+    def start(tracker):
+        def work():
+            with tracker.pool("board", reuse=True) as pool:
+                items = itertools.takewhile(lambda _: not enough.is_set(), itertools.repeat(0.01))
+                used.update(pool.map(lambda session, seconds: enough.wait(seconds) or session.worker, items))
+
+        used = set()
+        running.append(threads.submit(work))
+        return used
+
+    yield start
+    enough.set()
+    for each in running:
+        each.result()
+
+
+def test_a_busy_pool_lets_a_worker_stop(lab, busy_pool):
+    first, _ = lab.start_workers(2)
+    used = busy_pool(lab.client)
+    until(lambda: used == {"w1", "w2"})
+    assert first.stop(signal.SIGTERM) == 0
+
+
+def test_a_busy_pool_gives_back_what_is_over_a_lowered_limit(lab, busy_pool):
+    lab.start_workers(2)
+    used = busy_pool(lab.connect(token=lab.token("ci")))
+    until(lambda: used == {"w1", "w2"})
+    lab.http("PATCH", "/api/v1/tokens/ci", {"max_devices": 1})
+    until(lambda: len(lab.client.leases(state="current")) == 1)

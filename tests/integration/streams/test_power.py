@@ -19,12 +19,13 @@ def test_the_command_asks_for_a_worker_that_has_a_switch(lab):
     assert (lab.folder / "switched").read_text() == "off\n"
 
 
-def test_a_client_that_dies_in_a_cycle_does_not_leave_the_board_off(lab):
+def test_a_cycle_whose_lease_ends_is_finished_before_the_next_offer(lab):
     lab.start_worker("w1", *SWITCH, 1)
-    cycling = lab.fleetrpc("power", "--lease", lab.acquire(), "cycle")
+    cycling = lab.fleetrpc("power", "--key", "board", "cycle")
     until((lab.folder / "switched").exists)
     cycling.stop()
-    until(lambda: (lab.folder / "switched").read_text() == "off\non\n")
+    lab.request()
+    assert (lab.folder / "switched").read_text() == "off\non\n"
 
 
 def test_a_failure_has_the_commands_words_and_keeps_the_session(lab):

@@ -10,7 +10,7 @@ import sqlite3
 import pytest
 
 from fleetrpc.client import FleetError, NotFoundError
-from lab import TOKEN, WAIT_SECONDS, until
+from lab import TOKEN, WAIT_SECONDS, fill, inside, until
 
 pytestmark = pytest.mark.slow
 
@@ -166,3 +166,35 @@ def test_a_jobs_files_that_are_gone_are_said_to_be(lab, state):
     for read in job.fetch, lambda: list(job.logs()):
         with pytest.raises(NotFoundError, match="are missing"):
             read()
+
+
+def test_a_lease_that_cannot_be_stored_yet_is_listed_and_not_said_to_be_shorter(lab, state):
+    lab.start_worker()
+    past = lab.acquire()
+    lab.client.release(past)
+    lab.await_end(past)
+    with contextlib.closing(sqlite3.connect(state / "tracker.db")) as backup:
+        backup.execute("BEGIN EXCLUSIVE")
+        acquired = lab.run("acquire", "--key", "board", "--for", "1h", "--tag", "why=test")
+        assert acquired.err == ""
+        assert acquired.out.strip() in lab.run("leases", "--tag", "why=test").out
+        assert [each["id"] for each in lab.client.leases()] == [acquired.out.strip(), past]
+
+
+def test_a_release_that_cannot_be_stored_yet_warns_and_is_stored_once_there_is_room(lab, state):
+    lab.start_tracker(under=lab.with_own_disk(state, "size=20m"))
+    worker = lab.start_worker()
+    lease = lab.acquire()
+    worker.stop()
+    fill(inside(lab.tracker, state / "filler"))
+    until(lambda: "disk is full" in lab.tracker.err, "the database's journal to need more room")
+    assert "a restart of the tracker may undo it" in lab.run("release", lease).err
+    inside(lab.tracker, state / "filler").unlink()
+
+    def stored():
+        for name in "tracker.db", "tracker.db-wal":
+            shutil.copy(inside(lab.tracker, state / name), lab.folder)
+        with contextlib.closing(sqlite3.connect(lab.folder / "tracker.db")) as copy:
+            return copy.execute("SELECT name FROM revocations").fetchall()
+
+    assert until(stored) == [(lease,)]
