@@ -45,7 +45,7 @@ async def extend(device: Device, lease: Lease, seconds: float | None) -> float |
 async def limit_time(device: Device, lease: Lease, seconds: float | None) -> None:
     """Set the limit of the holder's token. It holds at once, also if it cannot be saved."""
     if lease.token_seconds != (seconds or math.inf):
-        lease.token_seconds = seconds or math.inf
+        lease.limit(seconds or math.inf, time.monotonic())
         device.lease_changed()
         if lease.is_held:
             with contextlib.suppress(LimitError, UnreachableError):

@@ -46,6 +46,7 @@ class Lease:
     _active_at: float = math.inf
     _asked_seconds: float = math.inf
     _allowed_seconds: float = math.inf
+    _limited_at: float = -math.inf  # when `token_seconds` last changed, which can put the end in the past
     _absent_since: float = math.inf
     _warned_of: float = math.inf  # the end that its attachments know to be near
 
@@ -62,7 +63,7 @@ class Lease:
 
     def held_for(self, now: float) -> float:
         """Returns its length so far. A held lease is over at its end, also if the worker was off by then."""
-        until = min(now, self.ends_at) if self.is_held else now
+        until = min(now, max(self.ends_at, self._limited_at)) if self.is_held else now
         return 0 if self.taken_at is None else until - self.taken_at
 
     def start(self, timeout: float | None, now: float) -> None:
@@ -71,6 +72,10 @@ class Lease:
 
     def note_activity(self, now: float) -> None:
         self._active_at = now
+
+    def limit(self, token_seconds: float, now: float) -> None:
+        self.token_seconds = token_seconds
+        self._limited_at = now
 
     def extend(self, seconds: float | None, now: float) -> float | None:
         """Add to the time limit, and return the seconds that remain. By default the first limit starts again."""

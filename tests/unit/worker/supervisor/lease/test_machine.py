@@ -161,6 +161,12 @@ def test_a_held_lease_is_warned_once_of_each_end():
     assert machine.deadline == 4700
 
 
+def test_a_lowered_limit_does_not_shorten_the_time_that_was_used():
+    lease = held(1000).lease
+    lease.limit(10, now=300)
+    assert lease.held_for(now=301) == 300
+
+
 def test_absence_counts_only_while_nobody_is_attached():
     machine = held(absence=10)
     for now, count in (5, 0), (14, 1), (100, 0):
