@@ -100,8 +100,8 @@ class FleetRules:
         worker.awaited_until = math.inf
         if not worker.lease and self.orders.to_end_id(state.lease):
             worker.spent = state.lease
-        if state.lease and state.lease == worker.spent:
-            effects.append(Decline(state.lease))  # it may never have heard of the grant; a lease that has begun goes on
+        if state.ticket and state.lease == worker.spent:  # it still offers that, so it never heard of the grant
+            effects.append(Decline(state.lease))
         effects += self.reported(worker, state, now)
         if lease := worker.lease:
             effects += self._time_limit(worker, lease)
@@ -109,10 +109,12 @@ class FleetRules:
         return [*effects, Drained(worker.drain is not None)]
 
     def reported(self, worker: WorkerRecord, state: State, now: Now) -> list[Effect]:
-        worker.report = state
+        before, worker.report = worker.report, state
         worker.last_seen = now.wall
         worker.telemetry = state.telemetry or worker.telemetry
         effects: list[Effect] = []
+        if state.last and state.last.lease == before.lease and not worker.lease:  # it came back with a forgotten lease
+            effects += self._heard_of(worker, PastLease(state.last, before.holder, 0), now)
         if worker.lease and worker.lease.id != state.lease:
             effects += self._end(worker, _end_by_report(worker.lease, state.last, worker.last_lease), now)
         if not worker.lease and state.state == WorkerState.BUSY and state.lease and state.lease not in self.leases:
