@@ -73,6 +73,10 @@ class TrackerBase:
 
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
 
+    def _order(self, lease: str, order: str, **body: str) -> None:
+        if warning := self._api.call("POST", "leases", lease, order, json=body).get("warning"):
+            log.warning("%s", warning)
+
     def _tag_filter(self, tags: Tags) -> list[str]:
         if tags:
             self._api.link.require(TAGS, "keep tags")
@@ -465,10 +469,6 @@ class Tracker(TrackerBase):
             RefusedError: It is on a server of TVM's, whose sessions the tracker cannot end.
         """
         self._order(lease, "revoke", reason=reason)
-
-    def _order(self, lease: str, order: str, **body: str) -> None:
-        if warning := self._api.call("POST", "leases", lease, order, json=body).get("warning"):
-            log.warning("%s", warning)
 
     def _wait_for(self, start: Starter[T], lease_request: LeaseRequest, on_wait: OnWait | None) -> T:
         notices = queue.SimpleQueue[tuple[OnWait, Waiting] | None]()

@@ -100,7 +100,8 @@ class FleetRules:
         worker.awaited_until = math.inf
         if not worker.lease and self.orders.to_end_id(state.lease):
             worker.spent = state.lease
-        if state.ticket and state.lease == worker.spent:  # it still offers that, so it never heard of the grant
+        is_offer = state.state == WorkerState.FREE or state.ticket  # the latter for a repair
+        if is_offer and state.lease == worker.spent:  # it never heard of the grant
             effects.append(Decline(state.lease))
         effects += self.reported(worker, state, now)
         if lease := worker.lease:
