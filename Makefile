@@ -7,6 +7,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/python examples/demo.py
 
 quick: .venv/installed
+	.venv/bin/python -m tests.simulator
 	.venv/bin/pytest --quiet tests/unit
 
 test: packages-for-test .venv/installed
@@ -21,6 +22,7 @@ matrix: packages-for-matrix .venv/installed
 	.ci/matrix $(RUNS)
 
 explore: .venv/installed
+	.venv/bin/python -m tests.simulator --hours $(or $(HOURS),1000)
 	EXAMPLES=$(or $(EXAMPLES),2000) .venv/bin/pytest --numprocesses 2 --timeout 0 --hypothesis-profile exploring \
 		tests/integration/client/test_same_as_local.py
 

@@ -8,7 +8,7 @@ from fleetrpc.common.errors import FleetError, NotFoundError
 from fleetrpc.common.retry import retrying
 
 from . import checks
-from .checks import HISTORY, SERVED
+from .promises import HISTORY, SERVED
 from .truth import truth
 from .users import note_job
 from .world import EPOCH, world
@@ -71,6 +71,8 @@ def _check_record(lease, record):
     world.check(record["ended"], HISTORY, f"{lease} has no end in the history")
     world.check(record["user"] == lease.user or is_unknowable, HISTORY, f"{lease} is given to {record['user']}")
     slack = 1 + 100 * world.latency + board.troubled_seconds(lease.granted, lease.began)
+    if lease.is_held and lease.outcome == "timeout":  # it is over at its end, however long its programs take to stop
+        slack += checks.GRACE_SECONDS + board.troubled_seconds(lease.granted, lease.ended, kinds=["freeze"])
     if has_died or is_unknowable or lease.may_be_forgotten:
         until = _next_calm(lease)
         slack += truth.recovery + sum(each.troubled_seconds(lease.granted, until) for each in (board, truth.tracker))
@@ -106,7 +108,10 @@ def _check_states(board, rows):
         if state == "unfit":
             is_right = row["state"] in ("offline", "in service") or row["reason"]  # cut off, or under repair
         else:
-            is_right = row["state"] == state and "the tracker" not in row["reason"].removesuffix("the tracker started")
+            blames_tracker = row["reason"].startswith("the tracker") and not (
+                board.settings.ephemeral or board.forgettings
+            )
+            is_right = row["state"] == state and not blames_tracker
         world.check(
             is_right, HISTORY, f"{board.name} was {state} at {moment:.0f} s, not {row['state']} ({row['reason']})"
         )
@@ -127,3 +132,4 @@ async def restart_tracker(fleet):
     truth.tracker.trouble_for(0, "tracker")
     fleet.tracker.kill()
     fleet.start_tracker()
+    await asyncio.sleep(5)  # for the workers to tell it what they know

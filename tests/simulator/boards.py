@@ -17,6 +17,7 @@ from fleetrpc.common.wire.streams import BYTES, Opened
 from fleetrpc.worker import ipc
 
 from . import network
+from .promises import ONE_HOLDER
 from .truth import truth
 from .world import Host, Process, world
 
@@ -31,6 +32,7 @@ class Board(Host):
         self.process = None
         self.died = math.inf  # that process
         self.task = None
+        self.fit_since = math.inf  # its first offer after anything that could quarantine it
         self.signals = 0
         self.deaths = []
         self.forgettings = []  # when an admin asked for one
@@ -234,7 +236,7 @@ class Template(Child):
             command = await self._commands.get()
             await asyncio.sleep(world.about(0.003))
             if command == ipc.SPAWN:
-                world.check(not self.session, "one session process", f"{self.board.name} spawned a second")
+                world.check(not self.session, ONE_HOLDER, f"{self.board.name} has two session processes")
                 self.session = Session(self)
                 self.report(self.session.ready())
             elif command == ipc.TERMINATE:

@@ -7,19 +7,9 @@ from fleetrpc.common.wire.protocols import TRACKER_PROTOCOL
 from fleetrpc.worker.storage.endings import RecentEndings
 
 from .boards import Work
+from .promises import FOLDER, LIMITS, ONE_HOLDER, ORDERS, SERVED, STAYS_ENDED
 from .truth import Lease, truth
 from .world import world
-
-ONE_HOLDER = "no device has two holders"
-STAYS_ENDED = "an ended lease never lives again"
-LIMITS = "no limit is passed"
-ORDERS = "no acknowledged order is lost"
-CUT_SHORT = "work that was cut short never looks successful"
-ONE_RESULT = "a job has one result"
-FOLDER = "a held lease lasts until its true end"
-SERVED = "once faults stop, every device is offered and every request is served"
-HISTORY = "the history agrees with the truth"
-RESTARTS = "the tracker and the workers start again"
 
 _CRITICAL = (
     control.Request,
@@ -31,7 +21,8 @@ _CRITICAL = (
     jobs.RunJob,
 )
 STEP = 0.5  # in paces, between two calls of `check_now`
-_GRACE_SECONDS = 8  # from the end of a lease to the death of its programs
+_QUARANTINING = "hook", "process", "disk"
+GRACE_SECONDS = 8  # from the end of a lease to the death of its programs
 
 
 def listen():
@@ -83,6 +74,8 @@ def _reported(board, state):
     if _last_sent.get(world.current.name) != summary:
         _last_sent[world.current.name] = summary
         world.note(f"reports {state.state} {state.lease} {state.reason}{'held' if state.held else ''}", is_detail=True)
+    if state.state == "free" and not _is_fit(board, math.inf):
+        board.fit_since = world.now
     if state.held:
         truth.leases[state.lease].is_held = True
     if state.lease and state.lease not in _offered_by:
@@ -166,7 +159,7 @@ def _was_unstored(lease):
 
 
 def _check_it_may_run(work, lease):
-    slack = _GRACE_SECONDS + lease.board.troubled_seconds(lease.began, kinds=("freeze", "worker"))
+    slack = GRACE_SECONDS + lease.board.troubled_seconds(lease.began, kinds=("freeze", "worker"))
     most = max(_limits(lease.user, "max_time", lease.granted))
     world.check(world.now < lease.began + most + slack, LIMITS, f"{work.name} runs past {most} s in {lease}")
     world.check(world.now < lease.ending_heard + slack, ORDERS, f"{work.name} still runs in the revoked {lease}")
@@ -179,10 +172,17 @@ def _sample(board):
     since = world.now - truth.recovery
     if not board.process.is_alive and board.died < since - 60:
         truth.samples.append((world.now, board, "offline"))
-    elif truth.is_calm(world.now, board) and not any(truth.drains[board.name].possible(since)):
+    elif (
+        truth.is_calm(world.now, board) and _is_fit(board, since) and not any(truth.drains[board.name].possible(since))
+    ):
         truth.samples.append((world.now, board, "in service"))
     elif board.process.is_alive and board.unfit_since < since and board.is_failing("probe"):
         truth.samples.append((world.now, board, "unfit"))
+
+
+def _is_fit(board, since):
+    """A quarantine can long outlast its cause, by a slow warm-up or a repair. An offer shows that it is over."""
+    return board.fit_since < since and not board.troubled_seconds(board.fit_since, kinds=_QUARANTINING)
 
 
 def check_answer(described, asked):
@@ -191,5 +191,6 @@ def check_answer(described, asked):
         return
     if described["ended"]:
         lease.said_to_be_over = min(lease.said_to_be_over, world.now)
-    elif asked > lease.said_to_be_over and not described["unconfirmed_since"]:
-        world.check(_was_unstored(lease), STAYS_ENDED, f"{lease} is listed as current again")
+        lease.listed_as_over = min(lease.listed_as_over, world.now)
+    elif asked > lease.listed_as_over and not described["unconfirmed_since"]:
+        world.check(truth.is_unknowable(lease.listed_as_over), STAYS_ENDED, f"{lease} is listed as current again")

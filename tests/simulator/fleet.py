@@ -13,7 +13,7 @@ from fleetrpc.worker.storage.work_dir import LEASE_FILE
 from fleetrpc.worker.supervisor.supervisor import Worker
 
 from .boards import Board
-from .checks import RESTARTS
+from .promises import RESTARTS
 from .stand_ins import TOKEN
 from .truth import Setting, truth
 from .world import Host, Process, world
@@ -138,10 +138,10 @@ class Fleet:
         world.note(f"{board.name} has gone")
         board.died = world.now
         board.deaths.append(world.now)
-        is_kept = (board.settings.work_dir / board.name / LEASE_FILE).exists()
+        folder = board.settings.work_dir / board.name
+        endings = "".join(each.read_text() for each in folder.glob("endings.json"))
         for lease in [each for each in truth.live.values() if each.board is board]:
-            lease.is_held = is_kept
-            if not is_kept:
+            if not (folder / LEASE_FILE).exists() or lease.id in endings:
                 truth.lease_ended(lease, "lost")
         seconds = world.chance.choice([0.5, 0.5, 2, 10]) * world.chance.random() * truth.pace
         seconds += 100 + 2 * truth.recovery if board.stays_away else 0

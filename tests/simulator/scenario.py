@@ -3,32 +3,33 @@
 import asyncio
 import random
 
-from . import audit, checks
+from . import audit, checks, promises
 from .faults import Faults
 from .fleet import Fleet
 from .truth import truth
 from .users import Admin, User
 from .world import Process, world
 
-_LAST_SHORT_SEED = 10_000
+_LAST_SHORT_SEED = 1000  # later ones run for longer, and some with a heartbeat of minutes
 
 
 def run(seed, folder):
     """Raises `Violation` if a promise is broken."""
     world.chance.seed(seed)
     random.seed(seed)
-    truth.pace = world.chance.choice([5] if seed <= _LAST_SHORT_SEED else [2, 2, 5, 5, 5, 5, 20, 200])
+    is_short = seed <= _LAST_SHORT_SEED
+    truth.pace = world.chance.choice([5] if is_short else [2, 2, 5, 5, 5, 5, 20, 200])
     world.latency = world.chance.choice([0.0005, 0.005, 0.05])
     world.note(f"the heartbeat is {truth.pace} s, and a link takes about {world.latency} s")
     checks.listen()
     fleet = Fleet(folder)
     auditor = Admin("auditor", fleet)
-    directing = Process(auditor.host, auditor.name).start(_direct(fleet, auditor))
+    directing = Process(auditor.host, auditor.name).start(_direct(fleet, auditor, (8, 20) if is_short else (15, 50)))
     world.run(directing.done)
     directing.result()
 
 
-async def _direct(fleet, auditor):
+async def _direct(fleet, auditor, paces):
     chance = world.chance
     for number in range(chance.choice([1, 2, 2, 3])):
         fleet.add_board(f"w{number + 1}")
@@ -43,7 +44,7 @@ async def _direct(fleet, auditor):
         person.start()
     watching = asyncio.create_task(_watch(fleet))
 
-    faults, end = Faults(fleet, users), world.now + chance.uniform(15, 40) * truth.pace
+    faults, end = Faults(fleet, users), world.now + chance.uniform(*paces) * truth.pace
     pause = chance.choice([1.5, 3, 8]) * truth.pace
     truth.on_message = faults.strike_now_and_then
     while world.now < end:
@@ -56,7 +57,9 @@ async def _direct(fleet, auditor):
     while any(each.troubled_seconds(world.now) for each in world.hosts.values()):  # noqa: ASYNC110 - virtual time
         await asyncio.sleep(truth.pace)
     _, waiting = await asyncio.wait([each.task for each in people], timeout=40 * truth.pace + 3 * truth.recovery)
-    world.check(not waiting, checks.SERVED, f"{[each.name for each in people if each.task in waiting]} never finished")
+    world.check(
+        not waiting, promises.SERVED, f"{[each.name for each in people if each.task in waiting]} never finished"
+    )
     for person in people:
         person.task.result()
     await asyncio.sleep(truth.recovery)

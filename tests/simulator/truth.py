@@ -51,7 +51,8 @@ class Lease:
     ending_asked: float = math.inf
     ending_acknowledged: float = math.inf
     ending_heard: float = math.inf  # by its worker
-    said_to_be_over: float = math.inf  # by the tracker, to a user
+    said_to_be_over: float = math.inf  # by the tracker, to a user; it says so as soon as the end is certain
+    listed_as_over: float = math.inf
 
     @property
     def may_be_forgotten(self):

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import math
 
+from fleetrpc.client import aio
 from fleetrpc.client.leasing.request import request_for
-from fleetrpc.client.tracker import TrackerBase
 from fleetrpc.client.transport.tracker_link import TrackerLink
 from fleetrpc.common.errors import AuthError, FleetError, UnreachableError
 from fleetrpc.common.retry import retrying
 from fleetrpc.common.wire.streams import RunCommand, SwitchPower
 
-from . import checks
+from . import checks, promises
 from .truth import Setting, truth
 from .world import Host, Process, world
 
@@ -42,7 +42,7 @@ class Person:
 
     async def connect(self):
         self.link = await retrying(lambda: TrackerLink.open(self._contact, ""), UnreachableError)
-        self.tracker = TrackerBase(self.link)
+        self.tracker = aio.Tracker(self.link)
 
     async def call(self, method, path, body=None, **parameters):
         if method != "GET":
@@ -58,6 +58,7 @@ class Person:
                 await asyncio.wait([self.doing])
                 if not self.doing.cancelled():
                     self.doing.result()
+        self.link.close()
 
     async def _try(self, habit):
         try:
@@ -112,7 +113,7 @@ class Person:
         if not ending.done():
             raise breaking.result()
         is_whole = ending.result().returncode != 0 or name in truth.finished_work
-        world.check(is_whole, checks.CUT_SHORT, f"{name} in {truth.leases[channel.id]} was cut short, and gave 0")
+        world.check(is_whole, promises.CUT_SHORT, f"{name} in {truth.leases[channel.id]} was cut short, and gave 0")
 
     async def _run_through_restart(self, channel):
         async def restart():
@@ -167,13 +168,13 @@ class User(Person):
 
     async def acquire(self):
         seconds = world.chance.choice([2, 8, 30]) * truth.pace
-        request = request_for("board", {"wait_timeout": 2 * truth.pace, "tags": {"by": self.name}})
+        options = {"duration": seconds, "wait_timeout": 2 * truth.pace, "tags": {"by": self.name}}
         asked = world.now
         world.note(f"acquires a device for {seconds} s")
         if world.chance.random() < 0.15:
             world.after(world.about(20 * world.latency + 0.01), self.interrupt)
         try:
-            lease = truth.leases[await _result_of(self.tracker._acquire_held(seconds, request, None))]
+            lease = truth.leases[await self.tracker.acquire("board", **options)]
         except BaseException:
             world.after(min(seconds / 2, truth.recovery), lambda: self._check_nothing_is_held(asked, given_up))
             given_up = world.now
@@ -188,7 +189,7 @@ class User(Person):
             each for each in truth.live.values() if each.user == self.name and asked < each.granted < given_up
         ]:
             is_excused = not (lease.is_held and truth.is_calm(asked, lease.board, self.host))
-            world.check(is_excused, checks.SERVED, f"{lease} is held, but its user never got its id")
+            world.check(is_excused, promises.SERVED, f"{lease} is held, but its user never got its id")
 
     async def visit(self):
         if not (lease := self._pick(or_shared=True)):
@@ -198,14 +199,16 @@ class User(Person):
         try:
             channel = await _result_of(self.tracker._attach(lambda each: each, lease.id, False, 2 * truth.pace))
         except AuthError:
-            world.check(lease.may_be_forgotten or lease.ended, checks.ORDERS, f"{self.name} may not attach to {lease}")
+            world.check(
+                lease.may_be_forgotten or lease.ended, promises.ORDERS, f"{self.name} may not attach to {lease}"
+            )
             raise
         except FleetError as error:
             if f"{lease.id} on {lease.board.name} has ended" in str(error):
                 lease.said_to_be_over = min(lease.said_to_be_over, world.now)
             raise
         is_over = asked > lease.said_to_be_over and not truth.is_unknowable(lease.said_to_be_over)
-        world.check(not is_over, checks.STAYS_ENDED, f"{self.name} attached to {lease} after its end")
+        world.check(not is_over, promises.STAYS_ENDED, f"{self.name} attached to {lease} after its end")
         if world.chance.random() < 0.2 and lease.user == self.name:
             with contextlib.suppress(FleetError):
                 await channel.extend(4 * truth.pace)
@@ -247,7 +250,7 @@ class User(Person):
         for described in listed:
             checks.check_answer(described, asked)
         for lease in [each for each in own if checks.is_promised(each) and not truth.is_unknowable(each.granted)]:
-            world.check(lease.id in [each["id"] for each in listed], checks.HISTORY, f"{lease} is not listed")
+            world.check(lease.id in [each["id"] for each in listed], promises.HISTORY, f"{lease} is not listed")
 
 
 class Admin(Person):
@@ -303,8 +306,8 @@ class Admin(Person):
 def note_job(job):
     """Check what the API says of a job, and remember its result."""
     name, result = job["id"], job["result"]
-    world.check(truth.jobs[name] in (None, result) or not result, checks.ONE_RESULT, f"job {name} has another result")
-    world.check(job["state"] != "succeeded" or name in truth.finished_work, checks.CUT_SHORT, f"job {name} succeeded")
+    world.check(truth.jobs[name] in (None, result) or not result, promises.ONE_RESULT, f"job {name} has another result")
+    world.check(job["state"] != "succeeded" or name in truth.finished_work, promises.CUT_SHORT, f"job {name} succeeded")
     truth.jobs[name] = truth.jobs[name] or result
 
 

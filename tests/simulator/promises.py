@@ -1,0 +1,12 @@
+"""What the simulator checks, in the words with which it reports a failure."""
+
+ONE_HOLDER = "no device has two holders"
+STAYS_ENDED = "an ended lease never lives again"
+LIMITS = "no limit is passed"
+ORDERS = "no acknowledged order is lost"
+CUT_SHORT = "work that was cut short never looks successful"
+ONE_RESULT = "a job has one result"
+FOLDER = "a held lease lasts until its true end"
+SERVED = "once faults stop, every device is offered and every request is served"
+HISTORY = "the history agrees with the truth"
+RESTARTS = "the tracker and the workers start again"
