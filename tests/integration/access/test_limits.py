@@ -189,6 +189,7 @@ def test_a_worker_is_dropped_when_its_token_loses_its_key(lab):
     assert "(--keys)" in lab.await_state("w1", "offline")["reason"]
 
 
+@pytest.mark.slow
 def test_the_count_holds_through_a_restart_while_the_leased_worker_is_silent(lab):
     first, _ = lab.start_workers(2)
     client = lab.connect(token=lab.token("ci", max_devices=1))
@@ -200,6 +201,7 @@ def test_the_count_holds_through_a_restart_while_the_leased_worker_is_silent(lab
         client.request("board", wait_timeout=1)
 
 
+@pytest.mark.slow
 def test_the_time_limit_holds_without_the_tracker(lab):
     lab.start_worker()
     with lab.connect(token=lab.token("ci", max_time=2)).request("board") as session:
@@ -209,6 +211,7 @@ def test_the_time_limit_holds_without_the_tracker(lab):
             session.run(["sleep", "60"])
 
 
+@pytest.mark.slow
 def test_a_lost_worker_does_not_use_up_the_count(lab):
     first, _ = lab.start_workers(2)
     client = lab.connect(token=lab.token("ci", max_devices=1))

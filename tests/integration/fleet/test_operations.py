@@ -44,6 +44,7 @@ def test_a_failing_hook_sends_the_client_to_another_worker(lab):
     assert "--before-lease took longer than 0.2 s" in lab.await_state("stuck", "quarantined")["reason"]
 
 
+@pytest.mark.slow
 def test_a_failed_reset_is_tried_until_it_works(lab):
     lab.start_worker("w1", "--after-lease", "rm resettable", "--probe-interval", "0.1")
     lab.request().close()
@@ -62,6 +63,7 @@ def test_a_hot_device_is_held_back(lab):
     assert lab.request().worker == "w1"
 
 
+@pytest.mark.slow
 def test_a_drain_lets_the_lease_finish_and_survives_restarts(lab):
     worker = lab.start_worker("odd/name?")
     with lab.request() as session:

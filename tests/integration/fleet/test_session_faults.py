@@ -80,6 +80,7 @@ def test_a_killed_client_frees_the_device(shared_lab):
     assert_clean(shared_lab, *map(int, holder.out.split()[:2]))
 
 
+@pytest.mark.slow
 def test_a_frozen_client_loses_its_lease_and_cannot_harm_the_next(lab):
     lab.start_tracker(heartbeat=0.5)
     lab.start_worker()
@@ -146,6 +147,7 @@ def test_a_killed_supervisor_is_cleaned_up_after(lab, with_template):
     assert_clean(lab, pid, template, child)
 
 
+@pytest.mark.slow
 def test_a_process_that_will_not_die_quarantines_the_worker(lab):
     seize, trace_exit = 0x4206, 0x40  # a tracer can hold a killed process at its exit
     lab.start_worker()

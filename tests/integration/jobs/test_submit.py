@@ -113,6 +113,7 @@ def test_jobs_outlive_the_tracker(lab):
     assert (outcomes(queued.wait(WAIT_SECONDS)), list(queued.logs())) == (["exited"], [("stdout", "input")])
 
 
+@pytest.mark.slow
 def test_a_result_outlives_its_worker_too(lab):
     worker = lab.start_worker()
     job = gated(lab)
@@ -127,6 +128,7 @@ def test_a_result_outlives_its_worker_too(lab):
     assert (outcomes(job.wait(WAIT_SECONDS)), job.fetch(lab.folder)) == (["exited"], ["out"])
 
 
+@pytest.mark.slow
 def test_a_lost_job_is_retried_up_to_its_limit(lab):
     workers = dict(zip(["w1", "w2"], lab.start_workers(2), strict=True))
     job, starts = gated(lab, retries=1), lab.folder / "gate.starts"
@@ -144,6 +146,7 @@ def test_a_lost_job_is_retried_up_to_its_limit(lab):
     assert lab.run("job", "wait", job.id).returncode == 204
 
 
+@pytest.mark.slow
 def test_every_job_ends_once_across_kills_of_the_tracker(lab, threads):
     lab.start_workers(2)
     script = f'echo "$0" >> {lab.folder}/runs'

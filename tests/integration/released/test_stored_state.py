@@ -103,6 +103,20 @@ def test_a_database_that_kept_its_own_release_from_starting_opens(lab, release_0
     assert lab.api("workers/w1")["drain"]["reason"] == "caf\udce9"
 
 
+def test_a_held_lease_keeps_its_end_when_both_sides_are_upgraded(lab, release_0_2):
+    lab.start_tracker(python=release_0_2)
+    worker = lab.start_worker(python=release_0_2)
+    lease = lab.acquire(600, tags={"why": "test"})
+    before = lab.api(f"leases/{lease}")
+    worker.stop(signal.SIGTERM)
+    lab.restart_tracker()
+    lab.start_worker(state="busy")
+    after = lab.api(f"leases/{lease}")
+    assert after["tags"] == {"why": "test"}
+    assert after["until"] == pytest.approx(before["until"], abs=0.01)
+    assert 500 < after["remaining"] < before["remaining"]
+
+
 def test_a_workers_cache_is_used(lab, released):
     worker = lab.start_worker(python=released)
     with lab.request() as session:

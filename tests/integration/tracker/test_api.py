@@ -126,6 +126,7 @@ def test_filters_pages_and_mistakes(lab):
     lab.fleetrpc("status", "--watch", "--json", "--user", "holder").says('"name": "w2"')
 
 
+@pytest.mark.slow
 def test_history_outlasts_the_tracker_and_ends_with_retention(lab):
     lab.start_worker()
     with pytest.raises(SessionCrashedError), lab.client.request("board") as session:
@@ -150,7 +151,7 @@ def test_usage_spreads_each_lease_over_its_buckets(lab):
         for number, (began, ended, waited) in enumerate([(-50, 5, 9), (2, 4, 1), (5, 28, 3), (35, 90, 7), (-9, -1, 9)]):
             row = number, start + began, waited, start + ended
             database.execute(
-                "INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', '', NULL, NULL, NULL, NULL)", row
+                f"INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', ''{', NULL' * 5})", row
             )
     database.close()
     series = lab.api(f"usage?since={start}&until={start + 40}&buckets=4")["keys"]["k"]
