@@ -50,7 +50,7 @@ _relayed_until: dict[tuple[str, ...], float] = {}  # by addresses that did not w
 async def claim_all(
     offers: list[Offer], contact: Contact, start: Start, on_output: OutputSink | None
 ) -> list[LeaseChannel]:
-    """All or none."""
+    """Claim every offer. If one fails, the others are given back."""
     if len(offers) == 1:
         return [await claim(offers[0], contact, start, on_output)]
     claims = [asyncio.create_task(claim(offer, contact, start, on_output)) for offer in offers]
@@ -110,7 +110,7 @@ async def is_reachable(offer: Offer) -> bool:
 
 
 async def ask_for_ticket(address: Address, token: str) -> Offer:
-    """From a worker that runs without a tracker."""
+    """Get an offer from a worker that runs without a tracker."""
     with _naming(str(address)), await dial([address], _CONNECT_SECONDS) as sock:
         await asyncio.get_running_loop().sock_sendall(sock, preamble(wire.TICKET_CHANNEL))
         async with timeout(limits.HANDSHAKE_SECONDS):
@@ -138,7 +138,10 @@ async def _claim_through(openers: Openers, offer: Offer, start: Start, on_output
 
 
 async def _join_through(openers: Openers, offer: Offer, start: Start, on_output: OutputSink | None) -> LeaseChannel:
-    """The data connection is left for the first call, since the session process may be busy with another's."""
+    """Open only the lease channel.
+
+    The data connection is left for the first call, since the session process may be busy with another's.
+    """
     with contextlib.ExitStack() as undo, _naming(offer.worker):
         control = await _connect(openers.first, undo)
         await _open_lease_channel(control, offer, start)
@@ -175,7 +178,10 @@ async def _connect(opener: Opener, undo: contextlib.ExitStack) -> socket.socket:
 
 
 async def _open_lease_channel(sock: socket.socket, offer: Offer, start: Start) -> None:
-    """Without TLS, `start` leaves with the preamble, so that the worker can begin the session at once."""
+    """Send its preamble.
+
+    Without TLS, `start` leaves with the preamble, so that the worker can begin the session at once.
+    """
     opening = _preamble(offer.ticket, offer.certificate, wire.LEASE_CHANNEL)
     if not offer.certificate:
         opening += LEASE_PROTOCOL.framed(start)
@@ -185,7 +191,7 @@ async def _open_lease_channel(sock: socket.socket, offer: Offer, start: Start) -
 async def _open_channel(
     sock: socket.socket, ticket: str, pin: str | None, channel: str, undo: contextlib.ExitStack
 ) -> socket.socket:
-    """For a data connection or a stream. With TLS the handshake is begun, and `_make_ready` finishes it."""
+    """Open a data connection or a stream. With TLS the handshake is begun, and `_make_ready` finishes it."""
     await asyncio.get_running_loop().sock_sendall(sock, _preamble(ticket, pin, channel))
     keep_alive(sock, limits.HANDSHAKE_SECONDS)  # it is silent for as long as a call takes
     if not pin:
@@ -220,12 +226,15 @@ async def _secured_link(sock: socket.socket, ticket: str, pin: str, start: Start
 
 
 def _taken(sock: socket.socket) -> socket.socket:
-    """For a transport, which closes it itself. One whose socket is closed under it spoils that descriptor for good."""
+    """Take a socket over for a transport, which closes it itself.
+
+    A transport whose socket is closed under it spoils that descriptor for good.
+    """
     return socket.socket(sock.family, sock.type, sock.proto, sock.detach())
 
 
 async def _make_ready(data: socket.socket, ticket: str, pin: str | None, channel: str) -> None:
-    """What TLS writes is small and the socket is fresh, so only reads can have to wait."""
+    """Finish TLS, if there is any. What TLS writes is small and the socket is fresh, so only reads can have to wait."""
     if pin and isinstance(data, ssl.SSLSocket):
         while not data.version():
             try:
@@ -238,7 +247,10 @@ async def _make_ready(data: socket.socket, ticket: str, pin: str | None, channel
 
 
 async def _relayed(contact: Contact, lease: str) -> socket.socket:
-    """The bridge has a connection pool of its own, since a session outlives its `Tracker`."""
+    """Returns a socket that leads to the worker through the tracker.
+
+    The bridge has a connection pool of its own, since a session outlives its `Tracker`.
+    """
 
     async def bridge() -> None:
         try:

@@ -128,7 +128,10 @@ class TrackerLink:
         return answer
 
     async def wanted(self, question: AskWanted) -> list[str]:
-        """None are while the tracker is away, and all may be if it is too old to say."""
+        """Returns the leases that are to be given back.
+
+        Without a tracker, there are none. A tracker of 0.1.0 cannot tell, so all count.
+        """
         if self.lacks(WANTED):
             return question.leases
         answer = self._wanted[question.holder] = asyncio.Future[list[str]]()
@@ -187,7 +190,7 @@ class TrackerLink:
             self._outage = str(error)
 
     async def _connect_if_allowed(self) -> None:
-        """A viewer cannot ask for devices, but can use the API."""
+        """Connect, but bear a refusal of a viewer's token, which cannot ask for devices but can use the API."""
         try:
             await self._connect()
         except AuthError as error:

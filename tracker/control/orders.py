@@ -15,7 +15,7 @@ class Orders:
         self._answers: dict[tuple[WorkerConnection, str | None], asyncio.Future[Done | Failure]] = {}
 
     async def give(self, worker: WorkerRecord, order: LeaseOrder) -> Done:
-        """When this returns, the worker's record shows what the order changed."""
+        """Send an order, and wait for its answer. The worker's record then shows what the order changed."""
         if not (connection := worker.connection):
             raise UnreachableError(f"worker {worker.name} is out of touch ({worker.report.reason}); the lease is kept")
         answer = self._answers[connection, order.id] = asyncio.Future[Done | Failure]()

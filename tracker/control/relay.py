@@ -49,7 +49,7 @@ class Relay:
         return websocket
 
     async def join(self, client: End, worker: WorkerRecord, opening: bytes = b"") -> None:
-        """`opening` is what was already read from the client."""
+        """Have the worker dial back, and pass bytes on. `opening` is what was already read from the client."""
         call = new_secret()
         arrival = asyncio.Future[web.WebSocketResponse]()
         over = asyncio.Event()

@@ -23,7 +23,7 @@ class SignedStamps:
         return (stamp // STAMP_STEP << _SIGNATURE_BITS) + int.from_bytes(digest, "big") % 2**_SIGNATURE_BITS
 
     def read(self, signed: int | None, request_id: str, caller: str) -> int | None:
-        """The stamp, if this tracker gave it to this request."""
+        """Returns the stamp, if this tracker gave it to this request."""
         if not signed or time.monotonic() < self._last_wrong.get(caller, -_PAUSE_SECONDS) + _PAUSE_SECONDS:
             return None
         stamp = (signed >> _SIGNATURE_BITS) * STAMP_STEP

@@ -122,7 +122,7 @@ class JobDispatcher:
                 await self._commit(job.after_attempt(report.result, self._now_for(job)))
 
     async def end(self, job_id: str, result: JobResult) -> JobRecord:
-        """A job that has a result keeps it."""
+        """Give a job this result, unless it has one."""
         async with self._changing:
             job = await self.get(job_id)
             if job.result:
@@ -205,7 +205,10 @@ class JobDispatcher:
             refused(error)
 
     async def _begin(self, job: JobRecord, attempt: Attempt, connection: WorkerConnection) -> None:
-        """The order goes only on the connection that made the offer: on a newer one it may be someone else's."""
+        """Store an attempt, and then send it to its worker.
+
+        The order goes only on the connection that made the offer: on a newer one it may be someone else's.
+        """
         try:
             async with self._changing:
                 is_wanted = self._rules.unfinished.get(job.id) is job
@@ -249,7 +252,7 @@ class JobDispatcher:
                 await self._commit(job.without_last_attempt())
 
     def _retry_until_stored(self, change: Callable[..., Awaitable[object]], *arguments: object) -> None:
-        """For a change that nobody would ask for again."""
+        """Make a change that nobody would ask for again, however long the disk refuses it."""
 
         async def make() -> None:
             with contextlib.suppress(NotFoundError):  # the attempt has ended meanwhile

@@ -359,7 +359,7 @@ def _end_by_report(lease: LeaseRecord, last: LeaseEnd | None, previous: LeaseRec
 
 
 def _record_end(lease: LeaseRecord, end: LeaseEnd, now: Now) -> None:
-    """If the worker does not say how long it was held, it lasted for as long as it was known to be alive."""
+    """Write its end into a lease. Without a length from its worker, it lasted for as long as it was known to live."""
     known_until = lease.unconfirmed_since or lease.started + lease.age(now.monotonic)
     lease.ended = known_until if end.held_for is None else lease.started + max(0, end.held_for)
     lease.outcome = end.outcome

@@ -46,7 +46,7 @@ NO_LIMITS = Limits()
 def admit(
     request: QueuedRequest, allowed: Limits, key_of: Callable[[Selector], str], duration: float | None = None
 ) -> QueuedRequest:
-    """The request, narrowed to the workers that its user may have. `key_of` gives "" for a name that is not known."""
+    """Returns the request, narrowed to the workers that its user may have. `key_of` gives "" for an unknown name."""
     if allowed == NO_LIMITS:
         return request
     user, count, priority = request.user, len(request.selectors), -request.rank

@@ -133,7 +133,7 @@ class Queue:
         return request
 
     def add(self, waiter: Waiter, timeout: float | None = None, avoid: Collection[str] = ()) -> None:
-        """The workers to `avoid` are passed over for a while, if there are enough others."""
+        """Queue a request. The workers to `avoid` are passed over for a while, if there are enough others."""
         request, loop = waiter.request, asyncio.get_running_loop()
         if former := self._waiters.get(request.id):
             self.cancel(former)
@@ -296,7 +296,7 @@ class Queue:
             yield "free ones are being gathered for a request for several"
 
     def _own_leases_in_the_way(self, request: QueuedRequest, selector: Selector) -> list[str]:
-        """Empty unless the request must wait for one of them even if everyone else gives their devices back."""
+        """Returns the user's leases, if the request must wait for one of them whatever everyone else does."""
         held = self._scheduler.held.get(request.user, 0)
         spare = self._worker_counts.in_service(selector) - request.selectors.count(selector)
         own = self._leases_of(request.user, selector) if spare < held <= _MOST_LEASES_SEARCHED else []

@@ -36,7 +36,7 @@ class Reservations:
         self._timer: asyncio.TimerHandle | None = None
 
     def review(self) -> None:
-        """Call when such a request has come or gone."""
+        """Choose the reserver anew. Call it when a request for several devices has come or gone."""
         now, groups = time.monotonic(), self._scheduler.groups
         self._turns = {each: self._turns.get(each) or _Turns(FIRST_TURN_SECONDS) for each in groups}
         if self._timer:

@@ -235,7 +235,7 @@ class Scheduler:
         return assign([found[selector] for selector in selectors])
 
     def _free_for(self, selector: Selector, barred: Collection[str]) -> Iterator[str]:
-        """Those that have been free for longest come first."""
+        """Yields the free workers that fit, and first those that have been free for longest."""
         if selector.name:
             device = self.free.get(selector.name)
             names = [device.name] if device and selector.fits(device) else []

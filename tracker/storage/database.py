@@ -94,7 +94,7 @@ class BatchedWrite(Generic[T]):
 
 
 class Database:
-    """`check_new` is called before an empty database is made, and may refuse."""
+    """Opens, locks and migrates the file. `check_new` is called before an empty database is made, and may refuse."""
 
     def __init__(self, folder: Path, check_new: Callable[[], None]) -> None:
         try:

@@ -76,7 +76,7 @@ class LeaseFile:
             raise LimitError(f"the worker cannot save the lease in its --work-dir: {error.strerror}") from None
 
     async def delete(self) -> None:
-        """A failure shows again, and is dealt with, when the lease's folders are deleted."""
+        """Remove the file. A failure shows again, and is dealt with, when the lease's folders are deleted."""
         if self._may_exist:
             self._may_exist = False
             with contextlib.suppress(OSError):
@@ -94,7 +94,7 @@ class LeaseFile:
 
 
 def held_with(folder: Path) -> str | None:
-    """The digest of the settings of the worker that holds a lease in this folder, if one does."""
+    """Returns the digest of the settings of the worker that holds a lease in this folder, if one does."""
     with contextlib.suppress(OSError, ValueError, ProtocolError):
         return from_plain(_Contents, json.loads((folder / LEASE_FILE).read_bytes())).settings_digest
     return None

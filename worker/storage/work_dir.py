@@ -116,7 +116,7 @@ class WorkDir:
         return path
 
     def owed_reset(self) -> dict[str, str] | None:
-        """The variables for an --after-lease that has yet to pass. They are in a file, to outlast a worker's death."""
+        """Returns the variables for an --after-lease that is owed. They are in a file, to outlast a worker's death."""
         try:
             return json.loads((self.path / _OWES_RESET).read_bytes())
         except FileNotFoundError:
@@ -131,7 +131,7 @@ class WorkDir:
         (self.path / _OWES_RESET).unlink(missing_ok=True)
 
     def make_folders(self, lease: str) -> tuple[str, str]:
-        """A session's working folder, and the one for its temporary files, by the paths at which it sees them."""
+        """Make a session's working folder and its temporary one. Returns the paths at which it sees them."""
         if self.session_user:
             return f"{LEASE_MOUNT}/work", "/tmp"
         folders = self.path / f"{_SESSION}{lease}", self.path / _TEMPORARY
@@ -140,7 +140,10 @@ class WorkDir:
         return str(folders[0]), str(self._short_path() / _TEMPORARY)
 
     def make_private_folder(self, user: SessionUser) -> None:
-        """The user owns none of the folders that hold others, and so cannot swap one for a link."""
+        """Make what a session user sees of a lease.
+
+        The user owns none of the folders that hold others, and so cannot swap one for a link.
+        """
         self.path.mkdir(parents=True, exist_ok=True)
         self.path.chmod(0o700)
         for name, mode in ("tmp", 0o1777), ("lease", 0o755):
@@ -151,7 +154,7 @@ class WorkDir:
             os.chown(self.private_folder / name, user.uid, user.gid)
 
     def _short_path(self) -> Path:
-        """A link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""
+        """Returns a link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""
         with contextlib.suppress(OSError):
             return self._short_link()
         link = Path("/tmp", f"fleetrpc-{secrets.token_hex(4)}")

@@ -171,7 +171,7 @@ class Device:
         raise RefusedError("it is drained")
 
     def lease_changed(self) -> None:
-        """Call it when the lease's deadlines have changed, or who is attached to it."""
+        """Act on a change of the lease's deadlines, or of who is attached to it."""
         self.runner.follow()
         self.announce()
 

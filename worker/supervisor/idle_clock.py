@@ -15,7 +15,10 @@ class IdleClock:
         self._has_run_out = multiprocessing.RawValue("b", False)
 
     async def run_out(self, idle_seconds: Callable[[], float]) -> None:
-        """`idle_seconds` gives the time since this worker's own last lease."""
+        """Wait until all have been idle for long enough.
+
+        `idle_seconds` gives the time since this worker's own last lease.
+        """
         while not self._has_run_out.value:
             now = time.monotonic()
             self._last_busy.value = max(self._last_busy.value, now - idle_seconds())

@@ -68,7 +68,7 @@ class Jobs:
         self._attempts[order.lease] = holder.delivery
 
     async def close(self) -> None:
-        """What cannot be delivered now is delivered after the next start."""
+        """Give results a last moment. What cannot be delivered now is delivered after the next start."""
         if self._attempts:
             await asyncio.wait(self._attempts.values(), timeout=_LAST_DELIVERY_SECONDS)
         await self._tasks.close()
@@ -146,7 +146,7 @@ class Jobs:
         del self._attempts[attempt]
 
     async def _send_log(self, spool: ResultSpool) -> None:
-        """The tracker answers each piece with how much of the log it has."""
+        """Send what is new in the log. The tracker answers each piece with how much of the log it has."""
         attempt = spool.folder.name
         with contextlib.suppress(FileNotFoundError), spool.log.open("rb") as file:
             while (offset := self._logs_sent.get(attempt, 0)) < os.fstat(file.fileno()).st_size:

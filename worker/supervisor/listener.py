@@ -43,7 +43,10 @@ _LINGERING_READS = 64
 
 
 class WorkerListener:
-    """`token` is set on a worker without a tracker, which hands out its tickets itself."""
+    """Finds the attachment that each connection's ticket opens, and passes the connection on to it.
+
+    `token` is set on a worker without a tracker, which hands out its tickets itself.
+    """
 
     def __init__(self, profile: Profile, device: Device, token: str | None, tvm_allow: Sequence[Network]) -> None:
         self.connections = Listener(self._receive, limits.STRANGERS_AT_WORKER)

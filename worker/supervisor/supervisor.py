@@ -62,7 +62,10 @@ log = logging.getLogger("fleetrpc")
 
 
 class Worker:
-    """`announce` is told the worker's name and each address that it starts to listen on."""
+    """Takes a name and its folder, finds the hardware, and runs a supervisor with them.
+
+    `announce` is told the worker's name and each address that it starts to listen on.
+    """
 
     def __init__(
         self,

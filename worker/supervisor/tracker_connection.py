@@ -27,7 +27,10 @@ _PASSING_SECONDS = 0.1
 
 
 class TrackerConnection:
-    """`profile` is given the local address through which the tracker is reached."""
+    """Says hello with the worker's whole state, reports each change and each heartbeat, and passes orders on.
+
+    `profile` is given the local address through which the tracker is reached.
+    """
 
     def __init__(
         self,

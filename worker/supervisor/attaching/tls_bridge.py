@@ -11,7 +11,7 @@ from ....common.net.stream import PIECE_BYTES, StreamConnection
 
 
 async def bridge_tls(client: socket.socket, session: socket.socket, certificate: Path, proof: bytes) -> None:
-    """Until either side ends. It closes both sockets."""
+    """Carry bytes both ways until either side ends, and then close both sockets."""
     with client, contextlib.closing(StreamConnection(session)) as plain, contextlib.suppress(OSError):
         wrapped = tls.cached_server_context(certificate).wrap_socket(
             client, server_side=True, do_handshake_on_connect=False

@@ -20,19 +20,19 @@ class Sensors:
         self._process = process
 
     def temperature(self) -> float | None:
-        """That of --temperature-file, or else the highest of the host's sensors and the worker's GPUs."""
+        """Returns that of --temperature-file, or else the highest of the host's sensors and the worker's GPUs."""
         readings = [read_temperature(self._settings.temperature_file)]
         if not self._settings.temperature_file:
             readings += map(nvml.read_temperature_of, self._settings.gpu_uuids)
         return max((each for each in readings if each is not None), default=None)
 
     def other_gpu_use(self) -> str:
-        """For --exclusive-gpu: what uses the worker's GPUs besides its own sessions, or "" if nothing does."""
+        """Says what uses the worker's GPUs besides its own sessions. It is empty if nothing does."""
         readings = map(self._read_gpu, self._settings.gpu_uuids)
         return _describe([_CANNOT_SEE if reading.processes is None else use for reading, use in readings])
 
     def telemetry(self) -> dict[str, Any]:
-        """What cannot be read is left out."""
+        """Returns the readings for a heartbeat. What cannot be read is left out."""
         readings = measure_host(self._folder)
         if (degrees := self.temperature()) is not None:
             readings["temperature"] = degrees
@@ -45,7 +45,10 @@ class Sensors:
         return readings
 
     def _read_gpu(self, uuid: str) -> tuple[nvml.GpuReading, str]:
-        """With its other use. Our processes are counted twice, since one may come or go during the reading."""
+        """Returns a GPU's reading and its other use.
+
+        Our processes are counted twice, since one may come or go during the reading.
+        """
         before = self._process.processes_on(uuid)
         reading = nvml.read_gpu(uuid)
         return reading, reading.other_use(max(before, self._process.processes_on(uuid)))

@@ -47,7 +47,7 @@ _PIECE_BYTES = 8 * limits.KIB  # each is a sign of life, so it must cross a slow
 async def serve_lease_channel(
     device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket, closings: Tasks
 ) -> None:
-    """`closings` is for work that outlasts the lease."""
+    """Serve a client until its attachment ends. `closings` is for work that outlasts the lease."""
     try:
         link = await _open(attachment, sock)
     except (OSError, FleetError) as error:
@@ -146,7 +146,10 @@ class NativeHolder(Holder):
                     pass
 
     def probe(self) -> None:
-        """A client answers with a beat at once, or in release 0.1.0 when its next one is due."""
+        """Ask for a sign of life.
+
+        A client answers with a beat at once, or in release 0.1.0 when its next one is due.
+        """
         self._link.send(Probe())
 
     def begin(self, profile: Profile) -> None:

@@ -53,7 +53,7 @@ class TvmHolder(Holder):
             self._socket.send(data, socket.MSG_DONTWAIT)  # the session has made the socket blocking
 
     async def _watch_for_hang_up(self) -> None:
-        """A session that is inside a call is not reading, so it would not notice."""
+        """End the lease if the client goes during a call. The session is not reading then, so it would not notice."""
         if sys.platform == "linux":
             loop, hung_up = asyncio.get_running_loop(), asyncio.Event()
             with select.epoll() as watcher:

@@ -24,7 +24,7 @@ class Eviction:
         self._signalled_at = time.monotonic()
 
     async def explains_failure(self) -> bool:
-        """Of a process that has just ended. It waits for a signal that may be on its way."""
+        """Whether the host's end is why a process has just failed. It waits for a signal that may be on its way."""
         ended_at = time.monotonic()
         await asyncio.sleep(_TOGETHER_SECONDS)
         return self._signalled_at > ended_at - _TOGETHER_SECONDS

@@ -173,7 +173,10 @@ _CAUSES = {
 
 
 class LeaseMachine:
-    """`will_return` is False for an ephemeral worker, which has no next start to keep a lease for."""
+    """Follows the table above, and keeps the lease's record in step with it.
+
+    `will_return` is False for an ephemeral worker, which has no next start to keep a lease for.
+    """
 
     def __init__(self, *, will_return: bool = True) -> None:
         self.state = _S.STOPPING
@@ -203,7 +206,10 @@ class LeaseMachine:
         cause: Ended | None = None,
         timeout: float | None = None,
     ) -> tuple[Action, ...]:
-        """`holder` comes with a grant or a connection, `timeout` with STARTED, and `cause` with any ending."""
+        """Take one step, and return its actions.
+
+        `holder` comes with a grant or a connection, `timeout` with STARTED, and `cause` with any ending.
+        """
         if event in _STOPS and self._stop is not _E.ABORTED:
             self._stop = event if event is _E.ABORTED else _E.STOP_ASKED  # force applies only to what is under way
         event = self._by_policy(event)

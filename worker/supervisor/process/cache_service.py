@@ -15,7 +15,7 @@ from ...storage.cache import Cache
 
 
 def serve_cache(cache: Callable[[], Cache]) -> socket.socket:
-    """Gives the session's end. The service ends when that is closed."""
+    """Start the service, and return the session's end of it. It stops when that is closed."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     on_daemon_thread(functools.partial(_serve, ours, cache))
     return theirs
@@ -29,7 +29,7 @@ def _serve(requests: socket.socket, cache: Callable[[], Cache]) -> None:
 
 
 def _answer(sock: socket.socket, cache: Cache, digest: str, size: str = "") -> None:
-    """With a size, the contents follow. Without, the entry is wanted. Any text in the answer is a failure."""
+    """Store an entry if a size is given, and otherwise hand it out. Any text in the answer is a failure."""
     try:
         if size:
             with cache.adding({digest: abs(int(size))}) as addition:

@@ -29,7 +29,7 @@ class Counters:
         self._slots: set[int] = set()
 
     def reset(self) -> None:
-        """For a fresh process."""
+        """Clear the numbers, for a fresh process."""
         self._last_activity = 0
         self._slots.clear()
         for counter in ipc.ACTIVITY, ipc.OWES_ANSWER, ipc.SERVING:
@@ -66,7 +66,7 @@ class Counters:
         return self._numbers[ipc.ACTIVITY] % 2 == 1
 
     def clear_stacks(self) -> None:
-        """The session shares this file's position, and writes there."""
+        """Remove the last dump. The session shares this file's position, and writes there."""
         self.file.truncate(self.file.seek(ipc.COUNTER_BYTES))
 
     def read_stacks(self) -> str:

@@ -16,7 +16,10 @@ class LeaseView:
         self._template_pid = template_pid
 
     def outer_pid(self, pid: int) -> int | None:
-        """Only of the template's children, so a session cannot have the supervisor signal any other process."""
+        """Returns the id that a process has outside the lease.
+
+        Only the template's children are found, so a session cannot have the supervisor signal any other process.
+        """
         return next((each for each in processes.children(self._template_pid) if pid_inside(each) == pid), None)
 
     def shared_memory_used(self) -> int:

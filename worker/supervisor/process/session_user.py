@@ -42,7 +42,10 @@ def prepare_session_user(name: str) -> ipc.SessionUser:
 
 
 def _working_shell(own: str) -> str:
-    """A system account's own shell refuses to run, but tmux and gdb start their programs through it."""
+    """Returns a shell for the user.
+
+    A system account's own shell refuses to run, but tmux and gdb start their programs through it.
+    """
     if os.access(own, os.X_OK) and os.path.basename(own) not in ("nologin", "false", "true"):
         return own
     return "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"

@@ -14,7 +14,7 @@ _MOST_FRAMES = 20
 
 
 async def stack_of_call(pid: int, counters: Counters) -> str:
-    """Empty if there is no call, or the process does not answer."""
+    """Returns the stack as text. It is empty if there is no call, or the process does not answer."""
     if not counters.is_in_call:
         return ""
     counters.clear_stacks()
@@ -29,7 +29,10 @@ async def stack_of_call(pid: int, counters: Counters) -> str:
 
 
 def users_frames(dump: str) -> str:
-    """From what faulthandler writes: every thread, with the main one last, and each with its innermost frame first."""
+    """Picks the user's frames of the main thread out of what faulthandler writes.
+
+    That has every thread, with the main one last, and each with its innermost frame first.
+    """
     frames = re.findall(r"^  File .*$", dump.strip().rpartition("\n\n")[2], re.MULTILINE)
     users = [each for each in frames if not each.startswith((*_OWN_CODE, '  File "<frozen')) and "runpy" not in each]
     return "\n".join(reversed(users[:_MOST_FRAMES]))

@@ -95,7 +95,7 @@ class TemplateLink:
         return answer.done()
 
     async def has_died(self) -> bool:
-        """It waits a moment, since a process's sockets close before its death is reported."""
+        """Whether it is dead. This waits a moment, since a process's sockets close before its death is reported."""
         return bool((await asyncio.wait([self._death], timeout=_DYING_SECONDS))[0])
 
     async def close(self) -> None:

@@ -42,7 +42,7 @@ class Watchdog:
                 self._report(LeaseEvent.ENDED, cause=Ended(Outcome.LIMIT, f"{why} (--max-session-{what})"))
 
     def _shared_memory_used(self) -> int:
-        """Only under --session-user is /dev/shm the lease's own."""
+        """Returns what /dev/shm holds, if that is the lease's own, as it is only under --session-user."""
         return view.shared_memory_used() if (view := self._process.view) else 0
 
     def _memory_used(self, limit: int) -> int:
@@ -62,7 +62,7 @@ class Watchdog:
 
 
 def _mapped_shared_memory(pid: int) -> int:
-    """A process's share, which its own size and that of /dev/shm would both count."""
+    """Returns a process's shared memory, which its own size and that of /dev/shm would both count."""
     with contextlib.suppress(OSError):
         if found := re.search(r"Pss_Shmem: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text()):
             return int(found[1]) * 1024

@@ -10,7 +10,7 @@ from ..board.console import Console
 
 
 async def serve_console(stream: StreamConnection, request: OpenConsole, console: Console | None) -> None:
-    """Until the client has no more to send."""
+    """Carry the console both ways, until the client has no more to send."""
 
     async def send_output() -> None:
         with contextlib.suppress(OSError):
