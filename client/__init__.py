@@ -29,9 +29,9 @@ from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .job_sets import JobSet
 from .jobs import Job
 from .local import LocalFleet
-from .operations.comparison import Comparison
-from .operations.popen import RemoteProcess
-from .operations.tunnels import Tunnel
+from .operations.board.tunnels import Tunnel
+from .operations.commands.popen import RemoteProcess
+from .operations.python.comparison import Comparison
 from .pool.blocking import Pool
 from .session import Session, connect
 from .tracker import Tracker, connect_tracker

@@ -9,8 +9,8 @@ from ..common.backports import Self, Unpack
 from ..common.wire import exceptions, torch_tensors
 from ..common.wire.features import ONE_PROGRAM
 from ..common.wire.values import WithAdded, approximate_size
-from .operations import tensors
-from .operations.questions import (
+from .operations.python import tensors
+from .operations.python.questions import (
     ObjectHandle,
     TensorHandle,
     advance,
@@ -21,7 +21,7 @@ from .operations.questions import (
     read_attribute,
     read_item,
 )
-from .operations.timing import Evaluator, TimingOptions, evaluator
+from .operations.python.timing import Evaluator, TimingOptions, evaluator
 from .transport.calls import Calls
 from .transport.handle_codec import Handle, MethodBase
 

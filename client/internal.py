@@ -5,13 +5,13 @@ from ..common.wire.features import HELD_LEASES
 from .leasing import holding
 from .leasing.holding import ATTACH_SECONDS, Attacher
 from .leasing.request import as_pairs, request_for, selector
-from .operations.command_input import source_of
-from .operations.commands import Signalled, Wiring, command_for, run_wired, timeout_error
-from .operations.direct_stream import DirectStream
-from .operations.files import Upload, download_matching, list_uploads, upload, with_target
-from .operations.power import switch_power
-from .operations.sync import sync
-from .operations.tunnels import connection_to, listen
+from .operations.board.direct_stream import DirectStream
+from .operations.board.power import switch_power
+from .operations.board.tunnels import connection_to, listen
+from .operations.commands.input import source_of
+from .operations.commands.running import Signalled, Wiring, command_for, run_wired, timeout_error
+from .operations.files.sync import sync
+from .operations.files.transfers import Upload, download_matching, list_uploads, upload, with_target
 from .session import Session
 from .tracker import Tracker, login_name
 from .transport import background

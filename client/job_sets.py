@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from ..common.errors import AuthError, FleetError, PathError, RefusedError
 from .jobs import Job
-from .operations.files import HostPath
-from .operations.progress import ProgressOption, reporting
+from .operations.files.progress import ProgressOption, reporting
+from .operations.files.transfers import HostPath
 
 T = TypeVar("T")
 

@@ -24,8 +24,8 @@ from ..common.wire.features import CONSOLE, STORED_FILES, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .leasing.request import DeviceOptions, request_for
-from .operations.commands import Arguments, command_for
-from .operations.files import HostPath, Patterns, Upload, as_list, list_uploads, write_into
+from .operations.commands.running import Arguments, command_for
+from .operations.files.transfers import HostPath, Patterns, Upload, as_list, list_uploads, write_into
 from .transport import background
 from .transport.api import Api, path_of
 

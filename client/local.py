@@ -14,7 +14,7 @@ from ..common.backports import Self
 from ..common.errors import ConfigError, FleetError
 from ..common.settings.credentials import new_secret
 from ..common.system.interpreter import module_command
-from .operations.files import HostPath
+from .operations.files.transfers import HostPath
 from .tracker import Tracker, connect_tracker
 
 _POLL_SECONDS = 0.02

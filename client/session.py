@@ -22,18 +22,20 @@ from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
 from .leasing.request import LeaseRequest, request_for
-from .operations import commands, files, tensors
-from .operations.commands import Arguments, RunOptions
-from .operations.comparison import Comparer, comparer
-from .operations.files import HostPath, Patterns
-from .operations.params import Params
-from .operations.popen import PopenOptions, RemoteProcess
-from .operations.power import switch_power
-from .operations.progress import ProgressOption
-from .operations.sync import Synced, sync
-from .operations.tensors import Framework
-from .operations.timing import Evaluator, TimingOptions, evaluator
-from .operations.tunnels import Tunnel, connection_to, listen
+from .operations.board.power import switch_power
+from .operations.board.tunnels import Tunnel, connection_to, listen
+from .operations.commands import running
+from .operations.commands.popen import PopenOptions, RemoteProcess
+from .operations.commands.running import Arguments, RunOptions
+from .operations.files import transfers
+from .operations.files.progress import ProgressOption
+from .operations.files.sync import Synced, sync
+from .operations.files.transfers import HostPath, Patterns
+from .operations.python import tensors
+from .operations.python.comparison import Comparer, comparer
+from .operations.python.params import Params
+from .operations.python.tensors import Framework
+from .operations.python.timing import Evaluator, TimingOptions, evaluator
 from .python import own_code
 from .transport import background
 from .transport.calls import Calls
@@ -188,7 +190,7 @@ class Session(SessionFacts):
             PathError: The target, or a link, leads out of its folder.
             LimitError: The worker has no room for it.
         """
-        files.upload(self._calls, files.list_upload(data, target, exclude, follow_links), cache, progress)
+        transfers.upload(self._calls, transfers.list_upload(data, target, exclude, follow_links), cache, progress)
 
     def sync(
         self,
@@ -232,8 +234,8 @@ class Session(SessionFacts):
             PathError: The name, or a link, leads out of its folder; or it is a folder, and `to` is not given.
         """
         if to is None:
-            return files.download_bytes(self._calls, path, progress)
-        return files.download_to(self._calls, path, to, progress)
+            return transfers.download_bytes(self._calls, path, progress)
+        return transfers.download_to(self._calls, path, to, progress)
 
     def listdir(self, path: str = "") -> list[str]:
         """The names in a folder, in order. `path` is relative to the session's folder.
@@ -272,7 +274,7 @@ class Session(SessionFacts):
             CommandTimeoutError: It passed `timeout`. The error has its `stdout` and `stderr`.
             ConfigError: `args` is a string, or an option cannot be used.
         """
-        return commands.run(self._calls, args, **options)
+        return running.run(self._calls, args, **options)
 
     def popen(self, args: Arguments, **options: Unpack[PopenOptions]) -> RemoteProcess:
         """Start a program on the device, as `subprocess.Popen` would here. It runs beside the session's calls.
@@ -339,7 +341,7 @@ class Session(SessionFacts):
         """
         path = os.fspath(path)
         if source is not None:
-            files.upload(self._calls, files.list_upload(textwrap.dedent(source).encode(), path), False, False)
+            transfers.upload(self._calls, transfers.list_upload(textwrap.dedent(source).encode(), path), False, False)
         return self._calls.call("fleetrpc.load_module", path)
 
     def import_module(self, name: str) -> RemoteModule:

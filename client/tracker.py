@@ -36,8 +36,8 @@ from .leasing.request import (
     request_for_many,
 )
 from .leasing.tvm import claim_with_tvm, import_tvm_rpc
-from .operations.commands import Arguments
-from .operations.files import HostPath
+from .operations.commands.running import Arguments
+from .operations.files.transfers import HostPath
 from .pool.blocking import Pool
 from .pool.settings import PoolSettings
 from .session import Session

@@ -25,7 +25,7 @@ from ...common.errors import (
     WorkerLostError,
 )
 from ...common.wire.timing import Timing
-from ..operations.comparison import Comparison
+from ..operations.python.comparison import Comparison
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .jobs import Job, JobSet
 from .pool import Pool

@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 from ...common.backports import Unpack
 from ...common.wire.timing import Timing
 from .. import handles
-from ..operations.questions import ObjectHandle, TensorHandle, ask_about_items, read_attribute, read_item
-from ..operations.timing import TimingOptions, evaluator
+from ..operations.python.questions import ObjectHandle, TensorHandle, ask_about_items, read_attribute, read_item
+from ..operations.python.timing import TimingOptions, evaluator
 from ..transport.handle_codec import MethodBase
 from .bridge import awaitable, on_session_thread, threaded
 from .docs import documented_as

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from .. import job_sets, jobs
-from ..operations.files import HostPath
-from ..operations.progress import ProgressOption, reporting
+from ..operations.files.progress import ProgressOption, reporting
+from ..operations.files.transfers import HostPath
 from .bridge import pooled
 from .docs import documented_as
 

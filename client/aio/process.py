@@ -9,11 +9,11 @@ from typing import IO
 from ...common.backports import Self
 from ...common.errors import FleetError
 from ...common.wire.streams import BYTES, ERROR_BYTES
-from ..operations import popen
-from ..operations.command_input import read_and_close
-from ..operations.commands import Arguments
-from ..operations.pipes import CutShort
-from ..operations.popen import PopenOptions
+from ..operations.commands import popen
+from ..operations.commands.input import read_and_close
+from ..operations.commands.pipes import CutShort
+from ..operations.commands.popen import PopenOptions
+from ..operations.commands.running import Arguments
 from ..transport.calls import Calls
 from .bridge import Closing
 

@@ -11,14 +11,15 @@ from ...common.wire.streams import ConnectPort, OpenConsole
 from ...common.wire.timing import Timing
 from .. import session
 from ..leasing.request import request_for
-from ..operations import params, tunnels
-from ..operations.commands import Arguments
-from ..operations.comparison import Comparison, comparer
-from ..operations.files import HostPath
-from ..operations.popen import PopenOptions
-from ..operations.progress import ProgressOption
-from ..operations.tensors import Framework
-from ..operations.timing import TimingOptions, evaluator
+from ..operations.board import tunnels
+from ..operations.commands.popen import PopenOptions
+from ..operations.commands.running import Arguments
+from ..operations.files.progress import ProgressOption
+from ..operations.files.transfers import HostPath
+from ..operations.python import params
+from ..operations.python.comparison import Comparison, comparer
+from ..operations.python.tensors import Framework
+from ..operations.python.timing import TimingOptions, evaluator
 from ..transport import background
 from ..transport.handle_codec import Handle
 from ..transport.output import OutputOption

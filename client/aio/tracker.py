@@ -11,8 +11,8 @@ from ..jobs import SubmitOptions, submit
 from ..leasing.holding import ATTACH_SECONDS
 from ..leasing.notice import OnWait, start_telling
 from ..leasing.request import AcquireOptions, LeaseRequest, RequestOptions, Tags, Wanted, request_for, request_for_many
-from ..operations.commands import Arguments
-from ..operations.files import HostPath
+from ..operations.commands.running import Arguments
+from ..operations.files.transfers import HostPath
 from ..pool.settings import PoolSettings
 from ..tracker import Starter
 from ..transport import background

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...common.errors import FleetError, FunctionNotFoundError
-from ..operations.timing import TimingOptions
+from ..operations.python.timing import TimingOptions
 from ..session import Session
 from .blocking import Pool
 

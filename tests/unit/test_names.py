@@ -13,8 +13,8 @@ from fleetrpc.client import aio
 from fleetrpc.client import tvm as client_tvm
 from fleetrpc.client.jobs import SubmitOptions
 from fleetrpc.client.leasing.request import RequestOptions
-from fleetrpc.client.operations.commands import RunOptions
-from fleetrpc.client.operations.timing import TimingOptions
+from fleetrpc.client.operations.commands.running import RunOptions
+from fleetrpc.client.operations.python.timing import TimingOptions
 from lab import REPOSITORY
 
 

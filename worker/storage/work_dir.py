@@ -154,7 +154,7 @@ class WorkDir:
             os.chown(self.private_folder / name, user.uid, user.gid)
 
     def _short_path(self) -> Path:
-        """Returns a link to this folder. Programs put sockets in TMPDIR, and a socket's path may have only 107 bytes."""
+        """Returns a link to this folder. Programs put sockets in TMPDIR, and their paths may have only 107 bytes."""
         with contextlib.suppress(OSError):
             return self._short_link()
         link = Path("/tmp", f"fleetrpc-{secrets.token_hex(4)}")

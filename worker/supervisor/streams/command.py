@@ -16,7 +16,7 @@ from ..attaching.attachments import Attachments
 from ..device import Device
 from ..lease.eviction import EVICTED, Eviction
 from ..lease.machine import LeaseEvent
-from .program import Pipe, Program
+from ..program import Pipe, Program
 
 _LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes open for good
 

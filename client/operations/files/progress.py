@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 
-from ...common.wire.values import Part
+from ....common.wire.values import Part
 
 Report = Callable[[int, int], object]  # the bytes done, and all bytes
 ProgressOption = bool | Report

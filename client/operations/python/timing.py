@@ -4,12 +4,12 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
 
-from ...common.wire.features import GPU_TIMING
-from ...common.wire.schema import from_plain, to_plain
-from ...common.wire.timing import Timing, TimingPlan
-from ...common.wire.values import WithAdded
-from ..transport.calls import Calls
-from ..transport.handle_codec import Handle
+from ....common.wire.features import GPU_TIMING
+from ....common.wire.schema import from_plain, to_plain
+from ....common.wire.timing import Timing, TimingPlan
+from ....common.wire.values import WithAdded
+from ...transport.calls import Calls
+from ...transport.handle_codec import Handle
 
 Evaluator = Callable[..., Timing]
 

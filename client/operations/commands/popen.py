@@ -12,17 +12,17 @@ from collections.abc import Callable, Mapping
 from concurrent import futures
 from typing import IO, Any, TypedDict
 
-from ...common.backports import Self, Unpack
-from ...common.errors import ConfigError, FleetError, MissingFileError, RefusedError
-from ...common.system.programs import NOT_FOUND, signal_name
-from ...common.tasks import on_daemon_thread
-from ...common.text import SHOW_BYTES
-from ...common.wire.streams import BYTES, ERROR_BYTES, Terminal
-from ..transport.calls import Calls
-from .command_input import read_and_close
-from .command_stream import CommandStream, request_for
-from .commands import Arguments, command_for
+from ....common.backports import Self, Unpack
+from ....common.errors import ConfigError, FleetError, MissingFileError, RefusedError
+from ....common.system.programs import NOT_FOUND, signal_name
+from ....common.tasks import on_daemon_thread
+from ....common.text import SHOW_BYTES
+from ....common.wire.streams import BYTES, ERROR_BYTES, Terminal
+from ...transport.calls import Calls
+from .input import read_and_close
 from .pipes import CutShort, InputPipe, OutputPipe
+from .running import Arguments, command_for
+from .stream import CommandStream, request_for
 
 Redirection = int | IO[Any] | None
 

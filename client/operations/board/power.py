@@ -1,10 +1,10 @@
 """Switching a board's power."""
 
-from ...common.errors import ConfigError, FleetError
-from ...common.wire.features import POWER
-from ...common.wire.streams import POWER_ACTIONS, SwitchPower
-from ..transport import background
-from ..transport.calls import Calls
+from ....common.errors import ConfigError, FleetError
+from ....common.wire.features import POWER
+from ....common.wire.streams import POWER_ACTIONS, SwitchPower
+from ...transport import background
+from ...transport.calls import Calls
 
 
 def switch_power(calls: Calls, action: str) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...common.errors import ConfigError
-from ...common.text import read_text
+from ....common.errors import ConfigError
+from ....common.text import read_text
 
 IGNORE_FILE = ".fleetignore"
 

@@ -3,9 +3,9 @@
 import io
 from typing import Any
 
-from ...common.net.stream import PIECE_BYTES
-from ...common.wire.streams import BYTES, NO_MORE_BYTES
-from .command_stream import CommandStream
+from ....common.net.stream import PIECE_BYTES
+from ....common.wire.streams import BYTES, NO_MORE_BYTES
+from .stream import CommandStream
 
 CutShort = dict[int, Exception]  # by kind of output: why its pipe ends before all of it has come
 

@@ -6,11 +6,11 @@ import json
 import os
 from pathlib import Path
 
-from ...common import limits
-from ...common.files.identity import digest_of, is_settled, stamp_of
-from ...common.files.local import whole_file
-from ...common.files.transfer import read_chunks
-from ...common.settings.folders import cache_folder
+from ....common import limits
+from ....common.files.identity import digest_of, is_settled, stamp_of
+from ....common.files.local import whole_file
+from ....common.files.transfer import read_chunks
+from ....common.settings.folders import cache_folder
 
 _WORTH_REMEMBERING_BYTES = limits.MIB
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from fleetrpc.client import Timing
-from fleetrpc.client.operations.comparison import compared
+from fleetrpc.client.operations.python.comparison import compared
 
 
 @pytest.mark.parametrize(("rounds", "low", "high"), [(6, 1, 6), (10, 2, 9), (30, 10, 21), (100, 40, 61)])

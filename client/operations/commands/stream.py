@@ -5,14 +5,14 @@ import threading
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ...common.net.nonblocking import WaitingInPlace, complete
-from ...common.net.tcp import hang_up
-from ...common.wire.features import STREAMS
-from ...common.wire.jobs import Command
-from ...common.wire.streams import BYTES, NO_MORE_BYTES, Resize, RunCommand, SignalCommand, Terminal
-from ..transport import background
-from ..transport.calls import Calls
-from .command_input import Source
+from ....common.net.nonblocking import WaitingInPlace, complete
+from ....common.net.tcp import hang_up
+from ....common.wire.features import STREAMS
+from ....common.wire.jobs import Command
+from ....common.wire.streams import BYTES, NO_MORE_BYTES, Resize, RunCommand, SignalCommand, Terminal
+from ...transport import background
+from ...transport.calls import Calls
+from .input import Source
 
 
 def request_for(command: Command) -> RunCommand:

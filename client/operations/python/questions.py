@@ -7,14 +7,14 @@ the blocking client asks the worker, and the asyncio client, which cannot wait i
 import sys
 from typing import Any, NoReturn
 
-from ...common.errors import MissingAttributeError, RemoteError
-from ...common.wire.features import OBJECT_QUESTIONS, ONE_PROGRAM, OWN_CODE
-from ...common.wire.forms import name_of_constant
-from ...common.wire.values import WithAdded
-from ..transport.calls import Calls
-from ..transport.copies import warning_of_changes
-from ..transport.handle_codec import Handle
-from ..transport.warning import warn
+from ....common.errors import MissingAttributeError, RemoteError
+from ....common.wire.features import OBJECT_QUESTIONS, ONE_PROGRAM, OWN_CODE
+from ....common.wire.forms import name_of_constant
+from ....common.wire.values import WithAdded
+from ...transport.calls import Calls
+from ...transport.copies import warning_of_changes
+from ...transport.handle_codec import Handle
+from ...transport.warning import warn
 from . import compat
 from .operators import with_operators
 from .showing import mime_bundle
@@ -103,7 +103,7 @@ class ObjectHandle(Handle):
 
     def __hash__(self) -> int:
         if constant := self._details.get("constant"):  # so that it finds the host's own in a dict
-            from ..transport.results import find_loaded
+            from ...transport.results import find_loaded
 
             own = find_loaded(*constant)
             return hash(constant[1].rpartition(".")[2] if own is None else own)

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...common.errors import WeightsError
-from ...common.files.identity import stamp_of
-from ...common.files.transfer import read_chunks
-from ...common.ml.devices import parse_device
-from ...common.ml.weights import Shard, Weight, read_shards
-from ...common.suggestions import suggest
-from ...common.wire.schema import to_plain
-from ...common.wire.values import Part, Stream
-from ..transport.calls import Calls
-from ..transport.data_connection import DataConnection
-from .digests import Digests
-from .files import HostPath
-from .progress import ProgressOption, counted, reporting
+from ....common.errors import WeightsError
+from ....common.files.identity import stamp_of
+from ....common.files.transfer import read_chunks
+from ....common.ml.devices import parse_device
+from ....common.ml.weights import Shard, Weight, read_shards
+from ....common.suggestions import suggest
+from ....common.wire.schema import to_plain
+from ....common.wire.values import Part, Stream
+from ...transport.calls import Calls
+from ...transport.data_connection import DataConnection
+from ..files.digests import Digests
+from ..files.progress import ProgressOption, counted, reporting
+from ..files.transfers import HostPath
 
 
 class _Piece(NamedTuple):

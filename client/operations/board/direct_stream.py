@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Iterator
 
-from ...common.net.nonblocking import WaitingInPlace, complete
-from ...common.net.tcp import hang_up
-from ...common.wire.streams import BYTES, NO_MORE_BYTES, ConnectPort, OpenConsole
-from ..transport import background
-from ..transport.calls import Calls
+from ....common.net.nonblocking import WaitingInPlace, complete
+from ....common.net.tcp import hang_up
+from ....common.wire.streams import BYTES, NO_MORE_BYTES, ConnectPort, OpenConsole
+from ...transport import background
+from ...transport.calls import Calls
 from .tunnels import check_can_open, open_stream
 
 

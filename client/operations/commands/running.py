@@ -9,17 +9,17 @@ from concurrent import futures
 from dataclasses import dataclass
 from typing import IO, Any, Protocol, TypedDict
 
-from ...common.errors import CommandTimeoutError, ConfigError
-from ...common.text import SHOW_BYTES
-from ...common.units import checked_seconds
-from ...common.wire.features import STREAMS
-from ...common.wire.jobs import Command
-from ...common.wire.streams import BYTES, ERROR_BYTES, CommandEnded, Surroundings, Terminal
-from ..transport.calls import Caller, Calls
-from .command_input import Input, Source, source_of
-from .command_stream import CommandStream, request_for
+from ....common.errors import CommandTimeoutError, ConfigError
+from ....common.text import SHOW_BYTES
+from ....common.units import checked_seconds
+from ....common.wire.features import STREAMS
+from ....common.wire.jobs import Command
+from ....common.wire.streams import BYTES, ERROR_BYTES, CommandEnded, Surroundings, Terminal
+from ...transport.calls import Caller, Calls
+from ..files.transfers import HostPath
 from .compat import PolledCommand
-from .files import HostPath
+from .input import Input, Source, source_of
+from .stream import CommandStream, request_for
 
 Arguments = Iterable[HostPath | bytes]
 

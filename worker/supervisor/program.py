@@ -12,18 +12,18 @@ import struct
 import sys
 import termios
 
-from ....common import limits
-from ....common.errors import CommandTimeoutError, FleetError, SessionCrashedError
-from ....common.net.link import SocketLink
-from ....common.net.nonblocking import NonBlocking
-from ....common.net.stream import PIECE_BYTES
-from ....common.system import processes
-from ....common.wire.streams import BYTES, ERROR_BYTES, Opened, RunCommand, SignalCommand, Terminal
-from ... import ipc
-from ...host.namespaces import pid_inside
-from ..attaching.attachments import Attachments
-from ..process.session_process import SessionProcess
-from ..process.template_link import TemplateLink
+from ...common import limits
+from ...common.errors import CommandTimeoutError, FleetError, SessionCrashedError
+from ...common.net.link import SocketLink
+from ...common.net.nonblocking import NonBlocking
+from ...common.net.stream import PIECE_BYTES
+from ...common.system import processes
+from ...common.wire.streams import BYTES, ERROR_BYTES, Opened, RunCommand, SignalCommand, Terminal
+from .. import ipc
+from ..host.namespaces import pid_inside
+from .attaching.attachments import Attachments
+from .process.session_process import SessionProcess
+from .process.template_link import TemplateLink
 
 _ANSWER_SECONDS = 2.0  # for the template, once a command's time is up
 _IUTF8 = 0o40000  # which `termios` lacks before Python 3.13

@@ -7,19 +7,19 @@ import socket
 import sys
 from concurrent.futures import Future, InvalidStateError
 
-from ...common.backports import Self
-from ...common.errors import ConfigError, FleetError
-from ...common.net.addresses import Address
-from ...common.net.listening import Listener
-from ...common.net.nonblocking import NonBlocking
-from ...common.net.sockets import explain
-from ...common.net.stream import StreamConnection, bridge
-from ...common.net.tcp import reset_on_close
-from ...common.tasks import in_daemon_thread
-from ...common.wire.features import CONSOLE, STREAMS
-from ...common.wire.streams import ConnectPort, OpenConsole
-from ..transport import background
-from ..transport.calls import Calls
+from ....common.backports import Self
+from ....common.errors import ConfigError, FleetError
+from ....common.net.addresses import Address
+from ....common.net.listening import Listener
+from ....common.net.nonblocking import NonBlocking
+from ....common.net.sockets import explain
+from ....common.net.stream import StreamConnection, bridge
+from ....common.net.tcp import reset_on_close
+from ....common.tasks import in_daemon_thread
+from ....common.wire.features import CONSOLE, STREAMS
+from ....common.wire.streams import ConnectPort, OpenConsole
+from ...transport import background
+from ...transport.calls import Calls
 
 log = logging.getLogger("fleetrpc")
 

@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from ...common.errors import ConfigError, LinkLeadsOutError, MissingFileError, PathError
-from ...common.files import transfer
-from ...common.files.compat import links_as_copies
-from ...common.files.entries import Entry, Listing
-from ...common.files.listing import Lister
-from ...common.files.receiving import write_files
-from ...common.paths import check_relative, confine
-from ...common.wire.features import FILE_DETAILS
-from ...common.wire.schema import to_plain
-from ...common.wire.values import Buffer, Part, Stream
-from ..transport.calls import Caller
+from ....common.errors import ConfigError, LinkLeadsOutError, MissingFileError, PathError
+from ....common.files import transfer
+from ....common.files.compat import links_as_copies
+from ....common.files.entries import Entry, Listing
+from ....common.files.listing import Lister
+from ....common.files.receiving import write_files
+from ....common.paths import check_relative, confine
+from ....common.wire.features import FILE_DETAILS
+from ....common.wire.schema import to_plain
+from ....common.wire.values import Buffer, Part, Stream
+from ...transport.calls import Caller
 from .digests import Digests
 from .progress import ProgressOption, counted, reporting
 

@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...common.errors import ConfigError
-from ...common.wire.features import GPU_TIMING
-from ...common.wire.schema import from_plain, to_plain
-from ...common.wire.timing import Timing
-from ...common.wire.values import WithAdded
-from ..transport.calls import Calls
-from ..transport.handle_codec import Handle
+from ....common.errors import ConfigError
+from ....common.wire.features import GPU_TIMING
+from ....common.wire.schema import from_plain, to_plain
+from ....common.wire.timing import Timing
+from ....common.wire.values import WithAdded
+from ...transport.calls import Calls
+from ...transport.handle_codec import Handle
 from .timing import TimingOptions, plan_of, warn_about
 
 _DEFAULT_ROUNDS = 30

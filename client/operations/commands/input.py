@@ -6,9 +6,9 @@ import select
 from collections.abc import Iterator
 from typing import IO, Any
 
-from ...common import limits
-from ...common.errors import ConfigError
-from ...common.wire.values import Buffer
+from ....common import limits
+from ....common.errors import ConfigError
+from ....common.wire.values import Buffer
 
 Input = Buffer | str | IO[bytes] | IO[str] | None
 Source = Iterator[bytes] | None

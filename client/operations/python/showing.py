@@ -4,9 +4,9 @@ import base64
 import html
 from typing import Any
 
-from ...common.wire.features import ONE_PROGRAM
-from ..transport.calls import Calls
-from ..transport.handle_codec import Handle
+from ....common.wire.features import ONE_PROGRAM
+from ...transport.calls import Calls
+from ...transport.handle_codec import Handle
 
 
 def mime_bundle(calls: Calls, handle: Handle) -> dict[str, str] | None:

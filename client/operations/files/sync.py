@@ -4,16 +4,16 @@ import posixpath
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from ...common.errors import MissingFileError, PathError
-from ...common.files.entries import Entry, Listing
-from ...common.files.identity import is_settled, stamp_of
-from ...common.paths import check_relative
-from ...common.wire.features import SYNC
-from ..transport.calls import Calls
-from . import files
-from .files import HostPath, Patterns
+from ....common.errors import MissingFileError, PathError
+from ....common.files.entries import Entry, Listing
+from ....common.files.identity import is_settled, stamp_of
+from ....common.paths import check_relative
+from ....common.wire.features import SYNC
+from ...transport.calls import Calls
+from . import transfers
 from .ignoring import Ignores, read_ignores
 from .progress import ProgressOption
+from .transfers import HostPath, Patterns
 
 
 class Synced(NamedTuple):
@@ -35,10 +35,10 @@ def sync(
     calls.require(SYNC, "sync")
     if not Path(folder).is_dir():
         raise MissingFileError(f"{str(folder)!r} cannot be synced: it is not a folder")
-    root = check_relative(files.name_for(folder, target)).as_posix()
-    files.check_patterns(patterns := files.as_list(exclude))
+    root = check_relative(transfers.name_for(folder, target)).as_posix()
+    transfers.check_patterns(patterns := transfers.as_list(exclude))
     ignores = read_ignores(Path(folder), root, patterns)
-    listed = files.list_pairs([(Path(folder).resolve(), root)], [], follow_links, ignores)
+    listed = transfers.list_pairs([(Path(folder).resolve(), root)], [], follow_links, ignores)
     listing = {entry.name.removeprefix("./"): (entry, source) for entry, source in listed}
     stamps = {name: _stamp(source) if entry.is_file else "" for name, (entry, source) in listing.items()}
 
@@ -58,10 +58,10 @@ def sync(
 
     alike = [name for name, there in found.items() if _looks_alike(listing[name][0], there)]
     suspects = [(name, *listing[name]) for name in alike if listing[name][0].is_file]
-    descriptions = [(name, files.digest(source), entry.mode, entry.modified) for name, entry, source in suspects]
+    descriptions = [(name, transfers.digest(source), entry.mode, entry.modified) for name, entry, source in suspects]
     same = set(alike).difference(calls.call("fleetrpc.sync.compare", descriptions) if suspects else ())
     changed: Listing = [listing[name] for name in found if name not in same]
-    files.upload(calls, changed, False, progress)
+    transfers.upload(calls, changed, False, progress)
     if known := {name: stamps[name] for name in found if stamps[name]}:
         calls.call("fleetrpc.sync.finish", known)
     return Synced([posixpath.normpath(entry.name) for entry, _ in changed if not entry.folder], deleted)

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from ...common.errors import ConfigError, FunctionNotFoundError, ModuleError
-from ...common.ml.devices import CPU, parse_device
-from ...common.wire.features import OWN_CODE, TORCH_TENSORS
-from ..transport.calls import Calls
-from ..transport.handle_codec import Handle
+from ....common.errors import ConfigError, FunctionNotFoundError, ModuleError
+from ....common.ml.devices import CPU, parse_device
+from ....common.wire.features import OWN_CODE, TORCH_TENSORS
+from ...transport.calls import Calls
+from ...transport.handle_codec import Handle
 
 Framework = Literal["torch"] | None
 
@@ -15,7 +15,7 @@ _POOLED_ALLOCATOR = 2
 
 
 def place(calls: Calls, array: Any, device: str, framework: Framework) -> Any:
-    from ...common.ml.dlpack import as_array
+    from ....common.ml.dlpack import as_array
 
     return calls.call("fleetrpc.tensor", as_array(array), device, *_framework_argument(calls, framework))
 
@@ -37,7 +37,7 @@ def _framework_argument(calls: Calls, framework: Framework) -> list[str]:
 
 
 def copy_into(calls: Calls, tensor: Handle, source: Any) -> None:
-    from ...common.ml.dlpack import as_array
+    from ....common.ml.dlpack import as_array
 
     calls.require(OWN_CODE, "copyfrom")
     calls.call("fleetrpc.tensor.copy", tensor, source if isinstance(source, Handle) else as_array(source))

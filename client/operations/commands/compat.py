@@ -8,29 +8,15 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ...common.system.programs import signal_name
-from ...common.wire.jobs import Command
-from ...common.wire.schema import to_plain
-from ...common.wire.streams import CommandEnded, Terminal
-from ..transport.calls import Caller, Calls
-from .command_input import Source
+from ....common.system.programs import signal_name
+from ....common.wire.jobs import Command
+from ....common.wire.schema import to_plain
+from ....common.wire.streams import CommandEnded, Terminal
+from ...transport.calls import Caller
+from .input import Source
 
 _LONGEST_PAUSE_SECONDS = 0.05
 _SIGPIPE = 13  # which Windows lacks
-_ALWAYS_TRUE_TYPES = ("function", "builtin_function_or_method", "method", "module", "Function", "Module")
-
-
-def may_define(details: dict[str, Any], special_method: str) -> bool:
-    """Such a worker does not say which special methods an object has."""
-    return special_method in ("__eq__", "__ne__") or details["type"] not in _ALWAYS_TRUE_TYPES
-
-
-def object_function(calls: Calls, name: str) -> Any:
-    """Such a worker lacks `fleetrpc.object.*`, but Python's own functions can be reached through any of its own."""
-    echo = calls.call("fleetrpc.get_global_func", "fleetrpc.echo")
-    evaluate = calls.call("fleetrpc.call_method", echo, "__getattribute__", "__builtins__")["eval"]
-    module = "operator" if name in ("truth", "eq", "ne") else "builtins"
-    return calls.call(evaluate, f"__import__({module!r}).{name}", {})
 
 
 class PolledCommand:

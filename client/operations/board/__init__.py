@@ -1,0 +1,1 @@
+"""The device's ports, its console and its power switch."""

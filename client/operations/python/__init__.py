@@ -1,0 +1,1 @@
+"""What handles can do: questions about objects, tensors, weights and timing."""
