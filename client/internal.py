@@ -16,7 +16,7 @@ from .session import Session
 from .tracker import Tracker, login_name
 from .transport import background
 from .transport.api import Api
-from .transport.calls import Caller, Calls, Operation
+from .transport.calls import Caller, Calls, Operation, current_operation
 from .transport.handle_codec import Handle
 from .transport.output import OutputOption
 
@@ -37,6 +37,7 @@ __all__ = [
     "can_hold",
     "command_for",
     "connection_to",
+    "current_operation",
     "download_matching",
     "hold_while_attached",
     "list_uploads",

@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...client.internal import Caller, Calls, Handle, Operation
+from ...client.internal import Caller, Calls, Handle, Operation, current_operation
 from ...common import limits
 from ...common.errors import FleetError, SessionClosedError
 from ...common.net.addresses import LOOPBACK
@@ -159,7 +159,7 @@ class _InnerCommand:
         target, args, _ = self._channel.value()
         try:
             with self._turn:
-                self._calls.operation = self._operation
+                current_operation.set(self._operation)
                 self._calls.invoke(target, tuple(map(_guarded, args)), consume=self._answer)
         except FleetError as error:
             self._channel.send(ERROR, [name_of(error), vars(error)])

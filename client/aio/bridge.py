@@ -4,11 +4,12 @@ import asyncio
 import functools
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine, Generator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 
 from ...common.backports import Self
-from ..transport.calls import Calls, Operation
+from ...common.tasks import on_daemon_thread
+from ..transport.calls import Calls, Operation, current_operation
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,19 +18,29 @@ _threads = weakref.WeakKeyDictionary[Calls, ThreadPoolExecutor]()
 
 
 async def on_session_thread(calls: Calls, work: Callable[[], T]) -> T:
-    """A session's operations run in order on a thread of its own. Cancelling one interrupts its remote call."""
+    """Do `work` in its turn, on the session's own thread. Cancelling this interrupts its remote call."""
+    if calls.has_ended or calls.lease.is_inherited:  # it fails at once, and needs no thread
+        return work()
+    if calls not in _threads:
+        _threads[calls] = ThreadPoolExecutor(1, "fleetrpc-session")
+    return await _as_operation(calls, work, _threads[calls].submit)
+
+
+async def beside_calls(calls: Calls, work: Callable[[], T]) -> T:
+    """Begin `work` in its turn, but on a thread of its own, so that what comes after it need not wait for its end."""
+    await on_session_thread(calls, lambda: None)
+    return await _as_operation(calls, work, on_daemon_thread)
+
+
+async def _as_operation(calls: Calls, work: Callable[[], T], start: Callable[[Callable[[], T]], Future[T]]) -> T:
     operation = Operation()
 
     def run() -> T:
-        calls.operation = operation
+        current_operation.set(operation)
         return work()
 
-    if calls.has_ended or calls.lease.is_inherited:  # it fails at once, and needs no thread
-        return run()
-    if calls not in _threads:
-        _threads[calls] = ThreadPoolExecutor(1, "fleetrpc-session")
     try:
-        return await asyncio.get_running_loop().run_in_executor(_threads[calls], run)
+        return await asyncio.wrap_future(start(run))
     except asyncio.CancelledError:
         calls.interrupt(operation, InterruptedError("the call was cancelled"))
         raise
@@ -39,7 +50,6 @@ async def stop_session_thread(calls: Calls) -> None:
     if thread := _threads.pop(calls, None):
         await asyncio.wrap_future(thread.submit(lambda: None))  # a cancelled operation may still be reading a file
         thread.shutdown()
-    calls.operation = Operation()
 
 
 def awaitable(calls: Calls, function: Callable[P, T]) -> Callable[P, Coroutine[Any, Any, T]]:

@@ -6,6 +6,7 @@ read, and only then is the KeyboardInterrupt raised, so the two sides stay in st
 
 import _signal  # pyright: ignore[reportMissingImports] - `signal` spends 2 µs a call on enums
 import contextlib
+import contextvars
 import threading
 import weakref
 from collections.abc import Callable, Mapping
@@ -50,6 +51,10 @@ class Operation:
     on_stop: Callable[[], object] | None = None  # for one that waits on a stream
 
 
+# Set by whoever may cancel a thread's work from outside. A call that has none is stopped only by Ctrl-C.
+current_operation = contextvars.ContextVar[Operation | None]("operation", default=None)
+
+
 class Caller(Protocol):
     """What transfers and commands need of a session."""
 
@@ -74,7 +79,8 @@ class Calls:
         self.features = lease.profile.features
         self.connection = lease.data  # the one that calls last used
         self.methods: dict[int, frozenset[str]] = {}  # of remote classes, by the worker's number for the class
-        self.operation = Operation()
+        self._unnamed_operation = Operation()
+        self.operation = self._unnamed_operation  # of the call that has the lock
         self.on_end: set[Callable[[], object]] = set()  # called on any thread, and perhaps twice
         self.on_captured: Callable[[bytes], object] | None = None  # shown the output that `run` captures
         self.refusal: FleetError | None = None  # raised in place of using a fresh process
@@ -120,7 +126,7 @@ class Calls:
                 try:
                     self.lease = background.wait(self._attaching)
                 except CancelledError:
-                    raise self.operation.stop or self._error_for(None) from None
+                    raise (current_operation.get() or Operation()).stop or self._error_for(None) from None
                 self.features = self.lease.profile.features
                 self._finalizer()
                 self._finalizer = self._take(self.lease)
@@ -165,6 +171,7 @@ class Calls:
             self.lease.check_owned()
         try:
             with self._lock:
+                self.operation = current_operation.get() or self._unnamed_operation
                 try:
                     if self.program:
                         self._usable_channel()
@@ -233,10 +240,15 @@ class Calls:
         del dropped[:count]
 
     def clean_up(self, target: str, *args: Any) -> None:
-        """A call that is made although its operation was interrupted, and whose failure does not matter."""
-        self.operation = Operation()
+        """Make a call although its operation was interrupted, and whose failure does not matter."""
         with contextlib.suppress(FleetError):
-            self.call(target, *args)
+            contextvars.Context().run(self.call, target, *args)
+
+    def await_turn(self) -> None:
+        """Wait for the call that another thread is making."""
+        self.lease.check_owned()
+        with self._lock:
+            pass
 
     def interrupt(self, operation: Operation, stop: BaseException) -> None:
         operation.stop = stop
