@@ -18,13 +18,14 @@ from ..common.wire.control import Failure
 from ..common.wire.framing import HEADER
 from ..common.wire.schema import Message, MessageTable
 from ..common.wire.states import Outcome
-from ..common.wire.streams import Opened, RunCommand
+from ..common.wire.streams import Opened, RunCommand, Surroundings
 
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
 KILL = b"p"  # kill the session and its forks, but not the programs that it started
 KILL_ALL = b"a"  # kill those too, but keep the lease's namespaces
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
+STOP_PROGRAMS = b"e"  # give them SIGTERM and a grace, and kill them, but leave the session running
 PREPARE_TLS = b"c"  # load the work folder's certificates, so that later sessions need not
 CERTIFICATE_FILES = "certificate*.pem"
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
@@ -127,6 +128,7 @@ class Begin(Message):
     client_features: list[str] = field(default_factory=list[str])
     slot: int = 0
     env: dict[str, str] | None = None
+    is_held: bool = False
 
 
 @dataclass
@@ -172,6 +174,7 @@ class Finished(Message):
 PROTOCOL = MessageTable(
     ("launch", Launch),
     ("opened", Opened),
+    ("surroundings", Surroundings),
     ("finished", Finished),
     ("failure", Failure),
     ("ready", Ready),

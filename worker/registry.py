@@ -14,6 +14,10 @@ functions: MutableMapping[str, Function] = {}
 _replaceable: set[str] | None = None
 
 
+def on_change() -> None:
+    """Called when a function is registered. A session puts its own here."""
+
+
 @overload
 def register_global_func(name: F, /, *, override: bool = False) -> F: ...
 @overload
@@ -41,6 +45,7 @@ def register_global_func(name: str | Function, f: Function | None = None, overri
         if name in functions and not override and name not in (_replaceable or ()):
             raise ConfigError(f"a global function is already named {name!r}; pass override=True to replace it")
         functions[name] = function
+        on_change()
         if _replaceable is not None:
             _replaceable.add(name)
         return function

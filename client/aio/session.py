@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import subprocess
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
@@ -12,8 +13,9 @@ from ...common.wire.timing import Timing
 from .. import session
 from ..leasing.request import request_for
 from ..operations.board import tunnels
+from ..operations.commands import running
 from ..operations.commands.popen import PopenOptions
-from ..operations.commands.running import Arguments
+from ..operations.commands.running import Arguments, RunOptions
 from ..operations.files.progress import ProgressOption
 from ..operations.files.transfers import HostPath
 from ..operations.python import params
@@ -23,7 +25,7 @@ from ..operations.python.timing import TimingOptions, evaluator
 from ..transport import background
 from ..transport.handle_codec import Handle
 from ..transport.output import OutputOption
-from .bridge import Closing, Opening, awaitable, pooled, stop_session_thread, threaded
+from .bridge import Closing, Opening, awaitable, beside_calls, pooled, stop_session_thread, threaded
 from .docs import documented_as
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .process import RemoteProcess, start_process
@@ -62,7 +64,6 @@ class Session(session.SessionFacts, Closing):
     sync = threaded(_Blocking.sync)
     get = threaded(_Blocking.get)
     listdir = threaded(_Blocking.listdir)
-    run = threaded(_Blocking.run)
     remove = threaded(_Blocking.remove)
 
     async def close(self) -> None:
@@ -78,6 +79,9 @@ class Session(session.SessionFacts, Closing):
 
     async def download(self, path: str, to: HostPath | None = None, *, progress: ProgressOption = False) -> Any:
         return await self._run(_Blocking.download, path, to, progress=progress)
+
+    async def run(self, args: Arguments, **options: Unpack[RunOptions]) -> "subprocess.CompletedProcess[Any]":
+        return await beside_calls(self._calls, lambda: running.run(self._calls, args, **options))
 
     def popen(self, args: Arguments, **options: Unpack[PopenOptions]) -> Opening[RemoteProcess]:
         return Opening(lambda: start_process(self._calls, args, options))

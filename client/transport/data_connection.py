@@ -32,14 +32,17 @@ class DataConnection:
     def open(self) -> "socket.socket":
         """Ctrl-C leaves the opening to go on, since its ticket works only once."""
         if not self.socket:
-            self._opening = self._opening or background.submit(self._open())
             try:
-                background.await_end(self._opening)
+                background.await_end(self.begin_opening())
             except (FleetError, CancelledError) as error:
                 raise ChannelBrokenError(error) from None
         if not self.socket:
             raise ChannelBrokenError("it has ended")
         return self.socket
+
+    def begin_opening(self) -> Future[None]:
+        self._opening = self._opening or background.submit(self._open())
+        return self._opening
 
     def end(self, cause: Ended) -> None:
         """On the background loop."""
@@ -56,7 +59,7 @@ class DataConnection:
             self.socket.close()
 
     async def _open(self) -> None:
-        if not self.ended:
+        if not (self.ended or self.socket):
             self.socket = await self._opener(self._ticket)
         if self.ended:
             self.end(self.ended)

@@ -157,3 +157,8 @@ def list_bytes(data: Buffer, name: str) -> Listing:
     lister = Lister()
     lister.add_bytes(data, name)
     return lister.finish()
+
+
+def no_match_note(pattern: str) -> str:
+    """Returns what a worker of any release says of a download that matches nothing. Clients look for these words."""
+    return f"no file matches {pattern!r}"

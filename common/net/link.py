@@ -5,6 +5,7 @@ runs, so one that was paused does not take its peers for dead when it wakes.
 """
 
 import asyncio
+import contextlib
 import socket
 import ssl
 from abc import ABC, abstractmethod
@@ -143,6 +144,10 @@ class SocketLink(Link):
 
     def _abort(self) -> None:
         self._writer.transport.abort()
+
+    def end_writing(self) -> None:
+        with contextlib.suppress(OSError):  # the peer has closed already
+            self._writer.write_eof()
 
     def close(self) -> None:
         """Close once what was sent has left, or the peer has had its chance to read it."""

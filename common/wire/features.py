@@ -15,6 +15,7 @@ STREAMS = "streams"  # the worker runs commands and forwards ports on connection
 SYNC = "sync"  # the worker has the built-ins `fleetrpc.sync.*`
 OWN_CODE = "own-code"  # the worker takes pickles, paths, sets and methods, and can index and iterate objects
 ONE_PROGRAM = "one-program"  # the worker keeps one copy of a client's program; the client takes forms in results
+SURROUNDINGS = "surroundings"  # the worker takes `inherits` and `then_downloads` in `runcommand`
 ORDERED_OUTPUT = "ordered-output"  # the worker says when a call has printed, and takes `flush`; the client wants that
 SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 TIME_LIMIT = "time-limit"  # the worker ends a lease at the `max_time` of its user's token
@@ -41,6 +42,7 @@ OF_WORKERS = (
     SYNC,
     OWN_CODE,
     ONE_PROGRAM,
+    SURROUNDINGS,
     ORDERED_OUTPUT,
     SESSION_ENV,
     TIME_LIMIT,

@@ -11,6 +11,7 @@ from .control import check_priority, check_tags
 from .lease import check_env, check_threads
 from .schema import Message
 from .states import Outcome
+from .streams import RunCommand
 
 PROTOCOL = "job"
 LINKS_HEADER = "Fleetrpc-Links"  # with the value `keep`, asks for an archive whose links are not made copies
@@ -31,6 +32,11 @@ class Command:
         check_env(self.env)
         if self.timeout is not None and self.timeout <= 0:
             raise ConfigError("a command's timeout must be more than 0")
+
+    def as_request(self) -> RunCommand:
+        texts = self.args, [f"{name}={value}" for name, value in self.env.items()]
+        args, env = ([text.encode(errors="surrogateescape") for text in each] for each in texts)
+        return RunCommand(0, args, env, self.cwd, self.timeout)
 
 
 @dataclass
@@ -93,6 +99,7 @@ class JobResult:
     outcome: Outcome
     detail: str = ""
     returncode: int | None = None
+    missing: list[str] | None = None  # the patterns to download that matched nothing
 
 
 @dataclass
@@ -103,4 +110,4 @@ class AttemptReport(JobResult):
 
     @property
     def result(self) -> JobResult:
-        return JobResult(self.outcome, self.detail, self.returncode)
+        return JobResult(self.outcome, self.detail, self.returncode, self.missing)

@@ -22,7 +22,7 @@ class Terminal:
 
 
 @dataclass
-class Surroundings:
+class Surroundings(Message):
     """What a command inherits from the session process."""
 
     folder: bytes
@@ -41,7 +41,9 @@ class RunCommand(Message):
     terminal: Terminal | None = None
     merges_output: bool = False  # standard error goes to standard output's pipe
     ends_with_program: bool = True  # and does not wait for the daemons that have its pipes
-    surroundings: Surroundings | None = None
+    inherits: bool = False  # the variables and the folder that calls have given the session process
+    then_downloads: bool = False  # so at the lease's time limit, its client gets time to fetch files
+    surroundings: Surroundings | None = None  # a client of release 0.2.0 fetches them itself, for its own `cwd`
 
 
 @dataclass
@@ -91,7 +93,7 @@ class CommandEnded(Message):
 
 @dataclass
 class CommandLost(Message):
-    """The command was killed with the process that started it, while its lease goes on. Its stream is then closed."""
+    """In place of `CommandEnded`: the command was cut short, while its attachment goes on."""
 
     command: int
     cause: Ended

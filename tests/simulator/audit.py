@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 
+from fleetrpc.common import limits
 from fleetrpc.common.errors import FleetError, NotFoundError
 from fleetrpc.common.retry import retrying
 
@@ -72,7 +73,8 @@ def _check_record(lease, record):
     world.check(record["user"] == lease.user or is_unknowable, HISTORY, f"{lease} is given to {record['user']}")
     slack = 1 + 100 * world.latency + board.troubled_seconds(lease.granted, lease.began)
     if lease.is_held and lease.outcome == "timeout":  # it is over at its end, however long its programs take to stop
-        slack += checks.GRACE_SECONDS + board.troubled_seconds(lease.granted, lease.ended, kinds=["freeze"])
+        slack += checks.GRACE_SECONDS + limits.SAVING_SECONDS
+        slack += board.troubled_seconds(lease.granted, lease.ended, kinds=["freeze"])
     if has_died or is_unknowable or lease.may_be_forgotten:
         until = _next_calm(lease)
         slack += truth.recovery + sum(each.troubled_seconds(lease.granted, until) for each in (board, truth.tracker))

@@ -4,6 +4,7 @@ They speak worker/ipc.py to the real supervisor, run no code, and tell `truth` w
 """
 
 import asyncio
+import contextlib
 import json
 import math
 import os
@@ -13,7 +14,7 @@ from pathlib import Path
 from fleetrpc.common.errors import FleetError
 from fleetrpc.common.wire.framing import HEADER
 from fleetrpc.common.wire.states import Outcome
-from fleetrpc.common.wire.streams import BYTES, Opened
+from fleetrpc.common.wire.streams import Opened
 from fleetrpc.worker import ipc
 
 from . import network
@@ -137,8 +138,6 @@ class Session(Child):
         self.lease = None
         self._template = template
         self._descriptors = []
-        self._job = None
-        self._is_interrupted = False
 
     def ready(self):
         return ipc.Ready(self.pid, ["fleetrpc", "job"], has_hooks=bool(self.board.warm_up_seconds))
@@ -154,13 +153,6 @@ class Session(Child):
         data = network.Socket(fileno=descriptors[0])
         serve = self._run_job(data) if message.protocol == "job" else self._serve(data, message.slot)
         self._template.process.start(serve)
-
-    def signal(self, number):
-        self._is_interrupted |= number == signal.SIGINT
-        if self._job and self._is_interrupted:
-            self._job.terminate()
-            world.after(5, lambda: self._job.exit(-signal.SIGKILL))
-        super().signal(number)
 
     def ended(self):
         for descriptor in self._descriptors:
@@ -185,17 +177,14 @@ class Session(Child):
         self._report(ipc.HungUp(Outcome.DISCONNECTED, "the data connection closed", slot=slot))
 
     async def _run_job(self, data):
-        files = data.end.inbox.popleft()[1]
-        order = json.loads(os.pread(files[0], 10_000, 0))
-        for descriptor in files:
+        """It has nothing to unpack or to pack."""
+        for descriptor in data.end.inbox.popleft()[1]:
             os.close(descriptor)
-        if self.returncode is None and not self._is_interrupted:
-            self._job = self._template.launch(self.lease, order["spec"]["command"]["args"])
-            code = await self._job.wait()
-        if self._is_interrupted or self.returncode is not None:
-            self._report(ipc.HungUp(Outcome.REVOKED, "the job was stopped"))
-        else:
-            self._report(ipc.HungUp(Outcome.EXITED, f"the command exited with code {code}", code))
+        with contextlib.suppress(OSError):  # it has been killed
+            data.send(b"u")
+            answer = await asyncio.get_running_loop().sock_recv(data, 10_000)
+            result = json.loads(answer or '{"outcome": "revoked", "detail": "it never began"}')
+            self._report(ipc.HungUp(Outcome(result["outcome"]), result["detail"], result.get("returncode")))
 
 
 class Template(Child):
@@ -241,6 +230,10 @@ class Template(Child):
                 self.report(self.session.ready())
             elif command == ipc.TERMINATE:
                 await self._terminate_programs()
+            elif command == ipc.STOP_PROGRAMS:
+                await self._terminate_programs()
+                self._kill_programs()
+                self.report(ipc.Swept([]))
             elif command in (ipc.SWEEP, ipc.KILL, ipc.KILL_ALL):
                 self._kill_session()
                 if command != ipc.KILL:
@@ -277,13 +270,12 @@ class Template(Child):
 
 
 class Program:
-    """The supervisor's hold on a command. It is also the command's output pipe, which is empty."""
+    """The supervisor's hold on a command. It has no input and no output."""
 
     has_timed_out = False
 
     def __init__(self, command):
         self.command = command
-        self.outputs = {BYTES: self}
         self._work = None
 
     async def start(self, process, attachments):
@@ -305,11 +297,19 @@ class Program:
     async def why_lost(self):
         return "the command was killed"
 
-    async def read(self):
-        return b""
+    async def terminate(self):
+        if self._work:
+            self._work.terminate()
+            await asyncio.sleep(0.05 if self._work.returncode is not None else 5)
+            self._work.exit(-signal.SIGUSR1)  # for a SIGKILL that the template does report
 
-    def stop_waiting(self):
+    def pass_output_to(self, _write):
         pass
+
+    async def drain_output(self, _note=""):
+        pass
+
+    end_input = drain_output
 
     def close(self):
         if self._work:

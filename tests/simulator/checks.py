@@ -170,7 +170,7 @@ def _sample(board):
     if not truth.is_calm(world.now):
         return
     since = world.now - truth.recovery
-    if not board.process.is_alive and board.died < since - 60:
+    if not board.process.is_alive and board.died < since - 60 and truth.is_calm(world.now - 60):
         truth.samples.append((world.now, board, "offline"))
     elif (
         truth.is_calm(world.now, board) and _is_fit(board, since) and not any(truth.drains[board.name].possible(since))

@@ -41,8 +41,8 @@ FAULTS = {
     ),
     "a-stopped-command-reports-its-code": Fault(
         "worker/supervisor/streams/command.py",
-        "    if attachment.lease.cause:  # which",
-        "    if False:  #",
+        "    elif lease.cause:  # which",
+        "    elif False:  #",
         "cut short",
     ),
     "a-stop-deletes-a-held-folder": Fault(

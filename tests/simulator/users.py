@@ -101,7 +101,9 @@ class Person:
     async def _run(self, channel):
         name, *rest = _command()
         number, ending = channel.streams.new_command()
-        stream, _ = await channel.streams.open(RunCommand(number, [each.encode() for each in (name, *rest)]))
+        request = RunCommand(number, [each.encode() for each in (name, *rest)])
+        request.then_downloads = world.chance.random() < 0.3
+        stream, _ = await channel.streams.open(request)
         with contextlib.closing(stream):
             breaking = asyncio.create_task(_await_break(stream, channel))
             ended = asyncio.wrap_future(ending)

@@ -18,10 +18,14 @@ from . import context
 from .coroutines import finish
 from .forks import exit_if_forked
 from .handles import HandleTable
+from .surroundings import SurroundingsWatch
 
 
 class Dispatcher:
-    def __init__(self, sock: socket.socket, counters: memoryview, slot: int = 0) -> None:
+    def __init__(
+        self, sock: socket.socket, counters: memoryview, slot: int = 0, watch: SurroundingsWatch | None = None
+    ) -> None:
+        self._surroundings = watch
         self._counters = counters
         self._interrupt = INTERRUPT + slot
         self._handles = HandleTable(sends_forms=ONE_PROGRAM in context.lease.client_features)
@@ -61,6 +65,8 @@ class Dispatcher:
             try:
                 result = self._run()
             finally:
+                if self._surroundings and self._surroundings.have_changed:  # before the answer, after which one may run
+                    self._surroundings.tell()
                 if self._tells_of_output and self._has_printed():
                     self._channel.send_later(PRINTED, None)
             self._channel.send(RESULT, result)

@@ -11,6 +11,7 @@ from ...common.wire.states import Outcome
 from .. import ipc
 from . import context, data_socket
 from .dispatch import Dispatcher
+from .surroundings import SurroundingsWatch
 
 
 @dataclass
@@ -25,6 +26,7 @@ class NativeLoop:
         self._supervisor = supervisor
         self._counters = counters
         self._connections: dict[int, _Connection] = {}  # by descriptor
+        self._surroundings = SurroundingsWatch(supervisor)
         self._serving: Dispatcher | None = None
         self._poller = select.poll()
         self._poller.register(supervisor, select.POLLIN)
@@ -52,7 +54,7 @@ class NativeLoop:
             if not (secured := data_socket.secured(connection.sock, begin)):
                 return self._drop(descriptor, "the client's TLS handshake failed")
             connection.sock = secured
-            connection.dispatcher = Dispatcher(secured, self._counters, begin.slot)
+            connection.dispatcher = Dispatcher(secured, self._counters, begin.slot, self._surroundings)
             return None
         self._serving = connection.dispatcher
         try:

@@ -1,5 +1,6 @@
 """The folder in which a worker keeps one attempt at a job, until the tracker has the result on its own disk."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -7,9 +8,10 @@ import socket
 from pathlib import Path
 from typing import Any
 
+from ...common import limits
 from ...common.files.durable import sync
 from ...common.files.local import whole_file
-from ...common.wire.jobs import AttemptReport, RunJob
+from ...common.wire.jobs import AttemptReport, JobResult, RunJob
 from ...common.wire.schema import from_plain, to_plain
 
 
@@ -24,10 +26,10 @@ class ResultSpool:
         self._session: socket.socket | None = None
 
     def lend(self, order: RunJob) -> socket.socket:
-        """Gives a socket that carries the job's open files, since a session's user may not enter this folder.
+        """Returns a socket that carries the job's open files, since a session's user may not enter this folder.
 
-        They are the order, the inputs, the console's log and the outputs. The session answers with a byte once the
-        outputs are whole.
+        They are the order, the inputs, the console's log and the outputs. The session sends a byte once it has
+        unpacked, is told the command's result, and answers with what it has packed.
         """
         sources = [self._write("order.json", order), self.inputs if order.inputs else os.devnull, os.devnull]
         if order.spec.console_log:
@@ -39,16 +41,34 @@ class ResultSpool:
             self.inputs.unlink(missing_ok=True)
             self._session, theirs = socket.socketpair()
             socket.send_fds(self._session, [b"j"], descriptors)
+            self._session.setblocking(False)
         return theirs
 
-    def take_back(self) -> None:
-        """Once the session is dead."""
+    async def await_unpacked(self) -> None:
+        assert self._session
+        await asyncio.get_running_loop().sock_recv(self._session, 1)
+
+    async def have_packed(self, result: JobResult | None) -> None:
+        """Tell the session how the command ended, or with None that it never began."""
+        assert self._session
+        with contextlib.suppress(OSError):  # its death is reported by other means
+            if result:
+                await asyncio.get_running_loop().sock_sendall(
+                    self._session, f"{json.dumps(to_plain(result))}\n".encode()
+                )
+            self._session.shutdown(socket.SHUT_WR)
+
+    def take_back(self) -> list[int]:
+        """Keep the outputs of a dead session, if they are whole. Returns which patterns matched nothing."""
+        has_outputs, missing = False, list[int]()
         if self._session:
-            with self._session, contextlib.suppress(OSError):
-                if self._session.recv(1, socket.MSG_DONTWAIT):
+            with self._session, contextlib.suppress(OSError, ValueError):
+                has_outputs, missing = json.loads(self._session.recv(limits.JOB_SPEC_BYTES))
+                if has_outputs:
                     self._outputs_draft.replace(self.outputs)
             with contextlib.suppress(OSError):
                 self._outputs_draft.unlink()
+        return missing
 
     def result(self) -> AttemptReport | None:
         try:

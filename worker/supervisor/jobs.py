@@ -22,7 +22,9 @@ from ..storage.cache import Cache
 from ..storage.result_spool import ResultSpool
 from ..storage.work_dir import WorkDir
 from .attaching.attachment import Attachment
+from .attaching.attachments import Attachments
 from .board.console import Console
+from .device import Device
 from .holders.job import JobHolder
 from .lease.machine import LeaseEvent
 
@@ -36,7 +38,6 @@ _LAST_DELIVERY_SECONDS = 5.0
 
 class Jobs:
     def __init__(self, work_dir: WorkDir, endpoint: Endpoint, cache: Cache) -> None:
-        self._work_dir = work_dir
         self._folder = work_dir.path / "jobs"
         self._endpoint = endpoint
         self._cache = cache
@@ -52,14 +53,15 @@ class Jobs:
     def attempts(self) -> list[str]:
         return list(self._attempts)
 
-    def run(self, order: RunJob, attachment: Attachment, console: Console | None) -> None:
+    def run(self, order: RunJob, device: Device, attachments: Attachments) -> None:
+        attachment, console = attachments.first, attachments.console
         try:
             check_id(order.lease)
             attachment.open(order.user, LEASE_CHANNEL, DATA_CHANNEL, event=LeaseEvent.JOB_ACCEPTED)
         except FleetError:
             return  # the tracker sees that we do not have it
         spool = ResultSpool(self._folder / order.lease)
-        holder = JobHolder(spool, self._work_dir, order.spec.threads)
+        holder = JobHolder(order.spec, spool, device, attachments)
         attachment.attach(holder=holder)
         attachment.tasks.start(self._prepare(order, spool, attachment))
         if order.spec.console_log and console:

@@ -1,4 +1,8 @@
-"""A command that the template runs, and the supervisor's ends of its pipes or its terminal."""
+"""The one engine for commands: `run`, `popen`, `exec`, terminals and jobs.
+
+The template starts each command, so that its sweep finds all that the command starts. The supervisor has the other ends
+of the command's pipes or its terminal, and keeps its time limit.
+"""
 
 import asyncio
 import contextlib
@@ -11,6 +15,8 @@ import socket
 import struct
 import sys
 import termios
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from ...common import limits
 from ...common.errors import CommandTimeoutError, FleetError, SessionCrashedError
@@ -18,6 +24,7 @@ from ...common.net.link import SocketLink
 from ...common.net.nonblocking import NonBlocking
 from ...common.net.stream import PIECE_BYTES
 from ...common.system import processes
+from ...common.tasks import Tasks
 from ...common.wire.streams import BYTES, ERROR_BYTES, Opened, RunCommand, SignalCommand, Terminal
 from .. import ipc
 from ..host.namespaces import pid_inside
@@ -25,6 +32,10 @@ from .attaching.attachments import Attachments
 from .process.session_process import SessionProcess
 from .process.template_link import TemplateLink
 
+Writer = Callable[[int, bytes], Awaitable[None]]
+
+_LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes open for good
+_END_AGAIN_SECONDS = 0.5
 _ANSWER_SECONDS = 2.0  # for the template, once a command's time is up
 _IUTF8 = 0o40000  # which `termios` lacks before Python 3.13
 _END_OF_INPUT = b"\x04"  # Ctrl-D, since a terminal cannot be half closed
@@ -69,19 +80,22 @@ class Pipe:
 
 
 class Program:
-    """The template starts the command and reports its end, on a socket of their own. Call `start` first."""
+    """Call `start`, `pass_output_to`, `wait` and `drain_output` in this order, and in any case `close`."""
 
     _template: TemplateLink
+    _write_output: Writer
 
     def __init__(self, command: RunCommand) -> None:
         self.command = command
-        self.outputs: dict[int, Pipe] = {}  # by the kind of frame that carries each
+        self._outputs: dict[int, Pipe] = {}  # by the kind of frame that carries each
+        self._pumps: list[asyncio.Task[None]] = []
         self.has_timed_out = False
         self._input: Pipe | None = None
-        self._is_in_line = False
+        self._last_input = b""
         self._starting: asyncio.Task[Opened] | None = None
         self._pid = 0
         self._has_exited = False
+        self._tasks = Tasks()
         self._closing = contextlib.ExitStack()
 
     async def start(self, process: SessionProcess, attachments: Attachments) -> Opened:
@@ -101,11 +115,11 @@ class Program:
                 self._make_terminal(*open_terminal(), passed) if self.command.terminal else self._make_pipes(passed)
             )
             await template.pass_for_launch([theirs.fileno(), *standard], check_lease)
-        self._reports.send(ipc.Launch(self.command, self._environment(process, attachments), *attachments.folders))
+        command = self._with_surroundings(process)
+        self._reports.send(ipc.Launch(command, _environment(command, process, attachments), *attachments.folders))
         self._starting = asyncio.create_task(self._await_start())
-        if not await template.await_answer(
-            self._starting, self.command.timeout and self.command.timeout + _ANSWER_SECONDS
-        ):
+        seconds = self.command.timeout and self.command.timeout + _ANSWER_SECONDS
+        if not await template.await_answer(self._starting, seconds):
             raise CommandTimeoutError("the command's time ran out before the worker's template process started it")
         try:
             opened = self._starting.result()
@@ -126,11 +140,45 @@ class Program:
         self._closing.callback(finishing.cancel)
         if not await self._template.await_answer(finishing, self.command.timeout):
             self.has_timed_out = True
-            await asyncio.to_thread(self._terminate_family)
+            await self.terminate()
             await self._template.await_answer(finishing, _ANSWER_SECONDS)
         finished = finishing.result() if finishing.done() else ipc.Finished(-signal.SIGKILL)
         self._has_exited = True
         return finished
+
+    def pass_output_to(self, write: Writer) -> None:
+        """`write` gets the kind of frame and each piece. An empty piece is the end of its kind."""
+
+        async def pump(kind: int, pipe: Pipe) -> None:
+            while data := await pipe.read():
+                await write(kind, data)
+                await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
+            await write(kind, b"")
+
+        self._write_output = write
+        self._pumps = [self._tasks.start(pump(*each)) for each in self._outputs.items()]
+
+    async def drain_output(self, note: str) -> None:
+        """Pass on the rest of the output once the command has exited, and then a note on why it failed."""
+        if self.command.ends_with_program:
+            await asyncio.wait(self._pumps, timeout=_LINGER_SECONDS)
+            for pipe in self._outputs.values():
+                pipe.stop_waiting()
+        await asyncio.wait(self._pumps)
+        if note:
+            kind = ERROR_BYTES if ERROR_BYTES in self._outputs else BYTES
+            await self._write_output(kind, os.fsencode(f"fleetrpc: {note}\n"))
+
+    async def terminate(self) -> None:
+        """Give the command and all that it has started SIGTERM, and SIGKILL after a grace."""
+
+        def end_family() -> None:
+            family = functools.partial(processes.family_of, self._pid, self._template.process.pid)
+            processes.terminate_all(family)
+            processes.kill_all(family)
+
+        if self._pid and not self._has_exited:
+            await asyncio.to_thread(end_family)
 
     async def why_lost(self) -> str:
         """Says why the template will never report the command's end."""
@@ -140,14 +188,26 @@ class Program:
 
     async def write(self, data: bytes) -> None:
         if self._input and data:
-            self._is_in_line = not data.endswith((b"\n", b"\r"))
+            self._last_input = data[-1:]
             await self._input.write(data)
 
     async def end_input(self) -> None:
-        if self.command.terminal:
-            await self.write(_END_OF_INPUT * (2 if self._is_in_line else 1))  # the first then only ends the line
+        if self.command.terminal and self._input:
+            self._tasks.start(self._type_end_of_input(self._input))
         elif self._input:
             self._input.close()
+            self._reports.end_writing()  # on which the template closes its own end of that pipe
+
+    async def _type_end_of_input(self, terminal: Pipe) -> None:
+        """Type Ctrl-D. After piped input it is typed again and again, as a pipe would go on giving its end.
+
+        One alone is lost on a program that changes the terminal's mode before it reads, as Python's prompt does.
+        """
+        is_in_line = self._last_input not in b"\r\n"
+        await terminal.write(_END_OF_INPUT * (2 if is_in_line else 1))  # the first then only ends the line
+        while self._last_input:
+            await asyncio.sleep(_END_AGAIN_SECONDS)
+            await terminal.write(_END_OF_INPUT)
 
     def send_signal(self, order: SignalCommand) -> None:
         if self._pid and (number := signal.Signals.__members__.get(order.name)):
@@ -162,6 +222,7 @@ class Program:
 
     def close(self) -> None:
         """Kill the command, or hang its terminal up, which a shell passes on to its jobs."""
+        self._tasks.cancel()
         if self._starting and not self._starting.done():  # it cannot be killed until the template has given its pid
             self._starting.add_done_callback(lambda _: self.close())
             return
@@ -173,27 +234,14 @@ class Program:
         if self._pid and not self._has_exited:
             processes.kill_group(self._pid)
 
-    def _terminate_family(self) -> None:
-        family = functools.partial(processes.family_of, self._pid, self._template.process.pid)
-        processes.terminate_all(family)
-        processes.kill_all(family)
-
-    def _environment(self, process: SessionProcess, attachments: Attachments) -> list[bytes]:
-        temporary = attachments.folders[1]
-        own = {"TMUX": "", "TMUX_TMPDIR": temporary}  # or tmux would join a server from outside the lease
-        if self.command.surroundings:
-            inherited = self.command.surroundings.environment
-        else:
-            inherited = process.abilities.environment
-            own["TMPDIR"] = temporary
-            if threads := attachments.lease.threads:
-                own |= dict.fromkeys(ipc.THREAD_VARIABLES, str(threads))
-            own |= attachments.lease.env or {}
-        return [*inherited, *(os.fsencode(f"{name}={value}") for name, value in own.items())]
+    def _with_surroundings(self, process: SessionProcess) -> RunCommand:
+        if self.command.inherits and process.surroundings:
+            return replace(self.command, surroundings=process.surroundings)
+        return self.command
 
     def _make_terminal(self, ours: int, theirs: int, passed: contextlib.ExitStack) -> list[int]:
         passed.callback(os.close, theirs)
-        self._input = self.outputs[BYTES] = self._keep(ours)
+        self._input = self._outputs[BYTES] = self._keep(ours)
         if sys.platform == "linux":  # so that erasing removes a whole character
             modes = termios.tcgetattr(theirs)
             modes[0] |= _IUTF8
@@ -206,12 +254,13 @@ class Program:
         passed.callback(os.close, stdin)
         self._input = self._keep(ours)
         stdout = self._make_output(BYTES, passed)
-        return [stdin, stdout, stdout if self.command.merges_output else self._make_output(ERROR_BYTES, passed)]
+        stderr = stdout if self.command.merges_output else self._make_output(ERROR_BYTES, passed)
+        return [stdin, stdout, stderr, ours]  # the template keeps the last, so that our death is no end of the input
 
     def _make_output(self, kind: int, passed: contextlib.ExitStack) -> int:
         ours, theirs = os.pipe()
         passed.callback(os.close, theirs)
-        self.outputs[kind] = self._keep(ours)
+        self._outputs[kind] = self._keep(ours)
         if sys.platform == "linux":
             with contextlib.suppress(OSError):
                 fcntl.fcntl(ours, fcntl.F_SETPIPE_SZ, PIECE_BYTES)
@@ -221,3 +270,17 @@ class Program:
         pipe = Pipe(descriptor)
         self._closing.callback(pipe.close)
         return pipe
+
+
+def _environment(command: RunCommand, process: SessionProcess, attachments: Attachments) -> list[bytes]:
+    temporary = attachments.folders[1]
+    own = {"TMUX": "", "TMUX_TMPDIR": temporary}  # or tmux would join a server from outside the lease
+    if command.surroundings:
+        inherited = command.surroundings.environment
+    else:
+        inherited = process.abilities.environment
+        own["TMPDIR"] = temporary
+        if threads := attachments.lease.threads:
+            own |= dict.fromkeys(ipc.THREAD_VARIABLES, str(threads))
+        own |= attachments.lease.env or {}
+    return [*inherited, *(os.fsencode(f"{name}={value}") for name, value in own.items())]

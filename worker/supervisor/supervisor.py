@@ -267,7 +267,7 @@ class _Supervisor:
             case Decline() if attachment:
                 attachment.report(LeaseEvent.DECLINED)
             case RunJob() if attachments and self._jobs:
-                self._jobs.run(message, attachments.first, attachments.console)
+                self._jobs.run(message, self.device, attachments)
             case Revoke() if attachment:
                 attachment.end_lease(Outcome.RELEASED if message.is_release else Outcome.REVOKED, message.reason)
             case LeaseOrder() if self._tracker:

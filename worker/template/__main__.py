@@ -56,12 +56,12 @@ class Template:
         signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
         signal.signal(signal.SIGINT, lambda _number, _frame: None)  # programs would inherit an ignored signal
         while True:
-            ready = select.select([self._commands, child_died, self._programs.launches], [], [])[0]
-            if child_died in ready:
+            ready = _await_input([self._commands, child_died.fileno(), *self._programs.watched])
+            if child_died.fileno() in ready:
                 child_died.recv(4096)
                 self._reap()
             elif self._commands not in ready:
-                self._programs.launch_next()
+                self._programs.serve(ready[0])
             elif not (command := os.read(self._commands, 1)):
                 return
             elif command == ipc.SWEEP:
@@ -70,6 +70,8 @@ class Template:
                 self._kill_within_lease(inherited, with_programs=command == ipc.KILL_ALL)
             elif command == ipc.TERMINATE:
                 self._terminate_programs()
+            elif command == ipc.STOP_PROGRAMS:
+                self._stop_programs()
             elif command == ipc.PREPARE_TLS:
                 warm_up_tls()
             elif command == ipc.SPAWN and self._obstacle:
@@ -122,6 +124,13 @@ class Template:
             processes.kill(self._session, signal.SIGSTOP)
         processes.terminate_all(self._find_programs)
 
+    def _stop_programs(self) -> None:
+        processes.terminate_all(self._find_programs)
+        self._reap()
+        survivors = processes.kill_all(self._find_programs)
+        self._programs.forget_all()
+        ipc.report(self._supervisor, ipc.Swept(survivors))
+
     def _find_programs(self) -> list[int]:
         ours = processes.children() - self._keep
         family = [pid for child in ours for pid in (child, *processes.descendants(child))]
@@ -156,6 +165,13 @@ class Template:
         survivors = processes.sweep({*self._keep, self._session or 0})
         inherited.restore()
         ipc.report(self._supervisor, ipc.Swept(survivors, self._session))
+
+
+def _await_input(descriptors: list[int]) -> list[int]:
+    poller = select.poll()
+    for each in descriptors:
+        poller.register(each, select.POLLIN)
+    return [each for each, _ in poller.poll()]
 
 
 def main() -> NoReturn:

@@ -1,4 +1,4 @@
-"""What only serves workers of release 0.1.0."""
+"""Commands on released workers."""
 
 import contextlib
 import queue
@@ -9,18 +9,27 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....common.system.programs import signal_name
+from ....common.wire.features import SURROUNDINGS
 from ....common.wire.jobs import Command
 from ....common.wire.schema import to_plain
-from ....common.wire.streams import CommandEnded, Terminal
-from ...transport.calls import Caller
+from ....common.wire.streams import CommandEnded, RunCommand, Surroundings, Terminal
+from ...transport.calls import Caller, Calls
 from .input import Source
 
 _LONGEST_PAUSE_SECONDS = 0.05
 _SIGPIPE = 13  # which Windows lacks
 
 
+def ask_to_inherit(calls: Calls, request: RunCommand) -> None:
+    """Have a command get the session's variables. A worker of 0.2.0 must be asked for them, and then told them."""
+    if SURROUNDINGS in calls.features:
+        request.inherits = True
+    else:
+        request.surroundings = Surroundings(*calls.call("fleetrpc.surroundings", request.cwd))
+
+
 class PolledCommand:
-    """Such a worker has no streams, so a command's input and output travel in calls."""
+    """A worker of 0.1.0 has no streams, so a command's input and output travel in calls."""
 
     def __init__(self, calls: Caller, command: Command) -> None:
         self._calls = calls

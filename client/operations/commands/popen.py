@@ -22,7 +22,7 @@ from ...transport.calls import Calls
 from .input import read_and_close
 from .pipes import CutShort, InputPipe, OutputPipe
 from .running import Arguments, command_for
-from .stream import CommandStream, request_for
+from .stream import CommandStream
 
 Redirection = int | IO[Any] | None
 
@@ -57,7 +57,7 @@ class ProcessBase:
         wanted = {BYTES: options.get("stdout"), ERROR_BYTES: options.get("stderr")}
         if options.get("tty"):
             command.env.setdefault("TERM", os.environ.get("TERM") or "xterm")
-        request = request_for(command)
+        request = command.as_request()
         request.terminal = Terminal(24, 80) if options.get("tty") else None
         request.merges_output = wanted[ERROR_BYTES] == subprocess.STDOUT
         if request.merges_output:

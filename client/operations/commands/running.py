@@ -14,12 +14,12 @@ from ....common.text import SHOW_BYTES
 from ....common.units import checked_seconds
 from ....common.wire.features import STREAMS
 from ....common.wire.jobs import Command
-from ....common.wire.streams import BYTES, ERROR_BYTES, CommandEnded, Surroundings, Terminal
-from ...transport.calls import Caller, Calls
+from ....common.wire.streams import BYTES, ERROR_BYTES, CommandEnded, Terminal
+from ...transport.calls import Caller, Calls, Operation, current_operation
 from ..files.transfers import HostPath
-from .compat import PolledCommand
+from . import compat
 from .input import Input, Source, source_of
-from .stream import CommandStream, request_for
+from .stream import CommandStream
 
 Arguments = Iterable[HostPath | bytes]
 
@@ -40,6 +40,8 @@ class Wiring:
     stderr: Any
     merges_output: bool = False
     terminal: Terminal | None = None
+    inherits: bool = False  # what earlier calls have changed, as a child of the session process would
+    then_downloads: bool = False
     on_start: Callable[[Signalled], object] = lambda _: None
 
 
@@ -83,9 +85,8 @@ def run(
 ) -> "subprocess.CompletedProcess[Any]":
     command = command_for(args, env, timeout, cwd)
     wiring = Wiring(source_of(input), _sink(stdout), _sink(stderr), merges_output=bool(stdout and stdout is stderr))
-    # It inherits what earlier calls have changed, as a child of the session process would.
-    surroundings = Surroundings(*calls.call("fleetrpc.surroundings", cwd)) if STREAMS in calls.features else None
-    ended = run_wired(calls, command, wiring, surroundings)
+    wiring.inherits = True
+    ended = run_wired(calls, command, wiring)
     for given, sink in (stdout, wiring.stdout), (stderr, wiring.stderr):
         if calls.on_captured and not given:
             calls.on_captured(sink.getvalue())
@@ -106,21 +107,21 @@ def timeout_error(command: Command, worker: str, **output: Any) -> CommandTimeou
     return CommandTimeoutError(why, worker=worker, **output)
 
 
-def run_wired(
-    calls: Caller, command: Command, wiring: Wiring, surroundings: Surroundings | None = None
-) -> CommandEnded:
-    if isinstance(calls, Calls) and (wiring.terminal or STREAMS in calls.features):
-        return _run_on_stream(calls, command, wiring, surroundings)
-    polled = PolledCommand(calls, command)
-    wiring.on_start(polled)
-    return polled.run(wiring.source, {"stdout": wiring.stdout, "stderr": wiring.stderr}, _GRACE_SECONDS)
-
-
-def _run_on_stream(calls: Calls, command: Command, wiring: Wiring, surroundings: Surroundings | None) -> CommandEnded:
-    request, operation = request_for(command), calls.operation
+def run_wired(calls: Caller, command: Command, wiring: Wiring) -> CommandEnded:
+    if not (isinstance(calls, Calls) and (wiring.terminal or STREAMS in calls.features)):
+        polled = compat.PolledCommand(calls, command)
+        wiring.on_start(polled)
+        return polled.run(wiring.source, {"stdout": wiring.stdout, "stderr": wiring.stderr}, _GRACE_SECONDS)
+    request = command.as_request()
     request.terminal = wiring.terminal
     request.merges_output = wiring.merges_output
-    request.surroundings = surroundings
+    request.then_downloads = wiring.then_downloads
+    if wiring.inherits:
+        calls.await_turn()
+        compat.ask_to_inherit(calls, request)
+    if wiring.then_downloads:  # once the lease has run out of time, it would be too late
+        calls.live_lease().data.begin_opening()
+    operation = current_operation.get() or Operation()
     with contextlib.closing(CommandStream(calls, request, "a terminal")) as running:
         operation.on_stop = lambda: running.send_signal("SIGINT", _GRACE_SECONDS)
         try:

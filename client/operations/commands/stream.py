@@ -8,17 +8,10 @@ from dataclasses import replace
 from ....common.net.nonblocking import WaitingInPlace, complete
 from ....common.net.tcp import hang_up
 from ....common.wire.features import STREAMS
-from ....common.wire.jobs import Command
 from ....common.wire.streams import BYTES, NO_MORE_BYTES, Resize, RunCommand, SignalCommand, Terminal
 from ...transport import background
 from ...transport.calls import Calls
 from .input import Source
-
-
-def request_for(command: Command) -> RunCommand:
-    texts = command.args, [f"{name}={value}" for name, value in command.env.items()]
-    args, env = ([text.encode(errors="surrogateescape") for text in each] for each in texts)
-    return RunCommand(0, args, env, command.cwd, command.timeout)
 
 
 class CommandStream:

@@ -1,5 +1,6 @@
 """Commands on streams, without a terminal."""
 
+import asyncio
 import contextlib
 import os
 import shlex
@@ -10,8 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from fleetrpc.client import MissingFileError, SessionTimeoutError, WorkerLostError
-from lab import FLEETRPC, WAIT_SECONDS, is_alive, until
+from fleetrpc.client import MissingFileError, SessionTimeoutError, WorkerLostError, aio
+from lab import FLEETRPC, TOKEN, WAIT_SECONDS, is_alive, until
 
 RUN = shlex.join([*FLEETRPC, "run", "--key", "board"])
 
@@ -113,3 +114,49 @@ def test_a_stream_that_is_cut_is_an_error_and_stops_its_command(lab, threads):
     to_worker.cut()
     assert isinstance(running.exception(), WorkerLostError)
     until(lambda: not is_alive(pid))
+
+
+def test_a_command_dies_with_its_supervisor_before_it_sees_its_input_end(lab):
+    worker = lab.start_worker()
+    script = f"cat > {lab.folder}/draft && mv {lab.folder}/draft {lab.folder}/whole"
+    process = lab.request().popen(["sh", "-c", script], stdin=subprocess.PIPE, bufsize=0)
+    process.stdin.write(b"the first half")
+    until(lambda: (lab.folder / "draft").exists() and (lab.folder / "draft").read_bytes())
+    template = psutil.Process(worker.pid).children()[0]
+    template.suspend()  # so that a command which could see the end has the time to
+    worker.stop()
+    assert is_alive(process.pid)
+    template.resume()
+    until(lambda: not is_alive(process.pid))
+    assert not (lab.folder / "whole").exists()
+
+
+MEET = "touch $0; until [ $(ls | wc -l) = 3 ]; do sleep 0.01; done"
+
+
+async def test_commands_under_asyncio_run_side_by_side(shared_lab):
+    async with aio.connect_tracker(shared_lab.address, token=TOKEN) as tracker, tracker.request("board") as session:
+        await asyncio.gather(*(session.run(["sh", "-c", MEET, name], timeout=WAIT_SECONDS) for name in "abc"))
+
+
+def test_a_command_has_its_calls_variables_and_does_not_wait_for_another_attachments_call(lab, threads):
+    lab.start_worker()
+    lease = lab.acquire()
+    mine, other = lab.attach(lease), lab.attach(lease)
+    mine.get_function("execute")("os.environ['SET'] = 'by a call'")
+    call = threads.submit(other.get_function("execute"), "open('began', 'w')\nwhile not os.path.exists('end'): pass")
+    script = 'until [ -e began ]; do sleep 0.01; done; echo "$SET"'
+    for _ in range(2):  # the second begins when the call certainly has
+        assert mine.run(["sh", "-c", script], text=True).stdout == "by a call\n"
+    mine.run(["touch", "end"])
+    call.result()
+
+
+def test_ctrl_c_in_a_call_spares_another_threads_command(session, threads):
+    script = "touch began; until [ -e end ]; do sleep 0.01; done"
+    command = threads.submit(session.run, ["sh", "-c", script])
+    until(lambda: "began" in session.listdir())
+    with pytest.raises(KeyboardInterrupt):
+        session.get_function("execute")(f"os.kill({os.getpid()}, {signal.SIGINT.value}); time.sleep(600)")
+    session.upload(b"", "end")
+    assert command.result().returncode == 0

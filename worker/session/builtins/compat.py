@@ -1,6 +1,6 @@
-"""Running a program from the session process, for jobs and for clients of release 0.1.0. Others use streams.
+"""What only serves released clients: the surroundings for a command of 0.2.0, and the commands of 0.1.0.
 
-Its caller fetches the output, so a slow host holds the program back and fills no memory.
+Those run from the session process. Their caller fetches the output, so a slow host holds the program back.
 """
 
 import contextlib
@@ -11,14 +11,11 @@ import signal
 import subprocess
 import threading
 import time
-from pathlib import Path
 from typing import IO, Any
 
 from ....common import limits
-from ....common.errors import MissingFileError
 from ....common.system import processes
 from ....common.system.programs import (
-    NOEXEC,
     CannotRunError,
     environment_as_list,
     explain_exit,
@@ -28,7 +25,7 @@ from ....common.system.programs import (
 from ....common.wire.jobs import Command
 from ....common.wire.schema import from_options
 from ...registry import register_global_func
-from .files import locate
+from .files import folder_to_run_in, locate
 
 _WAIT_SECONDS = 0.1
 _LINGER_SECONDS = 1.0
@@ -37,7 +34,6 @@ _LINGER_SECONDS = 1.0
 class Running:
     def __init__(self, command: Command) -> None:
         self.returncode: int | None = None
-        self.cannot_run_here = False  # by this device's fault, so that it might on another
         self._terminated = threading.Event()
         self._timer: threading.Timer | None = None
         self._process: subprocess.Popen[bytes] | None = None
@@ -51,7 +47,6 @@ class Running:
             self._start(command)
         except CannotRunError as error:
             self.returncode = error.code
-            self.cannot_run_here = error.cause == NOEXEC
             self._complaint = os.fsencode(f"fleetrpc: {error}\n")
 
     def __del__(self) -> None:
@@ -91,12 +86,6 @@ class Running:
         """The name of the signal that killed it. Numbers differ between systems."""
         return signal_name(-self.returncode) if self.returncode and self.returncode < 0 else None
 
-    def terminate(self) -> None:
-        """Send SIGTERM now, and SIGKILL to what is left after a grace. `exchange` goes on giving its output."""
-        if self._process and not self._terminated.is_set():
-            self._terminated.set()
-            self._terminate_after(0, self._process)
-
     def stop(self, grace: float = 0) -> None:
         """Kill it and its group. With `grace`, it first gets that long to handle SIGINT."""
         if self._timer:
@@ -122,8 +111,6 @@ class Running:
 
     def _terminate_after(self, seconds: float, process: "subprocess.Popen[bytes]") -> None:
         """On a thread, since the session may be inside another call by then."""
-        if self._timer:
-            self._timer.cancel()
         self._timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _terminate, [process, self._terminated])
         self._timer.start()
 
@@ -178,12 +165,6 @@ def _terminate(process: "subprocess.Popen[bytes]", terminated: threading.Event) 
         processes.kill_group(process.pid)
         process.wait()  # first, or its exit code would be collected below
         processes.kill_all(family)
-
-
-def folder_to_run_in(name: str) -> Path:
-    if not (folder := locate(name)).is_dir():
-        raise MissingFileError(f"the session has no folder {name!r} to run in")
-    return folder
 
 
 @register_global_func("fleetrpc.surroundings")

@@ -12,10 +12,10 @@ from ....common.errors import LimitError, MissingFileError, PathError
 from ....common.files import transfer
 from ....common.files.compat import links_as_copies
 from ....common.files.entries import Entry, Listing
-from ....common.files.listing import Lister, list_bytes, list_tree
+from ....common.files.listing import Lister, list_bytes, list_tree, no_match_note
 from ....common.files.local import delete
 from ....common.files.receiving import write_files
-from ....common.paths import check_inside, check_relative
+from ....common.paths import check_inside, check_relative, confine
 from ....common.units import format_size
 from ....common.wire.features import FILE_DETAILS
 from ....common.wire.schema import from_plain
@@ -42,6 +42,12 @@ def _locate_with_root(name: str) -> tuple[Path, Path]:
     path = Path(get_global_func(WORKPATH)(name)).absolute()
     root = [path, *path.parents][min(depth, len(path.parents))]
     return check_inside(root, path), root
+
+
+def folder_to_run_in(name: str, root: Path | None = None) -> Path:
+    if not (folder := confine(root, name) if root else locate(name)).is_dir():
+        raise MissingFileError(f"the session has no folder {name!r} to run in")
+    return folder
 
 
 @functools.cache
@@ -94,23 +100,27 @@ def download(name: str) -> Stream:
     return _stream_of(list_tree(path, "", root), FileNotFoundError)
 
 
-def list_matching(patterns: list[str]) -> tuple[Listing, list[str]]:
-    """What the patterns match, and notes on what is missing. One bad file must not cost the others."""
-    root, notes = locate(""), list[str]()
+def list_matching(patterns: list[str], folder: str = "") -> tuple[Listing, list[str], list[str]]:
+    """Returns what the patterns match, notes on what is left out, and the patterns that match nothing.
+
+    One bad file must not cost the others.
+    """
+    root, notes, unmatched = locate(folder), list[str](), list[str]()
     lister = Lister(skipped=notes)
     for pattern in patterns:
         check_relative(pattern)
         if not (names := sorted(glob.glob(pattern, root_dir=root, recursive=True))):
-            notes.append(f"no file matches {pattern!r}")
+            notes.append(no_match_note(pattern))
+            unmatched.append(pattern)
         for name in map(os.path.normpath, names):
             lister.add_folders_above(root, name)
             lister.add_tree(root / name, name, root)
-    return lister.finish(), notes
+    return lister.finish(), notes, unmatched
 
 
 @register_global_func("fleetrpc.download_matching")
-def download_matching(patterns: list[str]) -> tuple[Stream, list[str]]:
-    listing, notes = list_matching(patterns)
+def download_matching(patterns: list[str], folder: str = "") -> tuple[Stream, list[str]]:
+    listing, notes, _ = list_matching(patterns, folder)
     return _stream_of(listing, OSError), notes
 
 

@@ -6,7 +6,6 @@ import dataclasses
 import logging
 import time
 
-from ....common.wire import jobs
 from ....common.wire.control import NATIVE
 from ....common.wire.lease import Ended
 from ....common.wire.states import Outcome
@@ -51,8 +50,7 @@ async def _stop_lease(device: Device, attachments: Attachments, cause: Ended) ->
     is_gentle = cause.outcome.meaning.gives_grace
     if cause.outcome is Outcome.TIMEOUT and holder and holder.protocol == NATIVE:
         cause.where = await process.stack_of_call()
-    if is_gentle and holder and holder.protocol == jobs.PROTOCOL and not process.is_waiting:
-        await process.stop_job()
+    if is_gentle and not process.is_waiting and await attachments.wind_down():
         is_gentle = False
     survivors = await process.sweep_if_used(gently=is_gentle)
     device.attachments = None

@@ -1,5 +1,6 @@
 """One holder's connections to a lease. They come and go apart from the lease and from its session process."""
 
+import asyncio
 import socket
 import time
 from enum import Enum, auto
@@ -38,6 +39,10 @@ class Holder(Protocol):
 
     def tell(self, message: Message) -> None:
         """Send a message on the lease channel, which only fleetrpc's own clients have."""
+
+    async def wind_down(self) -> bool:
+        """Stop its own command gently, and save what that has made. Returns False if it has no command of its own."""
+        return False
 
     async def wait_until_quiet(self) -> None:
         """Wait for work of its own that would disturb the next holder's timings."""
@@ -88,6 +93,8 @@ class Attachment:
         self.slot = 0
         self.past_connections = 0  # data connections that have ended
         self.interrupted_call = 0
+        self.has_downloads = False  # to fetch once its command has ended
+        self.is_done = asyncio.Event()  # set when its holder has said so, or has gone
         self.certificate: Path | None = None  # set when the session uses TLS
         self.tasks = Tasks()  # which end with the attachment
         self._invite = invite
@@ -99,6 +106,11 @@ class Attachment:
     @property
     def awaits_restart(self) -> bool:
         return self.state in (AttachmentState.AWAITING_RESTART, AttachmentState.AWAITING_RESTART_ALONE)
+
+    @property
+    def may_still_download(self) -> bool:
+        """Whether the lease has run out of time, and waits for this holder to fetch its command's files."""
+        return self.has_downloads and bool(self.lease.cause and self.lease.cause.outcome is Outcome.TIMEOUT)
 
     def ticket_for(self, channel: str) -> str:
         return self.stream_ticket if channel == STREAM_CHANNEL else self.ticket
@@ -139,6 +151,7 @@ class Attachment:
             self.tell(Restarted(failure))
 
     def end_lease(self, outcome: Outcome, detail: str) -> None:
+        self.is_done.set()
         self.report(LeaseEvent.ENDED, cause=Ended(outcome, detail))
 
     def tell(self, message: Message) -> None:

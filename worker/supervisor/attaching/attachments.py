@@ -1,12 +1,14 @@
 """Everyone who is attached to one lease, and their ways to its session process."""
 
 import asyncio
+import contextlib
 import hmac
 import socket
 import time
 from collections.abc import Callable
 
 from ....common import limits
+from ....common.backports import timeout
 from ....common.errors import LimitError
 from ....common.settings.credentials import inner_proof, new_secret, proof
 from ....common.tasks import Tasks
@@ -113,6 +115,7 @@ class Attachments:
 
     def leave(self, attachment: Attachment, outcome: Outcome, detail: str) -> None:
         """End an attachment, and the lease with it unless that is a held one."""
+        attachment.is_done.set()
         if not self.lease.is_held:
             attachment.end_lease(outcome, detail)
         elif attachment.state is not AttachmentState.GONE and not self.lease.cause:
@@ -147,6 +150,19 @@ class Attachments:
         if self._process.counters.is_serving(slot):
             why = f"the session's process was restarted, because {user} left a call that did not stop"
             self.report(LeaseEvent.RESTART_WANTED, cause=Ended(Outcome.CRASHED, why))
+
+    async def wind_down(self) -> bool:
+        """Let a job or a client save a command's files, although the lease has ended. Returns True if one did."""
+        if self.first.holder and await self.first.holder.wind_down():
+            return True
+        if not (fetching := [each for each in self._served() if each.may_still_download]):
+            return False
+        await self._process.stop_programs()
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(limits.SAVING_SECONDS):
+                for attachment in fetching:
+                    await attachment.is_done.wait()
+        return True
 
     async def close(self, ended: Ended) -> None:
         """End every attachment. Call it once the session is dead, so that its output is complete."""
@@ -204,6 +220,7 @@ class Attachments:
             return
         begin = ipc.Begin(*self.folders, holder.protocol, self.lease.threads)
         begin.env = self.lease.env
+        begin.is_held = self.lease.is_held
         begin.client_features = [each for each in features.OF_WORKERS if each in holder.start.features]
         right_proof = inner_proof(attachment.ticket, DATA_CHANNEL) if attachment.certificate else b""
         if attachment.certificate and self._process.is_isolated:

@@ -5,32 +5,45 @@ import codecs
 import json
 
 from ....common import limits
+from ....common.errors import FleetError
+from ....common.system.programs import NOEXEC, signal_name
 from ....common.tasks import settle
 from ....common.units import format_size
 from ....common.wire import jobs
 from ....common.wire.control import Profile
-from ....common.wire.jobs import AttemptReport
+from ....common.wire.jobs import AttemptReport, JobResult, JobSpec
 from ....common.wire.lease import Ended, Start
 from ....common.wire.states import Outcome
+from ....common.wire.streams import BYTES
 from ...storage.result_spool import ResultSpool
-from ...storage.work_dir import WorkDir
 from ..attaching.attachment import Holder
+from ..attaching.attachments import Attachments
+from ..device import Device
+from ..program import Program
 
 _DELIVERY_SECONDS = 60
 _SMALL_SHARE = 0.25  # of a full disk; a job that takes less than this is not what filled it
 
 
 class JobHolder(Holder):
-    """What the session prints goes to the spool, as one line of JSON for each piece."""
+    """Runs the job's command between the session's unpacking and its packing.
+
+    What is printed goes to the spool, as one line of JSON for each piece.
+    """
 
     protocol = jobs.PROTOCOL
 
-    def __init__(self, spool: ResultSpool, work_dir: WorkDir, threads: int | None) -> None:
-        self.start = Start(threads=threads)
+    def __init__(self, spec: JobSpec, spool: ResultSpool, device: Device, attachments: Attachments) -> None:
+        self.start = Start(threads=spec.threads)
         self.result = asyncio.Future[AttemptReport]()
         self.delivery: asyncio.Task[None] | None = None
         self._spool = spool
-        self._work_dir = work_dir
+        self._spec = spec
+        self._device = device
+        self._work_dir = device.work_dir
+        self._attachments = attachments
+        self._program = Program(spec.command.as_request())
+        self._stopping: asyncio.Task[None] | None = None
         self._has_begun = False
         self._logged = 0
         self._log_note = ""
@@ -39,6 +52,53 @@ class JobHolder(Holder):
 
     def begin(self, profile: Profile) -> None:
         self._has_begun = True
+        self._attachments.first.tasks.start(self._work())
+
+    async def wind_down(self) -> bool:
+        self._stopping = asyncio.create_task(self._program.terminate())
+        await self._stopping
+        await self._device.process.await_end_of_serving()
+        return True
+
+    async def _work(self) -> None:
+        await self._spool.await_unpacked()
+        try:
+            result = None if self._attachments.lease.cause else await self._run()
+        except (FleetError, OSError) as error:
+            result = JobResult(Outcome.ERROR, str(error))
+        finally:
+            self._program.close()
+        await self._spool.have_packed(result)
+
+    async def _run(self) -> JobResult:
+        async def log(kind: int, data: bytes) -> None:
+            self.forward("stdout" if kind == BYTES else "stderr", data)
+
+        program = self._program
+        opened = await program.start(self._device.process, self._attachments)
+        if self._attachments.lease.cause:  # it ended while the command started, too soon to stop it
+            return JobResult(Outcome.REVOKED, "the job was stopped")
+        program.pass_output_to(log)
+        await program.end_input()
+        try:
+            finished = await program.wait()
+        except ConnectionError:
+            return JobResult(Outcome.CRASHED, await program.why_lost())
+        if self._stopping:  # a shell dies of SIGTERM at once, while its programs may still be saving their work
+            await asyncio.shield(self._stopping)
+        await program.drain_output(finished.note)
+        code = finished.returncode
+        if opened.failure.endswith(NOEXEC):  # which is this device's fault
+            return JobResult(Outcome.LOST, f"fleetrpc: {opened.failure}", code)
+        if program.has_timed_out:
+            return JobResult(
+                Outcome.TIMEOUT, f"the command passed its limit of {program.command.timeout:g} s (--timeout)"
+            )
+        if code < 0:
+            return JobResult(
+                Outcome.EXITED, f"the command was killed by {signal_name(-code)} on {self._device.profile.name}", code
+            )
+        return JobResult(Outcome.EXITED, f"the command exited with code {code}", code)
 
     def forward(self, stream: str, data: bytes) -> None:
         self._log(stream, self._decoders[stream].decode(data))
@@ -46,7 +106,7 @@ class JobHolder(Holder):
     def finish(self, ended: Ended) -> None:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
-        self._spool.take_back()
+        missing = self._spool.take_back()
         outcome, detail = ended.outcome, ended.detail + self._log_note
         if outcome is Outcome.UNFIT or (not self._has_begun and outcome not in (Outcome.REVOKED, Outcome.ERROR)):
             report = AttemptReport(Outcome.LOST, detail, never_started=True)
@@ -56,6 +116,7 @@ class JobHolder(Holder):
             report = AttemptReport(Outcome.LOST, f"{detail}, while {trouble}", ended.returncode)
         else:
             report = AttemptReport(outcome, detail, ended.returncode)
+        report.missing = [each for place, each in enumerate(self._spec.download) if place in missing] or None
         settle(self.result, report)
 
     async def wait_until_quiet(self) -> None:

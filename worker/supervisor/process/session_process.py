@@ -24,6 +24,7 @@ from ....common.tasks import on_daemon_thread
 from ....common.wire.lease import Ended
 from ....common.wire.schema import to_plain
 from ....common.wire.states import Outcome
+from ....common.wire.streams import Surroundings
 from ... import ipc
 from ...host import cuda
 from ...settings import WorkerSettings
@@ -38,7 +39,6 @@ from .template_link import Reply, TemplateLink
 
 log = logging.getLogger("fleetrpc")
 
-_PACKING_SECONDS = 60.0
 _SLOW_LOAD_SECONDS = 30.0
 _LOAD_MARGIN = 10  # how many times longer than the first a load of the preloads may take
 
@@ -109,6 +109,11 @@ class SessionProcess:
     @property
     def needs_warm_up(self) -> bool:
         return self.state is ProcessState.COLD
+
+    @property
+    def surroundings(self) -> Surroundings | None:
+        """The serving process's variables and folder, if its calls have changed them."""
+        return self._template.surroundings if self._template and self.state is ProcessState.SERVING else None
 
     @property
     def view(self) -> LeaseView | None:
@@ -260,12 +265,18 @@ class SessionProcess:
         for pid in processes.children() - {self._template.process.pid if self._template else 0}:
             processes.reap(pid)
 
-    async def stop_job(self) -> None:
-        """Have the session end its job's command gently, and wait until it has packed the outputs."""
-        self.interrupt(1)
+    async def await_end_of_serving(self) -> None:
+        """Wait, for a limited time, until a job's session has packed its outputs."""
         with contextlib.suppress(asyncio.TimeoutError):
-            async with timeout(limits.TERMINATE_SECONDS + _PACKING_SECONDS):
+            async with timeout(limits.SAVING_SECONDS):
                 await self._has_stopped_serving.wait()
+
+    async def stop_programs(self) -> None:
+        """End the lease's programs gently, and leave the session process running."""
+        with contextlib.suppress(asyncio.TimeoutError):
+            async with timeout(limits.TERMINATE_SECONDS + processes.KILL_SECONDS + 1):
+                if self._template:
+                    await self._template.ask(ipc.STOP_PROGRAMS)
 
     async def sweep_if_used(self, *, gently: bool) -> list[int]:
         """As `sweep`, but a process that is still waiting for its lease is kept for the next one."""

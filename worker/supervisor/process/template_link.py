@@ -13,6 +13,7 @@ from ....common.net.link import SocketLink
 from ....common.net.nonblocking import NonBlocking
 from ....common.system import processes
 from ....common.tasks import Tasks, settle
+from ....common.wire.streams import Surroundings
 from ... import ipc
 
 _WAKE_SECONDS = 1.0
@@ -41,6 +42,7 @@ class TemplateLink:
         self._awaits_session = False  # and not the template
         self._sweeps_under_way = 0  # more than one after a cancelled wait, and only the last answer then counts
         self.has_lost_session = False  # since its last answer
+        self.surroundings: Surroundings | None = None  # as the present session process last told them
         self._certificate: str | None = None  # the last one that it has loaded
         self._tasks = Tasks()
         self._tasks.start(self._listen())
@@ -119,6 +121,8 @@ class TemplateLink:
                 match await self._link.receive():
                     case ipc.HungUp() as hung_up:
                         self._on_end(hung_up)
+                    case Surroundings() as surroundings:
+                        self.surroundings = surroundings
                     case ipc.Exited() as exited:
                         self.has_lost_session = True
                         self._on_end(exited)
@@ -129,6 +133,7 @@ class TemplateLink:
                         settle(self._reply, reply)
                     case ipc.Swept() as swept:
                         self.has_lost_session = False
+                        self.surroundings = None
                         self._sweeps_under_way -= 1
                         if not self._sweeps_under_way:
                             settle(self._reply, swept)
