@@ -1,28 +1,23 @@
 """Jobs that are stored at the tracker and run without this host. Waiting outlasts the tracker's restarts."""
 
 import asyncio
-import functools
-import io
-import json
 import os
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
-import aiohttp
-
 from ..common.backports import timeout as time_limit
-from ..common.errors import NotFoundError, UnreachableError, WaitTimeoutError
-from ..common.files.archive import read_archive, write_archive
-from ..common.files.entries import CAN_MAKE_LINKS, Listing
+from ..common.errors import UnreachableError, WaitTimeoutError
+from ..common.files.archive import read_archive
+from ..common.files.entries import CAN_MAKE_LINKS
 from ..common.files.local import temporary_file
-from ..common.files.segments import LARGE_BYTES, Joined, Segments, split
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, STORED_FILES, label_for
+from ..common.wire.features import CONSOLE, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
+from .job_inputs import RETRY_SECONDS, send_job
 from .leasing.request import DeviceOptions, request_for
 from .operations.commands.running import Arguments, command_for
 from .operations.files.transfers import HostPath, Patterns, Upload, as_list, list_uploads, write_into
@@ -32,7 +27,6 @@ from .transport.api import Api, path_of
 LogEntry = tuple[str, str]
 
 _POLL_SECONDS = 20
-_TRANSFER_RETRY_SECONDS = 30.0
 
 
 class SubmitOptions(DeviceOptions, total=False):
@@ -51,7 +45,7 @@ class SubmitOptions(DeviceOptions, total=False):
 
 
 def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -> str:
-    """Gives the job's id."""
+    """Returns the job's id."""
     request = request_for(key, {**options, "env": None}, SubmitOptions)  # a job's variables are its command's
     spec = JobSpec(
         command=command_for(args, options.get("env"), options.get("timeout")),
@@ -74,37 +68,7 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
     upload = options.get("upload", ())
     uploads = [upload] if isinstance(upload, str | os.PathLike) else upload
     listing = list_uploads(uploads, options.get("exclude", ()), options.get("follow_links", False))
-    return background.wait(api.start(_send, api, submission, listing))
-
-
-async def _send(api: Api, submission: dict[str, Any], listing: Listing) -> str:
-    endpoint = api.link.endpoint
-
-    def form(name: str, filename: str, contents: AsyncIterator[bytes]) -> aiohttp.FormData:
-        fields = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
-        if listing:
-            fields.add_field(name, contents, filename=filename)
-        return fields
-
-    async def post_whole() -> Any:
-        return await endpoint.upload("POST", "jobs", archive, functools.partial(form, "inputs", "inputs.tar"))
-
-    async def post_segments(segments: Segments, files: dict[str, Joined]) -> Any:
-        offered = {"sizes": {digest: file.size for digest, file in files.items()}, "archive_size": segments.size}
-        for digest in (await endpoint.json("POST", "files/missing", json=offered))["missing"]:
-            await endpoint.upload("PUT", f"files/{digest}", files[digest])
-        text = io.BytesIO(json.dumps(to_plain(segments)).encode())
-        return await endpoint.upload("POST", "jobs", text, functools.partial(form, "segments", "segments.json"))
-
-    with temporary_file() as archive:
-        if listing:
-            await asyncio.to_thread(write_archive, listing, archive)
-            archive.flush()  # a full disk shows here, and not as a fault of the network
-        post = post_whole
-        if archive.tell() >= LARGE_BYTES and not api.link.lacks(STORED_FILES):
-            post = functools.partial(post_segments, *await asyncio.to_thread(split, archive))
-        # A file that the tracker had is not found if the last job that used it is deleted meanwhile.
-        return (await retrying(post, (UnreachableError, NotFoundError), _TRANSFER_RETRY_SECONDS))["id"]
+    return background.wait(api.start(send_job, api.link, submission, listing))
 
 
 class JobBase:
@@ -126,7 +90,7 @@ class JobBase:
         endpoint = self._api.link.endpoint
         path = path_of("jobs", self.id, "outputs")
         headers = {LINKS_HEADER: "keep"} if CAN_MAKE_LINKS else {}
-        await retrying(lambda: endpoint.download(path, archive, headers), UnreachableError, _TRANSFER_RETRY_SECONDS)
+        await retrying(lambda: endpoint.download(path, archive, headers), UnreachableError, RETRY_SECONDS)
 
     async def _await_result(self, seconds: float | None) -> dict[str, Any]:
         record = await self._poll() if seconds == 0 else None

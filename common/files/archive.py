@@ -6,7 +6,7 @@ import io
 import tarfile
 from collections.abc import Generator, Iterator
 from decimal import Decimal
-from typing import IO
+from typing import IO, Literal
 
 from ..errors import PathError
 from ..wire.schema import to_plain
@@ -20,28 +20,33 @@ _NANOSECOND_DIGITS = 9
 
 
 def write_archive(listing: Listing, file: IO[bytes], harmless: Harmless = ()) -> list[str]:
-    """Gives notes on what was left out for a `harmless` reason.
-
-    Unchanged files give the same archive, so that a worker's cache knows it again.
-    """
+    """Returns notes on what was left out for a `harmless` reason."""
     notes: list[str] = []
     with tarfile.open(fileobj=file, mode="w") as archive:
         for entry, contents in open_each(listing, harmless):
             if entry.left_out:
                 notes.append(entry.left_out)
             else:
-                archive.addfile(_member_of(entry), io.BytesIO(contents) if type(contents) is memoryview else contents)
+                archive.addfile(member_of(entry), io.BytesIO(contents) if type(contents) is memoryview else contents)
     return notes
 
 
 def read_archive(file: IO[bytes]) -> Iterator[Part]:
-    """As a stream of files, whose receiver checks the names."""
+    """Yields the archive as a stream of files, whose receiver checks the names."""
     with _opened(file) as archive:
         for member in archive:
             entry = _entry_of(member)
             yield to_plain(entry)
             if entry.is_file and (contents := archive.extractfile(member)):
                 yield from read_chunks(contents, entry.size)
+
+
+def places_in(file: IO[bytes]) -> list[tuple[Entry, int]]:
+    """Returns each entry with where its bytes begin. Raises PathError for an archive that does not have them plain."""
+    with _opened(file, "r:") as archive:
+        if any(member.issparse() for member in archive):
+            raise PathError("it has a sparse file")
+        return [(_entry_of(member), member.offset_data) for member in archive]
 
 
 def has_links(file: IO[bytes]) -> bool:
@@ -52,11 +57,11 @@ def has_links(file: IO[bytes]) -> bool:
 def copy_without_links(file: IO[bytes], copy: IO[bytes], most_bytes: int) -> None:
     with _opened(file) as source, tarfile.open(fileobj=copy, mode="w") as archive:
         for entry, member in links_as_copies([(_entry_of(each), each) for each in source], most_bytes):
-            archive.addfile(_member_of(entry), source.extractfile(member) if entry.is_file else None)
+            archive.addfile(member_of(entry), source.extractfile(member) if entry.is_file else None)
 
 
 def digest_of_contents(file: IO[bytes]) -> str:
-    """The same for two archives of the same files, whatever their times, and whether links are links or copies."""
+    """Returns a digest of the files alone. Their times do not count, nor whether links are links or copies."""
     digest = hashlib.sha256()
     with _opened(file) as archive:
         copies = links_as_copies([(_entry_of(each), each) for each in archive])
@@ -67,16 +72,16 @@ def digest_of_contents(file: IO[bytes]) -> str:
 
 
 @contextlib.contextmanager
-def _opened(file: IO[bytes]) -> Generator[tarfile.TarFile]:
+def _opened(file: IO[bytes], mode: Literal["r", "r:"] = "r") -> Generator[tarfile.TarFile]:
     file.seek(0)
     try:
-        with tarfile.open(fileobj=file) as archive:
+        with tarfile.open(fileobj=file, mode=mode) as archive:
             yield archive
     except (tarfile.TarError, EOFError, ArithmeticError):
         raise PathError("the files are not a whole tar archive") from None
 
 
-def _member_of(entry: Entry) -> tarfile.TarInfo:
+def member_of(entry: Entry) -> tarfile.TarInfo:
     member = tarfile.TarInfo(entry.name or ".")
     member.size = entry.size
     member.mode = (0o755 if entry.executable or entry.folder else 0o644) if entry.mode is None else entry.mode

@@ -108,11 +108,11 @@ class Endpoint:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
 
-    async def download(self, path: str, file: IO[bytes], headers: dict[str, str]) -> None:
-        """In place of what the file held."""
+    async def download(self, path: str, file: IO[bytes], headers: dict[str, str], json: Any = None) -> None:
+        """Write an answer in place of what the file held. With `json`, the request is a POST."""
         file.seek(0)
         file.truncate()
-        async with self.request("GET", path, headers=headers) as response:
+        async with self.request("POST" if json else "GET", path, headers=headers, json=json) as response:
             async for chunk in response.content.iter_any():
                 await asyncio.to_thread(file.write, chunk)
 

@@ -21,7 +21,8 @@ SESSION_ENV = "session-env"  # the worker takes `env` in `start`
 TIME_LIMIT = "time-limit"  # the worker ends a lease at the `max_time` of its user's token
 WANTED = "wanted"  # the tracker tells a holder which of its devices others wait for
 TAGS = "tags"  # the tracker keeps tags on leases and jobs
-STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments of files that it stores once
+STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments, as a client of 0.2.0 sends them
+MANIFESTS = "manifests"  # the tracker takes a job's inputs as a manifest; the worker fetches only what its cache lacks
 LIMITS = "limits"  # the tracker keeps limits on tokens
 REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
 USAGE = "usage"  # the tracker sums up its history by user, key or tag
@@ -46,8 +47,21 @@ OF_WORKERS = (
     ORDERED_OUTPUT,
     SESSION_ENV,
     TIME_LIMIT,
+    MANIFESTS,
 )
-OF_TRACKERS = (HELD_LEASES, CONSOLE, WANTED, TAGS, STORED_FILES, EXCLUSIONS, LIMITS, REPAIR, USAGE, EPHEMERAL)
+OF_TRACKERS = (
+    HELD_LEASES,
+    CONSOLE,
+    WANTED,
+    TAGS,
+    STORED_FILES,
+    MANIFESTS,
+    EXCLUSIONS,
+    LIMITS,
+    REPAIR,
+    USAGE,
+    EPHEMERAL,
+)
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them

@@ -74,10 +74,11 @@ def check_id(text: str) -> None:
 
 @dataclass
 class Inputs:
-    """A tar archive at the tracker."""
+    """A job's files at the tracker, which gives them as a tar archive."""
 
     size: int
-    digest: str
+    digest: str  # of the manifest if there is one, and otherwise of the archive
+    has_manifest: bool | None = None
 
 
 @dataclass

@@ -16,7 +16,8 @@ from ...common.retry import retrying
 from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
-from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, RunJob
+from ...common.wire.features import MANIFESTS
+from ...common.wire.jobs import AttemptReport, Inputs, JobResult, JobSpec, RunJob
 from ...common.wire.states import JobState, Outcome
 from ..fleet import Fleet
 from ..leases.records import WorkerConnection, WorkerRecord
@@ -24,6 +25,7 @@ from ..scheduling.queue import Waiter, rank_of, selector_of
 from ..scheduling.scheduler import QueuedRequest, Selector
 from ..storage.clock import Clock
 from . import rules
+from .inputs import JobInputs
 from .records import Attempt, JobRecord
 from .rules import JobRules
 from .store import JobStore
@@ -45,6 +47,7 @@ def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> 
 class JobDispatcher:
     def __init__(self, fleet: Fleet, store: JobStore, clock: Clock, unfinished: list[JobRecord]) -> None:
         self.on_job: list[Callable[[JobRecord], None]] = []
+        self.inputs = JobInputs(store)
         self._fleet = fleet
         self._store = store
         self._clock = clock
@@ -209,6 +212,7 @@ class JobDispatcher:
 
         The order goes only on the connection that made the offer: on a newer one it may be someone else's.
         """
+        inputs = await self._inputs_for(job, attempt.worker)
         try:
             async with self._changing:
                 is_wanted = self._rules.unfinished.get(job.id) is job
@@ -220,10 +224,24 @@ class JobDispatcher:
             self.note_obstacle(job, str(error))
             self._carry_out([rules.Enqueue(job, [], _STORAGE_PAUSE_SECONDS)])
             return
-        order = RunJob(attempt.lease, job.id, job.user, job.spec, self._store.bounds.size, job.inputs)
+        order = RunJob(attempt.lease, job.id, job.user, job.spec, self._store.bounds.size, inputs)
         connection.send(order if is_wanted else Decline(attempt.lease))
         if worker := self._fleet.workers.get(attempt.worker):
             self._worker_changed(worker)
+
+    async def _inputs_for(self, job: JobRecord, name: str) -> Inputs | None:
+        """Describes a job's inputs as its worker understands them. A released one caches only whole archives."""
+        worker = self._fleet.workers.get(name)
+        if (
+            job.spec.cache
+            and job.inputs
+            and job.inputs.has_manifest
+            and worker
+            and MANIFESTS not in worker.profile.features
+        ):
+            with contextlib.suppress(NotFoundError, OSError):  # which it meets when it fetches them
+                return await asyncio.to_thread(self.inputs.as_one_archive, job.id)
+        return job.inputs
 
     def _worker_changed(self, worker: WorkerRecord) -> None:
         if worker.connection:

@@ -13,7 +13,7 @@ import secrets
 import shutil
 import sqlite3
 import time
-from collections.abc import AsyncIterable, Generator
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,6 +30,8 @@ from .records import JobRecord
 
 log = logging.getLogger("fleetrpc")
 
+TakeRoom = Callable[[int], None]
+
 _SAVE = "INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _UNFINISHED = """
     SELECT record FROM jobs WHERE ended IS NULL
@@ -45,7 +47,7 @@ class JobLimits:
 
 
 def check_unused(folder: Path) -> None:
-    """For a tracker that is about to start with no database."""
+    """Refuse to start with no database, if jobs' files show that there was one."""
     if any(folder.glob("*/*")):
         raise ConfigError(
             f"{folder.with_name('tracker.db')} is missing or empty, but {folder} holds jobs' files; "
@@ -59,6 +61,8 @@ class JobStore:
         self.bounds = bounds
         self.files = FileStore(database, folder)
         self._folder = folder
+        self._taken = 0  # bytes of files that are on their way
+        self._settled = 0  # all bytes that have been taken and then stored
 
     async def load_unfinished(self) -> list[JobRecord]:
         self._folder.mkdir(exist_ok=True)
@@ -83,7 +87,7 @@ class JobStore:
                 log.warning("the database has no record of %s, so it was moved to %s", path, aside)
 
     async def check_files_exist(self, job: JobRecord) -> None:
-        """So that files which are gone are not taken for a job that made none."""
+        """Raise if a job's files are gone, so that it is not taken for one that made none."""
         folder = self._folder / job.id
         if job.result and not any(folder.glob("*")):
             sizes = await self.database.look_up("SELECT size FROM jobs WHERE id = ? AND size > 0", [job.id])
@@ -126,6 +130,9 @@ class JobStore:
         with contextlib.suppress(LimitError, StorageError):  # they are then deleted with those that have expired
             await self.files.release(job_ids)
 
+    def manifest(self, job_id: str) -> Path:
+        return self._folder / job_id / "manifest.json"
+
     def segments(self, job_id: str) -> Path:
         return self._folder / job_id / "inputs.json"
 
@@ -138,18 +145,39 @@ class JobStore:
     def log(self, job_id: str, attempt: int) -> Path:
         return self._folder / job_id / f"log-{attempt}.jsonl"
 
-    async def room(self) -> int:
-        """For a new job's inputs."""
-        return min(self.bounds.size, await self.check_room(1))
+    @contextlib.asynccontextmanager
+    async def room(self, *, is_needed: bool = True) -> AsyncGenerator[TakeRoom]:
+        """Gives a function that takes room for so many bytes in all, or raises. Store their row within the block.
 
-    async def check_room(self, size: int) -> int:
-        """Gives all the room that there is."""
+        Until then the room is counted here, so that submissions which come together do not pass the bound together.
+        """
+        taken = 0
+
+        def take(size: int) -> None:
+            nonlocal taken
+            self.check_size(size)
+            if is_needed:
+                # What was stored after `stored` was read has passed through `_settled`.
+                left = self.bounds.storage - stored - (self._settled - settled_before) - (self._taken - taken)
+                if max(size, 1) > left:
+                    raise self._full(left)
+                self.check_disk(size - taken)
+                self._taken += size - taken
+                taken = size
+
+        settled_before = self._settled
         ((in_folders,),) = await self.database.look_up("SELECT total(size) FROM jobs")
-        room = self.bounds.storage - int(in_folders) - await self.files.size()
-        if room < max(size, 1):
-            raise self._full(room)
-        self.check_disk(size)
-        return room
+        stored = int(in_folders) + await self.files.size()
+        try:
+            yield take
+            self._settled += taken
+        finally:
+            self._taken -= taken
+
+    async def check_room(self, size: int) -> None:
+        async with self.room() as take:
+            take(size)
+            take(0)  # which gives it back
 
     def check_size(self, size: int) -> None:
         if size > self.bounds.size:
@@ -161,9 +189,10 @@ class JobStore:
             f"{format_size(self.bounds.storage)} (--max-job-storage) is left; make room with `fleetrpc job delete`"
         )
 
-    async def receive(self, chunks: AsyncIterable[bytes], path: Path, most: int) -> Inputs:
+    async def receive(self, chunks: AsyncIterable[bytes], path: Path, take: TakeRoom = lambda _: None) -> Inputs:
+        """Write a file, and put it on the disk. `take` is told its size so far, and may raise."""
         digest, size = hashlib.sha256(), 0
-        with _explaining_a_full_disk(), whole_file(path) as file:
+        with explaining_a_full_disk(), whole_file(path) as file:
 
             def write(chunk: bytes) -> None:
                 self.check_disk()
@@ -171,19 +200,17 @@ class JobStore:
                 file.write(chunk)
 
             async for chunk in chunks:
-                if (size := size + len(chunk)) > most:
-                    self.check_size(size)
-                    raise self._full(most)
+                take(size := size + len(chunk))
                 await asyncio.to_thread(write, chunk)
             await asyncio.to_thread(os.fsync, file.fileno())  # the slow part, kept off the database's thread
         await asyncio.to_thread(sync, path.parent, self._folder)
         return Inputs(size, digest.hexdigest())
 
     def extend_log(self, path: Path, offset: int, piece: bytes) -> int:
-        """Gives the log's size, from which its worker goes on."""
+        """Add what is new, and return the log's size, from which its worker goes on."""
         if offset + len(piece) > limits.JOB_LOG_BYTES + limits.MIB:
             raise RefusedError("the log is over its limit")
-        with _explaining_a_full_disk():
+        with explaining_a_full_disk():
             path.parent.mkdir(exist_ok=True)
             with path.open("ab") as file:
                 if offset <= file.tell():
@@ -200,7 +227,7 @@ def job_of(row: sqlite3.Row) -> JobRecord:
 
 
 @contextlib.contextmanager
-def _explaining_a_full_disk() -> Generator[None]:
+def explaining_a_full_disk() -> Generator[None]:
     try:
         yield
     except OSError as error:

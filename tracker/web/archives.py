@@ -26,14 +26,19 @@ async def archive_response(request: web.Request, archive: IO[bytes], path: Path,
     """
     if request.headers.get(LINKS_HEADER) != "keep":
         path = await asyncio.to_thread(_without_links, archive, path, _MOST_GROWTH * size_limit)
-    limit_stalls_of_answer(request)
     headers = {"Content-Type": TAR, "Vary": LINKS_HEADER}
     if await asyncio.to_thread(path.exists):
+        limit_stalls_of_answer(request)
         return web.FileResponse(path, headers=headers, chunk_size=limits.MIB)
+    return await stream_response(request, archive, headers)
+
+
+async def stream_response(request: web.Request, file: IO[bytes], headers: dict[str, str]) -> web.StreamResponse:
+    limit_stalls_of_answer(request)
     response = web.StreamResponse(headers=headers)
-    response.content_length = archive.seek(0, os.SEEK_END)
+    response.content_length = file.seek(0, os.SEEK_END)
     await response.prepare(request)
-    async for chunk in chunks_of(archive):
+    async for chunk in chunks_of(file):
         await response.write(chunk)
     return response
 

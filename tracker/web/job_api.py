@@ -13,20 +13,22 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import ConfigError, LimitError, NotFoundError, ProtocolError, RefusedError
-from ...common.files.segments import Segments
+from ...common.errors import ConfigError, FleetError, LimitError, NotFoundError, ProtocolError, RefusedError
+from ...common.files.manifest import BATCH_BYTES, Manifest
 from ...common.units import format_size
+from ...common.wire.framing import unpack
 from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, check_id
-from ...common.wire.schema import from_options, from_plain
+from ...common.wire.schema import from_options, from_plain, to_plain
 from ...common.wire.states import JobState, Outcome
 from ..auth.access import CALLER
 from ..fleet import Fleet
+from ..jobs.compat import Segments
 from ..jobs.dispatcher import JobDispatcher, selector_for
-from ..jobs.inputs import JobInputs, Submitted
+from ..jobs.inputs import Submitted
 from ..jobs.logs import read_log
 from ..jobs.records import JobRecord
 from ..jobs.store import JobStore, job_of
-from .archives import archive_response
+from .archives import archive_response, stream_response
 from .queries import body_of, choices, limit_stalls_of_answer, number, read_body, read_bytes, read_json, unless_stalled
 from .stored_lists import JOBS
 
@@ -47,12 +49,22 @@ class OfferedFiles:
     archive_size: int
 
 
+@dataclass
+class FileDigests:
+    digests: list[str]
+
+
+@dataclass
+class _SmallFiles:
+    contents: list[bytes]
+
+
 class JobApi:
     def __init__(self, fleet: Fleet, dispatcher: JobDispatcher, store: JobStore) -> None:
         self._fleet = fleet
         self._dispatcher = dispatcher
         self._store = store
-        self._inputs = JobInputs(store)
+        self._inputs = dispatcher.inputs
         self._submitting = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._job_changes = weakref.WeakValueDictionary[str, asyncio.Event]()
         dispatcher.on_job.append(lambda job: self._announce(job.id))
@@ -75,13 +87,25 @@ class JobApi:
         return web.json_response(self._dispatcher.describe(job), status=201)
 
     async def missing_files(self, request: web.Request) -> web.Response:
-        offered = await read_body(request, OfferedFiles, limits.SEGMENTS_BYTES)
+        offered = await read_body(request, OfferedFiles, limits.MANIFEST_BYTES)
         return web.json_response(
             {"missing": await self._inputs.missing(request[CALLER].name, offered.sizes, offered.archive_size)}
         )
 
     async def take_file(self, request: web.Request) -> web.Response:
-        await self._inputs.receive_file(request[CALLER].name, request.match_info["digest"], body_of(request))
+        await self._inputs.receive_file(
+            request[CALLER].name, request.match_info["digest"], body_of(request), request.content_length
+        )
+        return web.json_response({})
+
+    async def take_files(self, request: web.Request) -> web.Response:
+        batch = from_plain(_SmallFiles, unpack(await read_bytes(body_of(request), 2 * BATCH_BYTES)))
+        await self._inputs.receive_files(request[CALLER].name, batch.contents)
+        return web.json_response({})
+
+    async def withdraw_files(self, request: web.Request) -> web.Response:
+        wanted = await read_body(request, FileDigests, limits.MANIFEST_BYTES)
+        await self._store.files.withdraw(request[CALLER].name, wanted.digests)
         return web.json_response({})
 
     async def page(self, request: web.Request) -> web.Response:
@@ -167,6 +191,15 @@ class JobApi:
         with await asyncio.to_thread(self._inputs.open, job_id) as archive:
             return await archive_response(request, archive, self._store.inputs(job_id), self._store.bounds.size)
 
+    async def send_manifest(self, request: web.Request) -> web.Response:
+        manifest = await asyncio.to_thread(self._inputs.manifest, self._attempted(request).id)
+        return web.json_response(to_plain(manifest))
+
+    async def send_files(self, request: web.Request) -> web.StreamResponse:
+        job_id, wanted = self._attempted(request).id, await read_body(request, FileDigests, limits.MANIFEST_BYTES)
+        with await asyncio.to_thread(self._inputs.open_files, job_id, wanted.digests) as files:
+            return await stream_response(request, files, {"Content-Type": "application/octet-stream"})
+
     async def take_log(self, request: web.Request) -> web.Response:
         job = self._attempted(request)
         piece = await read_bytes(body_of(request), limits.MIB)
@@ -183,7 +216,9 @@ class JobApi:
         try:
             self._store.check_disk(size)
             # Its worker has checked the size against the limit as it stood when the attempt began.
-            await self._store.receive(body_of(request), path, size)
+            await self._store.receive(
+                body_of(request), path, lambda so_far: self._store.check_size(so_far) if so_far > size else None
+            )
         except LimitError as error:
             self._dispatcher.note_obstacle(job, f"its {format_size(size)} of outputs wait on the worker: {error}")
             raise
@@ -198,17 +233,21 @@ class JobApi:
     async def _accept(
         self, job_id: str, user: str, spec: JobSpec, sender: str, submitted: Submitted | None
     ) -> JobRecord:
-        self._dispatcher.check(user, spec)
-        await self._store.room()
         try:
-            inputs = await self._inputs.accept(job_id, sender, submitted) if submitted else None
-            key = self._fleet.worker_counts.key_of(selector_for(spec))
-            stamp = self._fleet.queue.new_stamp()
-            return await self._dispatcher.submit(
-                JobRecord(job_id, user, key, stamp, spec, inputs, submitted=time.time())
-            )
-        except Exception:
+            self._dispatcher.check(user, spec)
+            was_sent = isinstance(submitted, Manifest | Segments)  # and has been given its room
+            async with self._store.room(is_needed=not was_sent) as take:
+                take(0)
+                inputs = await self._inputs.accept(job_id, sender, submitted, take) if submitted else None
+                key, stamp = self._fleet.worker_counts.key_of(selector_for(spec)), self._fleet.queue.new_stamp()
+                return await self._dispatcher.submit(
+                    JobRecord(job_id, user, key, stamp, spec, inputs, submitted=time.time())
+                )
+        except Exception as error:
             await self._store.delete_files({job_id})
+            if isinstance(submitted, Manifest | Segments) and not isinstance(error, NotFoundError):  # which is retried
+                with contextlib.suppress(FleetError):
+                    await self._store.files.withdraw(sender, submitted.sizes)
             raise
 
     async def _log_page(self, request: web.Request) -> dict[str, Any]:
@@ -264,7 +303,7 @@ def _cancelled_by(request: web.Request) -> JobResult:
 
 
 async def _read_submission(request: web.Request) -> tuple[Submission, Submitted | None]:
-    """JSON alone, or a form with the parts `job` and either `inputs` or `segments`."""
+    """Read JSON alone, or a form with the parts `job` and one of `inputs`, `manifest` and `segments`."""
     if request.content_type != "multipart/form-data":
         return await read_body(request, Submission, limits.JOB_SPEC_BYTES), None
     try:
@@ -273,9 +312,10 @@ async def _read_submission(request: web.Request) -> tuple[Submission, Submitted 
         inputs = await unless_stalled(form.next())
     except ValueError as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
-    if isinstance(inputs, BodyPartReader) and inputs.name == "segments":
-        segments = await read_json(_chunks(inputs, "segments"), limits.SEGMENTS_BYTES)
-        return from_options(Submission, submission), from_options(Segments, segments)
+    if isinstance(inputs, BodyPartReader) and inputs.name in ("manifest", "segments"):
+        listed = await read_json(_chunks(inputs, inputs.name), limits.MANIFEST_BYTES)
+        kind = Manifest if inputs.name == "manifest" else Segments
+        return from_options(Submission, submission), from_plain(kind, listed)
     return from_options(Submission, submission), inputs and _chunks(inputs, "inputs")
 
 

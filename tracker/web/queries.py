@@ -39,11 +39,12 @@ async def body_of(request: web.Request) -> AsyncIterator[bytes]:
 
 
 async def read_bytes(chunks: AsyncIterable[bytes], most: int) -> bytes:
-    body = b""
+    body = bytearray()
     async for chunk in chunks:
-        if len(body := body + chunk) > most:
+        body += chunk
+        if len(body) > most:
             raise LimitError(f"the body is over its limit of {most} bytes")
-    return body
+    return bytes(body)
 
 
 async def read_json(chunks: AsyncIterable[bytes], most: int = limits.CONTROL_MESSAGE_BYTES) -> Any:

@@ -5,19 +5,20 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...common.files.segments import Segments
+from ...common.files.manifest import Manifest
 from ...common.settings.credentials import ROLES
 from ...common.wire import control
 from ...common.wire.jobs import AttemptReport
 from ..auth.access import USER_ROLES
 from ..control.listener import ControlListener
 from ..control.relay import Relay
+from ..jobs.compat import Segments
 from ..scheduling.admission import Limits
 from . import shapes
 from .archives import TAR
 from .events import EVENT_STREAM, Events
 from .fleet_api import FleetApi, Order
-from .job_api import JobApi, OfferedFiles, Submission
+from .job_api import FileDigests, JobApi, OfferedFiles, Submission
 from .lease_api import Acting, Extension, Holding, LeaseApi, Revocation, Sharing
 from .metrics import Metrics
 from .openapi import API, Route, describe
@@ -103,12 +104,18 @@ def routes_of(
               "Cancel every job that matches; users their own", shapes.CancelledShape, "key user tag search"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive) "
-              "or `segments` (of files that were sent before)",
-              shapes.JobShape, body=Submission, form={"job": Submission, "inputs": TAR, "segments": Segments}),
+              "or `manifest` (of files that were sent before)",
+              shapes.JobShape, body=Submission,
+              form={"job": Submission, "inputs": TAR, "manifest": Manifest, "segments": Segments}),
         Route("POST", API + "/files/missing", _USER, jobs.missing_files,
               "Which files of a job the caller has yet to send", shapes.MissingShape, body=OfferedFiles),
         Route("PUT", API + "/files/{digest}", _USER, jobs.take_file,
               "Send a file for a job, under its SHA-256", shapes.NothingShape, body="application/octet-stream"),
+        Route("POST", API + "/files", _USER, jobs.take_files,
+              "Send small files for a job, as a map whose `contents` lists their bytes", shapes.NothingShape,
+              body="application/msgpack"),
+        Route("POST", API + "/files/withdraw", _USER, jobs.withdraw_files,
+              "Delete files that one has sent, and that no job uses", shapes.NothingShape, body=FileDigests),
         Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.JobShape, "wait"),
         Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
               "What an attempt printed", shapes.LogPageShape, "attempt offset before last wait"),
@@ -120,6 +127,9 @@ def routes_of(
               "Delete a finished job and its files; users their own", shapes.NothingShape),
 
         Route("GET", API + "/attempts/{lease}/inputs", _WORKER, jobs.send_inputs, "Fetch a job's inputs", TAR),
+        Route("GET", API + "/attempts/{lease}/manifest", _WORKER, jobs.send_manifest, "List a job's inputs", Manifest),
+        Route("POST", API + "/attempts/{lease}/files", _WORKER, jobs.send_files,
+              "Fetch some of those files, one after another", "application/octet-stream", body=FileDigests),
         Route("PUT", API + "/attempts/{lease}/log", _WORKER, jobs.take_log,
               "Add to an attempt's log", shapes.LogSizeShape, "offset", "application/jsonl"),
         Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, jobs.take_outputs,

@@ -1,7 +1,6 @@
 """Contents by their SHA-256, kept across sessions and restarts. Workers on one host may share the folder.
 
-Beside each entry is a stamp: what `stat` gave when the entry was last hashed. Any write changes that, and so
-does a reboot, which may have cost unwritten data. An entry whose stamp does not match is hashed again.
+common/files/store.py says how an entry is checked. Those unused for longest make room for new ones.
 
 Counting the entries visits them all, so a running total of their size is kept in the file `used`. It is only ever
 added to, and they are counted again when it reaches the limit, and when a worker starts.
@@ -13,18 +12,14 @@ import functools
 import hashlib
 import math
 import os
-import re
-import time
 from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-from ...common.errors import LimitError, ProtocolError, is_full_disk
-from ...common.files.identity import digest_of, stamp_of
-from ...common.files.transfer import read_chunks
+from ...common.errors import LimitError, is_full_disk
+from ...common.files.store import STAMP, check_digest, delete_entry, open_entry, place_entry
 from ...common.wire.values import Buffer
 
-_STAMP = ".stamp"
 _NAME_BYTES = 256  # what the names of an entry and its stamp take in the folder
 _FULL_SHARE = 0.9  # a full cache is shrunk to this, so that the next count is far off
 
@@ -39,25 +34,13 @@ class Cache:
         self._limit = limit
 
     def open(self, digest: str) -> BinaryIO | None:
-        """The entry, if it is there and whole."""
-        path = self._path(digest)
-        try:
-            file = path.open("rb")
-        except FileNotFoundError:
-            return None
-        stamp = _stamp_of(file)
-        with contextlib.suppress(OSError):
-            if path.with_suffix(_STAMP).read_text() == stamp:
-                os.utime(path.with_suffix(_STAMP), ns=(0, time.time_ns()))  # its time is the entry's last use
-                return file
-        if digest_of(read_chunks(file)) == digest:
-            file.seek(0)
-            with contextlib.suppress(OSError):
-                path.with_suffix(_STAMP).write_text(stamp)
-            return file
-        file.close()
-        _delete(path)
-        return None
+        """Returns the entry, if it is there and whole."""
+        return open_entry(str(self._path(digest)), digest)
+
+    def has(self, digest: str) -> bool:
+        if entry := self.open(digest):
+            entry.close()
+        return bool(entry)
 
     @contextlib.contextmanager
     def adding(self, sizes: dict[str, int]) -> Generator["Addition"]:
@@ -112,8 +95,7 @@ class Cache:
         return os.statvfs(self._folder).f_frsize
 
     def _path(self, digest: str) -> Path:
-        if not re.fullmatch("[0-9a-f]{64}", digest):
-            raise ProtocolError(f"{digest[:80]!r} is not a SHA-256 digest")
+        check_digest(digest)
         return self._folder / (
             hashlib.sha256(f"{digest} {self._owner}".encode()).hexdigest() if self._owner else digest
         )
@@ -129,17 +111,17 @@ class Cache:
             os.close(descriptor)
 
     def _shrink_to(self, limit: int) -> int:
-        """Gives the size that is left. The entries unused for longest go first, and so do killed sessions' drafts."""
+        """Returns the size that is left. The entries unused for longest go first, and so do killed sessions' drafts."""
         found: dict[str, os.stat_result] = {}
         for each in os.scandir(self._folder):
             with contextlib.suppress(FileNotFoundError):
                 found[each.name] = each.stat()
-        entries = [name for name in found if not name.endswith(_STAMP)]
+        entries = [name for name in found if not name.endswith(STAMP)]
         used = sum(self._disk_for(found[name].st_size) for name in entries)
-        for name in sorted(entries, key=lambda name: found.get(name + _STAMP, found[name]).st_mtime_ns):
+        for name in sorted(entries, key=lambda name: found.get(name + STAMP, found[name]).st_mtime_ns):
             if used <= limit:
                 break
-            _delete(self._folder / name)
+            delete_entry(str(self._folder / name))
             used -= self._disk_for(found[name].st_size)
         return used
 
@@ -159,24 +141,4 @@ class Addition:
                 file.write(chunk)
             file.truncate()
             if actual.hexdigest() == digest:
-                entry = draft.replace(draft.with_name(draft.name.partition("-")[0]))
-                entry.with_suffix(_STAMP).write_text(_stamp_of(file))
-
-
-def _stamp_of(file: BinaryIO) -> str:
-    return f"{stamp_of(os.fstat(file.fileno()))} {_boot()}"
-
-
-@functools.cache
-def _boot() -> str:
-    try:
-        return Path("/proc/sys/kernel/random/boot_id").read_text()
-    except OSError:
-        import psutil
-
-        return str(psutil.boot_time())
-
-
-def _delete(entry: Path) -> None:
-    entry.with_suffix(_STAMP).unlink(missing_ok=True)
-    entry.unlink(missing_ok=True)
+                place_entry(str(draft), str(draft.with_name(draft.name.partition("-")[0])))

@@ -9,12 +9,10 @@ import shutil
 
 from ...common import limits
 from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, UnreachableError
-from ...common.files.local import whole_file
-from ...common.files.transfer import read_chunks
 from ...common.net.endpoint import Endpoint
 from ...common.retry import retrying
 from ...common.tasks import Tasks
-from ...common.wire.jobs import LINKS_HEADER, AttemptReport, Inputs, RunJob, check_id
+from ...common.wire.jobs import AttemptReport, RunJob, check_id
 from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
 from ...common.wire.schema import to_plain
 from ...common.wire.states import Outcome
@@ -26,6 +24,7 @@ from .attaching.attachments import Attachments
 from .board.console import Console
 from .device import Device
 from .holders.job import JobHolder
+from .job_inputs import fetch_inputs
 from .lease.machine import LeaseEvent
 
 log = logging.getLogger("fleetrpc")
@@ -79,7 +78,7 @@ class Jobs:
         try:
             spool.folder.mkdir(parents=True, exist_ok=True)
             if order.inputs:
-                await self._fetch(order.inputs, spool, cached=order.spec.cache)
+                await fetch_inputs(self._endpoint, order.inputs, spool, self._cache if order.spec.cache else None)
             data = spool.lend(order)
         except NotFoundError as error:
             attachment.end_lease(Outcome.ERROR, f"the worker could not fetch the job: {error}")
@@ -88,27 +87,6 @@ class Jobs:
             attachment.end_lease(Outcome.UNFIT, f"the worker could not fetch the job: {error}")
             return
         attachment.attach(data=data)
-
-    async def _fetch(self, inputs: Inputs, spool: ResultSpool, *, cached: bool) -> None:
-        def from_cache() -> bool:
-            if source := self._cache.open(inputs.digest):
-                with source, whole_file(spool.inputs) as copy:
-                    shutil.copyfileobj(source, copy)
-            return bool(source)
-
-        def to_cache() -> None:
-            with self._cache.adding({inputs.digest: inputs.size}) as addition, spool.inputs.open("rb") as file:
-                addition.store(inputs.digest, read_chunks(file))
-
-        async def download() -> None:
-            with whole_file(spool.inputs) as file:
-                await self._endpoint.download(f"attempts/{spool.folder.name}/inputs", file, {LINKS_HEADER: "keep"})
-
-        if not (cached and await asyncio.to_thread(from_cache)):
-            await retrying(download, UnreachableError)
-            if cached:
-                with contextlib.suppress(LimitError, OSError):  # the job does not need the cache
-                    await asyncio.to_thread(to_cache)
 
     async def _follow_and_deliver(self, spool: ResultSpool, holder: JobHolder) -> None:
         while not (await asyncio.wait([holder.result], timeout=_LOG_SECONDS))[0]:

@@ -11,6 +11,7 @@ from ....common.paths import check_relative
 from ....common.wire.features import SYNC
 from ...transport.calls import Calls
 from . import transfers
+from .digests import with_digests
 from .ignoring import Ignores, read_ignores
 from .progress import ProgressOption
 from .transfers import HostPath, Patterns
@@ -57,8 +58,8 @@ def sync(
         calls.call("fleetrpc.sync.delete", deleted + links)
 
     alike = [name for name, there in found.items() if _looks_alike(listing[name][0], there)]
-    suspects = [(name, *listing[name]) for name in alike if listing[name][0].is_file]
-    descriptions = [(name, transfers.digest(source), entry.mode, entry.modified) for name, entry, source in suspects]
+    suspects = with_digests([listing[name] for name in alike if listing[name][0].is_file])
+    descriptions = [(each.name.removeprefix("./"), each.digest, each.mode, each.modified) for each, _ in suspects]
     same = set(alike).difference(calls.call("fleetrpc.sync.compare", descriptions) if suspects else ())
     changed: Listing = [listing[name] for name in found if name not in same]
     transfers.upload(calls, changed, False, progress)

@@ -1,6 +1,5 @@
 """Sending files to a session's folder, and fetching them from it."""
 
-import hashlib
 import io
 import logging
 import os
@@ -20,7 +19,7 @@ from ....common.wire.features import FILE_DETAILS
 from ....common.wire.schema import to_plain
 from ....common.wire.values import Buffer, Part, Stream
 from ...transport.calls import Caller
-from .digests import Digests
+from .digests import with_digests
 from .progress import ProgressOption, counted, reporting
 
 log = logging.getLogger("fleetrpc")
@@ -95,22 +94,12 @@ def upload(calls: Caller, listing: Listing, cache: bool, progress: ProgressOptio
     if FILE_DETAILS not in calls.features:
         listing = links_as_copies(listing)
     if cache:
-        entries = [entry for entry, _ in transfer.open_each(listing)]  # as they are now
-        listing = [(entry, source) for entry, (_, source) in zip(entries, listing, strict=True)]
-        for entry, source in listing:
-            entry.digest = digest(source) if entry.is_file else None
-        lacking = calls.call("fleetrpc.upload_from_cache", [to_plain(entry) for entry in entries])
+        listing = with_digests(listing)
+        lacking = calls.call("fleetrpc.upload_from_cache", [to_plain(entry) for entry, _ in listing])
         listing = [listing[place] for place in lacking]
     if listing:
         with reporting(progress, "upload") as report:
             calls.call("fleetrpc.upload", Stream(counted(transfer.read_files(listing), report)))
-
-
-def digest(source: Path | memoryview) -> str:
-    if isinstance(source, memoryview):
-        return hashlib.sha256(source).hexdigest()
-    with Digests(source) as digests:
-        return digests.of("sha256")
 
 
 def _download_one(calls: Caller, name: str, write: Callable[[Iterable[Part]], T], progress: ProgressOption) -> T:

@@ -1,6 +1,7 @@
 """Weights by name. A weight travels when it is first asked for, and only if the worker's cache lacks it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -131,11 +132,16 @@ def _pieces(shard: Shard, names: set[str]) -> list[_Piece]:
     wanted = [(offset, weight) for offset, weight in shard.weights if weight.name in names]
     if not wanted:
         return []
-    with Digests(shard.path) as digests:
-        if shard.md5 and digests.of("md5") != shard.md5:
+    with Digests() as digests:
+        digest = functools.partial(digests.of, shard.path, shard.path.stat())
+        if shard.md5 and digest("md5") != shard.md5:
             raise WeightsError(f"{shard.path} is refused: its MD5 is not the one in its manifest")
         return [
-            _Piece(shard.path, offset, dataclasses.replace(weight, digest=digests.of("sha256", offset, weight.size)))
+            _Piece(
+                shard.path,
+                offset,
+                dataclasses.replace(weight, digest=digest("sha256", range(offset, offset + weight.size))),
+            )
             for offset, weight in wanted
         ]
 

@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+import os
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fleetrpc.client import LimitError, RefusedError
+from fleetrpc.client import FleetError, LimitError, RefusedError
 from lab import WAIT_SECONDS
 
 MEGABYTE = 10**6
@@ -89,3 +91,57 @@ def test_an_id_gives_the_same_job_only_for_the_same_files(lab):
     assert submit(lab.client, id="once").id == submit(lab.client, id="once").id
     with pytest.raises(RefusedError, match="already has the id"):
         submit(lab.client, "other", id="once")
+
+
+def test_a_stored_file_that_was_damaged_is_sent_again(lab):
+    lab.start_worker()
+    output_of(submit(lab.client))
+    with (lab.folder / "state/jobs/_files" / DIGEST).open("r+b") as file:
+        file.write(b"damage")
+    assert output_of(submit(lab.client)).startswith(DIGEST)
+
+
+def test_a_waiting_job_whose_file_is_damaged_fails_and_says_so(lab):
+    lab.start_tracker()
+    job = submit(lab.client)
+    with (lab.folder / "state/jobs/_files" / DIGEST).open("r+b") as file:
+        file.write(b"damage")
+    lab.start_worker()
+    record = job.wait(WAIT_SECONDS)
+    assert record["state"] == "failed"
+    assert "submit it again" in record["result"]["detail"]
+
+
+def test_a_refused_submission_leaves_no_files(lab):
+    lab.start_tracker()
+    tracker = lab.connect(token=lab.token("other", keys=["phone"]))
+    with pytest.raises(FleetError, match="--keys"):
+        submit(tracker)
+    assert stored(lab) == 0
+
+
+def test_submissions_at_once_do_not_pass_the_bound_together(lab):
+    lab.start_tracker("--max-job-storage", "7M")
+    with ThreadPoolExecutor(4) as threads:
+        attempts = [threads.submit(submit, lab.connect(), data=bytes([number]) + DATA) for number in range(4)]
+    assert [type(each.exception()) for each in attempts].count(LimitError) == 2
+    assert stored(lab) < 7 * 2**20
+
+
+def test_with_the_cache_a_worker_fetches_only_the_file_that_has_changed(lab):
+    lab.start_tracker()
+    link = lab.forward(lab.tracker.port)
+    lab.start_worker("w1", "--tracker", link.address)
+    for setting in "one", "two", "three":
+        assert output_of(submit(lab.client, setting, cache=True)) == f"{DIGEST}  data\nfirst{setting}"
+    assert link.carried < 4 * MEGABYTE
+
+
+def test_a_file_that_changes_within_its_time_stamps_resolution_is_sent_again(lab, tmp_path):
+    lab.start_worker()
+    path = tmp_path / "data"
+    for data in DATA, DATA[::-1], DATA:
+        path.write_bytes(data)
+        os.utime(path, (1, 1))
+        job = lab.client.submit("board", ["sha256sum", "data"], upload=[path], cache=True)
+        assert output_of(job).startswith(hashlib.sha256(data).hexdigest())

@@ -241,7 +241,7 @@ def test_an_offset_inside_a_logs_entry_is_refused(shared_lab):
 
 def test_the_description_has_the_form_that_submits_a_job(shared_lab):
     bodies = shared_lab.api("openapi.json")["paths"]["/api/v1/jobs"]["post"]["requestBody"]["content"]
-    assert list(bodies["multipart/form-data"]["schema"]["properties"]) == ["job", "inputs", "segments"]
+    assert list(bodies["multipart/form-data"]["schema"]["properties"]) == ["job", "inputs", "manifest", "segments"]
 
 
 @pytest.mark.slow

@@ -1,0 +1,107 @@
+"""Sends a job to the tracker, with those of its files that the tracker lacks."""
+
+import asyncio
+import contextlib
+import functools
+import io
+import json
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import aiohttp
+
+from ..common.errors import ConfigError, FleetError, MissingFileError, NotFoundError, UnreachableError
+from ..common.files.archive import write_archive
+from ..common.files.entries import Listing
+from ..common.files.local import temporary_file
+from ..common.files.manifest import BATCH_BYTES, LARGE_BYTES, Manifest, Span
+from ..common.net.endpoint import Endpoint
+from ..common.retry import retrying
+from ..common.wire.features import MANIFESTS
+from ..common.wire.framing import pack
+from ..common.wire.schema import to_plain
+from .operations.files.digests import with_digests
+from .transport.tracker_link import TrackerLink
+
+RETRY_SECONDS = 30.0
+
+Source = Path | memoryview
+
+
+async def send_job(link: TrackerLink, submission: dict[str, Any], listing: Listing) -> str:
+    """Returns the job's id. Small inputs travel as one archive, and so do any to a tracker of an earlier release."""
+    if sum(entry.size for entry, _ in listing) >= LARGE_BYTES and not link.lacks(MANIFESTS):
+        return await _send_by_manifest(link.endpoint, submission, listing)
+    with temporary_file() as archive:
+        if listing:
+            await asyncio.to_thread(write_archive, listing, archive)
+            archive.flush()  # a full disk shows here, and not as a fault of the network
+        post = functools.partial(_post, link.endpoint, submission, "inputs" if listing else None, archive)
+        return await retrying(post, UnreachableError, RETRY_SECONDS)
+
+
+async def _send_by_manifest(endpoint: Endpoint, submission: dict[str, Any], listing: Listing) -> str:
+    async def send() -> str:
+        described = await asyncio.to_thread(with_digests, listing)
+        manifest = Manifest([entry for entry, _ in described])
+        sources, sizes = {entry.digest: source for entry, source in described}, manifest.sizes
+        offered = {"sizes": sizes, "archive_size": manifest.archive_size}
+        missing = (await endpoint.json("POST", "files/missing", json=offered))["missing"]
+        sent.update(missing)
+        await _send_files(endpoint, {digest: _span_of(sources[digest], sizes[digest]) for digest in missing})
+        return await _post(endpoint, submission, "manifest", io.BytesIO(json.dumps(to_plain(manifest)).encode()))
+
+    sent: set[str] = set()
+    try:
+        # A file is not found if it has changed here since it was hashed, or if its last job was deleted meanwhile.
+        return await retrying(send, (UnreachableError, NotFoundError), RETRY_SECONDS)
+    except FleetError as error:
+        if sent and not isinstance(error, UnreachableError):  # or they would take room for an hour
+            with contextlib.suppress(FleetError):
+                await endpoint.json("POST", "files/withdraw", json={"digests": list(sent)})
+        raise
+
+
+async def _send_files(endpoint: Endpoint, files: dict[str, Span]) -> None:
+    def batches() -> Iterator[list[bytes]]:
+        batch, size = list[bytes](), 0
+        for span in [each for each in files.values() if each.size < LARGE_BYTES]:
+            with span.open() as file:
+                batch.append(file.read(span.size))
+            if (size := size + span.size) >= BATCH_BYTES:
+                yield batch
+                batch, size = [], 0
+        if batch:
+            yield batch
+
+    small = batches()
+    while batch := await asyncio.to_thread(next, small, None):
+        await endpoint.upload("POST", "files", io.BytesIO(pack({"contents": batch})))
+    for digest, span in files.items():
+        if span.size >= LARGE_BYTES:
+            try:
+                with span.open() as file:
+                    await endpoint.upload("PUT", f"files/{digest}", file)
+            except ConfigError:
+                raise NotFoundError("a file kept changing while it was being sent") from None
+
+
+def _span_of(source: Source, size: int) -> Span:
+    def open_source() -> IO[bytes]:
+        try:
+            return io.BytesIO(source) if isinstance(source, memoryview) else open(source, "rb")
+        except OSError as error:
+            raise MissingFileError(f"{str(source)!r} cannot be sent: {error.strerror}") from None
+
+    return Span(open_source, 0, size)
+
+
+async def _post(endpoint: Endpoint, submission: dict[str, Any], part: str | None, file: IO[bytes]) -> str:
+    def form(contents: AsyncIterator[bytes]) -> aiohttp.FormData:
+        fields = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
+        if part:
+            fields.add_field(part, contents, filename=part)
+        return fields
+
+    return (await endpoint.upload("POST", "jobs", file, form))["id"]
