@@ -17,6 +17,7 @@ SECTIONS = [
     "recovery",
     "calls",
     "transfers",
+    "files",
     "memory",
     "paths",
     "shell",

@@ -20,7 +20,7 @@ from ..common.wire.schema import to_plain
 from .job_inputs import RETRY_SECONDS, send_job
 from .leasing.request import DeviceOptions, request_for
 from .operations.commands.running import Arguments, command_for
-from .operations.files.transfers import HostPath, Patterns, Upload, as_list, list_uploads, write_into
+from .operations.files.transfers import HostPath, Patterns, Selection, Upload, as_list, list_uploads, write_into
 from .transport import background
 from .transport.api import Api, path_of
 
@@ -35,6 +35,7 @@ class SubmitOptions(DeviceOptions, total=False):
     upload: Iterable[Upload]
     exclude: Patterns
     follow_links: bool
+    fleetignore: bool
     download: Patterns
     env: Mapping[str, str] | None
     timeout: float | None
@@ -67,7 +68,7 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
     upload = options.get("upload", ())
     uploads = [upload] if isinstance(upload, str | os.PathLike) else upload
-    listing = list_uploads(uploads, options.get("exclude", ()), options.get("follow_links", False))
+    listing = list_uploads(uploads, Selection.among(options))
     return background.wait(api.start(send_job, api.link, submission, listing))
 
 

@@ -13,6 +13,7 @@ from typing import Any, ClassVar, TypeVar, overload
 
 from ..common.backports import Self, Unpack
 from ..common.errors import ConfigError
+from ..common.files.listing import list_bytes
 from ..common.net.addresses import LOOPBACK, WORKER_PORT, Address, parse_address
 from ..common.settings.credentials import find_token
 from ..common.units import checked_seconds
@@ -172,6 +173,7 @@ class Session(SessionFacts):
         *,
         exclude: Patterns = (),
         follow_links: bool = False,
+        fleetignore: bool = False,
         cache: bool = False,
         progress: ProgressOption = False,
     ) -> None:
@@ -180,8 +182,9 @@ class Session(SessionFacts):
         Args:
             data: A path on this host, or bytes.
             target: Its name there. By default it is the last part of the path. One that ends in `/` is a folder.
-            exclude: Patterns to leave out of a folder, at any depth, such as `*.o`.
+            exclude: Patterns to leave out of a folder, such as `*.o` at any depth, or `/build` at its top.
             follow_links: Send what each link points to, wherever that is.
+            fleetignore: Leave out what the folder's `.fleetignore` file matches.
             cache: Send only what the worker's cache lacks.
             progress: True draws a bar in a terminal. A function is given the bytes done and all bytes.
 
@@ -190,7 +193,8 @@ class Session(SessionFacts):
             PathError: The target, or a link, leads out of its folder.
             LimitError: The worker has no room for it.
         """
-        transfers.upload(self._calls, transfers.list_upload(data, target, exclude, follow_links), cache, progress)
+        listing = transfers.list_pairs([(data, target)], transfers.Selection(exclude, follow_links, fleetignore))
+        transfers.upload(self._calls, listing, cache, progress)
 
     def sync(
         self,
@@ -214,7 +218,7 @@ class Session(SessionFacts):
         Raises:
             RefusedError: The worker is too old.
         """
-        return sync(self._calls, folder, target, exclude, follow_links, delete, progress)
+        return sync(self._calls, folder, target, transfers.Selection(exclude, follow_links, True), delete, progress)
 
     @overload
     def download(self, path: str, to: None = None, *, progress: ProgressOption = False) -> bytes: ...
@@ -341,7 +345,7 @@ class Session(SessionFacts):
         """
         path = os.fspath(path)
         if source is not None:
-            transfers.upload(self._calls, transfers.list_upload(textwrap.dedent(source).encode(), path), False, False)
+            transfers.upload(self._calls, list_bytes(textwrap.dedent(source).encode(), path), False, False)
         return self._calls.call("fleetrpc.load_module", path)
 
     def import_module(self, name: str) -> RemoteModule:

@@ -325,7 +325,7 @@ class Tracker(TrackerBase):
             key, name, labels, device, threads, tags, priority, force, wait_timeout: As for `request`.
             args: The program and its arguments. No shell reads them.
             upload: Paths, or pairs of a path or bytes and a target name.
-            exclude, follow_links, cache: As for `Session.upload`.
+            exclude, follow_links, fleetignore, cache: As for `Session.upload`.
             download: Patterns for the files to keep as the job's outputs.
             console_log: Run it on a worker with a console, and add `console.log` to its outputs.
             env: Variables for the command.

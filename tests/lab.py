@@ -281,7 +281,7 @@ class Lab:
         until(lambda: is_listening(port))
         return f"http://127.0.0.1:{port}/fleet/"
 
-    def start_sshd(self, under=()):
+    def start_sshd(self, under=(), variables=""):
         """Gives its port. The lab's `ssh_config` names it `good`. Its sessions find no package index."""
         folder, port = self.folder, free_port()
         for name in "host_key", "user_key":
@@ -294,7 +294,7 @@ class Lab:
             f"AuthorizedKeysFile {folder}/user_key.pub",
         )
         settings += "StrictModes no", "PidFile none", "UsePAM yes" if os.getuid() == 0 else ""
-        offline = f"SetEnv PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null XDG_CONFIG_HOME={folder}"
+        offline = f"SetEnv PIP_NO_INDEX=1 PIP_CONFIG_FILE=/dev/null XDG_CONFIG_HOME={folder} {variables}"
         (folder / "sshd_config").write_text("\n".join([*settings, offline]))
         (folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {(folder / 'host_key.pub').read_text()}")
         (folder / "ssh_config").write_text(

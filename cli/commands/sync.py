@@ -33,6 +33,7 @@ def sync(
     """
     if not (found := find_lease(tracker, lease, request)):
         raise click.UsageError("sync needs a lease that outlasts it: give --lease, or run it under `fleetrpc lease`")
+    selection = internal.Selection(exclude, follow_links, fleetignore=True)
     with attached(found, tracker, request) as calls:
-        done = internal.sync(with_streams(calls), *internal.with_target(folder), exclude, follow_links, delete, True)
+        done = internal.sync(with_streams(calls), *internal.with_target(folder), selection, delete, True)
     click.echo(json.dumps(done._asdict()) if as_json else f"{len(done.sent)} sent, {len(done.deleted)} deleted")

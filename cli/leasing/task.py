@@ -39,7 +39,8 @@ def task_from(args: Sequence[str], options: dict[str, Any]) -> Task:
     downloads = list(options.pop("downloads"))
     for pattern in downloads:
         check_relative(pattern)
-    uploads = internal.list_uploads(options.pop("uploads"), options.pop("exclude"), options.pop("follow_links"))
+    selection = internal.Selection(options.pop("exclude"), options.pop("follow_links"), options.pop("fleetignore"))
+    uploads = internal.list_uploads(options.pop("uploads"), selection)
     return Task(command, uploads, downloads, options.pop("cache"))
 
 

@@ -165,6 +165,8 @@ folder_options = together(
     click.option("--follow-links", is_flag=True, help="Send what links point to, also outside uploaded folders."),
 )
 
+fleetignore_option = click.option("--fleetignore", is_flag=True, help="Leave out what a folder's .fleetignore matches.")
+
 file_options = together(
     click.option(
         "--upload",
@@ -175,6 +177,7 @@ file_options = together(
         help="A file or folder to send first. It keeps its relative path. Repeatable.",
     ),
     folder_options,
+    fleetignore_option,
     click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
     click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
 )

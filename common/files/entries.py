@@ -23,6 +23,7 @@ class Entry:
     mode: int | None = None
     modified: int | None = None  # nanoseconds of Unix time
     digest: str | None = None  # SHA-256, for the worker's cache
+    stamp: str | None = None  # its sender's, by which the next `sync` knows it again
     total: int | None = None  # in a stream's first entry, the bytes of all its files
     left_out: str | None = None  # why a file that was listed is not sent after all
 

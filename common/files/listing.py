@@ -9,7 +9,7 @@ import os
 import posixpath
 import stat
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -25,27 +25,22 @@ class _Place(NamedTuple):
     path: Path
     name: str
     root: Path  # which links must not lead out of
+    ignores: Callable[[str, bool], bool] | None
     above: tuple[str, ...] = ()  # the real paths of the folders through which it was reached
 
 
 class Lister:
     """Add the trees of one transfer, and then take their listing.
 
-    What cannot be sent is an error or, given `skipped`, is left out, with the reason put there. Whatever inside a
-    tree ends in one of the patterns to `exclude` is left out silently. With `follow_links`, every link is replaced by
-    a copy, wherever it points. `ignores` is asked about each name inside a tree, and whether it is a folder's.
+    What cannot be sent is an error or, given `skipped`, is left out, with the reason put there. Given `special`, what
+    is neither a file nor a folder is left out, with its name put there. With `follow_links`, every link is replaced by
+    a copy, wherever it points.
     """
 
     def __init__(
-        self,
-        *,
-        exclude: Sequence[str] = (),
-        follow_links: bool = False,
-        skipped: list[str] | None = None,
-        ignores: Callable[[str, bool], bool] | None = None,
+        self, *, follow_links: bool = False, skipped: list[str] | None = None, special: list[str] | None = None
     ) -> None:
-        self._ignores = ignores
-        self._exclude = exclude
+        self._special = special
         self._follow_links = follow_links
         self._skipped = skipped
         self._listing: dict[str, tuple[Entry, Path | memoryview]] = {}  # by normalised name
@@ -58,10 +53,15 @@ class Lister:
         view = memoryview(data).cast("B")
         self._listing[posixpath.normpath(name)] = Entry(name, len(view)), view
 
-    def add_tree(self, path: Path, name: str, root: Path | None = None) -> None:
-        """Everything at `path`, named from `name` on. Links may lead anywhere in `root`, which by default is `path`."""
+    def add_tree(
+        self, path: Path, name: str, root: Path | None = None, ignores: Callable[[str, bool], bool] | None = None
+    ) -> None:
+        """Add everything at `path`, named from `name` on. Links may lead anywhere in `root`, by default `path`.
+
+        `ignores` is asked about each name inside it, and told whether that is a folder's.
+        """
         with self._skipping_failure():
-            place = _Place(check_inside(root, path) if root else path, name, root or path)
+            place = _Place(check_inside(root, path) if root else path, name, root or path, ignores)
             self._visit(place, os.path.realpath(path), is_link=path.is_symlink())
 
     def add_folders_above(self, root: Path, name: str) -> None:
@@ -108,15 +108,18 @@ class Lister:
             why = "it is a link to nothing" if path.is_symlink() and not os.path.exists(path) else error.strerror
             raise MissingFileError(f"{name or path.name!r} cannot be sent: {why}") from None
         if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
-            raise PathError(f"{path} cannot be sent: it is neither a file nor a folder")
+            if self._special is None:
+                raise PathError(f"{path} cannot be sent: it is neither a file nor a folder")
+            self._special.append(posixpath.normpath(name))
+            return
         if real_path in place.above:
             raise PathError(f"{path} cannot be sent: it is a link to a folder that holds it")
         self._listing[posixpath.normpath(name)] = entry_of(name, status), path
         self._real_paths.add(real_path)
+        above = *place.above, real_path
         for child in children:
-            inside = _Place(path / child.name, posixpath.join(name, child.name), place.root, (*place.above, real_path))
-            is_ignored = self._ignores and self._ignores(inside.name, child.is_dir(follow_symlinks=False))
-            if not (is_ignored or any(map(inside.path.match, self._exclude))):
+            inside = _Place(path / child.name, posixpath.join(name, child.name), place.root, place.ignores, above)
+            if not (place.ignores and place.ignores(inside.name, child.is_dir(follow_symlinks=False))):
                 with self._skipping_failure():
                     self._visit(inside, os.path.join(real_path, child.name), is_link=child.is_symlink())
 

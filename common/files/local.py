@@ -12,39 +12,69 @@ from ..errors import PathError, is_disk_fault
 
 DRAFT_PREFIX = ".fleetrpc-"
 
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 
-def is_real_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
+
+def is_real_folder(path: Path | str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+class Draft:
+    """A `name` beside a path. What is made there takes the path's place if the block ends well."""
+
+    def __init__(self, path: str) -> None:
+        if is_real_folder(path):
+            raise PathError(f"cannot write the file {path}: a folder has that name")
+        self.path = path
+        self.folder = os.path.dirname(path) or "."
+        self.name = f"{self.folder}{os.sep}{DRAFT_PREFIX}{os.urandom(6).hex()}"
+
+    def create(self, mode: int) -> int:
+        """Make it as a file, and any folders above. Returns its descriptor."""
+        try:
+            return os.open(self.name, _NEW_FILE, mode)
+        except FileNotFoundError:
+            os.makedirs(self.folder, exist_ok=True)
+            return os.open(self.name, _NEW_FILE, mode)
+
+    def __enter__(self) -> "Draft":
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error:
+            return self._discard(error)
+        try:
+            return os.replace(self.name, self.path)
+        except OSError as failure:
+            self._discard(failure)
+            raise
+
+    def _discard(self, error: BaseException) -> None:
+        """Delete the draft, and let the error name the file that its user knows."""
+        with contextlib.suppress(OSError):
+            os.unlink(self.name)
+        if isinstance(error, OSError) and (DRAFT_PREFIX in str(error.filename) or _is_unnamed_write_error(error)):
+            error.filename = self.path
 
 
 @contextlib.contextmanager
 def draft_for(path: Path) -> Generator[Path]:
-    """A name beside `path`. What is made there takes the place of `path` if the block ends well."""
-    if is_real_folder(path):
-        raise PathError(f"cannot write the file {path}: a folder has that name")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(DRAFT_PREFIX + os.urandom(6).hex())
-    try:
-        yield draft
-        draft.replace(path)
-    except BaseException as error:
-        with contextlib.suppress(OSError):
-            draft.unlink()
-        if isinstance(error, OSError) and (error.filename in (draft, str(draft)) or _is_unnamed_write_error(error)):
-            error.filename = str(path)
-        raise
+    """Yields a name beside `path`. What is made there takes the place of `path` if the block ends well."""
+    with Draft(str(path)) as draft:
+        os.makedirs(draft.folder, exist_ok=True)
+        yield Path(draft.name)
 
 
 @contextlib.contextmanager
 def whole_file(path: Path, mode: int = 0o666) -> Generator[BinaryIO]:
-    """A file that appears at `path` only if the block ends well."""
-    with draft_for(path) as draft, open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+    """Yields a file that appears at `path` only if the block ends well."""
+    with Draft(str(path)) as draft, open(draft.name, "wb", opener=lambda _name, _flags: draft.create(mode)) as file:
         yield file
 
 
 @contextlib.contextmanager
 def temporary_file() -> Generator[IO[bytes]]:
-    """A file with no name. If it cannot be written, the error names its folder."""
+    """Yields a file with no name. If it cannot be written, the error names its folder."""
     import tempfile  # it brings `random`, which would slow the fork of every session
 
     try:

@@ -5,9 +5,9 @@ import logging
 import os
 import stat
 import time
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from .. import limits
 from ..errors import PathError, ProtocolError
@@ -16,74 +16,87 @@ from ..wire.values import Part
 from .compat import links_as_copies
 from .entries import PERMISSIONS, Entry, is_plain_link
 from .listing import list_tree
-from .local import draft_for, is_real_folder, whole_file
+from .local import Draft, draft_for, is_real_folder
 from .transfer import read_files
 
 log = logging.getLogger("fleetrpc")
-Locate = Callable[[Entry], Path]  # says where an entry goes, and refuses a name that it does not trust
+Locate = Callable[[Entry], str]  # says where an entry goes, and refuses a name that it does not trust
+Admit = Callable[[Entry], None]  # is shown each entry before it is written, and may raise
+Written = Callable[[Entry, str, os.stat_result], None]  # is told of each file that has taken its place
 
 _CHUNK_BYTES = limits.MIB
 _SECOND = 10**9
 _LAST_32_BIT_TIME = (2**31 - 1) * _SECOND
 
 
-def write_files(parts: Iterable[Part], locate: Locate, admit: Callable[[Entry], None] = lambda _: None) -> list[Entry]:
-    """Gives the entries. `admit` is shown each before it is written, and may raise."""
+def write_files(
+    parts: Iterable[Part], locate: Locate, admit: Admit = lambda _: None, written: Written | None = None
+) -> list[Entry]:
+    """Write a stream of files, and return its entries."""
     entries: list[Entry] = []
     links_onto_folders: list[Entry] = []
-    with contextlib.ExitStack() as current:
-        file = None
-        for part in parts:
-            if not isinstance(part, dict):
-                if not file:
-                    raise ProtocolError("a stream of files has bytes that belong to no file")
-                file.write(part)
-                continue
-            current.close()
-            entry, file = from_plain(Entry, part), None
-            admit(entry)
-            entries.append(entry)
-            if entry.folder:
-                _make_folder(entry, locate(entry))
-            elif entry.link and is_real_folder(locate(entry)):
-                links_onto_folders.append(entry)
-            elif entry.link:
-                _make_link(entry, locate)
-            elif entry.is_file:
-                file = current.enter_context(_new_file(entry, locate(entry)))
+    stream = iter(parts)
+    part = next(stream, None)
+    while part is not None:
+        if not isinstance(part, dict):
+            raise ProtocolError("a stream of files has bytes that belong to no file")
+        admit(entry := from_plain(Entry, part))
+        entries.append(entry)
+        if entry.is_file:
+            part = _write_file(entry, locate(entry), stream, written)
+            continue
+        if entry.folder:
+            _make_folder(entry, Path(locate(entry)))
+        elif entry.link and is_real_folder(locate(entry)):
+            links_onto_folders.append(entry)
+        elif entry.link:
+            _make_link(entry, locate)
+        part = next(stream, None)
     for entry in links_onto_folders:
-        _copy_into_folder(entry, locate, admit)
+        _copy_into_folder(entry, locate, admit, written)
     for entry in entries:  # last, since writing into a folder changes its time
         if entry.folder:
             set_time(locate(entry), entry.modified)
     return entries
 
 
-@contextlib.contextmanager
-def _new_file(entry: Entry, path: Path) -> Generator[BinaryIO]:
+def _write_file(entry: Entry, path: str, stream: Iterator[Part], written: Written | None) -> Part | None:
+    """Write the bytes that come next in the stream, and return the entry that follows them."""
     default_mode = 0o777 if entry.executable else 0o666
-    with whole_file(path, default_mode if entry.mode is None else entry.mode & PERMISSIONS) as file:
-        yield file
-        file.flush()
-        draft = Path(file.name)
-        if entry.modified is not None:
-            set_time(draft, _time_for(draft, entry.modified, path))
-        set_mode(draft, entry.mode)  # again, since the umask had a say
+    with Draft(path) as draft:
+        descriptor = draft.create(default_mode if entry.mode is None else entry.mode & PERMISSIONS)
+        try:
+            while not ((part := next(stream, None)) is None or isinstance(part, dict)):
+                while part:
+                    part = part[os.write(descriptor, part) :]
+            if entry.modified is not None:
+                set_time(draft.name, _time_for(draft.name, entry.modified, path))
+            whole = os.fstat(descriptor)
+        finally:
+            os.close(descriptor)
+        if whole.st_mode & PERMISSIONS != entry.mode:  # since the umask had a say
+            set_mode(draft.name, entry.mode)
+    with contextlib.suppress(FileNotFoundError):
+        placed = os.lstat(path) if entry.stamp else whole  # renaming changes the stamp
+        is_untouched = (placed.st_ino, placed.st_mtime_ns) == (whole.st_ino, whole.st_mtime_ns)
+        if written and is_untouched:
+            written(entry, path, placed)
+    return part
 
 
-def _time_for(new: Path, modified: int, old: Path) -> int:
-    """A file keeps its own time, unless that would let what was built from the file it replaces pass for fresh."""
+def _time_for(new: str, modified: int, old: str) -> int:
+    """Returns the file's own time, unless that would let what was built from the file it replaces pass for fresh."""
     try:
-        status = old.stat()
+        status = os.stat(old)
         if modified > status.st_ctime_ns + _SECOND:  # it was edited after the old one arrived
             return modified
-        if _has_same_contents(new, old):
+        if _has_same_contents(Path(new), Path(old)):
             return max(modified, status.st_mtime_ns)
     except OSError:
         return modified
     fresh = modified if modified > status.st_ctime_ns else time.time_ns()
     # Python knows the source of its cached bytecode by the size, and by the time in whole seconds.
-    is_mistakable = new.stat().st_size == status.st_size and fresh // _SECOND <= status.st_mtime_ns // _SECOND
+    is_mistakable = os.stat(new).st_size == status.st_size and fresh // _SECOND <= status.st_mtime_ns // _SECOND
     return (status.st_mtime_ns // _SECOND + 1) * _SECOND if is_mistakable else fresh
 
 
@@ -109,17 +122,17 @@ def _was_sent_as_link(path: Path) -> bool:
     return path.is_symlink() and (status := path.lstat()).st_mtime_ns != status.st_ctime_ns
 
 
-def _target_of(link: Entry, locate: Locate) -> Path:
+def _target_of(link: Entry, locate: Locate) -> str:
     text = link.link or ""
     target = locate(Entry(link.link_target)) if link.name and is_plain_link(text) else None
-    if not (target and os.path.realpath(locate(link).parent / text) == os.path.realpath(target)):
+    if not (target and os.path.realpath(Path(locate(link)).parent / text) == os.path.realpath(target)):
         raise PathError(f"{link.name!r} is refused: a link must be relative, and stay inside its folder")
     return target
 
 
 def _make_link(entry: Entry, locate: Locate) -> None:
     _target_of(entry, locate)
-    with draft_for(locate(entry)) as draft:
+    with draft_for(Path(locate(entry))) as draft:
         draft.symlink_to(entry.link or "")
         if os.utime in os.supports_follow_symlinks:
             # Never the present, by which `_was_sent_as_link` would take it for the user's own.
@@ -127,19 +140,19 @@ def _make_link(entry: Entry, locate: Locate) -> None:
             set_time(draft, time.time_ns() - _SECOND if is_recent else entry.modified, follow_symlinks=False)
 
 
-def _copy_into_folder(link: Entry, locate: Locate, admit: Callable[[Entry], None]) -> None:
+def _copy_into_folder(link: Entry, locate: Locate, admit: Admit, written: Written | None) -> None:
     """A link cannot take the place of a folder without deleting it, so the folder gets what the link points to."""
-    listing = list_tree(_target_of(link, locate).resolve(), link.name, locate(Entry(".")).resolve())
-    write_files(read_files(links_as_copies(listing)), locate, admit)
+    listing = list_tree(Path(_target_of(link, locate)).resolve(), link.name, Path(locate(Entry("."))).resolve())
+    write_files(read_files(links_as_copies(listing)), locate, admit, written)
 
 
-def set_mode(path: Path, mode: int | None) -> None:
+def set_mode(path: Path | str, mode: int | None) -> None:
     if mode is not None:
         with contextlib.suppress(PermissionError):  # FAT has no modes, and a folder may be another user's
-            path.chmod(mode & PERMISSIONS)
+            os.chmod(path, mode & PERMISSIONS)
 
 
-def set_time(path: Path, modified: int | None, **options: Any) -> None:
+def set_time(path: Path | str, modified: int | None, **options: Any) -> None:
     """A 32-bit system may know no time after January 2038. The file then gets the nearest that it does know."""
     if modified is None:
         return
@@ -149,4 +162,5 @@ def set_time(path: Path, modified: int | None, **options: Any) -> None:
         except OverflowError:
             nearest = max(-_LAST_32_BIT_TIME, min(modified, _LAST_32_BIT_TIME))
             os.utime(path, ns=(nearest, nearest), **options)
-            log.warning("a file in %s is dated outside 1901 to 2038, and gets the nearest time here", path.parent)
+            folder = os.path.dirname(path)
+            log.warning("a file in %s is dated outside 1901 to 2038, and gets the nearest time here", folder)

@@ -7,7 +7,6 @@ import io
 import os
 import sys
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,7 +48,9 @@ def open_each(listing: Listing, harmless: Harmless = ()) -> Iterator[tuple[Entry
             yield Entry(entry.name, left_out=why), None
             continue
         with file:
-            yield replace(entry_of(entry.name, os.fstat(file.fileno())), digest=entry.digest), file
+            now = entry_of(entry.name, os.fstat(file.fileno()))
+            now.digest, now.stamp = entry.digest, entry.stamp
+            yield now, file
 
 
 def read_files(listing: Listing, harmless: Harmless = ()) -> Iterator[Part]:

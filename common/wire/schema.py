@@ -76,7 +76,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 def to_plain(value: Any) -> Any:
     if hasattr(value, "__dataclass_fields__"):
-        return {name: to_plain(item) for name, item in _fields(value).items()}
+        return {name: item if type(item) in _LEAVES else to_plain(item) for name, item in _fields(value).items()}
     if type(value) is list:
         return [to_plain(item) for item in typing.cast("list[Any]", value)]
     return value
@@ -136,7 +136,7 @@ def _dataclass_reader(kind: Any) -> Reader:
     readers = {field.name: _reader(hints[field.name]) for field in dataclasses.fields(kind)}
     missing = dataclasses.MISSING
     required = {each.name for each in dataclasses.fields(kind) if each.default is each.default_factory is missing}
-    leaves = {name: hints[name] for name in readers if hints[name] in _LEAVES}
+    leaves = {name: leaf for name in readers for leaf in _LEAVES if hints[name] in (leaf, leaf | None)}
 
     def read(value: Any) -> Any:
         fields: dict[str, Any] = {}

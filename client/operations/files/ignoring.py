@@ -1,50 +1,110 @@
-"""What `sync` leaves alone: the rules of a `.fleetignore` file, and patterns to exclude."""
+"""What is left out of a folder: patterns to exclude, and the rules of its `.fleetignore` file."""
 
+import contextlib
+import logging
+import os
 import re
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path, PurePath, PurePosixPath
+from typing import Any, NamedTuple
 
 from ....common.errors import ConfigError
 from ....common.text import read_text
 
+log = logging.getLogger("fleetrpc")
+
 IGNORE_FILE = ".fleetignore"
 
-Ignores = Callable[[str, bool], bool]  # takes a name on the device, and whether it is a folder's
+_OBEYING = "--fleetignore, or fleetignore=True, obeys it"
 
 
-def read_ignores(folder: Path, root: str, exclude: list[str]) -> Ignores | None:
-    """As in git, each name is judged alone by the last rule that matches it, and an ignored folder is not entered."""
-    file = folder / IGNORE_FILE
-    if not (exclude or file.exists()):
-        return None
+class _Rule(NamedTuple):
+    regex: re.Pattern[str]
+    is_ignored: bool
+    is_for_folders: bool
+
+    def matches(self, inside: str, is_folder: bool) -> bool:
+        match = (is_folder or not self.is_for_folders) and self.regex.search(inside)
+        return bool(match and not match.groupdict().get("ps_d"))  # pathspec's mark on a match of a folder above
+
+
+class Ignores:
+    """Judges the names in a folder of this host, whose copy is called `root`. An ignored folder is not entered.
+
+    A pattern to exclude is a line of a .gitignore file, but matches at any depth unless it begins with a slash, as in
+    rsync. It may also be a path, on either side.
+    """
+
+    def __init__(self, folder: Path, root: str, exclude: list[str], obeys_file: bool) -> None:
+        self._folder = folder
+        self._root = PurePosixPath(root)
+        self._obeys_file = obeys_file
+        self._rules = _read_rules(folder) if obeys_file else []
+        self._rules += [rule for each in exclude for rule in _rules_to_exclude(each)]
+        self._exclude = exclude
+
+    def __bool__(self) -> bool:
+        return bool(self._rules or self._exclude)
+
+    def __call__(self, name: str, is_folder: bool) -> bool:
+        inside = PurePosixPath(name).relative_to(self._root).as_posix()
+        paths = PurePosixPath(name), self._folder / inside, PurePath(os.path.abspath(self._folder / inside))
+        for pattern in self._exclude:
+            if is_folder or not pattern.endswith("/"):
+                whole = os.path.abspath(pattern) if os.path.isabs(pattern) or pattern.startswith("..") else None
+                if paths[0].match(pattern) or paths[1].match(pattern) or (whole and paths[2].match(whole)):
+                    return True
+        return _is_ignored(self._rules, inside, is_folder)
+
+    def warn_of_unread_files(self, names: Mapping[str, bool], fate: str) -> None:
+        """Warn if a file that is not obeyed matches any of these names, each with whether it is a folder's."""
+        folder = Path(os.path.abspath(self._folder))
+        for place in folder.parents if self._obeys_file else [folder, *folder.parents]:
+            with contextlib.suppress(ConfigError):
+                if found := self._matched_from(place, names):
+                    what = f"{found[0]!r} and {len(found) - 1} more" if found[1:] else repr(found[0])
+                    remedy = _OBEYING if place == folder else f"only one in {self._folder} itself can be obeyed"
+                    log.warning("%s will be %s in spite of %s; %s", what, fate, place / IGNORE_FILE, remedy)
+
+    def _matched_from(self, place: Path, names: Mapping[str, bool]) -> list[str]:
+        if not (rules := _read_rules(place)):
+            return []
+        below = PurePosixPath(Path(os.path.relpath(self._folder, place)).as_posix())
+        paths = {name: PurePosixPath(name) for name in names}
+        inside = {name: path.relative_to(self._root) for name, path in paths.items() if self._root in path.parents}
+        return [name for name, path in inside.items() if _is_ignored(rules, str(below / path), names[name])]
+
+
+def check_patterns(exclude: list[str]) -> None:
+    if not all(PurePosixPath(pattern.lstrip("/")).parts for pattern in exclude):
+        raise ConfigError("a pattern to exclude cannot be empty")
+
+
+def _is_ignored(rules: list[_Rule], inside: str, is_folder: bool) -> bool:
+    """As in git, each name is judged alone, by the last rule that matches it."""
+    return next((rule.is_ignored for rule in reversed(rules) if rule.matches(inside, is_folder)), False)
+
+
+def _read_rules(folder: Path) -> list[_Rule]:
+    if not os.path.exists(file := folder / IGNORE_FILE):
+        return []
     try:
-        rules = [rule for line in read_text(file).splitlines() for rule in _rules_in(line)] if file.exists() else []
+        return [rule for line in read_text(file).splitlines() for rule in _rules_in(line)]
     except (OSError, ValueError, re.error) as error:
         raise ConfigError(f"cannot use {file}: {error}") from None
 
-    def ignores(name: str, is_folder: bool) -> bool:
-        inside = name.removeprefix(f"{root}/")
-        verdicts = (
-            is_ignored
-            for pattern, is_ignored, is_for_folders in reversed(rules)
-            if (is_folder or not is_for_folders) and _matches_itself(pattern, inside)
-        )
-        return any(PurePosixPath(name).match(each) for each in exclude) or next(verdicts, False)
 
-    return ignores
+def _rules_to_exclude(pattern: str) -> list[_Rule]:
+    with contextlib.suppress(ValueError, re.error):  # it can still be a path, such as one that ends in a backslash
+        if pattern == pattern.rstrip():
+            return _rules_in(pattern if pattern.startswith("/") else f"**/{pattern}")
+    return []
 
 
-def _rules_in(line: str) -> list[tuple[re.Pattern[str], bool, bool]]:
-    """pathspec reads the syntax. Its own verdicts are for whole paths, and are not git's for folders."""
+def _rules_in(line: str) -> list[_Rule]:
+    """Returns none for a comment. pathspec reads the syntax, but its own verdicts on folders are not git's."""
     from pathspec import GitIgnoreSpec
 
     is_for_folders = line.rstrip().endswith("/")
     patterns: list[Any] = list(GitIgnoreSpec.from_lines([line.rstrip()[:-1] if is_for_folders else line]).patterns)
-    return [(each.regex, each.include, is_for_folders) for each in patterns if each.include is not None]
-
-
-def _matches_itself(pattern: re.Pattern[str], name: str) -> bool:
-    """pathspec marks a match that is only of a folder above."""
-    match = pattern.search(name)
-    return bool(match) and not match.groupdict().get("ps_d")
+    return [_Rule(each.regex, each.include, is_for_folders) for each in patterns if each.include is not None]

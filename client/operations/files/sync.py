@@ -1,20 +1,24 @@
 """Making a folder on the device the same as one here, by sending only what differs."""
 
+import logging
 import posixpath
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from ....common.errors import MissingFileError, PathError
 from ....common.files.entries import Entry, Listing
 from ....common.files.identity import is_settled, stamp_of
+from ....common.files.listing import Lister
 from ....common.paths import check_relative
-from ....common.wire.features import SYNC
+from ....common.wire.features import MANIFESTS, SYNC
 from ...transport.calls import Calls
 from . import transfers
 from .digests import with_digests
-from .ignoring import Ignores, read_ignores
 from .progress import ProgressOption
-from .transfers import HostPath, Patterns
+from .transfers import HostPath, Selection
+
+log = logging.getLogger("fleetrpc")
 
 
 class Synced(NamedTuple):
@@ -25,26 +29,23 @@ class Synced(NamedTuple):
 
 
 def sync(
-    calls: Calls,
-    folder: HostPath,
-    target: str | None,
-    exclude: Patterns,
-    follow_links: bool,
-    delete: bool,
-    progress: ProgressOption,
+    calls: Calls, folder: HostPath, target: str | None, selection: Selection, delete: bool, progress: ProgressOption
 ) -> Synced:
     calls.require(SYNC, "sync")
     if not Path(folder).is_dir():
         raise MissingFileError(f"{str(folder)!r} cannot be synced: it is not a folder")
     root = check_relative(transfers.name_for(folder, target)).as_posix()
-    transfers.check_patterns(patterns := transfers.as_list(exclude))
-    ignores = read_ignores(Path(folder), root, patterns)
-    listed = transfers.list_pairs([(Path(folder).resolve(), root)], [], follow_links, ignores)
-    listing = {entry.name.removeprefix("./"): (entry, source) for entry, source in listed}
+    ignores, special = selection.ignores(Path(folder), root), list[str]()
+    lister = Lister(follow_links=selection.follow_links, special=special)
+    with transfers.suggesting_options():
+        lister.add_tree(Path(folder).resolve(), root, ignores=ignores)
+        listing = {entry.name.removeprefix("./"): (entry, source) for entry, source in lister.finish()}
+    for name in special:
+        log.warning("%r is left out: it is neither a file nor a folder", name)
     stamps = {name: _stamp(source) if entry.is_file else "" for name, (entry, source) in listing.items()}
 
     found, extras = calls.call("fleetrpc.sync.survey", root, stamps, delete)
-    kept = _kept(extras, ignores)
+    kept = _kept(extras, lambda name, is_folder: name in special or ignores(name, is_folder))
     gone = extras.keys() - kept
     for name, there in found.items():
         if there and "folder" in there and not listing[name][0].folder and (name in kept or not delete):
@@ -53,23 +54,31 @@ def sync(
         if there and ("folder" in there) != listing[name][0].folder:
             gone.add(name)
     deleted = sorted(name for name in gone if posixpath.dirname(name) not in gone)
+    ignores.warn_of_unread_files({name: extras[name] for name in gone & extras.keys()}, "deleted")
     links = [name for name, there in found.items() if there and there.get("link") not in (None, listing[name][0].link)]
     if deleted or links:  # a link that is replaced goes first, so that nothing is written through it
         calls.call("fleetrpc.sync.delete", deleted + links)
 
     alike = [name for name, there in found.items() if _looks_alike(listing[name][0], there)]
-    suspects = with_digests([listing[name] for name in alike if listing[name][0].is_file])
-    descriptions = [(each.name.removeprefix("./"), each.digest, each.mode, each.modified) for each, _ in suspects]
-    same = set(alike).difference(calls.call("fleetrpc.sync.compare", descriptions) if suspects else ())
+    same = set(alike) - _differing(calls, [listing[name] for name in alike if listing[name][0].is_file], stamps)
     changed: Listing = [listing[name] for name in found if name not in same]
+    ignores.warn_of_unread_files({entry.name: entry.folder for entry, _ in changed}, "sent")
+    for entry, _ in changed:
+        entry.stamp = stamps[entry.name.removeprefix("./")] or None
     transfers.upload(calls, changed, False, progress)
-    if known := {name: stamps[name] for name in found if stamps[name]}:
-        calls.call("fleetrpc.sync.finish", known)
     return Synced([posixpath.normpath(entry.name) for entry, _ in changed if not entry.folder], deleted)
 
 
+def _differing(calls: Calls, files: Listing, stamps: dict[str, str]) -> set[str]:
+    """Returns the names of those files whose copies have another digest."""
+    entries = [entry for entry, _ in with_digests(files)]
+    described = [(each.name.removeprefix("./"), each.digest, each.mode, each.modified) for each in entries]
+    known = [{name: stamps[name] for name, *_ in described}] if MANIFESTS in calls.features else []
+    return set(calls.call("fleetrpc.sync.compare", described, *known) if files else ())
+
+
 def _stamp(source: Any) -> str:
-    """Taken before the file is read, so that a change meanwhile shows next time."""
+    """Returns the stamp, if it can be trusted. It is taken before any reading, so a change meanwhile shows later."""
     status = source.stat()
     return stamp_of(status) if is_settled(status) else ""
 
@@ -78,10 +87,10 @@ def _looks_alike(entry: Entry, there: dict[str, Any] | None) -> bool:
     return there == ({"folder": True} if entry.folder else {"link": entry.link} if entry.link else {"size": entry.size})
 
 
-def _kept(extras: dict[str, bool], ignores: Ignores | None) -> set[str]:
-    """What is ignored stays, with all that is in it and the folders above it. A folder comes before its contents."""
+def _kept(extras: dict[str, bool], ignores: Callable[[str, bool], bool]) -> set[str]:
+    """Returns what is ignored, all that is in it, and the folders above it. A folder comes before its contents."""
     ignored: set[str] = set()
     for name, is_folder in extras.items():
-        if posixpath.dirname(name) in ignored or (ignores and ignores(name, is_folder)):
+        if posixpath.dirname(name) in ignored or ignores(name, is_folder):
             ignored.add(name)
     return ignored | {str(folder) for name in ignored for folder in PurePosixPath(name).parents}

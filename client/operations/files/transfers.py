@@ -1,10 +1,12 @@
 """Sending files to a session's folder, and fetching them from it."""
 
+import contextlib
 import io
 import logging
 import os
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -20,6 +22,7 @@ from ....common.wire.schema import to_plain
 from ....common.wire.values import Buffer, Part, Stream
 from ...transport.calls import Caller
 from .digests import with_digests
+from .ignoring import Ignores, check_patterns
 from .progress import ProgressOption, counted, reporting
 
 log = logging.getLogger("fleetrpc")
@@ -33,20 +36,29 @@ def as_list(patterns: Patterns) -> list[str]:
     return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
-def check_patterns(exclude: list[str]) -> None:
-    if not all(PurePosixPath(pattern).parts for pattern in exclude):
-        raise ConfigError("a pattern to exclude cannot be empty")
+@dataclass
+class Selection:
+    """What is sent of a folder."""
+
+    exclude: Patterns = ()
+    follow_links: bool = False
+    fleetignore: bool = False
+
+    def __post_init__(self) -> None:
+        self.exclude = as_list(self.exclude)
+        check_patterns(self.exclude)
+
+    @classmethod
+    def among(cls, options: Mapping[str, Any]) -> "Selection":
+        return cls(**{name: options[name] for name in cls.__dataclass_fields__ if name in options})
+
+    def ignores(self, folder: Path, root: str) -> Ignores:
+        return Ignores(folder, root, as_list(self.exclude), self.fleetignore)
 
 
-def list_upload(
-    source: HostPath | Buffer, target: str | None, exclude: Patterns = (), follow_links: bool = False
-) -> Listing:
-    return list_pairs([(source, target)], as_list(exclude), follow_links)
-
-
-def list_uploads(uploads: Iterable[Upload], exclude: Patterns = (), follow_links: bool = False) -> Listing:
-    """Each is a source and its target, or a path. One below the current folder keeps its place; others their name."""
-    return list_pairs([*map(with_target, uploads)], as_list(exclude), follow_links)
+def list_uploads(uploads: Iterable[Upload], selection: Selection) -> Listing:
+    """Lists sources with their targets, and paths. One below the current folder keeps its place; others their name."""
+    return list_pairs([*map(with_target, uploads)], selection)
 
 
 def with_target(upload: Upload) -> tuple[Any, str | None]:
@@ -57,23 +69,29 @@ def with_target(upload: Upload) -> tuple[Any, str | None]:
     return upload, None if path.anchor or ".." in path.parts else path.as_posix()
 
 
-def list_pairs(
-    pairs: list[tuple[HostPath | Buffer, str | None]],
-    exclude: list[str],
-    follow_links: bool,
-    ignores: Callable[[str, bool], bool] | None = None,
-) -> Listing:
-    check_patterns(exclude)
-    lister = Lister(exclude=exclude, follow_links=follow_links, ignores=ignores)
-    try:
+def list_pairs(pairs: list[tuple[HostPath | Buffer, str | None]], selection: Selection) -> Listing:
+    lister, folders = Lister(follow_links=selection.follow_links), list[Ignores]()
+    with suggesting_options():
         for source, target in pairs:
-            if not isinstance(source, bytes | bytearray | memoryview):
-                lister.add_tree(Path(source), name_for(source, target))
-            elif target:
+            if isinstance(source, bytes | bytearray | memoryview):
+                if not target:
+                    raise ConfigError("bytes need a target name: upload(data, 'name')")
                 lister.add_bytes(source, target)
             else:
-                raise ConfigError("bytes need a target name: upload(data, 'name')")
-        return lister.finish()
+                ignores = selection.ignores(Path(source), name := name_for(source, target))
+                lister.add_tree(Path(source), name, ignores=ignores)
+                folders += [ignores] if os.path.isdir(source) else []
+        listing = lister.finish()
+    for ignores in folders:
+        ignores.warn_of_unread_files({entry.name: entry.folder for entry, _ in listing}, "sent")
+    return listing
+
+
+@contextlib.contextmanager
+def suggesting_options() -> Generator[None]:
+    """Add to a listing's error how it can be avoided."""
+    try:
+        yield
     except PathError as error:
         if isinstance(error, LinkLeadsOutError):
             error.message += "; --follow-links, or follow_links=True, sends what it points to"
@@ -125,10 +143,10 @@ def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOp
     to = Path(target)
     is_folder = to.is_dir() or os.fspath(target).endswith(("/", os.sep))
 
-    def locate(entry: Entry) -> Path:
+    def locate(entry: Entry) -> str:
         if entry.name:
             return confine(to, entry.name)
-        return confine(to, PurePosixPath(name).name) if is_folder and not entry.folder else to
+        return confine(to, PurePosixPath(name).name) if is_folder and not entry.folder else str(to)
 
     for note in _notes_in(_download_one(calls, name, lambda parts: write_files(parts, locate), progress)):
         log.warning("worker %s: %s", calls.worker, note)

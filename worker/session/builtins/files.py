@@ -11,11 +11,13 @@ from typing import Any
 from ....common.errors import LimitError, MissingFileError, PathError
 from ....common.files import transfer
 from ....common.files.compat import links_as_copies
+from ....common.files.durable import sync_files
 from ....common.files.entries import Entry, Listing
+from ....common.files.identity import stamp_of
 from ....common.files.listing import Lister, list_bytes, list_tree, no_match_note
 from ....common.files.local import delete
 from ....common.files.receiving import write_files
-from ....common.paths import check_inside, check_relative, confine
+from ....common.paths import check_last_steps, check_relative, confine, steps_of
 from ....common.units import format_size
 from ....common.wire.features import FILE_DETAILS
 from ....common.wire.schema import from_plain
@@ -26,26 +28,26 @@ from .. import context
 
 WORKPATH = "tvm.rpc.server.workpath"
 
+synced: dict[str, tuple[str, str]] = {}  # by name: the host's stamp and the device's, when the two were the same
+
 
 @register_global_func(WORKPATH)
 def workpath(name: str) -> str:
-    check_relative(name)
+    steps_of(name)
     return os.path.join(context.lease.folder, name)
 
 
 def locate(name: str) -> Path:
-    return _locate_with_root(name)[0]
+    return Path(_place_of(name))
 
 
-def _locate_with_root(name: str) -> tuple[Path, Path]:
-    depth = len(check_relative(name).parts)
-    path = Path(get_global_func(WORKPATH)(name)).absolute()
-    root = [path, *path.parents][min(depth, len(path.parents))]
-    return check_inside(root, path), root
+def _place_of(name: str) -> str:
+    depth = len(steps_of(name))
+    return check_last_steps(os.path.abspath(get_global_func(WORKPATH)(name)), depth)
 
 
 def folder_to_run_in(name: str, root: Path | None = None) -> Path:
-    if not (folder := confine(root, name) if root else locate(name)).is_dir():
+    if not (folder := Path(confine(root, name)) if root else locate(name)).is_dir():
         raise MissingFileError(f"the session has no folder {name!r} to run in")
     return folder
 
@@ -62,7 +64,19 @@ def _check_room(entry: Entry) -> None:
 
 
 def _write(parts: Iterable[Part]) -> list[Entry]:
-    return write_files(parts, lambda entry: locate(entry.name), _check_room)
+    """Write a stream of files. In a held lease, which outlasts a loss of power, they are then on the disk."""
+
+    def note(entry: Entry, path: str, status: os.stat_result) -> None:
+        paths.append(path)
+        if entry.stamp:
+            synced[entry.name.removeprefix("./")] = entry.stamp, stamp_of(status)
+
+    paths: list[str] = []
+    entries = write_files(parts, lambda entry: _place_of(entry.name), _check_room, note)
+    if context.lease.is_held and entries:
+        with contextlib.suppress(FileNotFoundError, PermissionError):  # deleted meanwhile, or not to be read
+            sync_files(paths, locate(""))
+    return entries
 
 
 @register_global_func("fleetrpc.upload")
@@ -96,7 +110,8 @@ def upload_from_cache(entries: list[dict[str, Any]]) -> list[int]:
 
 @register_global_func("fleetrpc.download")
 def download(name: str) -> Stream:
-    path, root = _locate_with_root(name)
+    path, depth = locate(name), len(steps_of(name))
+    root = [path, *path.parents][min(depth, len(path.parents))]
     return _stream_of(list_tree(path, "", root), FileNotFoundError)
 
 

@@ -8,24 +8,23 @@ import contextlib
 import os
 import posixpath
 import stat
+from pathlib import Path
 from typing import Any
 
-from ....common.files.identity import digest_of, stamp_of
+from ....common.files.identity import digest_of, is_settled, stamp_of
 from ....common.files.local import delete
 from ....common.files.receiving import set_mode, set_time
 from ....common.files.transfer import read_chunks
 from ....common.paths import check_relative
 from ...registry import register_global_func
-from .files import locate
-
-_same_as: dict[str, tuple[str, str]] = {}  # by name: the host's stamp and the device's
+from .files import locate, synced
 
 
 @register_global_func("fleetrpc.sync.survey")
 def survey(root: str, stamps: dict[str, str], with_extras: bool) -> tuple[dict[str, Any], dict[str, bool]]:
-    """`stamps` has the host's stamp of each file, and nothing for a folder or a link.
+    """Returns what the device has under each name that is not known to be the same, and the names that only it has.
 
-    Gives what the device has under each name that is not known to be the same; and the names that only it has.
+    `stamps` has the host's stamp of each file, and nothing for a folder or a link.
     """
     found: dict[str, Any] = dict.fromkeys(stamps)
     extras: dict[str, bool] = {}  # with whether each is a folder
@@ -34,7 +33,7 @@ def survey(root: str, stamps: dict[str, str], with_extras: bool) -> tuple[dict[s
         is_folder = stat.S_ISDIR(status.st_mode)
         if name not in stamps:
             extras[name] = is_folder
-        elif stamps[name] and _same_as.get(name) == (stamps[name], stamp_of(status)):
+        elif stamps[name] and synced.get(name) == (stamps[name], stamp_of(status)):
             del found[name]
         else:
             found[name] = _describe(path, status)
@@ -63,34 +62,32 @@ def _describe(path: str, status: os.stat_result) -> dict[str, Any]:
 
 
 @register_global_func("fleetrpc.sync.compare")
-def compare(files: list[tuple[str, str, int | None, int]]) -> list[str]:
-    """Each is a name, a digest, a mode and a time. Gives those that differ. The rest get the mode, and a later time."""
+def compare(files: list[tuple[str, str, int | None, int]], stamps: dict[str, str] | None = None) -> list[str]:
+    """Returns the names of the files that differ. Each is given as a name, a digest, a mode and a time."""
     different: list[str] = []
     for name, digest, mode, modified in files:
         path = locate(name)
-        try:
-            with path.open("rb") as file:
-                status = os.fstat(file.fileno())
-                is_same = digest_of(read_chunks(file, status.st_size)) == digest
-        except OSError:
+        if not (before := _status_if_same(path, digest)):
             different.append(name)
-            continue
-        if not is_same:
-            different.append(name)
-        elif stat.S_IMODE(status.st_mode) != mode:
+        elif stat.S_IMODE(before.st_mode) != mode or modified > before.st_mtime_ns:
             set_mode(path, mode)
-        if is_same and modified > status.st_mtime_ns:  # as `touch` on the host means
-            set_time(path, modified)
+            set_time(path, max(modified, before.st_mtime_ns))  # as `touch` on the host means
+        elif stamps and is_settled(before):
+            synced[name] = stamps[name], stamp_of(before)
     return different
 
 
+def _status_if_same(path: Path, digest: str) -> os.stat_result | None:
+    with contextlib.suppress(OSError), path.open("rb", buffering=0) as file:
+        before = os.fstat(file.fileno())
+        if digest_of(read_chunks(file, before.st_size)) == digest and stamp_of(path.stat()) == stamp_of(before):
+            return before
+    return None
+
+
 @register_global_func("fleetrpc.sync.finish")
-def finish(stamps: dict[str, str]) -> None:
-    """These files are now the same as the host's with these stamps."""
-    folder = locate("")
-    for name, stamp in stamps.items():
-        with contextlib.suppress(OSError):
-            _same_as[name] = stamp, stamp_of(os.lstat(folder / name))
+def finish(_stamps: dict[str, str]) -> None:
+    """Does nothing. A client of 0.2.0 says here that files are the same, when they may have changed already."""
 
 
 @register_global_func("fleetrpc.sync.delete")

@@ -27,9 +27,9 @@ def write(parts, folder):
     return write_files(parts, lambda entry: confine(folder, entry.name))
 
 
-def sent(tree, **options):
+def sent(tree, ignores=None, **options):
     lister = Lister(**options)
-    lister.add_tree(tree, "copy")
+    lister.add_tree(tree, "copy", ignores=ignores)
     write(read_files(lister.finish()), tree.parent)
     return tree.parent / "copy"
 
@@ -45,7 +45,7 @@ def test_a_relative_link_inside_the_tree_stays_a_link(tree, text):
 def test_a_link_that_would_break_becomes_a_copy(tree, text):
     (tree / "excluded").write_text("contents")
     (tree / "link").symlink_to(text.format(tree=tree))
-    copy = sent(tree, exclude=["excluded"]) / "link"
+    copy = sent(tree, ignores=lambda name, _: name.endswith("excluded")) / "link"
     assert not copy.is_symlink()
     assert copy.read_text() == "contents"
 
