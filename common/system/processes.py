@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Collection
 
 from .. import limits
+from .boot import boot_id
 
 Finder = Callable[[], Collection[int]]  # searches for processes afresh, and gives their ids
 
@@ -103,6 +104,16 @@ def is_running(pid: int) -> bool:
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return False
+
+
+def identity_of(pid: int) -> str | None:
+    """Returns what tells a running process from any other that has had its id, or None if there is none."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        since_boot = psutil.Process(pid).create_time() - psutil.boot_time()  # which no change of the clock moves
+        return f"{boot_id()} {since_boot:.2f}" if is_running(pid) else None
+    return None
 
 
 def is_in_session(pid: int, leader: int) -> bool:

@@ -43,7 +43,7 @@ class Board(Host):
         self.hook_seconds = 0.3
         self.failing_until = {}  # by hook
         self.stuck_until = 0  # a process will not die before then
-        self.switched_off_by = None  # the supervisor's process, during a power cycle
+        self.switched_off_by = None  # the hook, during a power cycle
         self.running = {}  # the hooks and users' work that are alive, as keys
 
     def is_failing(self, hook):
@@ -92,10 +92,22 @@ class Hook(Child):
         self.name = name
         self.board.running[self] = None
         self._output = stdout
+        self._boot = self.board.boot_id
+        self._could_be_noted = not self.board.is_disk_full
         world.note(f"runs the hook {name}", is_detail=name == "probe")
         if name == "off":
-            self.board.switched_off_by = self.parent
+            self.board.switched_off_by = self
         world.after(world.about(self.board.hook_seconds), self._finish)
+
+    def is_known(self):
+        """Whether the supervisor that is running can know that it was started."""
+        return self.parent is world.current or self._could_be_noted
+
+    def is_alive(self):
+        return self._boot == self.board.boot_id
+
+    def bars_an_offer(self):
+        return self.is_alive() and self.is_known() and not (self.name == "probe" and self.parent is world.current)
 
     def _finish(self):
         if self.returncode is None and self.board.is_failing(self.name) and not self._output.closed:
@@ -319,6 +331,11 @@ class Program:
 def send_signal(pid, number=signal.SIGKILL):
     if child := children.get(pid):
         child.signal(number)
+
+
+def identity_of(pid):
+    child = children.get(pid)
+    return str(pid) if child and child.is_alive() else None
 
 
 def sweep(_keep=()):

@@ -80,9 +80,10 @@ def _reported(board, state):
         truth.leases[state.lease].is_held = True
     if state.lease and state.lease not in _offered_by:
         _offered_by[state.lease] = board
-        left = [each for each in board.running if each.lease or (each.parent is world.current and each.name != "probe")]
+        left = [each for each in board.running if each.lease or each.bars_an_offer()]
         world.check(not left, ONE_HOLDER, f"{board.name} made an offer while a process of its last lease ran")
-        world.check(board.switched_off_by is not world.current, SERVED, f"{board.name} is offered, switched off")
+        is_off = board.switched_off_by and board.switched_off_by.is_known()
+        world.check(not is_off, SERVED, f"{board.name} is offered, switched off")
 
 
 def _granted(lease):

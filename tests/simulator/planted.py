@@ -49,7 +49,10 @@ FAULTS = {
         "worker/supervisor/device.py", "        if not self.machine.lease:\n", "        if True:\n", "true end"
     ),
     "a-power-cycle-ends-with-its-lease": Fault(
-        "worker/supervisor/board/hooks.py", "await asyncio.shield(task)", "await task", "every device is offered"
+        "worker/supervisor/board/hooks.py",
+        "asyncio.shield(self.start(work))",
+        "self.start(work)",
+        "every device is offered",
     ),
     "an-idle-tracker-stores-no-time": Fault(
         "tracker/server.py", "max(settings.heartbeat, _LEAST_CLOCK_SECONDS)", "86400", "history agrees"

@@ -103,6 +103,7 @@ def _replace_processes():
     command.Program = job.Program = boards.Program
     os.kill = os.killpg = boards.send_signal
     processes.sweep = WorkDir.kill_leftovers = boards.sweep
+    processes.identity_of = boards.identity_of
     processes.children = lambda *_: set()
     processes.adopt_orphans = lambda: None
     # These look at the real machine, or at the real interpreter.

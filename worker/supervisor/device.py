@@ -74,7 +74,7 @@ class Device:
         self.process = SessionProcess(work_dir, settings, self._process_ended, self._data_closed)
         self.hooks = Hooks(settings, work_dir, self.process)
         self.sensors = Sensors(settings, work_dir.path, self.process)
-        self.power = PowerSwitch(settings, self.hooks)
+        self.power = PowerSwitch(settings, work_dir, self.hooks)
         self.fitness = Fitness(settings, work_dir, self.process, self.sensors, self.hooks, self.announce)
         self._changed = changed
         self._next_change = asyncio.Event()
@@ -87,6 +87,7 @@ class Device:
         is_kept = saved and not self.endings.has(saved.id)  # the worker may have been killed while it ended the lease
         held = self._take_up(saved) if saved and is_kept else None
         self.runner.follow(self.machine.begin(held and held.lease))
+        self.hooks.start(self.power.finish_earlier_run())
         await self.process.sweep()
         if held:
             self.process.continue_lease()

@@ -48,3 +48,17 @@ def test_an_unknown_action_is_refused(session):
 
 def test_half_a_switch_stops_the_worker(lab):
     assert "give both" in lab.run("worker", "--power-on", "true").err
+
+
+def test_a_killed_workers_cycle_is_finished_before_the_next_offer(lab):
+    slow_off = "echo begun >> switched; until [ -e go ]; do sleep 0.05; done; echo off >> switched"
+    flags = "--power-on", "echo on >> switched", "--power-off", slow_off, "--power-off-time", 0
+    worker = lab.start_worker("w1", *flags)
+    lab.fleetrpc("power", "--key", "board", "cycle")
+    until(lambda: list(lab.folder.rglob("running-hook-*")))
+    worker.kill()
+    worker.wait()
+    lab.start_worker("w1", *flags, state="preparing")
+    (lab.folder / "go").touch()
+    lab.request()
+    assert (lab.folder / "switched").read_text() == "begun\noff\non\n"
