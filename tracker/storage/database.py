@@ -10,6 +10,7 @@ import functools
 import json
 import logging
 import sqlite3
+import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -68,6 +69,7 @@ _MIGRATIONS = [
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file
+_SHORT_LOCK_SECONDS = 3.0  # the same, for writes that are kept and tried again
 _FRESHNESS_SECONDS = 1.0  # that a long read waits for the writes before it
 _MOST_UNWRITTEN = 10_000  # batches
 _READERS = 3
@@ -123,9 +125,10 @@ class Database:
         self._gathered: dict[BatchedWrite[Any], dict[Any, None]] = {}
         self._unwritten: list[tuple[str, Sequence[Any]]] = []  # belongs to the writer's thread
 
-    async def change(self, work: Work[T]) -> T:
+    async def change(self, work: Work[T], lock_seconds: float = _LOCK_SECONDS) -> T:
         """Do `work` as one transaction, after all earlier writes. It is on disk when this returns."""
-        return await asyncio.shield(asyncio.wrap_future(self._writer.submit(self._change, self._take_gathered(), work)))
+        changing = self._submit(functools.partial(self._change, self._take_gathered(), work), lock_seconds)
+        return await asyncio.shield(asyncio.wrap_future(changing))
 
     async def execute(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         """Make a change of one statement."""
@@ -133,7 +136,7 @@ class Database:
 
     async def wait_for_writes(self) -> None:
         """Returns once all that was given to `write_soon` is on disk."""
-        await self.change(lambda _: None)
+        await self.change(lambda _: None, _SHORT_LOCK_SECONDS)
 
     async def look_up(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         """Do a short read, which waits neither for a write nor for a long read."""
@@ -169,10 +172,10 @@ class Database:
 
     def execute_soon(self, statement: str, values: Sequence[Any]) -> None:
         """As `write_soon`, for a statement that must come after the earlier writes and before the later ones."""
-        self._writer.submit(self._write_or_keep, [*self._take_gathered(), (statement, values)])
+        self._submit(functools.partial(self._write_or_keep, [*self._take_gathered(), (statement, values)]))
 
     def close(self) -> None:
-        self._flush()
+        self._flush(_LOCK_SECONDS)
         self._readers.shutdown(cancel_futures=True)
         self._look_ups.shutdown()
         self._look_up_connection.close()
@@ -187,8 +190,18 @@ class Database:
         connection.text_factory = functools.partial(str, errors="surrogatepass")
         return connection
 
-    def _flush(self) -> Future[bool]:
-        return self._writer.submit(self._write_or_keep, self._take_gathered())
+    def _flush(self, lock_seconds: float = _SHORT_LOCK_SECONDS) -> Future[bool]:
+        return self._submit(functools.partial(self._write_or_keep, self._take_gathered()), lock_seconds)
+
+    def _submit(self, write: Callable[[], T], lock_seconds: float = _SHORT_LOCK_SECONDS) -> Future[T]:
+        """Give a write to the writer. Its time for a lock runs from now, so that waits in the queue do not add up."""
+
+        def run() -> T:
+            self._connection.execute(f"PRAGMA busy_timeout = {max(0, int(1000 * (deadline - time.monotonic())))}")
+            return write()
+
+        deadline = time.monotonic() + lock_seconds
+        return self._writer.submit(run)
 
     def _take_gathered(self) -> list[tuple[str, Sequence[Any]]]:
         gathered = self._gathered

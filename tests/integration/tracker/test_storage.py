@@ -198,3 +198,15 @@ def test_a_release_that_cannot_be_stored_yet_warns_and_is_stored_once_there_is_r
             return copy.execute("SELECT name FROM revocations").fetchall()
 
     assert until(stored) == [(lease,)]
+
+
+@pytest.mark.slow
+def test_orders_that_wait_for_a_locked_database_together_are_each_answered_with_the_cause(lab, state):
+    lab.start_worker()
+    lease = lab.acquire()
+    with contextlib.closing(sqlite3.connect(state / "tracker.db")) as backup:
+        backup.execute("BEGIN EXCLUSIVE")
+        orders = ["token", "create", "a"], ["token", "create", "b"], ["share", lease, "a"], ["drain", "w1"]
+        for process in [lab.fleetrpc(*each) for each in orders]:
+            process.wait(WAIT_SECONDS)
+            assert "database is locked" in process.err
