@@ -87,7 +87,8 @@ def leases(tracker: str | None, everyone: bool, tags: dict[str, str], as_json: b
 
 def _row(lease: dict[str, Any]) -> list[object]:
     users = [", ".join(lease.get(name, ())) for name in ("attached", "shared_with")]
-    note = "its worker is out of touch" if lease.get("unconfirmed_since") else None
+    notes = ["its worker is out of touch"] if lease.get("unconfirmed_since") else []
+    notes += [f"it is ending: {lease['ending']}"] if lease.get("ending") else []
     held = format_duration(lease["age"])
     return [
         lease["id"],
@@ -98,5 +99,5 @@ def _row(lease: dict[str, Any]) -> list[object]:
         until(lease),
         *users,
         pairs(lease.get("tags")),
-        note,
+        "; ".join(notes) or None,
     ]

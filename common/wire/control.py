@@ -215,6 +215,13 @@ class Revoke(Message):
     lease: str
     reason: str
     is_release: bool = False  # its holder is giving it back
+    is_lost: bool = False  # the tracker has ended it already, with a worker that it forgot
+
+    @property
+    def outcome(self) -> Outcome:
+        if self.is_release:
+            return Outcome.RELEASED
+        return Outcome.LOST if self.is_lost else Outcome.REVOKED
 
 
 @dataclass

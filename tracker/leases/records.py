@@ -62,6 +62,7 @@ class LeaseRecord:
     outcome: Outcome | None = None
     detail: str = ""
     unconfirmed_since: float | None = None  # while its worker is out of touch
+    ending: str | None = None  # why it will end as soon as its worker hears of that
     held: HeldRecord | None = None
     tags: dict[str, str] | None = None
     failure: str | None = None  # of its last command

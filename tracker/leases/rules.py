@@ -26,11 +26,11 @@ from ...common.wire.states import Outcome, WorkerState
 from ..scheduling.admission import Limits
 from .records import Drain, HeldRecord, LeaseRecord, Now, WorkerConnection, WorkerRecord, traits_of
 from .standing import COUNTED, TRANSITIONS, News, Standing
-from .standing_orders import RELEASE, REVOKE, StandingOrder, StandingOrders
+from .standing_orders import LOSE, RELEASE, REVOKE, StandingOrder, StandingOrders
 
 _LEAST_ABSENCE_SECONDS = 5.0  # over the longest pause between a worker's attempts to reconnect
 _RETURN_SECONDS = 60.0  # after a restart, when a whole fleet comes back at once
-_FORGOTTEN = "the worker did not come back, and was forgotten"
+_FORGOTTEN = "the worker was out of touch, and was forgotten"
 
 
 @dataclass
@@ -186,7 +186,7 @@ class FleetRules:
         """Remove the worker from `workers`, and end its lease."""
         effects: list[Effect] = []
         if lease := worker.lease:
-            effects.append(self._keep(StandingOrder(REVOKE, lease.id, now.wall, f"the lease was ended: {_FORGOTTEN}")))
+            effects.append(self._keep(StandingOrder(LOSE, lease.id, now.wall, _FORGOTTEN)))
             effects += self._end(worker, LeaseEnd(lease.id, Outcome.LOST, _FORGOTTEN), now)
         del self.workers[worker.name]
         return effects
@@ -237,6 +237,7 @@ class FleetRules:
         if not (lease := worker.lease):
             return []
         order = self.orders.to_end(lease)
+        lease.ending = order and order.reason
         effects = self._move(lease, News.GIVEN_UP) if order else []
         if not worker.connection:
             return effects + (self._move(lease, News.TIME_UP) if now.monotonic >= lease.ends_at else [])
@@ -365,4 +366,5 @@ def _record_end(lease: LeaseRecord, end: LeaseEnd, now: Now) -> None:
     lease.outcome = end.outcome
     lease.detail = end.detail
     lease.failure = end.failure
+    lease.ending = None
     lease.unconfirmed_since = None

@@ -8,7 +8,7 @@ from ...common.wire.control import Revoke
 from ...common.wire.schema import from_plain, to_plain
 from .records import Drain, LeaseRecord
 
-REVOKE, RELEASE, REVOKE_USER, DRAIN = "lease", "release", "user", "drain"
+REVOKE, RELEASE, LOSE, REVOKE_USER, DRAIN = "lease", "release", "lost", "user", "drain"
 
 
 class StandingOrder(NamedTuple):
@@ -33,9 +33,11 @@ class StandingOrders:
         self._orders = {key: each for key, each in self._orders.items() if each.at >= before}
 
     def to_end_id(self, lease_id: str) -> Revoke | None:
-        """Returns the revocation or the release of the lease with this id."""
-        order = self._orders.get((REVOKE, lease_id)) or self._orders.get((RELEASE, lease_id))
-        return order and Revoke(lease_id, order.reason, order.kind == RELEASE)
+        """Returns the order that ends the lease with this id."""
+        for kind in REVOKE, RELEASE, LOSE:
+            if order := self._orders.get((kind, lease_id)):
+                return Revoke(lease_id, order.reason, is_release=kind == RELEASE, is_lost=kind == LOSE)
+        return None
 
     def to_end(self, lease: LeaseRecord) -> Revoke | None:
         """Returns the order that ends this lease, which may also be the revocation of its user's token."""

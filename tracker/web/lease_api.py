@@ -176,7 +176,7 @@ class LeaseApi:
         if lease.id not in self._fleet.leases:
             outcome, detail = lease.outcome or Outcome.UNKNOWN, lease.detail
         elif order := self._fleet.rules.orders.to_end(lease):
-            outcome, detail = Outcome.RELEASED if order.is_release else Outcome.REVOKED, order.reason
+            outcome, detail = order.outcome, order.reason
         else:
             return None
         return outcome, f"lease {lease.id} on {lease.worker} has ended: {detail or outcome}"

@@ -32,6 +32,7 @@ class LeaseShape:
     detail: str
     failure: str | None
     unconfirmed_since: float | None
+    ending: str | None
     age: float
     tags: dict[str, str]
     held: bool

@@ -40,7 +40,7 @@ from ...common.wire.control import (
 from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
 from ...common.wire.jobs import RunJob
 from ...common.wire.schema import Message
-from ...common.wire.states import Outcome, WorkerState
+from ...common.wire.states import WorkerState
 from ..host.hardware import detect_targets
 from ..host.serial_port import make_port
 from ..settings import WorkerSettings, default_name
@@ -269,7 +269,7 @@ class _Supervisor:
             case RunJob() if attachments and self._jobs:
                 self._jobs.run(message, self.device, attachments)
             case Revoke() if attachment:
-                attachment.end_lease(Outcome.RELEASED if message.is_release else Outcome.REVOKED, message.reason)
+                attachment.end_lease(message.outcome, message.reason)
             case LeaseOrder() if self._tracker:
                 self._tasks.start(self._carry_out(message, self._tracker))
             case Expel() if attachments:
