@@ -123,7 +123,8 @@ class Database:
         self._look_ups = ThreadPoolExecutor(1, "database-look-up")
         self._readers = ThreadPoolExecutor(_READERS, "database-reader")
         self._gathered: dict[BatchedWrite[Any], dict[Any, None]] = {}
-        self._unwritten: list[tuple[str, Sequence[Any]]] = []  # belongs to the writer's thread
+        self._unwritten: list[tuple[str, Sequence[Any]]] = []  # these two belong to the writer's thread
+        self._locked_since: float | None = None
 
     async def change(self, work: Work[T], lock_seconds: float = _LOCK_SECONDS) -> T:
         """Do `work` as one transaction, after all earlier writes. It is on disk when this returns."""
@@ -194,13 +195,20 @@ class Database:
         return self._submit(functools.partial(self._write_or_keep, self._take_gathered()), lock_seconds)
 
     def _submit(self, write: Callable[[], T], lock_seconds: float = _SHORT_LOCK_SECONDS) -> Future[T]:
-        """Give a write to the writer. Its time for a lock runs from now, so that waits in the queue do not add up."""
+        """Give a write to the writer. Its time for a lock runs from when that was first met, so no waits add up."""
 
         def run() -> T:
-            self._connection.execute(f"PRAGMA busy_timeout = {max(0, int(1000 * (deadline - time.monotonic())))}")
-            return write()
+            began, changes = self._locked_since or time.monotonic(), self._connection.total_changes
+            seconds = max(0, began + lock_seconds - time.monotonic())
+            self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * seconds)}")
+            try:
+                return write()
+            finally:
+                if self._connection.total_changes > changes:
+                    self._locked_since = None
+                elif time.monotonic() >= began + 0.9 * lock_seconds:  # SQLite's waits are not exact
+                    self._locked_since = began
 
-        deadline = time.monotonic() + lock_seconds
         return self._writer.submit(run)
 
     def _take_gathered(self) -> list[tuple[str, Sequence[Any]]]:
