@@ -14,6 +14,7 @@ import click
 
 from ..common.errors import FleetError
 from .exit_codes import INTERRUPTED, exit_for
+from .options.repeats import read_ahead
 
 # Each is imported when it is used, so that a worker does not carry the tracker or the tables.
 _MODULE_BY_COMMAND = {
@@ -79,6 +80,13 @@ class _Commands(click.Group):
         with _importing_quickly():
             return getattr(importlib.import_module(f".{module}", __package__), cmd_name) if module else None
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        logging.basicConfig(format="fleetrpc: %(message)s")
+        if command and not ctx.resilient_parsing:
+            read_ahead(command, rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -98,7 +106,6 @@ class _Commands(click.Group):
 @click.version_option(package_name="fleetrpc", prog_name="fleetrpc")
 def fleetrpc() -> None:
     """Share a lab of devices among the people and programs that run code on them."""
-    logging.basicConfig(format="fleetrpc: %(message)s")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """`fleetrpc submit` and `fleetrpc job`."""
 
 import contextlib
+import itertools
 import json
 import shlex
 import sys
@@ -19,6 +20,7 @@ from ..leasing.sessions import matching_workers
 from ..options.flags import (
     COMMAND_SETTINGS,
     DURATION,
+    PAIR,
     all_option,
     command_argument,
     job_options,
@@ -27,7 +29,9 @@ from ..options.flags import (
     tag_filter,
     together,
     tracker_option,
+    typed_tags,
 )
+from ..options.repeats import values_by_name
 from ..terminal.tables import ago, coloured, pairs, show, table
 
 _COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "tags", "command", "detail"]
@@ -36,7 +40,14 @@ _one_job = together(tracker_option, json_option, click.argument("job_id", metava
 _several_jobs = together(
     tracker_option,
     json_option,
-    tag_filter,
+    click.option(
+        "--tag",
+        "tags",
+        type=PAIR,
+        multiple=True,
+        callback=typed_tags,
+        help="The jobs with this tag. Repeatable: any value of a name will do, and every name must match.",
+    ),
     click.option("--user", help="Whose jobs --tag finds; '' is anyone's. [default: yours]"),
     click.argument("ids", metavar="[ID]...", nargs=-1),
 )
@@ -173,11 +184,14 @@ def _job(tracker: str | None, job_id: str) -> Generator[Job]:
 
 
 @contextlib.contextmanager
-def _jobs(tracker: str | None, ids: tuple[str, ...], tags: dict[str, str], user: str | None) -> Generator[JobSet]:
+def _jobs(tracker: str | None, ids: tuple[str, ...], tags: Any, user: str | None) -> Generator[JobSet]:
     if not (ids or tags):
         raise click.UsageError("give the ids of jobs, or --tag")
     with connect_tracker(tracker) as connection:
-        yield connection.job_set(ids, tags=tags, user=user)
+        values, found = values_by_name(tags), list(ids)
+        for choice in itertools.product(*values.values()):
+            found += [each.id for each in connection.job_set(tags=dict(zip(values, choice, strict=True)), user=user)]
+        yield connection.job_set(found)
 
 
 def _is_one(which: dict[str, Any]) -> bool:

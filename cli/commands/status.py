@@ -28,7 +28,7 @@ _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
 @click.option("--key", help="Only this key.")
 @click.option("--state", type=click.Choice([each.value for each in WorkerState]), help="Only workers in this state.")
 @click.option("--user", help="Only what this user holds and waits for.")
-@pairs_option("--label", "labels", help="Only workers with this label. Repeatable.")
+@pairs_option("--label", "labels", help="Only workers with this label. Repeatable.", refuses_repeats=True)
 @tag_filter
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows of each table.")
 @click.option("--history", is_flag=True, help="Add the latest leases, and workers' changes of state.")

@@ -38,6 +38,7 @@ from ..options.flags import (
     pairs_option,
     tracker_option,
 )
+from ..options.repeats import AddingUp
 from ..serving import check_can_serve, serve, server_options
 from ..systemd import notify_ready
 
@@ -67,7 +68,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--activate-env", is_flag=True, help="Put this Python's programs first on the PATH, and not last.")
 @click.option(
     "--preload",
-    multiple=True,
+    cls=AddingUp,
     metavar="FILE_OR_MODULE",
     shell_complete=complete_file,
     help="Python that registers functions. Repeatable.",
@@ -76,7 +77,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
     "--load-library",
     shell_complete=complete_file,
     type=Parsed("file[:file]", lambda text: text.split(":")),
-    multiple=True,
+    cls=AddingUp,
     callback=flattened,
     help="A shared library to load before any session.",
 )

@@ -13,6 +13,7 @@ from ...common.net.addresses import LOOPBACK
 from ...worker.manager.partition import check_settings, known_workers
 from ..commands.worker import worker as worker_command
 from ..options.config import Table, parse_settings, read_settings, read_toml, tables
+from ..options.repeats import layered
 
 _TYPE_NAMES = {str: "a string", list: "a list of strings", bool: "true or false"}
 _PATHS_ON_THE_DEVICE = ("work_dir", "cache_dir", "temperature_file", "load_library")
@@ -74,8 +75,7 @@ def read_inventory(path: Path) -> Inventory:
             for other, _, _ in hosts
         ):
             raise ConfigError(f"{path}: {host.ssh} is listed twice; for several workers on it, use [[host.worker]]")
-        both = {name: shared.get(name, []) + settings.get(name, []) for name in ("labels", "env")}
-        settings = shared | settings | {name: pairs for name, pairs in both.items() if pairs}
+        settings = layered(worker_command, shared, settings)
         named = [{"name": f"{host.name}-{place}", **entry} for place, entry in enumerate(entries or common_entries, 1)]
         try:
             check_settings(_as_parsed(host, settings, named))
@@ -152,4 +152,6 @@ def _plan(host: Host, shared: Table, entries: list[Table]) -> Plan:
 def _as_parsed(host: Host, shared: Table, entries: list[Table]) -> list[Table]:
     """The settings of each of a host's entries, as its `fleetrpc worker` will have them. It always gets a tracker."""
     defaults = {"name": host.name, "tracker": LOOPBACK}
-    return [parse_settings(defaults | shared | entry, worker_command) for entry in entries or [{}]]
+    return [
+        parse_settings(layered(worker_command, defaults, shared, entry), worker_command) for entry in entries or [{}]
+    ]

@@ -14,6 +14,7 @@ from ...common.net.addresses import tracker_from_environment
 from ...common.settings.folders import config_file
 from ...common.suggestions import suggest
 from ...common.text import is_utf8, read_text
+from .repeats import TYPED, layered, takes_pairs
 
 Table = dict[str, Any]
 
@@ -26,9 +27,16 @@ _OVERRULED_BY = {
 _FOR_ALL_ENTRIES = ("token_file", "tls_ca")
 
 
+class _TypedNumber(float):
+    """A number with a point keeps its text, since as a label `3.10` is not `3.1`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
 def read_toml(path: Path) -> Table:
     try:
-        table = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"))
+        table = tomllib.loads(read_text(path).replace("\r\n", "\n").replace("\r", "\n"), parse_float=_TypedNumber)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
@@ -115,7 +123,9 @@ def apply_config(context: click.Context, _parameter: click.Parameter, given: Pat
         raise ConfigError(f"{path}: {own} must be one table, [{own}], or one value")
     else:
         others = everyones if context.parent is not root else ()
-        settings |= read_settings(sections.get(own, {}), context.command, path, f"[{own}] ", others)
+        settings = layered(
+            context.command, settings, read_settings(section, context.command, path, f"[{own}] ", others)
+        )
     overruled = {name for name, variables in _OVERRULED_BY.items() if any(map(os.environ.get, variables))}
     overruled |= {"tracker"} if tracker_from_environment() else set[str]()
     context.default_map = {name: value for name, value in settings.items() if name not in overruled}
@@ -129,10 +139,14 @@ def entries_of(context: click.Context, shared: Table) -> list[Table]:
         names = [entry["name"] for entry in entries if "name" in entry]
         if not (entries := [entry for entry in entries if entry.get("name") == shared["name"]]):
             raise ConfigError(f"no [[worker]] is named {shared['name']!r}{suggest(shared['name'], names)}")
-    return [
-        {**shared, **{name: _merged(shared[name], value, name in flags) for name, value in entry.items()}}
-        for entry in entries
-    ]
+    typed, options = context.meta.get(TYPED, {}), {each.name: each for each in context.command.params}
+
+    def settings_of(entry: Table) -> Table:
+        given = layered(context.command, context.default_map or {}, entry, typed)
+        own = [name for name in entry if name in typed or name not in flags]
+        return shared | {name: options[name].process_value(context, given[name]) for name in own}
+
+    return [*map(settings_of, entries)]
 
 
 def tables(value: Any, what: str) -> list[Table]:
@@ -145,28 +159,22 @@ def _is_tables(value: Any) -> bool:
     return type(value) is list and {type(each) for each in cast("list[object]", value)} == {dict}
 
 
-def _merged(shared: Any, own: Any, is_flag: bool) -> Any:
-    lower, higher = (own, shared) if is_flag else (shared, own)
-    return lower | higher if type(own) is dict else higher
-
-
 def _read_entry(table: Table, context: click.Context, path: Path, place: str) -> Table:
     settings = read_settings(table, context.command, path, place)
-    options = context.command.params
     if misplaced := settings.keys() & _FOR_ALL_ENTRIES:
         raise ConfigError(f"{path}: {place}{min(misplaced)} is for all workers; put it at the top of the file")
-    return {each.name: each.process_value(context, settings[each.name]) for each in options if each.name in settings}
+    return settings
 
 
 def _as_given(option: click.Option, value: Any, path: Path, place: str) -> Any:
     untyped = value
-    if option.type.name == "name=value" and isinstance(value, dict):
-        words = [f"{name}={_word(item, f'{place}.{name}', True)}" for name, item in untyped.items()]
+    if takes_pairs(option) and isinstance(value, dict):
+        words = [f"{name}={_word(item, option, f'{place}.{name}')}" for name, item in untyped.items()]
     elif isinstance(value, list) and (option.multiple or option.name in ("gpus", "cpus", "keys", "tvm_keys")):
-        words = [_word(item, place, False) for item in untyped]
+        words = [_word(item, option, place) for item in untyped]
         words = words if option.multiple else [",".join(words)]
     else:
-        words = [_word(value, place, option.is_bool_flag)]
+        words = [_word(value, option, place)]
     if isinstance(option.type, click.Path) or option.name in ("preload", "load_library"):
         words = [_beside(path, word) if option.name != "preload" or _is_file(word) else word for word in words]
     try:
@@ -177,9 +185,11 @@ def _as_given(option: click.Option, value: Any, path: Path, place: str) -> Any:
     return words if option.multiple else words[0]
 
 
-def _word(value: Any, place: str, may_be_boolean: bool) -> str:
-    if isinstance(value, bool) and may_be_boolean:
+def _word(value: Any, option: click.Option, place: str) -> str:
+    if isinstance(value, bool) and (option.is_bool_flag or takes_pairs(option)):
         return str(value).lower()
+    if isinstance(value, _TypedNumber):
+        return value.text if takes_pairs(option) or option.type is click.STRING else str(float(value))
     if type(value) not in (str, int, float):
         kind = {bool: "true or false", list: "a list", dict: "a table"}.get(value.__class__, "a date or time")
         raise ConfigError(f"{place} cannot be {kind}; it must be a string or a number")

@@ -14,6 +14,7 @@ from ...common.errors import ConfigError
 from ...common.units import parse_duration, parse_size
 from ...common.wire.selectors import as_map, is_exclusion
 from .config import apply_config
+from .repeats import AddingUp, note_conflicts
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -76,11 +77,12 @@ def flattened(_context: click.Context, _parameter: click.Parameter, lists: Any) 
     return [item for each in lists for item in each]
 
 
-def pairs_option(*names: str, help: str) -> Callable[[F], F]:
-    def as_dict(_context: click.Context, _parameter: click.Parameter, pairs: Any) -> dict[str, str]:
+def pairs_option(*names: str, help: str, refuses_repeats: bool = False) -> Callable[[F], F]:
+    def as_dict(_context: click.Context, parameter: click.Parameter, pairs: Any) -> dict[str, str]:
+        note_conflicts(parameter, pairs, refuses=refuses_repeats)
         return as_map(pairs)
 
-    return click.option(*names, type=PAIR, multiple=True, callback=as_dict, help=help)
+    return click.option(*names, cls=AddingUp, type=PAIR, callback=as_dict, help=help)
 
 
 def _exported(variable: str, overruled: str = "") -> Callable[[click.Context, click.Parameter, Path | None], None]:
@@ -136,20 +138,27 @@ request_options = together(
     ),
     click.option("--device", metavar="TYPE", help="A device type that the worker must have, such as cuda."),
     click.option("--threads", type=click.IntRange(1), help="How many threads kernels use."),
-    pairs_option("--tag", "tags", help="A name and a value by which to find this later. Repeatable."),
+    pairs_option(
+        "--tag", "tags", help="A name and a value by which to find this later. Repeatable.", refuses_repeats=True
+    ),
     click.option("--priority", type=int, default=1, show_default=True, help="Higher goes first."),
     click.option("--force", is_flag=True, help="Also take a drained or quarantined worker, to repair it. For admins."),
     click.option("--wait-timeout", type=DURATION, help="Give up after waiting this long for a device."),
 )
 
 
-def _typed_pairs(context: click.Context, parameter: click.Parameter, pairs: Any) -> dict[str, str]:
-    """A config file's tags are for what is submitted, and must not choose what is cancelled."""
-    return dict(pairs) if context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE else {}
+def typed_tags(context: click.Context, parameter: click.Parameter, pairs: Any) -> Any:
+    """Returns the command line's. A config file's tags are for what is submitted, and not for what is cancelled."""
+    return pairs if context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE else ()
+
+
+def _wanted_tags(context: click.Context, parameter: click.Parameter, pairs: Any) -> dict[str, str]:
+    note_conflicts(parameter, pairs := typed_tags(context, parameter, pairs), refuses=True)
+    return dict(pairs)
 
 
 tag_filter = click.option(
-    "--tag", "tags", type=PAIR, multiple=True, callback=_typed_pairs, help="Only those with this tag. Repeatable."
+    "--tag", "tags", type=PAIR, multiple=True, callback=_wanted_tags, help="Only those with this tag. Repeatable."
 )
 lease_option = click.option(
     "--lease", metavar="ID", help="Use this held lease, and ask for no device. [default: FLEETRPC_LEASE]"
@@ -161,7 +170,7 @@ COMMAND_SETTINGS = {"allow_interspersed_args": False}
 command_argument = click.argument("command", metavar="[--] COMMAND...", nargs=-1, required=True)
 
 folder_options = together(
-    click.option("--exclude", metavar="GLOB", multiple=True, help="Leave this out of uploaded folders. Repeatable."),
+    click.option("--exclude", cls=AddingUp, metavar="GLOB", help="Leave this out of uploaded folders. Repeatable."),
     click.option("--follow-links", is_flag=True, help="Send what links point to, also outside uploaded folders."),
 )
 
@@ -173,13 +182,13 @@ file_options = together(
         "uploads",
         type=UPLOAD,
         shell_complete=complete_file,
-        multiple=True,
+        cls=AddingUp,
         help="A file or folder to send first. It keeps its relative path. Repeatable.",
     ),
     folder_options,
     fleetignore_option,
     click.option("--cache", is_flag=True, help="Send only what the worker's cache lacks."),
-    click.option("--download", "downloads", metavar="GLOB", multiple=True, help="Files to fetch after. Repeatable."),
+    click.option("--download", "downloads", cls=AddingUp, metavar="GLOB", help="Files to fetch after. Repeatable."),
 )
 timeout_option = click.option(
     "--timeout", type=INTERVAL, help="Send the command SIGTERM after this long, and SIGKILL 5 s later."

@@ -72,3 +72,11 @@ async def test_with_asyncio(shared_lab, tmp_path):
         jobs = await tracker.job_set(tags={"sweep": "asyncio"})
         assert [each["state"] for each in await jobs.wait()] == ["succeeded"]
         assert await jobs.fetch(tmp_path) == {job: ["out"]}
+
+
+def test_waiting_for_two_values_of_a_tag_misses_no_failure(lab):
+    lab.start_worker()
+    for value, program in ("a", "false"), ("b", "true"):
+        lab.client.submit("board", [program], tags={"sweep": value})
+    done = lab.run("job", "wait", "--tag", "sweep=a", "--tag", "sweep=b")
+    assert (done.returncode, len(done.out.splitlines())) == (1, 2)

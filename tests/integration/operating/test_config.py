@@ -128,3 +128,40 @@ def test_a_setting_in_another_encoding_is_refused(lab):
     refused = lab.run("run", "--config", "old.toml", "--key", "board", "true")
     assert refused.returncode == 2
     assert r"old.toml: b'Zo\xeb' is not UTF-8" in refused.err
+
+
+def test_labels_of_the_top_the_table_and_the_flags_add_up_as_they_were_typed(lab):
+    config = lab.folder / "lab.toml"
+    config.write_text('labels = { python = 3.10, rack = "1" }\n[worker]\nlabels = { rack = "2", ram = "4g" }')
+    lab.start_worker("w1", "--config", config, "--label", "ram=8g")
+    assert lab.worker()["labels"].items() >= {"python": "3.10", "rack": "2", "ram": "8g"}.items()
+
+
+def test_an_entrys_label_lies_between_those_of_the_top_and_of_the_flags(lab):
+    config = lab.folder / "lab.toml"
+    config.write_text('labels = { a = "top", b = "top" }\n[[worker]]\nname = "w1"\nlabels = { b = "own", c = "own" }')
+    lab.start_worker("w1", "--config", config, "--label", "c=flag")
+    assert lab.worker()["labels"].items() >= {"a": "top", "b": "own", "c": "flag"}.items()
+
+
+def test_a_pattern_to_exclude_adds_to_those_of_the_config_file(lab, tmp_path):
+    lab.start_worker()
+    (tmp_path / "lab.toml").write_text('exclude = ["a"]')
+    for name in "abc":
+        (tmp_path / "tree" / name).mkdir(parents=True)
+    flags = "--key", "board", "--config", "lab.toml", "--upload", "tree", "--exclude", "b"
+    assert lab.run("run", *flags, "ls", "tree", cwd=tmp_path).out == "c\n"
+
+
+@pytest.mark.parametrize("flags", [("--key", "phone", "--key", "board"), ("--env", "A=1", "--env", "A=2")])
+def test_the_last_of_two_values_counts_with_a_warning(shared_lab, flags):
+    done = shared_lab.run("run", "--name", "w1", *flags, "true")
+    assert done.returncode == 0
+    assert "twice, and only the last value counts" in done.err
+
+
+@pytest.mark.parametrize("command", [("job", "list"), ("leases",), ("acquire", "--for", "1m")])
+def test_two_values_of_a_tag_are_refused_where_only_one_can_count(shared_lab, command):
+    done = shared_lab.run(*command, "--tag", "sweep=a", "--tag", "sweep=b")
+    assert done.returncode == 2
+    assert "sweep is given twice" in done.err
