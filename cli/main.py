@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from ..common.errors import FleetError
-from .exit_codes import INTERRUPTED, exit_for
+from ..common.errors import ConfigError, FleetError
+from .exit_codes import INTERRUPTED, exit_for, note_wish_for_json, print_as_json
 from .options.repeats import read_ahead
 
 # Each is imported when it is used, so that a worker does not carry the tracker or the tables.
@@ -27,6 +27,7 @@ _MODULE_BY_COMMAND = {
     "run": "commands.run",
     "shell": "commands.run",
     "exec": "commands.exec",
+    "cp": "commands.cp",
     "sync": "commands.sync",
     "forward": "commands.forward",
     "console": "commands.board",
@@ -84,7 +85,8 @@ class _Commands(click.Group):
         name, command, rest = super().resolve_command(ctx, args)
         logging.basicConfig(format="fleetrpc: %(message)s")
         if command and not ctx.resilient_parsing:
-            read_ahead(command, rest)
+            given = read_ahead(command, rest)  # so that a mistake in an earlier flag is JSON too
+            note_wish_for_json(ctx, None, "--json" in rest if given is None else "as_json" in given)
         return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -94,6 +96,9 @@ class _Commands(click.Group):
             for number in signal.SIGINT, signal.SIGTERM:  # `timeout` sends two, and the second would be a traceback
                 signal.signal(number, signal.SIG_DFL)
             sys.exit(INTERRUPTED)
+        except click.UsageError as error:
+            print_as_json(ConfigError(error.format_message()))
+            raise
         except FleetError as error:
             exit_for(error)
         except BrokenPipeError:

@@ -11,7 +11,15 @@ from .operations.board.tunnels import connection_to, listen
 from .operations.commands.input import source_of
 from .operations.commands.running import Signalled, Wiring, command_for, run_wired, timeout_error
 from .operations.files.sync import sync
-from .operations.files.transfers import Selection, Upload, download_matching, list_uploads, upload, with_target
+from .operations.files.transfers import (
+    Selection,
+    Upload,
+    download_matching,
+    download_to,
+    list_uploads,
+    upload,
+    with_target,
+)
 from .session import Session
 from .tracker import Tracker, login_name
 from .transport import background
@@ -40,6 +48,7 @@ __all__ = [
     "connection_to",
     "current_operation",
     "download_matching",
+    "download_to",
     "hold_while_attached",
     "list_uploads",
     "listen",

@@ -1,6 +1,7 @@
 """Jobs that are stored at the tracker and run without this host. Waiting outlasts the tracker's restarts."""
 
 import asyncio
+import logging
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
@@ -20,10 +21,20 @@ from ..common.wire.schema import to_plain
 from .job_inputs import RETRY_SECONDS, send_job
 from .leasing.request import DeviceOptions, request_for
 from .operations.commands.running import Arguments, command_for
-from .operations.files.transfers import HostPath, Patterns, Selection, Upload, as_list, list_uploads, write_into
+from .operations.files.transfers import (
+    HostPath,
+    Patterns,
+    Selection,
+    Upload,
+    as_list,
+    describe_missing,
+    list_uploads,
+    write_into,
+)
 from .transport import background
 from .transport.api import Api, path_of
 
+log = logging.getLogger("fleetrpc")
 LogEntry = tuple[str, str]
 
 _POLL_SECONDS = 20
@@ -165,7 +176,9 @@ class Job(JobBase):
             yield from background.wait(self._api.start(cursor.advance))
 
     def fetch(self, to: HostPath = ".") -> list[str]:
-        """Write a finished job's outputs into the folder `to`, and give their names.
+        """Write a finished job's outputs into the folder `to`, and return their names.
+
+        A pattern that matched nothing is logged as a warning.
 
         Raises:
             RefusedError: It has not finished.
@@ -173,6 +186,8 @@ class Job(JobBase):
         """
         with temporary_file() as archive:
             background.wait(self._api.start(self._download_outputs, archive))
+            for pattern in Job.info(self)["result"].get("missing") or ():
+                log.warning("job %s: %s", self.id, describe_missing(pattern, Path(to)))
             entries = write_into(Path(to), read_archive(archive)) if archive.tell() else []
         return [entry.name for entry in entries if not entry.folder]
 

@@ -1,7 +1,6 @@
 """`fleetrpc exec`."""
 
 import contextlib
-import fnmatch
 import hashlib
 import os
 import signal
@@ -11,11 +10,20 @@ from typing import Any, NoReturn
 
 import click
 
+from ...client.internal import Selection, list_uploads
+from ...common.wire.features import OWN_FOLDERS
 from ...common.wire.streams import CommandEnded
 from ..exit_codes import shell_code
+from ..leasing.enclosing import enclosing_leases
+from ..leasing.libraries import own_libraries
+from ..leasing.result import result_option, writing
 from ..leasing.sessions import leased
-from ..leasing.task import TaskRunner, task_from
+from ..leasing.task import Task, TaskRunner, task_from
 from ..options.flags import COMMAND_SETTINGS, file_options, lease_option, request_options, timeout_option
+from ..options.variables import env_option
+
+# A shell adds to the device's own value, which only it knows.
+_WITH_LIBRARIES = 'LD_LIBRARY_PATH="$PWD/${0%/*}/.libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" exec "$0" "$@"'
 
 
 @click.command("exec", context_settings=COMMAND_SETTINGS)
@@ -23,12 +31,8 @@ from ..options.flags import COMMAND_SETTINGS, file_options, lease_option, reques
 @lease_option
 @file_options
 @timeout_option
-@click.option(
-    "--env",
-    metavar="NAME[=VALUE]",
-    multiple=True,
-    help="Pass this variable on, or all that match a pattern such as 'RUST_*'. Repeatable.",
-)
+@env_option(warns_of_unset=False)
+@result_option
 @click.argument("program", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("arguments", metavar="[ARG]...", nargs=-1, type=click.UNPROCESSED)
 def exec(program: Path, arguments: tuple[str, ...], **options: Any) -> None:
@@ -36,26 +40,33 @@ def exec(program: Path, arguments: tuple[str, ...], **options: Any) -> None:
 
     It exits with the program's code, or dies by the same signal.
     """
-    # Programs of one name may run side by side in a held lease.
-    folder = hashlib.sha256(os.fsencode(program.absolute())).hexdigest()[:12]
-    target = f".programs/{folder}/{program.name}"
-    options["uploads"] = *options["uploads"], (program.resolve(), target)
-    options["env"] = _chosen_variables(options["env"])
-    with contextlib.closing(TaskRunner(task_from([target, *arguments], options))) as runner, leased(**options) as calls:
-        ended = runner.run_here(calls)
+    task = _with_program(task_from([program.name, *arguments], options), program)
+    is_on_terminal = os.isatty(2)  # elsewhere, as under CMake's try_run, a notice could pass for the program's output
+    with (
+        writing(task.result_file, result := task.new_result()),
+        result.noting_failure(),
+        contextlib.closing(TaskRunner(task)) as runner,
+        leased(shows_wait=is_on_terminal, **options) as calls,
+    ):
+        is_shared = bool(options["lease"] or enclosing_leases())
+        task.needs_own_folder = is_shared and bool(task.uploads or task.downloads) and OWN_FOLDERS in calls.features
+        _point_at_program(task)
+        ended = runner.run_here(calls, result)
     _end_likewise(ended)
 
 
-def _chosen_variables(choices: tuple[str, ...]) -> dict[str, str]:
-    """A pattern never passes fleetrpc's own variables on, among which is the token."""
-    chosen: dict[str, str] = {}
-    for choice in choices:
-        pattern, equals, value = choice.partition("=")
-        matches = [
-            name for name in fnmatch.filter(os.environ, pattern) if not name.startswith("FLEETRPC_") or name == pattern
-        ]
-        chosen |= {pattern: value} if equals else {name: os.environ[name] for name in matches}
-    return chosen
+def _with_program(task: Task, program: Path) -> Task:
+    """Add the program, and its build's libraries. Programs of one name may run side by side in a held lease."""
+    folder = f".programs/{hashlib.sha256(os.fsencode(program.absolute())).hexdigest()[:12]}"
+    libraries = [(path, f"{folder}/.libraries/{name}") for name, path in own_libraries(program.resolve()).items()]
+    task.programs = list_uploads([(program.resolve(), f"{folder}/{program.name}"), *libraries], Selection())
+    return task
+
+
+def _point_at_program(task: Task) -> None:
+    (program, _), *libraries = task.programs
+    path = f"../../{program.name}" if task.needs_own_folder else program.name
+    task.command.args[:1] = ["sh", "-c", _WITH_LIBRARIES, path] if libraries else [path]
 
 
 def _end_likewise(ended: CommandEnded) -> NoReturn:

@@ -14,6 +14,7 @@ import click
 
 from ...client import FleetError, Job, JobSet, connect_tracker
 from ...client.internal import selector
+from ...common.files.listing import no_match_note
 from ...common.wire.states import JobState
 from ..exit_codes import job_code
 from ..leasing.sessions import matching_workers
@@ -23,15 +24,17 @@ from ..options.flags import (
     PAIR,
     all_option,
     command_argument,
-    job_options,
+    file_options,
     json_option,
     request_options,
     tag_filter,
+    timeout_option,
     together,
     tracker_option,
     typed_tags,
 )
 from ..options.repeats import values_by_name
+from ..options.variables import env_option
 from ..terminal.tables import ago, coloured, pairs, show, table
 
 _COLUMNS = ["id", "state", "user", "key", "submitted", "attempts", "tags", "command", "detail"]
@@ -55,7 +58,9 @@ _several_jobs = together(
 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
-@job_options
+@file_options
+@env_option()
+@timeout_option
 @all_option
 @click.option("--console-log", is_flag=True, help="Keep what the board's console prints, as console.log.")
 @click.option("--retries", type=click.IntRange(0), default=2, show_default=True, help="When its worker is lost.")
@@ -140,6 +145,9 @@ def wait(as_json: bool, timeout: float | None, **which: Any) -> None:
     with _jobs(**which) as found:
         records = found.wait(timeout, progress=not _is_one(which))
     _report(records, which, as_json, lambda each: f"{each['state']}: {each['result']['detail']}")
+    for each in records:
+        for pattern in each["result"].get("missing") or ():
+            click.echo(f"fleetrpc: job {each['id']}: {no_match_note(pattern)}", err=True)
     sys.exit(max(job_code(each["result"]) for each in records))
 
 

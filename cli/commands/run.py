@@ -15,10 +15,20 @@ from ...client.internal import Calls, Wiring, calls_of
 from ..exit_codes import INTERRUPTED, exit_code, shell_code
 from ..leasing.enclosing import enclosing_leases
 from ..leasing.forwarding import LocalPorts
+from ..leasing.result import TaskResult, result_option, writing
 from ..leasing.sessions import attached, described, leased, matching_workers
 from ..leasing.task import Task, TaskRunner, task_from
-from ..options.flags import COMMAND_SETTINGS, all_option, command_argument, job_options, lease_option, request_options
+from ..options.flags import (
+    COMMAND_SETTINGS,
+    all_option,
+    command_argument,
+    file_options,
+    lease_option,
+    request_options,
+    timeout_option,
+)
 from ..options.ports import forward_option
+from ..options.variables import env_option
 from ..terminal.streams import Labelled, is_output_one_file
 
 # A service's user often has a "shell" that only refuses logins.
@@ -29,7 +39,10 @@ exec "$SHELL"'''
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @lease_option
-@job_options
+@file_options
+@env_option()
+@timeout_option
+@result_option
 @forward_option
 @all_option
 @click.option("--tty", "-t", is_flag=True, help="Give the command a terminal, as for an editor or top.")
@@ -49,7 +62,9 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 @click.command()
 @request_options
 @lease_option
-@job_options
+@file_options
+@env_option()
+@timeout_option
 @forward_option
 def shell(**options: Any) -> None:
     """Open a shell on a device, in the lease's folder."""
@@ -57,19 +72,21 @@ def shell(**options: Any) -> None:
 
 
 def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_input: bool) -> int:
-    ports = LocalPorts(request.pop("forwardings"))
-    with contextlib.closing(TaskRunner(task)) as runner, leased(**request) as calls, ports.forwarded(calls):
-        return shell_code(runner.run_here(calls, with_terminal=with_terminal, with_input=with_input).returncode)
+    with writing(task.result_file, result := task.new_result()), result.noting_failure():
+        ports = LocalPorts(request.pop("forwardings"))
+        with contextlib.closing(TaskRunner(task)) as runner, leased(**request) as calls, ports.forwarded(calls):
+            ended = runner.run_here(calls, result, with_terminal=with_terminal, with_input=with_input)
+    return shell_code(ended.returncode)
 
 
 def _run_everywhere(task: Task, request: dict[str, Any]) -> int:
-    """Gives the highest exit code."""
+    """Returns the highest exit code."""
     address, sessions = request.pop("tracker"), list[Calls]()
     del request["lease"], request["forwardings"]
     around = [described(each, address) for each in enclosing_leases() if each.is_at(address)]
 
-    def run_on(name: str) -> int:
-        with contextlib.ExitStack() as stack:
+    def run_on(name: str, result: TaskResult) -> int:
+        with result.noting_failure(), contextlib.ExitStack() as stack:
             if lease := next((each for each in around if each.worker == name), None):
                 calls = stack.enter_context(attached(lease, address, request))
             else:
@@ -81,11 +98,11 @@ def _run_everywhere(task: Task, request: dict[str, Any]) -> int:
             )
             folder = Path(quote(name, safe="@:#+ ").replace("..", "%2E%2E"))
             wiring = Wiring(None, stdout, stderr, merges_output=is_output_one_file())
-            return shell_code(runner.run(calls, wiring, folder, progress=False).returncode)
+            return shell_code(runner.run(calls, wiring, result, folder, progress=False).returncode)
 
-    def report_on(name: str) -> int:
+    def report_on(name: str, result: TaskResult) -> int:
         try:
-            code = run_on(name)
+            code = run_on(name, result)
         except KeyboardInterrupt:  # before its command began, while others' are still ending
             return INTERRUPTED
         except (FleetError, OSError) as error:
@@ -96,12 +113,18 @@ def _run_everywhere(task: Task, request: dict[str, Any]) -> int:
             runner.say(f"worker {name}: exit code {code}")
         return code
 
-    with contextlib.closing(TaskRunner(task)) as runner, connect_tracker(address) as tracker:
+    results: list[TaskResult] = []
+    with (
+        writing(task.result_file, results),
+        contextlib.closing(TaskRunner(task)) as runner,
+        connect_tracker(address) as tracker,
+    ):
         names = matching_workers(tracker, request)
+        results += map(task.new_result, names)
         del request["name"]
         with ThreadPoolExecutor(len(names)) as threads:
             try:
-                return max(threads.map(report_on, names))
+                return max(threads.map(report_on, names, results))
             finally:
                 tracker.close()
                 for calls in sessions:

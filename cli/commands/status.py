@@ -16,6 +16,7 @@ from ...client.internal import Api, api_of, as_pairs
 from ...common import limits
 from ...common.units import format_duration
 from ...common.wire.states import Outcome, WorkerState
+from ..exit_codes import note_wish_for_json
 from ..options.flags import pairs_option, tag_filter, tracker_option
 from ..terminal.tables import ago, coloured, pairs, plain, screen, show, table, until
 
@@ -32,7 +33,9 @@ _READINGS = {"load": "{:.1f}", "temperature": "{:.0f}°C"}
 @tag_filter
 @click.option("--limit", type=click.IntRange(0), default=100, show_default=True, help="The most rows of each table.")
 @click.option("--history", is_flag=True, help="Add the latest leases, and workers' changes of state.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, one line a second.")
+@click.option(
+    "--json", "as_json", is_flag=True, callback=note_wish_for_json, help="Print JSON; with --watch, one line a second."
+)
 @click.option("--watch", is_flag=True, help="Keep it up to date until Ctrl-C.")
 def status(tracker: str | None, as_json: bool, watch: bool, **filters: Any) -> None:
     """Show what is free, who holds what, who waits and why, and what is sick."""

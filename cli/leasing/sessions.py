@@ -22,8 +22,10 @@ _IN_SERVICE = (*IN_SERVICE, WorkerState.COOLING)  # which passes by itself
 
 
 @contextlib.contextmanager
-def leased(tracker: str | None, lease: str | None, needs: str | None = None, **options: Any) -> Generator[Caller]:
-    """The device of --lease, or of the innermost enclosing lease that is the kind asked for, or else a new one.
+def leased(
+    tracker: str | None, lease: str | None, needs: str | None = None, shows_wait: bool = True, **options: Any
+) -> Generator[Caller]:
+    """Yields the device of --lease, or of the innermost enclosing lease of the right kind, or else a new one.
 
     A new one is on a worker with the feature that the command `needs`.
     """
@@ -32,7 +34,8 @@ def leased(tracker: str | None, lease: str | None, needs: str | None = None, **o
             yield calls
     else:
         options["labels"] |= dict([label_for(needs)] if needs else [])
-        with connect_tracker(tracker) as connection, connection.request(on_wait=show_place, **options) as session:
+        on_wait = show_place if shows_wait else None
+        with connect_tracker(tracker) as connection, connection.request(on_wait=on_wait, **options) as session:
             yield calls_of(session)
 
 

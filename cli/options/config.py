@@ -30,8 +30,12 @@ _FOR_ALL_ENTRIES = ("token_file", "tls_ca")
 class _TypedNumber(float):
     """A number with a point keeps its text, since as a label `3.10` is not `3.1`."""
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    text: str
+
+    def __new__(cls, text: str) -> "_TypedNumber":
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
 
 
 def read_toml(path: Path) -> Table:

@@ -13,6 +13,7 @@ from click.shell_completion import CompletionItem
 from ...common.errors import ConfigError
 from ...common.units import parse_duration, parse_size
 from ...common.wire.selectors import as_map, is_exclusion
+from ..exit_codes import note_wish_for_json
 from .config import apply_config
 from .repeats import AddingUp, note_conflicts
 
@@ -164,7 +165,7 @@ lease_option = click.option(
     "--lease", metavar="ID", help="Use this held lease, and ask for no device. [default: FLEETRPC_LEASE]"
 )
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, callback=note_wish_for_json, help="Print JSON.")
 
 COMMAND_SETTINGS = {"allow_interspersed_args": False}
 command_argument = click.argument("command", metavar="[--] COMMAND...", nargs=-1, required=True)
@@ -192,8 +193,5 @@ file_options = together(
 )
 timeout_option = click.option(
     "--timeout", type=INTERVAL, help="Send the command SIGTERM after this long, and SIGKILL 5 s later."
-)
-job_options = together(
-    file_options, pairs_option("--env", help="A variable for the command. Repeatable."), timeout_option
 )
 all_option = click.option("--all", "everywhere", is_flag=True, help="On every matching worker.")

@@ -23,6 +23,7 @@ WANTED = "wanted"  # the tracker tells a holder which of its devices others wait
 TAGS = "tags"  # the tracker keeps tags on leases and jobs
 STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments, as a client of 0.2.0 sends them
 MANIFESTS = "manifests"  # the tracker takes a job's inputs as a manifest; the worker fetches only what its cache lacks
+OWN_FOLDERS = "own-folders"  # the worker has the built-ins `fleetrpc.own_folder.*`
 LIMITS = "limits"  # the tracker keeps limits on tokens
 REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
 USAGE = "usage"  # the tracker sums up its history by user, key or tag
@@ -48,6 +49,7 @@ OF_WORKERS = (
     SESSION_ENV,
     TIME_LIMIT,
     MANIFESTS,
+    OWN_FOLDERS,
 )
 OF_TRACKERS = (
     HELD_LEASES,

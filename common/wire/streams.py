@@ -90,6 +90,14 @@ class CommandEnded(Message):
     signal: str | None = None
     timed_out: bool = False
 
+    @property
+    def failure(self) -> str | None:
+        if self.timed_out:
+            return "the command passed its time limit"
+        if self.signal:
+            return f"the command was killed by {self.signal}"
+        return f"the command exited with code {self.returncode}" if self.returncode else None
+
 
 @dataclass
 class CommandLost(Message):

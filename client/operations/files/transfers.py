@@ -1,6 +1,7 @@
 """Sending files to a session's folder, and fetching them from it."""
 
 import contextlib
+import glob
 import io
 import logging
 import os
@@ -8,13 +9,13 @@ import posixpath
 from collections.abc import Callable, Generator, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ....common.errors import ConfigError, LinkLeadsOutError, MissingFileError, PathError
 from ....common.files import transfer
 from ....common.files.compat import links_as_copies
 from ....common.files.entries import Entry, Listing
-from ....common.files.listing import Lister
+from ....common.files.listing import Lister, no_match_note
 from ....common.files.receiving import write_files
 from ....common.paths import check_relative, confine
 from ....common.wire.features import FILE_DETAILS
@@ -30,6 +31,12 @@ T = TypeVar("T")
 HostPath = str | os.PathLike[str]
 Upload = HostPath | tuple[HostPath | Buffer, str]
 Patterns = str | Iterable[str]
+
+
+class Downloaded(NamedTuple):
+    names: list[str]
+    missing: list[str]  # the patterns that match nothing
+    notes: list[str]  # on those, and on files that were left out
 
 
 def as_list(patterns: Patterns) -> list[str]:
@@ -152,15 +159,29 @@ def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOp
         log.warning("worker %s: %s", calls.worker, note)
 
 
-def download_matching(calls: Caller, patterns: list[str], to: Path, progress: ProgressOption) -> list[str]:
-    """Files keep their paths, below `to`. Gives notes on what is missing."""
+def download_matching(
+    calls: Caller, patterns: list[str], to: Path, progress: ProgressOption, own_folder: str = ""
+) -> Downloaded:
+    """Fetch what the patterns match. Files keep their paths, below `to`."""
 
-    def consume(answer: tuple[Stream, list[str]]) -> list[str]:
+    def consume(answer: tuple[Stream, list[str]]) -> Downloaded:
         stream, notes = answer
-        return notes + _notes_in(write_into(to, counted(stream.parts, report)))
+        missing = [each for each in patterns if no_match_note(each) in notes]
+        explained = {no_match_note(each): describe_missing(each, to) for each in missing}
+        entries = write_into(to, counted(stream.parts, report))
+        names = [entry.name for entry in entries if not (entry.folder or entry.left_out)]
+        return Downloaded(names, missing, [explained.get(note, note) for note in notes] + _notes_in(entries))
 
     with reporting(progress, "download") as report:
+        if own_folder:
+            return calls.invoke("fleetrpc.own_folder.download", (own_folder,), consume=consume)
         return calls.invoke("fleetrpc.download_matching", (patterns,), consume=consume)
+
+
+def describe_missing(pattern: str, to: Path) -> str:
+    """Says that a download matched nothing, and warns of an old file that could be taken for it."""
+    old = next(glob.iglob(pattern, root_dir=to, recursive=True), None)
+    return no_match_note(pattern) + (f"; {str(to / old)!r} on this host is from before" if old else "")
 
 
 def write_into(folder: Path, parts: Iterable[Part]) -> list[Entry]:

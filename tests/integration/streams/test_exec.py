@@ -65,3 +65,68 @@ def test_only_the_variables_that_are_named_or_matched_are_passed_on(shared_lab, 
         "exec", "--key", "board", *flags, script, "echo $ONE,$RUST_LOG,$OTHER,$SET,$FLEETRPC_TOKEN", env=environment
     )
     assert done.out == "1,2,,4,\n"
+
+
+def test_tests_that_share_a_lease_have_their_own_uploads_and_downloads(lab, script):
+    lab.start_worker()
+    lease = lab.acquire()
+    lab.attach(lease).upload(b"shared ", "common")
+    meet = f"touch {lab.folder}/$$.met; until [ $(ls {lab.folder}/*.met | wc -l) = 2 ]; do sleep 0.05; done"
+    code = f"{meet}; cat common input > report"
+    tests = {}
+    for name in "one", "two":
+        (lab.folder / name).mkdir()
+        (lab.folder / name / "input").write_text(name)
+        flags = "--lease", lease, "--upload", "input", "--download", "report"
+        tests[name] = lab.fleetrpc("exec", *flags, script, code, cwd=lab.folder / name)
+    for name, test in tests.items():
+        assert test.wait(WAIT_SECONDS) == 0
+        assert (lab.folder / name / "report").read_text() == f"shared {name}"
+
+
+@pytest.mark.parametrize("earlier", [("exec", "--download", "report"), ("exec",)])
+def test_a_test_that_fails_does_not_fetch_an_earlier_ones_report(lab, script, earlier):
+    lab.start_worker()
+    environment = {"FLEETRPC_LEASE": lab.acquire()}
+    lab.run(*earlier, script, "echo passed > report", env=environment)
+    (lab.folder / "report").unlink(missing_ok=True)
+    done = lab.run("exec", "--download", "report", script, "exit 1", env=environment)
+    assert "no file matches 'report'" in done.err
+    assert not (lab.folder / "report").exists()
+
+
+def test_what_a_test_with_its_own_folder_changes_is_in_the_lease_afterwards(lab, script):
+    lab.start_worker()
+    session = lab.attach(lease := lab.acquire())
+    session.run(["sh", "-c", "mkdir old; touch old/file; echo 1 > log"], check=True)
+    lab.run("exec", "--lease", lease, "--download", "report", script, "rm -r old; echo 2 >> log; mkdir new; >report")
+    assert session.listdir() == [".programs", "log", "new", "report"]
+    assert session.download("log") == b"1\n2\n"
+
+
+def test_only_a_terminal_is_told_of_the_wait(lab, script):
+    lab.start_worker()
+    with lab.request():
+        waiting = lab.fleetrpc("exec", "--key", "board", script, "echo value")
+        lab.await_pending(1)
+    waiting.wait(WAIT_SECONDS)
+    assert (waiting.out, waiting.err) == ("value\n", "")
+
+
+def test_the_builds_own_libraries_go_along(shared_lab, tmp_path):
+    sources = {
+        "inner.c": "int inner(void) { return 7; }",
+        "outer.c": "int inner(void); int outer(void) { return inner(); }",
+        "main.c": "int outer(void); int main(void) { return outer(); }",
+    }
+    for name, text in sources.items():
+        (tmp_path / name).write_text(text)
+    (tmp_path / "lib").mkdir()
+    for flags in (
+        "-shared -fPIC inner.c -o lib/libinner.so",
+        "-shared -fPIC outer.c -o lib/libouter.so -Llib -linner -Wl,-rpath,$ORIGIN",
+        "main.c -o main -Llib -louter -Wl,-rpath,$ORIGIN/lib",
+    ):
+        assert shared_lab.spawn(program("gcc"), *flags.split(), cwd=tmp_path).wait(WAIT_SECONDS) == 0
+    done = shared_lab.run("exec", "--key", "board", tmp_path / "main")
+    assert (done.returncode, done.err) == (7, "")

@@ -78,18 +78,10 @@ async def _follow(
     elif finished:
         code = finished.returncode
         ended = CommandEnded(program.command.id, code, signal_name(-code) if code < 0 else None, program.has_timed_out)
-        lease.failure = _failure_in(ended)
+        lease.failure = ended.failure
         attachment.tell(ended)
     else:
         attachment.tell(CommandLost(program.command.id, Ended(Outcome.CRASHED, why_lost)))
         return stream.close()
     await program.drain_output(finished.note if finished else "")
     return await send(NO_MORE_BYTES)
-
-
-def _failure_in(ended: CommandEnded) -> str | None:
-    if ended.timed_out:
-        return "the command passed its time limit"
-    if ended.signal:
-        return f"the command was killed by {ended.signal}"
-    return f"the command exited with code {ended.returncode}" if ended.returncode else None
