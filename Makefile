@@ -21,10 +21,12 @@ slow-test: packages-for-slow-test .venv/installed .venv-torch/installed
 matrix: packages-for-matrix .venv/installed
 	.ci/matrix $(RUNS)
 
-explore: .venv/installed
+explore: packages-for-test .venv/installed
 	.venv/bin/python -m tests.simulator --hours $(or $(HOURS),1000)
 	EXAMPLES=$(or $(EXAMPLES),2000) .venv/bin/pytest --numprocesses 2 --timeout 0 --hypothesis-profile exploring \
 		tests/integration/client/test_same_as_local.py
+	EXAMPLES=$(or $(EXAMPLES),500) .venv/bin/pytest --numprocesses 2 --timeout 0 --hypothesis-profile exploring \
+		tests/integration/client/test_same_as_rsync.py tests/integration/streams/test_same_as_subprocess.py
 
 lint: .venv/installed
 	.venv/bin/ruff check

@@ -103,7 +103,10 @@ class Process(subprocess.Popen):
 
     @property
     def err(self):
-        return self._files[1].read_text()
+        return self._files[1].read_text(errors="backslashreplace")
+
+    def output_bytes(self):
+        return [file.read_bytes() for file in self._files]
 
     def says(self, text):
         """Wait until it has printed `text`."""

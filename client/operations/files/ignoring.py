@@ -1,6 +1,7 @@
 """What is left out of a folder: patterns to exclude, and the rules of its `.fleetignore` file."""
 
 import contextlib
+import glob
 import logging
 import os
 import re
@@ -48,13 +49,17 @@ class Ignores:
 
     def __call__(self, name: str, is_folder: bool) -> bool:
         inside = PurePosixPath(name).relative_to(self._root).as_posix()
-        paths = PurePosixPath(name), self._folder / inside, PurePath(os.path.abspath(self._folder / inside))
-        for pattern in self._exclude:
-            if is_folder or not pattern.endswith("/"):
-                whole = os.path.abspath(pattern) if os.path.isabs(pattern) or pattern.startswith("..") else None
-                if paths[0].match(pattern) or paths[1].match(pattern) or (whole and paths[2].match(whole)):
-                    return True
-        return _is_ignored(self._rules, inside, is_folder)
+        patterns = [each for each in self._exclude if is_folder or not each.endswith("/")]
+        is_named = any(self._is_path_to(each, name, inside) for each in patterns)
+        return is_named or _is_ignored(self._rules, inside, is_folder)
+
+    def _is_path_to(self, pattern: str, name: str, inside: str) -> bool:
+        path, first_step = self._folder / inside, PurePath(pattern).parts[0]
+        if os.path.isabs(pattern) or first_step == "..":
+            return PurePath(os.path.abspath(path)).match(os.path.abspath(pattern))
+        if glob.has_magic(first_step):  # which must not match the folders above
+            return PurePath(self._folder.name, inside).match(pattern)
+        return path.match(pattern) or PurePosixPath(name).match(pattern)
 
     def warn_of_unread_files(self, names: Mapping[str, bool], fate: str) -> None:
         """Warn if a file that is not obeyed matches any of these names, each with whether it is a folder's."""
@@ -107,4 +112,6 @@ def _rules_in(line: str) -> list[_Rule]:
 
     is_for_folders = line.rstrip().endswith("/")
     patterns: list[Any] = list(GitIgnoreSpec.from_lines([line.rstrip()[:-1] if is_for_folders else line]).patterns)
-    return [_Rule(each.regex, each.include, is_for_folders) for each in patterns if each.include is not None]
+    found = [each for each in patterns if each.include is not None]
+    # A name may have a line break.
+    return [_Rule(re.compile(each.regex.pattern, re.DOTALL), each.include, is_for_folders) for each in found]

@@ -146,3 +146,33 @@ def test_what_is_ignored_is_what_git_ignores(session, tmp_path, rules):
     sent = session.sync(tmp_path, ".").sent
     listing = f"{program('git')} init -q && git ls-files --others --exclude-from .fleetignore"
     assert sorted(sent) == sorted(subprocess.check_output(listing, shell=True, cwd=tmp_path, text=True).split())
+
+
+@pytest.mark.parametrize("pattern", ["/run1", "{tree}/run1", "../{name}/run1", "{name}/run1", "./run1/"])
+def test_delete_spares_what_is_excluded_by_any_path(session, tree, pattern, monkeypatch):
+    monkeypatch.chdir(tree)
+    session.upload(b"weights", "copy/run1/checkpoint")
+    session.sync(tree, "copy", delete=True, exclude=pattern.format(tree=tree, name=tree.name))
+    assert session.listdir("copy/run1") == ["checkpoint"]
+
+
+def test_an_ignore_file_above_the_folder_gets_a_warning_before_anything_is_deleted(session, tree, caplog):
+    (tree.parent / ".fleetignore").write_text("*.ckpt")
+    session.upload(b"weights", "copy/last.ckpt")
+    session.sync(tree, "copy", delete=True)
+    assert f"'copy/last.ckpt' will be deleted in spite of {tree.parent}/.fleetignore" in caplog.text
+
+
+def test_a_pipe_is_left_out_with_a_note(session, tree, caplog):
+    os.mkfifo(tree / "pipe")
+    assert session.sync(tree, "copy").sent
+    assert "'copy/pipe' is left out" in caplog.text
+
+
+def test_an_upload_says_that_it_sends_what_is_ignored(session, tree, caplog):
+    (tree / ".fleetignore").write_text(".env")
+    (tree / ".env").touch()
+    session.upload(tree, "copy")
+    assert ".env" in session.listdir("copy")
+    assert "'copy/.env' will be sent in spite of" in caplog.text
+    assert "--fleetignore" in caplog.text
