@@ -5,21 +5,21 @@ import contextlib
 import functools
 import io
 import json
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import IO, Any
 
 import aiohttp
 
-from ..common.errors import ConfigError, FleetError, MissingFileError, NotFoundError, UnreachableError
+from ..common.errors import FleetError, MissingFileError, NotFoundError, UnreachableError
 from ..common.files.archive import write_archive
 from ..common.files.entries import Listing
 from ..common.files.local import temporary_file
-from ..common.files.manifest import BATCH_BYTES, LARGE_BYTES, Manifest, Span
+from ..common.files.manifest import LARGE_BYTES, Manifest, Span
 from ..common.net.endpoint import Endpoint
 from ..common.retry import retrying
+from ..common.stored_files import ask_which_are_missing, send_contents
 from ..common.wire.features import MANIFESTS
-from ..common.wire.framing import pack
 from ..common.wire.schema import to_plain
 from .operations.files.digests import with_digests
 from .transport.tracker_link import TrackerLink
@@ -46,10 +46,9 @@ async def _send_by_manifest(endpoint: Endpoint, submission: dict[str, Any], list
         described = await asyncio.to_thread(with_digests, listing)
         manifest = Manifest([entry for entry, _ in described])
         sources, sizes = {entry.digest: source for entry, source in described}, manifest.sizes
-        offered = {"sizes": sizes, "archive_size": manifest.archive_size}
-        missing = (await endpoint.json("POST", "files/missing", json=offered))["missing"]
+        missing = await ask_which_are_missing(endpoint, "files", manifest)
         sent.update(missing)
-        await _send_files(endpoint, {digest: _span_of(sources[digest], sizes[digest]) for digest in missing})
+        await send_contents(endpoint, "files", {digest: _span_of(sources[digest], sizes[digest]) for digest in missing})
         return await _post(endpoint, submission, "manifest", io.BytesIO(json.dumps(to_plain(manifest)).encode()))
 
     sent: set[str] = set()
@@ -61,30 +60,6 @@ async def _send_by_manifest(endpoint: Endpoint, submission: dict[str, Any], list
             with contextlib.suppress(FleetError):
                 await endpoint.json("POST", "files/withdraw", json={"digests": list(sent)})
         raise
-
-
-async def _send_files(endpoint: Endpoint, files: dict[str, Span]) -> None:
-    def batches() -> Iterator[list[bytes]]:
-        batch, size = list[bytes](), 0
-        for span in [each for each in files.values() if each.size < LARGE_BYTES]:
-            with span.open() as file:
-                batch.append(file.read(span.size))
-            if (size := size + span.size) >= BATCH_BYTES:
-                yield batch
-                batch, size = [], 0
-        if batch:
-            yield batch
-
-    small = batches()
-    while batch := await asyncio.to_thread(next, small, None):
-        await endpoint.upload("POST", "files", io.BytesIO(pack({"contents": batch})))
-    for digest, span in files.items():
-        if span.size >= LARGE_BYTES:
-            try:
-                with span.open() as file:
-                    await endpoint.upload("PUT", f"files/{digest}", file)
-            except ConfigError:
-                raise NotFoundError("a file kept changing while it was being sent") from None
 
 
 def _span_of(source: Source, size: int) -> Span:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..common.errors import AuthError, FleetError, PathError, RefusedError
+from ..common.wire.states import JobState
 from .jobs import Job
 from .operations.files.progress import ProgressOption, reporting
 from .operations.files.transfers import HostPath
@@ -30,13 +31,22 @@ class JobSet(list[Job]):
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         return self._each(lambda job: job.wait(max(0, deadline - time.monotonic())), progress, "jobs ended")
 
-    def fetch(self, to: HostPath = ".", *, progress: ProgressOption = False) -> dict[str, list[str]]:
+    def fetch(
+        self, to: HostPath = ".", *, checkpoint: bool = False, progress: ProgressOption = False
+    ) -> dict[str, list[str]]:
         """Write each job's outputs into the folder of its id under `to`, and give their names by id.
 
-        `progress` is as for `wait`. Raises RefusedError for a job that has not finished, once the others are fetched.
+        `checkpoint` is as for `Job.fetch`, whose errors are raised once the others are fetched, and `progress` as for
+        `wait`.
         """
-        names = self._each(lambda job: job.fetch(Path(to, job.id)), progress, "jobs fetched")
+        names = self._each(lambda job: job.fetch(Path(to, job.id), checkpoint=checkpoint), progress, "jobs fetched")
         return dict(zip((job.id for job in self), names, strict=True))
+
+    def retry(self, *, progress: ProgressOption = False) -> list[dict[str, Any]]:
+        """Queue those that have failed again, and return their `info()`. `progress` is as for `wait`."""
+        failed = [(record["ended"], job) for job in self if (record := job.info())["state"] == JobState.FAILED]
+        # A job has failed before those that follow it, and must be queued before them too.
+        return JobSet(job for _, job in sorted(failed, key=lambda each: each[0]))._each(Job.retry, progress, "jobs")
 
     def cancel(self, *, progress: ProgressOption = False) -> list[dict[str, Any]]:
         """Cancel them all, and give each one's `info()`. `progress` is as for `wait`."""

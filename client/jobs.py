@@ -5,17 +5,17 @@ import logging
 import os
 import secrets
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from pathlib import Path
-from typing import IO, Any
+from pathlib import Path, PurePath
+from typing import Any
 
 from ..common.backports import timeout as time_limit
-from ..common.errors import UnreachableError, WaitTimeoutError
+from ..common.errors import NotFoundError, UnreachableError, WaitTimeoutError
 from ..common.files.archive import read_archive
 from ..common.files.entries import CAN_MAKE_LINKS
 from ..common.files.local import temporary_file
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, label_for
+from ..common.wire.features import CONSOLE, LONG_JOBS, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .job_inputs import RETRY_SECONDS, send_job
@@ -53,6 +53,9 @@ class SubmitOptions(DeviceOptions, total=False):
     retries: int
     cache: bool
     console_log: bool
+    checkpoint: HostPath | None
+    checkpoint_every: float | None
+    after: "JobBase | str | Iterable[JobBase | str]"
     id: str | None
 
 
@@ -74,6 +77,12 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
         api.link.require(CONSOLE, "keep a console's log")
         spec.console_log = True
         spec.selector.update([label_for(CONSOLE)])
+    if (checkpoint := options.get("checkpoint")) is not None:
+        spec.checkpoint = PurePath(checkpoint).as_posix()
+    spec.checkpoint_every = checked_seconds("checkpoint_every", options.get("checkpoint_every"))
+    spec.after = _ids_of(options.get("after", ())) or None
+    if spec.is_long:
+        api.link.require(LONG_JOBS, "keep a checkpoint, or let a job follow another")
     api.link.require_for(request.selectors, request.tags)
     spec.check()
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
@@ -81,6 +90,11 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
     uploads = [upload] if isinstance(upload, str | os.PathLike) else upload
     listing = list_uploads(uploads, Selection.among(options))
     return background.wait(api.start(send_job, api.link, submission, listing))
+
+
+def _ids_of(jobs: "JobBase | str | Iterable[JobBase | str]") -> list[str]:
+    listed = [jobs] if isinstance(jobs, JobBase | str) else jobs
+    return list(dict.fromkeys(each.id if isinstance(each, JobBase) else each for each in listed))
 
 
 class JobBase:
@@ -98,11 +112,18 @@ class JobBase:
 
         return await retrying(get, UnreachableError)
 
-    async def _download_outputs(self, archive: IO[bytes]) -> None:
-        endpoint = self._api.link.endpoint
-        path = path_of("jobs", self.id, "outputs")
-        headers = {LINKS_HEADER: "keep"} if CAN_MAKE_LINKS else {}
-        await retrying(lambda: endpoint.download(path, archive, headers), UnreachableError, RETRY_SECONDS)
+    def _fetch_archive(self, route: str, to: Path, query: str = "") -> list[str]:
+        """Write the files of one of the job's archives into a folder, and return their names."""
+
+        async def download() -> None:
+            endpoint, path = self._api.link.endpoint, path_of("jobs", self.id, route) + query
+            headers = {LINKS_HEADER: "keep"} if CAN_MAKE_LINKS else {}
+            await retrying(lambda: endpoint.download(path, archive, headers), UnreachableError, RETRY_SECONDS)
+
+        with temporary_file() as archive:
+            background.wait(self._api.start(download))
+            entries = write_into(to, read_archive(archive)) if archive.tell() else []
+        return [entry.name for entry in entries if not entry.folder]
 
     async def _await_result(self, seconds: float | None) -> dict[str, Any]:
         record = await self._poll() if seconds == 0 else None
@@ -111,7 +132,7 @@ class JobBase:
                 while not (record and record["result"]):
                     record = await self._poll(wait=_POLL_SECONDS)
         except asyncio.TimeoutError:
-            raise WaitTimeoutError(f"job {self.id} did not end within {seconds:g} s", reason="unfinished") from None
+            raise WaitTimeoutError(f"job {self.id} did not end within {seconds:.4g} s", reason="unfinished") from None
         return record
 
 
@@ -175,21 +196,45 @@ class Job(JobBase):
         while not cursor.finished:
             yield from background.wait(self._api.start(cursor.advance))
 
-    def fetch(self, to: HostPath = ".") -> list[str]:
+    def fetch(self, to: HostPath = ".", *, checkpoint: bool = False) -> list[str]:
         """Write a finished job's outputs into the folder `to`, and return their names.
 
-        A pattern that matched nothing is logged as a warning.
+        What can be fetched is written before any error is raised. A pattern that matched nothing is logged.
+
+        Args:
+            to: A folder on this host.
+            checkpoint: Fetch its latest checkpoint instead, which can be done at any time.
 
         Raises:
-            RefusedError: It has not finished.
+            RefusedError: It has not finished, or outputs wait on a worker that is out of touch.
+            NotFoundError: Some outputs that the job made are lost, or there is no checkpoint.
             PathError: A name or a link would lead out of the folder.
         """
-        with temporary_file() as archive:
-            background.wait(self._api.start(self._download_outputs, archive))
-            for pattern in Job.info(self)["result"].get("missing") or ():
-                log.warning("job %s: %s", self.id, describe_missing(pattern, Path(to)))
-            entries = write_into(Path(to), read_archive(archive)) if archive.tell() else []
-        return [entry.name for entry in entries if not entry.folder]
+        if checkpoint:
+            self._api.link.require(LONG_JOBS, "keep a checkpoint")
+            return self._fetch_archive("checkpoint", Path(to))
+        names = self._fetch_archive("outputs", Path(to), "?part=stored")
+        record = Job.info(self)
+        result = record["result"] or {}
+        for pattern in result.get("missing") or ():
+            log.warning("job %s: %s", self.id, describe_missing(pattern, Path(to)))
+        if record.get("kept"):
+            names += self._fetch_archive("outputs", Path(to), "?part=kept")
+        # A worker of an earlier release says so only in the result's words.
+        if lost := record.get("lost") or [each for each in [result.get("detail", "")] if "outputs are lost" in each]:
+            raise NotFoundError(f"job {self.id} made outputs that cannot be fetched: {'; '.join(lost)}")
+        if record["spec"]["download"] and not (names or result.get("missing")):
+            log.warning("job %s has no outputs: %s", self.id, result.get("detail"))
+        return names
+
+    def retry(self) -> dict[str, Any]:
+        """Queue a failed or cancelled job again, and return `info()`. It keeps its id, and goes on from its checkpoint.
+
+        Raises:
+            RefusedError: It has not ended, or has succeeded, or follows a job that has not been retried.
+        """
+        self._api.link.require(LONG_JOBS, "run a job again")
+        return self._api.call("POST", "jobs", self.id, "retry")
 
     def cancel(self) -> dict[str, Any]:
         """Stop the job, or take it out of the queue, and give `info()`. A job that has a result keeps it."""

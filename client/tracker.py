@@ -331,6 +331,9 @@ class Tracker(TrackerBase):
             env: Variables for the command.
             timeout: Seconds after which the command gets SIGTERM.
             retries: How often it runs again after it has lost its worker. The default is 2.
+            checkpoint: A folder of the job's that is saved to the tracker, and put back before each attempt.
+            checkpoint_every: Seconds between its saves. The default is 300.
+            after: Jobs, or their ids, that must succeed first. It gets their outputs among its inputs.
             id: The job's id. Submitting the same job under it again gives the job that exists.
 
         Raises:

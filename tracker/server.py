@@ -111,7 +111,7 @@ async def _assemble(
     orders = Orders()
     control_listener = ControlListener(fleet, orders, access, SignedStamps(token), settings.heartbeat, tls=is_secure)
     relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
-    lease_api = LeaseApi(fleet, orders, history)
+    lease_api = LeaseApi(fleet, orders, history, dispatcher.is_attempt)
     token_api = TokenApi(access, fleet, dispatcher)
     apis = FleetApi(fleet, database), lease_api, JobApi(fleet, dispatcher, store), token_api
     app = application(routes_of(control_listener, relay, *apis, events, metrics), access, listener.trust, tls=is_secure)
@@ -129,7 +129,7 @@ async def _assemble(
     async def expire(delete_before: Callable[[float], Awaitable[None]]) -> None:
         await delete_before(clock.trusted_now() - settings.retention)
 
-    for delete_before in history.expire, store.expire, fleet.expire_orders, states.expire:
+    for delete_before in history.expire, dispatcher.expire, fleet.expire_orders, states.expire:
         chores.start(
             repeat(functools.partial(expire, delete_before), lambda: min(settings.retention / 2, _EXPIRY_SECONDS))
         )

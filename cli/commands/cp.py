@@ -12,23 +12,22 @@ from click.core import ParameterSource
 from ...client import MissingFileError, PathError, RemoteError, internal
 from ...client.internal import Caller, Selection
 from ...common.paths import steps_of
-from ..leasing.sessions import attached, find_lease
-from ..options.flags import complete_file, fleetignore_option, folder_options, lease_option, request_options
+from ..leasing.sessions import attached, find_lease, resolve_job
+from ..options.flags import complete_file, fleetignore_option, folder_options, job_option, lease_option, request_options
 
 
 @click.command()
 @request_options
 @lease_option
+@job_option
 @folder_options
 @fleetignore_option
 @click.option("--quiet", "-q", is_flag=True, help="Draw no progress bar.")
 @click.option("-r", "-R", "-p", "habit", is_flag=True, hidden=True, expose_value=False)  # scp's, which are always so
 @click.argument("sources", metavar="SRC...", nargs=-1, required=True, shell_complete=complete_file)
 @click.argument("dest", shell_complete=complete_file)
-def cp(
-    sources: tuple[str, ...], dest: str, tracker: str | None, lease: str | None, quiet: bool, **request: Any
-) -> None:
-    """Copy files and folders to or from a held lease. A leading colon marks the device's side.
+def cp(sources: tuple[str, ...], dest: str, quiet: bool, **request: Any) -> None:
+    """Copy files and folders to or from a held lease or a job. A leading colon marks the device's side.
 
     As with scp, SRC goes into DEST if that is a folder, and otherwise becomes DEST.
     """
@@ -37,9 +36,10 @@ def cp(
     source_of = click.get_current_context().get_parameter_source
     if not dest.startswith(":") and ParameterSource.COMMANDLINE in map(source_of, vars(Selection())):
         raise click.UsageError("--exclude, --follow-links and --fleetignore are only for what goes to the device")
-    if not (found := find_lease(tracker, lease, request)):
-        raise click.UsageError("cp needs a lease that outlasts it: give --lease, or run it under `fleetrpc lease`")
-    with attached(found, tracker, request) as calls:
+    resolve_job(request)
+    if not (found := find_lease(request["tracker"], request["lease"], request)):
+        raise click.UsageError("cp needs a lease that outlasts it: give --lease or --job, or use `fleetrpc lease`")
+    with attached(found, request["tracker"], request) as calls:
         if dest.startswith(":"):
             _upload(calls, sources, _on_device(dest), Selection.among(request), not quiet)
         else:

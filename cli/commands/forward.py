@@ -10,8 +10,8 @@ import click
 from ...client.internal import DirectStream, connection_to, source_of
 from ...common.tasks import on_daemon_thread
 from ..leasing.forwarding import LocalPorts
-from ..leasing.sessions import await_end, leased, with_streams
-from ..options.flags import lease_option, request_options
+from ..leasing.sessions import await_end, leased, resolve_job, with_streams
+from ..options.flags import job_option, lease_option, request_options
 from ..options.ports import FORWARDING, Forwarding
 from ..terminal.streams import Screen, standard_input
 
@@ -19,6 +19,7 @@ from ..terminal.streams import Screen, standard_input
 @click.command()
 @request_options
 @lease_option
+@job_option
 @click.option("--stdio", is_flag=True, help="Carry one connection on standard input and output, as for ProxyCommand.")
 @click.argument("forwardings", metavar="[LOCAL:]HOST:PORT...", type=FORWARDING, nargs=-1, required=True)
 def forward(forwardings: list[Forwarding], stdio: bool, **request: Any) -> None:
@@ -27,6 +28,7 @@ def forward(forwardings: list[Forwarding], stdio: bool, **request: Any) -> None:
     It listens on the loopback, at LOCAL or any free port. BIND:LOCAL:HOST:PORT listens at another address.
     """
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    resolve_job(request)
     if stdio:
         if len(forwardings) > 1 or forwardings[0].local.port:
             raise click.UsageError("--stdio takes one HOST:PORT")

@@ -6,7 +6,7 @@ import json
 import shlex
 import sys
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,16 @@ import click
 from ...client import FleetError, Job, JobSet, connect_tracker
 from ...client.internal import selector
 from ...common.files.listing import no_match_note
+from ...common.units import format_size
+from ...common.wire.jobs import Files
+from ...common.wire.schema import from_plain
 from ...common.wire.states import JobState
 from ..exit_codes import job_code
 from ..leasing.sessions import matching_workers
 from ..options.flags import (
     COMMAND_SETTINGS,
     DURATION,
+    INTERVAL,
     PAIR,
     all_option,
     command_argument,
@@ -63,6 +67,9 @@ _several_jobs = together(
 @timeout_option
 @all_option
 @click.option("--console-log", is_flag=True, help="Keep what the board's console prints, as console.log.")
+@click.option("--checkpoint", metavar="DIR", help="Save this folder of the job's, and put it back before each attempt.")
+@click.option("--checkpoint-every", type=INTERVAL, help="The time between its saves. [default: 5m]")
+@click.option("--after", metavar="JOB", multiple=True, help="Wait until this job has succeeded, and get its outputs.")
 @click.option("--retries", type=click.IntRange(0), default=2, show_default=True, help="When its worker is lost.")
 @json_option
 @command_argument
@@ -148,20 +155,39 @@ def wait(as_json: bool, timeout: float | None, **which: Any) -> None:
     for each in records:
         for pattern in each["result"].get("missing") or ():
             click.echo(f"fleetrpc: job {each['id']}: {no_match_note(pattern)}", err=True)
+        for note in each.get("lost") or ():
+            click.echo(f"fleetrpc: job {each['id']}: {note}", err=True)
     sys.exit(max(job_code(each["result"]) for each in records))
 
 
 @job.command()
 @_several_jobs
 @click.option("--to", type=click.Path(file_okay=False, path_type=Path), default=".", help="[default: here]")
-def fetch(as_json: bool, to: Path, **which: Any) -> None:
+@click.option("--checkpoint", is_flag=True, help="Fetch the latest checkpoint instead, also while the job runs.")
+def fetch(as_json: bool, to: Path, checkpoint: bool, **which: Any) -> None:
     """Download finished jobs' outputs. With several ids or a tag, each job's go into a folder named after its id."""
     with _jobs(**which) as found:
-        by_id = {found[0].id: found[0].fetch(to)} if _is_one(which) else found.fetch(to, progress=True)
+        if _is_one(which):
+            by_id = {found[0].id: found[0].fetch(to, checkpoint=checkpoint)}
+        else:
+            by_id = found.fetch(to, checkpoint=checkpoint, progress=True)
     if as_json:
         click.echo(json.dumps(by_id[found[0].id] if _is_one(which) else by_id))
     else:
         click.echo(f"files fetched into {to}: {sum(map(len, by_id.values()))}")
+
+
+@job.command()
+@_several_jobs
+def retry(as_json: bool, **which: Any) -> None:
+    """Run failed jobs again, from their checkpoints. They keep their ids. By its id, a cancelled one runs again too."""
+    with _jobs(**which) as found:
+        records = [each.retry() for each in found if each.id in which["ids"]]
+        records += JobSet(each for each in found if each.id not in which["ids"]).retry(progress=True)
+    if records or as_json:
+        _report(records, which, as_json, lambda _: "is queued again")
+    else:
+        click.echo("none of those jobs has failed")
 
 
 @job.command()
@@ -225,10 +251,32 @@ def _row(record: dict[str, Any]) -> list[object]:
     ]
 
 
+def _whereabouts(record: dict[str, Any]) -> Iterator[str]:
+    """Says what it follows, and where its checkpoint and its outputs are."""
+    if after := record["spec"].get("after"):
+        yield f"It follows {', '.join(after)}."
+    if saved := record.get("checkpoint"):
+        what = f"{saved['files']} files of {format_size(saved['size'])} in all"
+        origin = f"which attempt {saved['attempt']} saved {ago(saved['saved'])}"
+        yield f"The tracker has its checkpoint, with {what}, {origin}."
+    elif record["spec"].get("checkpoint"):
+        yield "No checkpoint has been saved."
+    if kept := record.get("kept"):
+        until = time.strftime("%Y-%m-%d %H:%M", time.localtime(kept["until"]))
+        waits = "wait" if kept["until"] > time.time() else "waited"
+        yield f"The outputs {from_plain(Files, kept['files'])} {waits} on worker {kept['worker']} until {until}."
+        yield "The tracker has any others."
+    elif record.get("has_outputs"):
+        yield "The tracker has its outputs."
+    yield from (f"Lost: {note}" for note in record.get("lost") or ())
+
+
 def _describe(record: dict[str, Any], as_json: bool) -> None:
     if as_json:
         return click.echo(json.dumps(record, indent=2))
     show(table(_COLUMNS, [_row(record)]))
+    for line in _whereabouts(record):
+        click.echo(line)
     rows: list[list[object]] = []
     for number, attempt in enumerate(record["attempts"], 1):
         result = attempt["result"] or {"outcome": "running", "detail": ""}

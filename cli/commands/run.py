@@ -16,13 +16,14 @@ from ..exit_codes import INTERRUPTED, exit_code, shell_code
 from ..leasing.enclosing import enclosing_leases
 from ..leasing.forwarding import LocalPorts
 from ..leasing.result import TaskResult, result_option, writing
-from ..leasing.sessions import attached, described, leased, matching_workers
+from ..leasing.sessions import attached, described, leased, matching_workers, resolve_job
 from ..leasing.task import Task, TaskRunner, task_from
 from ..options.flags import (
     COMMAND_SETTINGS,
     all_option,
     command_argument,
     file_options,
+    job_option,
     lease_option,
     request_options,
     timeout_option,
@@ -39,6 +40,7 @@ exec "$SHELL"'''
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @lease_option
+@job_option
 @file_options
 @env_option()
 @timeout_option
@@ -53,8 +55,8 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 
     The exit code is the command's. 124 is a time-out, and 200 and above are faults of the fleet.
     """
-    if everywhere and (options["lease"] or tty or options["forwardings"]):
-        raise click.UsageError("--lease, --tty and -L are for one device, so they cannot go with --all")
+    if everywhere and (options["lease"] or options["job"] or tty or options["forwardings"]):
+        raise click.UsageError("--lease, --job, --tty and -L are for one device, so they cannot go with --all")
     task = task_from(command, options)
     sys.exit(_run_everywhere(task, options) if everywhere else _run_once(task, options, tty, not no_input))
 
@@ -62,6 +64,7 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 @click.command()
 @request_options
 @lease_option
+@job_option
 @file_options
 @env_option()
 @timeout_option
@@ -73,6 +76,7 @@ def shell(**options: Any) -> None:
 
 def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_input: bool) -> int:
     with writing(task.result_file, result := task.new_result()), result.noting_failure():
+        resolve_job(request)
         ports = LocalPorts(request.pop("forwardings"))
         with contextlib.closing(TaskRunner(task)) as runner, leased(**request) as calls, ports.forwarded(calls):
             ended = runner.run_here(calls, result, with_terminal=with_terminal, with_input=with_input)
@@ -82,7 +86,7 @@ def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_inp
 def _run_everywhere(task: Task, request: dict[str, Any]) -> int:
     """Returns the highest exit code."""
     address, sessions = request.pop("tracker"), list[Calls]()
-    del request["lease"], request["forwardings"]
+    del request["lease"], request["job"], request["forwardings"]
     around = [described(each, address) for each in enclosing_leases() if each.is_at(address)]
 
     def run_on(name: str, result: TaskResult) -> int:

@@ -11,10 +11,10 @@ from ...client import Tracker, connect_tracker
 from ...client.internal import Caller, Calls, api_of, attach, calls_of, selector
 from ...common.errors import ConfigError, FleetError, RefusedError
 from ...common.wire.control import NATIVE, Profile, Waiting
-from ...common.wire.features import label_for
+from ...common.wire.features import LONG_JOBS, label_for
 from ...common.wire.lease import Ended
 from ...common.wire.schema import from_plain
-from ...common.wire.states import IN_SERVICE, REPAIRABLE, Outcome, WorkerState
+from ...common.wire.states import IN_SERVICE, REPAIRABLE, JobState, Outcome, WorkerState
 from . import compat
 from .enclosing import EnclosingLease, enclosing_leases, labels_of
 
@@ -37,6 +37,21 @@ def leased(
         on_wait = show_place if shows_wait else None
         with connect_tracker(tracker) as connection, connection.request(on_wait=on_wait, **options) as session:
             yield calls_of(session)
+
+
+def resolve_job(options: dict[str, Any]) -> None:
+    """Put the lease of the running job that --job names in the place of --lease."""
+    if (job_id := options.pop("job")) is None:
+        return
+    if options["lease"]:
+        raise click.UsageError("--job and --lease cannot go together")
+    with connect_tracker(options["tracker"]) as connection:
+        api_of(connection).link.require(LONG_JOBS, "let anyone into a job")
+        record = connection.job(job_id).info()
+    if record["state"] != JobState.RUNNING:
+        why = record["result"]["detail"] if record["result"] else record["waiting"]
+        raise RefusedError(f"job {job_id} is not running, but {record['state']}: {why}")
+    options["lease"] = record["attempts"][-1]["lease"]
 
 
 def find_lease(tracker: str | None, given: str | None, options: dict[str, Any]) -> EnclosingLease | None:

@@ -164,6 +164,7 @@ tag_filter = click.option(
 lease_option = click.option(
     "--lease", metavar="ID", help="Use this held lease, and ask for no device. [default: FLEETRPC_LEASE]"
 )
+job_option = click.option("--job", metavar="ID", help="Go inside this running job, without disturbing it.")
 
 json_option = click.option("--json", "as_json", is_flag=True, callback=note_wish_for_json, help="Print JSON.")
 

@@ -17,6 +17,7 @@ from .docs import documented_as
 class Job(jobs.JobBase):
     info = pooled(jobs.Job.info)
     fetch = pooled(jobs.Job.fetch)
+    retry = pooled(jobs.Job.retry)
     cancel = pooled(jobs.Job.cancel)
     delete = pooled(jobs.Job.delete)
 
@@ -42,8 +43,13 @@ class JobSet(list[Job]):
                     report(len(records), len(self))
         return records
 
-    async def fetch(self, to: HostPath = ".", *, progress: ProgressOption = False) -> dict[str, list[str]]:
-        return await asyncio.to_thread(self._blocking().fetch, to, progress=progress)
+    async def fetch(
+        self, to: HostPath = ".", *, checkpoint: bool = False, progress: ProgressOption = False
+    ) -> dict[str, list[str]]:
+        return await asyncio.to_thread(self._blocking().fetch, to, checkpoint=checkpoint, progress=progress)
+
+    async def retry(self, *, progress: ProgressOption = False) -> list[dict[str, Any]]:
+        return await asyncio.to_thread(self._blocking().retry, progress=progress)
 
     async def cancel(self, *, progress: ProgressOption = False) -> list[dict[str, Any]]:
         return await asyncio.to_thread(self._blocking().cancel, progress=progress)

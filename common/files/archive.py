@@ -49,6 +49,13 @@ def places_in(file: IO[bytes]) -> list[tuple[Entry, int]]:
         return [(_entry_of(member), member.offset_data) for member in archive]
 
 
+def end_of_members(file: IO[bytes]) -> int:
+    """Returns where its closing blocks begin. Another archive that is put there continues it."""
+    with _opened(file, "r:") as archive:
+        archive.getmembers()
+        return archive.offset
+
+
 def has_links(file: IO[bytes]) -> bool:
     with _opened(file) as archive:
         return any(member.issym() for member in archive)

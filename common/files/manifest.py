@@ -48,6 +48,11 @@ class Span(NamedTuple):
     start: int
     size: int
 
+    @staticmethod
+    def of(file: IO[bytes], start: int, size: int) -> "Span":
+        """Returns a span of a file that is open, and stays so."""
+        return Span(lambda: contextlib.nullcontext(file), start, size)
+
 
 class Joined(io.RawIOBase):
     """Spans of other files, read as one."""

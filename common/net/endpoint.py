@@ -108,9 +108,11 @@ class Endpoint:
             sending.cancel()
             await asyncio.gather(sending, return_exceptions=True)
 
-    async def download(self, path: str, file: IO[bytes], headers: dict[str, str], json: Any = None) -> None:
-        """Write an answer in place of what the file held. With `json`, the request is a POST."""
-        file.seek(0)
+    async def download(
+        self, path: str, file: IO[bytes], headers: dict[str, str], json: Any = None, start: int = 0
+    ) -> None:
+        """Write an answer in place of what the file held from `start` on. With `json`, the request is a POST."""
+        file.seek(start)
         file.truncate()
         async with self.request("POST" if json else "GET", path, headers=headers, json=json) as response:
             async for chunk in response.content.iter_any():

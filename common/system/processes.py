@@ -9,9 +9,10 @@ import ctypes
 import functools
 import os
 import signal
+import stat
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from .. import limits
 from .boot import boot_id
@@ -116,6 +117,19 @@ def identity_of(pid: int) -> str | None:
     return None
 
 
+def files_being_written(pids: Iterable[int], folder: str) -> list[str]:
+    """Returns the files in a folder that these processes have open for writing. Only Linux tells."""
+    found: list[str] = []
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            for link in os.scandir(f"/proc/{pid}/fd"):
+                with contextlib.suppress(OSError):
+                    path = os.readlink(link)
+                    is_inside = f"{path}/".startswith(f"{folder}/") and not path.endswith(" (deleted)")
+                    found += [path] if is_inside and os.lstat(link).st_mode & stat.S_IWUSR else []
+    return found
+
+
 def is_in_session(pid: int, leader: int) -> bool:
     with contextlib.suppress(OSError):
         return os.getsid(pid) == leader
@@ -141,8 +155,9 @@ def terminate_all(find: Finder) -> None:
     `find` must give parents first. A shell whose child is signalled before it can finish without running its trap.
     """
     signalled = list(find())  # kept, since a search can miss a process that is changing its parent
-    for pid in signalled:
-        kill(pid, signal.SIGTERM)
+    for number in signal.SIGTERM, signal.SIGCONT:  # one that is stopped would never obey
+        for pid in signalled:
+            kill(pid, number)
     wait_until(lambda: not any(map(is_running, [*signalled, *find()])), limits.TERMINATE_SECONDS)
 
 

@@ -216,6 +216,7 @@ class Revoke(Message):
     reason: str
     is_release: bool = False  # its holder is giving it back
     is_lost: bool = False  # the tracker has ended it already, with a worker that it forgot
+    is_drain: bool = False  # a drain's deadline has passed
 
     @property
     def outcome(self) -> Outcome:

@@ -24,6 +24,7 @@ TAGS = "tags"  # the tracker keeps tags on leases and jobs
 STORED_FILES = "stored-files"  # the tracker takes a job's inputs as segments, as a client of 0.2.0 sends them
 MANIFESTS = "manifests"  # the tracker takes a job's inputs as a manifest; the worker fetches only what its cache lacks
 OWN_FOLDERS = "own-folders"  # the worker has the built-ins `fleetrpc.own_folder.*`
+LONG_JOBS = "long-jobs"  # the worker or the tracker knows checkpoints, jobs that follow others, and guests in a job
 LIMITS = "limits"  # the tracker keeps limits on tokens
 REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
 USAGE = "usage"  # the tracker sums up its history by user, key or tag
@@ -50,6 +51,7 @@ OF_WORKERS = (
     TIME_LIMIT,
     MANIFESTS,
     OWN_FOLDERS,
+    LONG_JOBS,
 )
 OF_TRACKERS = (
     HELD_LEASES,
@@ -58,6 +60,7 @@ OF_TRACKERS = (
     TAGS,
     STORED_FILES,
     MANIFESTS,
+    LONG_JOBS,
     EXCLUSIONS,
     LIMITS,
     REPAIR,

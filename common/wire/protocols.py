@@ -21,6 +21,8 @@ TRACKER_PROTOCOL = MessageTable(
     ("notice", control.Notice),
     ("dialback", control.DialBack),
     ("runjob", jobs.RunJob),
+    ("sendkept", jobs.SendKept),
+    ("reviewkept", jobs.ReviewKept),
     ("hold", holding.Hold),
     ("prolong", holding.Prolong),
     ("invite", holding.Invite),

@@ -88,7 +88,7 @@ def _replace_processes():
     from fleetrpc.worker.storage.work_dir import WorkDir
     from fleetrpc.worker.supervisor import supervisor
     from fleetrpc.worker.supervisor.board.sensors import Sensors
-    from fleetrpc.worker.supervisor.holders import job
+    from fleetrpc.worker.supervisor.jobs import holder
     from fleetrpc.worker.supervisor.streams import command
 
     from . import boards
@@ -100,7 +100,7 @@ def _replace_processes():
 
     asyncio.create_subprocess_exec = functools.partial(start, boards.Template)
     asyncio.create_subprocess_shell = functools.partial(start, boards.Hook)
-    command.Program = job.Program = boards.Program
+    command.Program = holder.Program = boards.Program
     os.kill = os.killpg = boards.send_signal
     processes.sweep = WorkDir.kill_leftovers = boards.sweep
     processes.identity_of = boards.identity_of

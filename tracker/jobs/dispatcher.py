@@ -11,12 +11,14 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from ...common.errors import FleetError, LimitError, NotFoundError, StorageError
+from ...common import limits
+from ...common.errors import FleetError, LimitError, NotFoundError, RefusedError, StorageError
+from ...common.files.manifest import Manifest
 from ...common.retry import retrying
 from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
-from ...common.wire.features import MANIFESTS
+from ...common.wire.features import LONG_JOBS, MANIFESTS, label_for
 from ...common.wire.jobs import AttemptReport, Inputs, JobResult, JobSpec, RunJob
 from ...common.wire.states import JobState, Outcome
 from ..fleet import Fleet
@@ -25,8 +27,9 @@ from ..scheduling.queue import Waiter, rank_of, selector_of
 from ..scheduling.scheduler import QueuedRequest, Selector
 from ..storage.clock import Clock
 from . import rules
+from .checkpoints import Checkpoints
 from .inputs import JobInputs
-from .records import Attempt, JobRecord
+from .records import Attempt, JobRecord, Kept
 from .rules import JobRules
 from .store import JobStore
 
@@ -34,10 +37,11 @@ log = logging.getLogger("fleetrpc")
 
 _STORAGE_PAUSE_SECONDS = 2.0
 _STORAGE_ERRORS = (LimitError, StorageError, OSError)
+_STATES = {JobState.QUEUED: "is queued", JobState.RUNNING: "is running", JobState.SUCCEEDED: "has succeeded"}
 
 
 def selector_for(spec: JobSpec) -> Selector:
-    return selector_of({**spec.selector, "protocol": jobs.PROTOCOL})
+    return selector_of({**spec.selector, "protocol": jobs.PROTOCOL, **dict([label_for(LONG_JOBS)] * spec.is_long)})
 
 
 def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> QueuedRequest:
@@ -48,6 +52,7 @@ class JobDispatcher:
     def __init__(self, fleet: Fleet, store: JobStore, clock: Clock, unfinished: list[JobRecord]) -> None:
         self.on_job: list[Callable[[JobRecord], None]] = []
         self.inputs = JobInputs(store)
+        self.checkpoints = Checkpoints(store, self.inputs)
         self._fleet = fleet
         self._store = store
         self._clock = clock
@@ -75,13 +80,21 @@ class JobDispatcher:
     def describe(self, job: JobRecord) -> dict[str, Any]:
         waiter = self._waiters.get(job.id) if job.state == JobState.QUEUED else None
         reasons = [self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)]
+        if not job.result and (awaited := self._rules.awaited_by(job)):
+            reasons.append(f"it follows {', '.join(awaited)}, which must succeed first")
         if job.running and job.running.worker in self._absence_timers:
             reasons.append(f"its worker {job.running.worker} is out of touch, and loses it unless it returns soon")
         return {
             **job.describe(),
             "waiting": "; ".join(filter(None, reasons)) or None,
-            "has_outputs": bool(job.result) and self._store.outputs(job.id, len(job.attempts)).exists(),
+            "has_outputs": bool(job.result and (job.kept or self._store.outputs(job.id, len(job.attempts)).exists())),
         }
+
+    def is_attempt(self, lease: str) -> bool:
+        return bool(self._rules.attempted_as(lease))
+
+    def has_expired(self, kept: Kept) -> bool:
+        return self._clock.trusted_now() > kept.until
 
     def is_over(self, job: JobRecord) -> bool:
         """Whether it has its result, and no more of its log or outputs is on the way."""
@@ -113,7 +126,7 @@ class JobDispatcher:
         async with self._changing:
             job = self.attempted_as(lease)
             if job.result:
-                await self._store.save(replace(job, is_closing=False))  # and with its new size
+                await self._store.save(replace(job.with_outputs_of(report, time.time()), is_closing=False))
                 self._carry_out(self._rules.closed(job.id))
             elif report.never_started:
                 worker = job.attempts[-1].worker
@@ -122,7 +135,38 @@ class JobDispatcher:
                 await self._commit(job.without_last_attempt())
             else:
                 self._fleet.give_up(lease)
-                await self._commit(job.after_attempt(report.result, self._now_for(job)))
+                await self._commit(job.after_attempt(report, self._now_for(job)))
+
+    async def save_checkpoint(self, lease: str, number: int, manifest: Manifest) -> None:
+        """Make files that an attempt has sent its job's checkpoint. The last one stays until this one is stored."""
+        async with self._changing:
+            job = self.attempted_as(lease)
+            if not self._rules.is_later_checkpoint(job, number):
+                return
+            job = replace(job, checkpoint=await self.checkpoints.add(job, number, manifest))
+            await self._commit(job)
+            await self.checkpoints.drop_earlier(job)
+
+    async def retry(self, job_id: str) -> JobRecord:
+        async with self._changing:
+            job = await self.get(job_id)
+            if job.state not in (JobState.FAILED, JobState.CANCELLED):
+                raise RefusedError(f"job {job_id} {_STATES[job.state]}, and only a failed or cancelled one runs again")
+            if job.id in self._rules.closing:
+                raise RefusedError(f"job {job_id} is cancelled, but its worker is still delivering it; try again")
+            if len(job.attempts) >= limits.JOB_ATTEMPTS:
+                raise LimitError(f"job {job_id} has had its {limits.JOB_ATTEMPTS} attempts; submit another")
+            self.check(job.user, job.spec)
+            await self._check_earlier(job)
+            again = await self._commit(job.queued_again(self._fleet.queue.new_stamp(), time.time()))
+        self._drop_kept(job)
+        return again
+
+    async def _check_earlier(self, job: JobRecord) -> None:
+        for job_id in job.spec.after or ():
+            earlier = self._rules.unfinished.get(job_id) or await self._store.find(job_id)
+            if why := rules.why_it_cannot_follow(job_id, earlier):
+                raise RefusedError(f"job {job.id} cannot run again: {why}")
 
     async def end(self, job_id: str, result: JobResult) -> JobRecord:
         """Give a job this result, unless it has one."""
@@ -137,8 +181,21 @@ class JobDispatcher:
 
     async def delete(self, job_id: str) -> None:
         async with self._changing:
+            job = await self.get(job_id)
+            if not job.result:
+                raise RefusedError(f"job {job_id} is still {job.state}; cancel it first")
+            if followers := self._rules.followers_of(job_id):
+                raise RefusedError(f"job {followers[0]} follows job {job_id}, and needs its outputs; cancel that first")
             self._carry_out(self._rules.closed(job_id))
             await self._store.delete(job_id)
+        self._drop_kept(job)
+
+    async def expire(self, before: float) -> None:
+        await self._store.expire(before, list(self._rules.followed))
+
+    def _drop_kept(self, job: JobRecord) -> None:
+        if job.kept and (worker := self._fleet.workers.get(job.kept.worker)) and worker.connection:
+            worker.connection.send(jobs.ReviewKept())
 
     async def _commit(self, job: JobRecord) -> JobRecord:
         await self._store.save(job)
@@ -158,17 +215,23 @@ class JobDispatcher:
     def _carry_out(self, instructions: list[rules.Instruction]) -> None:
         for instruction in instructions:
             match instruction:
-                case rules.Enqueue(job, avoid, delay) if delay:
-                    asyncio.get_running_loop().call_later(delay, self._enqueue, job, avoid)
-                case rules.Enqueue(job, avoid):
-                    self._enqueue(job, avoid)
+                case rules.Enqueue(job, avoid, delay, ready_since) if delay:
+                    asyncio.get_running_loop().call_later(delay, self._enqueue, job, avoid, ready_since)
+                case rules.Enqueue(job, avoid, _, ready_since):
+                    self._enqueue(job, avoid, ready_since)
+                case rules.LookAtEarlier(job):
+                    self._retry_until_stored(self._look_at_earlier, job)
+                case rules.GiveResult(job, result):
+                    self._retry_until_stored(self._end_unless_changed, job, result)
                 case rules.RevokeLease(name, lease, reason):
                     if (worker := self._fleet.workers.get(name)) and worker.connection:
                         worker.connection.send(Revoke(lease, reason))
                 case rules.TakeBack(lease):
                     self._retry_until_stored(self._take_back, lease)
                 case rules.MarkLost(lease, why):
-                    self._retry_until_stored(self.report, lease, AttemptReport(Outcome.LOST, why))
+                    last = self.attempted_as(lease).attempts[-1]
+                    report = AttemptReport(Outcome.LOST, why, was_displaced=last.is_on_borrowed_host)
+                    self._retry_until_stored(self.report, lease, report)
                 case rules.StartAbsenceTimer(name):
                     self._start_absence_timer(name, self._fleet.rules.absence_seconds)
                 case rules.StopAbsenceTimer(name):
@@ -177,11 +240,23 @@ class JobDispatcher:
                     for listener in self.on_job:
                         listener(job)
 
-    def _enqueue(self, job: JobRecord, avoid: list[str]) -> None:
+    async def _look_at_earlier(self, job: JobRecord) -> None:
+        async with self._changing:
+            unfinished = self._rules.unfinished
+            earlier = {each: unfinished.get(each) or await self._store.find(each) for each in job.spec.after or ()}
+            self._carry_out(self._rules.earlier_jobs_read(job, earlier))
+
+    async def _end_unless_changed(self, job: JobRecord, result: JobResult) -> None:
+        async with self._changing:
+            if self._rules.unfinished.get(job.id) is job:
+                await self._commit(job.ended_with(result, time.time()))
+
+    def _enqueue(self, job: JobRecord, avoid: list[str], ready_since: float) -> None:
         def granted(names: list[str]) -> None:
             worker = self._fleet.workers[names[0]]
             assert worker.connection
             attempt = Attempt(worker.report.lease, worker.name, worker.profile.run, time.time())
+            attempt = replace(attempt, is_on_borrowed_host=worker.is_ephemeral or None)
             self._monotonic_starts[job.id] = time.monotonic()
             self._tasks.start(self._begin(job, attempt, worker.connection))
 
@@ -196,7 +271,7 @@ class JobDispatcher:
         if self._rules.unfinished.get(job.id) is not job:  # it was cancelled during a delay
             return
         request = _request_for(job.user, job.spec, job.stamp, job.id)
-        waited = max(0, self._clock.trusted_now() - job.waiting_since)
+        waited = max(0, self._clock.trusted_now() - max(job.waiting_since, ready_since))
         self._waiters[job.id] = Waiter(
             request, granted, refused, expired, arrived=time.monotonic() - waited, tags=job.spec.tags
         )
@@ -224,7 +299,14 @@ class JobDispatcher:
             self.note_obstacle(job, str(error))
             self._carry_out([rules.Enqueue(job, [], _STORAGE_PAUSE_SECONDS)])
             return
-        order = RunJob(attempt.lease, job.id, job.user, job.spec, self._store.bounds.size, inputs)
+        variables = {
+            **job.spec.command.env,
+            jobs.ID_VARIABLE: job.id,
+            jobs.ATTEMPT_VARIABLE: str(len(job.attempts) + 1),
+        }
+        spec = replace(job.spec, command=replace(job.spec.command, env=variables))
+        order = RunJob(attempt.lease, job.id, job.user, spec, self._store.bounds.size, inputs)
+        order.has_checkpoint, order.may_keep_outputs = bool(job.checkpoint), True
         connection.send(order if is_wanted else Decline(attempt.lease))
         if worker := self._fleet.workers.get(attempt.worker):
             self._worker_changed(worker)

@@ -112,6 +112,13 @@ class FileStore:
             if unused := await self._database.change(forget_jobs):
                 await self._database.change(forget_files)
 
+    async def keep_only(self, job_id: str, digests: Collection[str]) -> None:
+        """Forget that a job uses any other files, and delete those of them that no other job uses."""
+        others, values = f"FROM job_files WHERE job = ? AND NOT {_AMONG}", [job_id, json.dumps(list(digests))]
+        if dropped := [row[0] for row in await self._database.look_up(f"SELECT digest {others}", values)]:
+            await self._database.execute(f"DELETE {others}", values)
+            await self.release((), dropped)
+
     async def withdraw(self, sender: str, digests: Collection[str]) -> None:
         """Delete files that this sender has sent for a job which was refused, unless another job uses them."""
         await self.release((), await self._sizes_sent_by(sender, digests))
@@ -131,4 +138,4 @@ class FileStore:
     def _open(self, digest: str) -> IO[bytes]:
         if file := open_entry(f"{self.folder}/{digest}", digest):
             return file
-        raise NotFoundError("one of its inputs is damaged or missing in the tracker's --state-dir; submit it again")
+        raise NotFoundError("one of its files is damaged or missing in the tracker's --state-dir; submit it again")

@@ -80,6 +80,13 @@ class JobInputs:
             return from_plain(Manifest, json.loads(self._store.manifest(job_id).read_bytes()))
         raise NotFoundError("its inputs are missing from the tracker's --state-dir")
 
+    def digests(self, job_id: str) -> set[str]:
+        """Returns those of the stored files that a job's inputs consist of."""
+        for kind, path in (Manifest, self._store.manifest(job_id)), (Segments, self._store.segments(job_id)):
+            with contextlib.suppress(FileNotFoundError):
+                return set(from_plain(kind, json.loads(path.read_bytes())).sizes)
+        return set()
+
     def open(self, job_id: str) -> IO[bytes]:
         """Returns a job's inputs as an archive. Checking them may take long."""
         with contextlib.suppress(FileNotFoundError):
@@ -146,7 +153,7 @@ class JobInputs:
             places = places_in(archive)
             for entry, start in places:
                 if entry.is_file:
-                    span = Span(lambda: contextlib.nullcontext(archive), start, entry.size)
+                    span = Span.of(archive, start, entry.size)
                     entry.digest = digest_of(chunks(span))
                     spans[entry.digest] = span
             return Manifest([entry for entry, _ in places])

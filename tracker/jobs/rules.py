@@ -5,16 +5,21 @@
 - An attempt that never started is taken back, and does not count against the job's retries.
 - A job that is cancelled while it runs has its result at once, but is *closing* until its worker has delivered the
   end of its log and its outputs.
+- A job that follows others is *held back*, outside the queue, until they have all succeeded. It ends if one does not.
+- Only a job's present attempt can save its checkpoint, and only a later one than it has saved before. An attempt that
+  was given up for lost may still run behind a partition, but it cannot put the checkpoint back.
 """
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...common.wire.states import JobState
+from ...common.wire.jobs import JobResult
+from ...common.wire.states import JobState, Outcome
 from .records import Attempt, JobRecord
 
 _LONGEST_DELAY_SECONDS = 300
+_LONGEST_REASON = 1000  # characters, which a long chain of jobs would pass
 
 
 class WorkerReport(NamedTuple):
@@ -30,6 +35,7 @@ class Enqueue:
     job: JobRecord
     avoid: list[str]
     delay: float = 0
+    ready_since: float = 0  # when the last job that it follows ended
 
 
 @dataclass
@@ -51,6 +57,19 @@ class MarkLost:
 
 
 @dataclass
+class LookAtEarlier:
+    """Read the jobs that this one follows, and pass them to `earlier_jobs_read`."""
+
+    job: JobRecord
+
+
+@dataclass
+class GiveResult:
+    job: JobRecord
+    result: JobResult
+
+
+@dataclass
 class Announce:
     job: JobRecord
 
@@ -65,7 +84,29 @@ class StopAbsenceTimer:
     worker: str
 
 
-Instruction = Enqueue | RevokeLease | TakeBack | MarkLost | Announce | StartAbsenceTimer | StopAbsenceTimer
+Instruction = (
+    Enqueue
+    | RevokeLease
+    | TakeBack
+    | MarkLost
+    | LookAtEarlier
+    | GiveResult
+    | Announce
+    | StartAbsenceTimer
+    | StopAbsenceTimer
+)
+
+
+def why_it_cannot_follow(job_id: str, earlier: JobRecord | None) -> str | None:
+    """Says why a job can never follow this one, if it cannot."""
+    if not earlier:
+        return f"job {job_id}, which it follows, has been deleted"
+    if earlier.result and earlier.state != JobState.SUCCEEDED:
+        what = "was cancelled" if earlier.state == JobState.CANCELLED else "failed"
+        return f"job {job_id}, which it follows, {what}: {earlier.result.detail}"[:_LONGEST_REASON]
+    if earlier.lost:
+        return f"job {job_id}, which it follows, lost outputs: {earlier.lost[0]}"[:_LONGEST_REASON]
+    return None
 
 
 class JobRules:
@@ -73,6 +114,8 @@ class JobRules:
         self.unfinished: dict[str, JobRecord] = {}
         self.closing: dict[str, JobRecord] = {}
         self.obstacles: dict[str, str] = {}  # why each of these jobs does not get on
+        self._held_back: dict[str, JobRecord] = {}
+        self._followers: dict[str, set[str]] = {}  # the unfinished ones, by the job that they follow
         self._job_ids: dict[str, str] = {}  # by the lease of a running or closing attempt
         self._leases_on: dict[str, set[str]] = {}
         self._absent: set[str] = set()
@@ -97,11 +140,54 @@ class JobRules:
         if job.running or job.is_closing:
             self._job_ids[job.attempts[-1].lease] = job.id
             self._leases_on.setdefault(job.attempts[-1].worker, set()).add(job.attempts[-1].lease)
-        if job.state == JobState.QUEUED:
+        self._note_what_it_follows(job)
+        if job.id in self._held_back:
+            instructions.append(LookAtEarlier(job))
+        elif job.state == JobState.QUEUED:
             instructions.append(self.requeue(job))
+        if job.result:
+            followers = [self._held_back[each] for each in self.followers_of(job.id) if each in self._held_back]
+            is_bad_news = job.state != JobState.SUCCEEDED
+            instructions += [LookAtEarlier(each) for each in followers if is_bad_news or not self.awaited_by(each)]
         if job.state != JobState.QUEUED or job.id not in self._failed_starts:
             self.obstacles.pop(job.id, None)
         return [*instructions, Announce(job)]
+
+    def _note_what_it_follows(self, job: JobRecord) -> None:
+        self._held_back.pop(job.id, None)
+        if job.spec.after and job.state == JobState.QUEUED and not job.attempts:
+            self._held_back[job.id] = job
+        for earlier in job.spec.after or ():
+            followers = self._followers.pop(earlier, set[str]()) - {job.id}
+            if followers := followers if job.result else followers | {job.id}:
+                self._followers[earlier] = followers
+
+    def followers_of(self, job_id: str) -> list[str]:
+        return sorted(self._followers.get(job_id, ()))
+
+    @property
+    def followed(self) -> Collection[str]:
+        """The jobs whose outputs are still needed."""
+        return self._followers.keys()
+
+    def awaited_by(self, job: JobRecord) -> list[str]:
+        return [each for each in job.spec.after or () if each in self.unfinished]
+
+    def earlier_jobs_read(self, job: JobRecord, earlier: Mapping[str, JobRecord | None]) -> list[Instruction]:
+        if self._held_back.get(job.id) is not job:
+            return []
+        for job_id, record in earlier.items():
+            if why := why_it_cannot_follow(job_id, record):
+                return [GiveResult(job, JobResult(Outcome.ERROR, why))]
+        ends = [record.ended for record in earlier.values() if record and record.ended]
+        if len(ends) < len(earlier):
+            return []
+        del self._held_back[job.id]
+        return [replace(self.requeue(job), ready_since=max(ends))]
+
+    def is_later_checkpoint(self, job: JobRecord, number: int) -> bool:
+        """Whether the snapshot with this number, of the job's present attempt, is to replace its checkpoint."""
+        return not job.checkpoint or (len(job.attempts), number) > (job.checkpoint.attempt, job.checkpoint.number)
 
     def start_failed(self, job: JobRecord, worker: str, why: str) -> None:
         self._failed_starts.setdefault(job.id, []).append(worker)

@@ -24,9 +24,10 @@ from ...common.files.local import DRAFT_PREFIX, whole_file
 from ...common.units import format_size
 from ...common.wire.jobs import Inputs
 from ...common.wire.schema import from_plain, to_plain
+from ...common.wire.states import JobState
 from ..storage.database import Database
 from .file_store import FOLDER, FileStore
-from .records import JobRecord
+from .records import Checkpoint, JobRecord, Kept
 
 log = logging.getLogger("fleetrpc")
 
@@ -37,6 +38,7 @@ _UNFINISHED = """
     SELECT record FROM jobs WHERE ended IS NULL
     UNION ALL SELECT record FROM jobs WHERE json_extract(record, '$.is_closing')
 """
+_KEPT_LEASE = "json_extract(record, '$.kept.lease')"
 _SPARE_BYTES = 16 * limits.MIB  # kept free, so that the database can still record results
 
 
@@ -111,11 +113,19 @@ class JobStore:
             connection.execute(_SAVE, [job.id, job.user, job.key, job.state, job.stamp, job.ended, size, record])
 
         await self.database.change(commit)
+        if job.state == JobState.SUCCEEDED and job.spec.command.env:
+            await self.database.erase_old_versions()
 
-    async def expire(self, before: float) -> None:
+    async def kept_as(self, leases: list[str]) -> list[Kept]:
+        """Returns the outputs that wait on workers, of the attempts with these leases."""
+        query = f"SELECT record FROM jobs WHERE {_KEPT_LEASE} IN (SELECT value FROM json_each(?))"
+        return [job.kept for job in map(job_of, await self.database.look_up(query, [json.dumps(leases)])) if job.kept]
+
+    async def expire(self, before: float, needed: list[str]) -> None:
         def delete_rows(connection: sqlite3.Connection) -> set[str]:
-            expired = {row["id"] for row in connection.execute("SELECT id FROM jobs WHERE ended < ?", [before])}
-            connection.execute("DELETE FROM jobs WHERE ended < ?", [before])
+            old = "FROM jobs WHERE ended < ? AND id NOT IN (SELECT value FROM json_each(?))"
+            expired = {row["id"] for row in connection.execute(f"SELECT id {old}", [before, json.dumps(needed)])}
+            connection.execute(f"DELETE {old}", [before, json.dumps(needed)])
             return expired
 
         await self.delete_files(await self.database.change(delete_rows))
@@ -141,6 +151,9 @@ class JobStore:
 
     def outputs(self, job_id: str, attempt: int) -> Path:
         return self._folder / job_id / f"outputs-{attempt}.tar"
+
+    def checkpoint(self, job_id: str, checkpoint: Checkpoint) -> Path:
+        return self._folder / job_id / f"checkpoint-{checkpoint.attempt}-{checkpoint.number}.json"
 
     def log(self, job_id: str, attempt: int) -> Path:
         return self._folder / job_id / f"log-{attempt}.jsonl"

@@ -43,7 +43,7 @@ class HeldRecord:
 
 
 _NOT_HELD = HeldRecord()
-_PRIVATE = ("began", "standing", "has_client", "ticket")
+_PRIVATE = ("began", "standing", "guests", "has_client", "ticket")
 
 
 @dataclass(eq=False)
@@ -66,6 +66,7 @@ class LeaseRecord:
     held: HeldRecord | None = None
     tags: dict[str, str] | None = None
     failure: str | None = None  # of its last command
+    guests: dict[str, float] = field(default_factory=dict[str, float])  # of a job, and when each was last let in
     has_client: bool = False  # this run of the tracker granted it, and so will hear when its client is done
     ticket: str = field(default="", repr=False)
 

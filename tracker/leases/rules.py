@@ -20,7 +20,7 @@ from ...common import limits
 from ...common.units import format_exact_duration
 from ...common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State, TimeLimit
 from ...common.wire.features import TIME_LIMIT
-from ...common.wire.holding import Expel, Held, LeaseAge
+from ...common.wire.holding import Attached, Expel, Held, LeaseAge
 from ...common.wire.schema import Message
 from ...common.wire.states import Outcome, WorkerState
 from ..scheduling.admission import Limits
@@ -241,23 +241,25 @@ class FleetRules:
         effects = self._move(lease, News.GIVEN_UP) if order else []
         if not worker.connection:
             return effects + (self._move(lease, News.TIME_UP) if now.monotonic >= lease.ends_at else [])
-        if not order and (reason := self._why_it_must_end(worker, lease, now)):
-            order = Revoke(lease.id, reason)
+        order = order or self._order_to_end(worker, lease, now)
         return [*effects, *([order] if order else []), *self._expulsions(lease, now)]
 
-    def _why_it_must_end(self, worker: WorkerRecord, lease: LeaseRecord, now: Now) -> str | None:
+    def _order_to_end(self, worker: WorkerRecord, lease: LeaseRecord, now: Now) -> Revoke | None:
         allowed = self._limits_of(lease.user)
         if not allowed.allows(lease.key):
-            return allowed.why_not(lease.user, lease.key)
+            return Revoke(lease.id, allowed.why_not(lease.user, lease.key))
         if worker.drain and now.monotonic >= self._drain_ends(worker, lease, now):
-            return f"{worker.drain.by} drained the worker and the deadline passed: {worker.drain.reason}"
+            reason = f"{worker.drain.by} drained the worker and the deadline passed: {worker.drain.reason}"
+            return Revoke(lease.id, reason, is_drain=True)
         if allowed.max_time and now.monotonic >= self._limit_ends(worker, lease):
-            return f"the lease passed {lease.user}'s limit of {format_exact_duration(allowed.max_time)} (--max-time)"
+            limit = format_exact_duration(allowed.max_time)
+            return Revoke(lease.id, f"the lease passed {lease.user}'s limit of {limit} (--max-time)")
         return None
 
     def _expulsions(self, lease: LeaseRecord, now: Now) -> list[Expel]:
         expulsions: list[Expel] = []
-        for attached in lease.held.attached if lease.held else ():
+        guests = [Attached(user, now.monotonic - moment) for user, moment in lease.guests.items()]
+        for attached in lease.held.attached if lease.held else guests:
             allowed = self._limits_of(attached.user)
             if reason := self.orders.why_revoked(attached.user, now.wall - attached.seconds):
                 expulsions.append(Expel(lease.id, attached.user, reason))

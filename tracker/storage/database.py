@@ -66,6 +66,9 @@ _MIGRATIONS = [
     ALTER TABLE leases ADD COLUMN steady_start REAL;
     CREATE TABLE last_run (id INTEGER PRIMARY KEY CHECK (id = 1), wall REAL, steady REAL, monotonic REAL, boot TEXT);
     """,
+    """
+    CREATE INDEX jobs_by_kept_outputs ON jobs (json_extract(record, '$.kept.lease'));
+    """,
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file
@@ -138,6 +141,16 @@ class Database:
     async def wait_for_writes(self) -> None:
         """Returns once all that was given to `write_soon` is on disk."""
         await self.change(lambda _: None, _SHORT_LOCK_SECONDS)
+
+    async def erase_old_versions(self) -> None:
+        """Empty the journal, which has rows as they were. A long read puts that off until it is next reused."""
+
+        def empty_journal() -> None:
+            with contextlib.suppress(sqlite3.Error):
+                self._connection.execute(f"PRAGMA busy_timeout = {int(1000 * _FRESHNESS_SECONDS)}")
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
+        await asyncio.shield(asyncio.wrap_future(self._writer.submit(empty_journal)))
 
     async def look_up(self, statement: str, values: Sequence[Any] = ()) -> list[sqlite3.Row]:
         """Do a short read, which waits neither for a write nor for a long read."""
@@ -263,6 +276,6 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
             f"{path} has schema version {found}, newer than this fleetrpc's {len(_MIGRATIONS)}; "
             "upgrade fleetrpc or choose another --state-dir"
         )
-    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+    connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
     for version, script in enumerate(_MIGRATIONS[found:], found + 1):
         connection.executescript(f"BEGIN; {script} PRAGMA user_version = {version}; COMMIT;")

@@ -1,4 +1,4 @@
-"""The routes for jobs: those for their owners, and those by which workers fetch and report them."""
+"""The routes by which jobs are submitted, followed and ended."""
 
 import asyncio
 import contextlib
@@ -13,23 +13,24 @@ from aiohttp import BodyPartReader, web
 
 from ...common import limits
 from ...common.backports import timeout
-from ...common.errors import ConfigError, FleetError, LimitError, NotFoundError, ProtocolError, RefusedError
-from ...common.files.manifest import BATCH_BYTES, Manifest
-from ...common.units import format_size
-from ...common.wire.framing import unpack
-from ...common.wire.jobs import AttemptReport, JobResult, JobSpec, check_id
-from ...common.wire.schema import from_options, from_plain, to_plain
+from ...common.errors import ConfigError, FleetError, NotFoundError, ProtocolError, RefusedError
+from ...common.files.manifest import Manifest
+from ...common.wire.jobs import JobResult, JobSpec, check_id
+from ...common.wire.schema import from_options, from_plain
 from ...common.wire.states import JobState, Outcome
-from ..auth.access import CALLER
+from ..auth.access import CALLER, TokenHolder
 from ..fleet import Fleet
 from ..jobs.compat import Segments
 from ..jobs.dispatcher import JobDispatcher, selector_for
 from ..jobs.inputs import Submitted
 from ..jobs.logs import read_log
-from ..jobs.records import JobRecord
+from ..jobs.records import JobRecord, without_values
 from ..jobs.store import JobStore, job_of
-from .archives import archive_response, stream_response
-from .queries import body_of, choices, limit_stalls_of_answer, number, read_body, read_bytes, read_json, unless_stalled
+from .archives import TAR, stream_response
+from .attempt_api import AttemptApi
+from .file_api import FileApi
+from .outputs import PARTS, Outputs
+from .queries import choices, limit_stalls_of_answer, number, read_body, read_json, unless_stalled
 from .stored_lists import JOBS
 
 _LONGEST_WAIT_SECONDS = 20
@@ -43,24 +44,11 @@ class Submission:
     user: str = ""
 
 
-@dataclass
-class OfferedFiles:
-    sizes: dict[str, int]  # by digest
-    archive_size: int
-
-
-@dataclass
-class FileDigests:
-    digests: list[str]
-
-
-@dataclass
-class _SmallFiles:
-    contents: list[bytes]
-
-
 class JobApi:
     def __init__(self, fleet: Fleet, dispatcher: JobDispatcher, store: JobStore) -> None:
+        self.files = FileApi(dispatcher.inputs, store, lambda request: request[CALLER].name)
+        self.outputs_of_jobs = Outputs(fleet, dispatcher, store)
+        self.attempts = AttemptApi(fleet, dispatcher, store, self.outputs_of_jobs, self._announce)
         self._fleet = fleet
         self._dispatcher = dispatcher
         self._store = store
@@ -79,34 +67,10 @@ class JobApi:
         request[CALLER].check_may_ask([submission.spec.selector])
         async with self._submitting.setdefault(job_id, asyncio.Lock()):
             if not (job := await self._store.find(job_id)):
-                job = await self._accept(job_id, user, submission.spec, sender, inputs)
-            elif (job.user, job.spec) != (user, submission.spec) or not await self._inputs.are_those_of(
-                job, sender, inputs
-            ):
+                job = await self._accept(request[CALLER], job_id, user, submission.spec, inputs)
+            elif not (_is_same(job, user, submission.spec) and await self._inputs.are_those_of(job, sender, inputs)):
                 raise RefusedError(f"another job already has the id {job_id!r}")
         return web.json_response(self._dispatcher.describe(job), status=201)
-
-    async def missing_files(self, request: web.Request) -> web.Response:
-        offered = await read_body(request, OfferedFiles, limits.MANIFEST_BYTES)
-        return web.json_response(
-            {"missing": await self._inputs.missing(request[CALLER].name, offered.sizes, offered.archive_size)}
-        )
-
-    async def take_file(self, request: web.Request) -> web.Response:
-        await self._inputs.receive_file(
-            request[CALLER].name, request.match_info["digest"], body_of(request), request.content_length
-        )
-        return web.json_response({})
-
-    async def take_files(self, request: web.Request) -> web.Response:
-        batch = from_plain(_SmallFiles, unpack(await read_bytes(body_of(request), 2 * BATCH_BYTES)))
-        await self._inputs.receive_files(request[CALLER].name, batch.contents)
-        return web.json_response({})
-
-    async def withdraw_files(self, request: web.Request) -> web.Response:
-        wanted = await read_body(request, FileDigests, limits.MANIFEST_BYTES)
-        await self._store.files.withdraw(request[CALLER].name, wanted.digests)
-        return web.json_response({})
 
     async def page(self, request: web.Request) -> web.Response:
         choices(request, "state", tuple(JobState))
@@ -149,15 +113,22 @@ class JobApi:
     async def outputs(self, request: web.Request) -> web.StreamResponse:
         job = await self._own(request)
         if not job.result:
-            raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it")
-        if not self._dispatcher.is_over(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)):
+            hint = ", and `fleetrpc job fetch --checkpoint` gets its checkpoint" if job.checkpoint else ""
+            raise RefusedError(f"job {job.id} is still {job.state}; `fleetrpc job wait` waits for it{hint}")
+        if not self._dispatcher.is_over(job := await self._await_end(job.id, _LONGEST_WAIT_SECONDS)):
             raise RefusedError(f"job {job.id} is cancelled, but its worker is still delivering its outputs; try again")
-        path = self._store.outputs(job.id, len(job.attempts))
-        if not path.exists():
-            await self._store.check_files_exist(job)
-            return web.Response(status=204)
-        with path.open("rb") as archive:
-            return await archive_response(request, archive, path, self._store.bounds.size)
+        choices(request, "part", PARTS)
+        return await self.outputs_of_jobs.response(request, job, request.query.get("part"))
+
+    async def checkpoint(self, request: web.Request) -> web.StreamResponse:
+        job = await self._own(request)
+        async with self._dispatcher.checkpoints.reading(job) as archive:
+            return await stream_response(request, archive, {"Content-Type": TAR})
+
+    async def retry(self, request: web.Request) -> web.Response:
+        job = await self._own(request)
+        request[CALLER].check_may_ask([job.spec.selector])
+        return web.json_response(self._dispatcher.describe(await self._dispatcher.retry(job.id)))
 
     async def cancel(self, request: web.Request) -> web.Response:
         job = await self._own(request)
@@ -180,61 +151,17 @@ class JobApi:
 
     async def delete(self, request: web.Request) -> web.Response:
         async with self._submitting.setdefault(request.match_info["id"], asyncio.Lock()):
-            job = await self._own(request)
-            if not job.result:
-                raise RefusedError(f"job {job.id} is still {job.state}; cancel it first")
-            await self._dispatcher.delete(job.id)
-        return web.json_response({})
-
-    async def send_inputs(self, request: web.Request) -> web.StreamResponse:
-        job_id = self._attempted(request).id
-        with await asyncio.to_thread(self._inputs.open, job_id) as archive:
-            return await archive_response(request, archive, self._store.inputs(job_id), self._store.bounds.size)
-
-    async def send_manifest(self, request: web.Request) -> web.Response:
-        manifest = await asyncio.to_thread(self._inputs.manifest, self._attempted(request).id)
-        return web.json_response(to_plain(manifest))
-
-    async def send_files(self, request: web.Request) -> web.StreamResponse:
-        job_id, wanted = self._attempted(request).id, await read_body(request, FileDigests, limits.MANIFEST_BYTES)
-        with await asyncio.to_thread(self._inputs.open_files, job_id, wanted.digests) as files:
-            return await stream_response(request, files, {"Content-Type": "application/octet-stream"})
-
-    async def take_log(self, request: web.Request) -> web.Response:
-        job = self._attempted(request)
-        piece = await read_bytes(body_of(request), limits.MIB)
-        path = self._store.log(job.id, len(job.attempts))
-        offset = int(number(request, "offset", 0))
-        size = await asyncio.to_thread(self._store.extend_log, path, offset, piece)
-        self._announce(job.id)
-        return web.json_response({"size": size})
-
-    async def take_outputs(self, request: web.Request) -> web.Response:
-        job = self._attempted(request)
-        path = self._store.outputs(job.id, len(job.attempts))
-        size = request.content_length or 0
-        try:
-            self._store.check_disk(size)
-            # Its worker has checked the size against the limit as it stood when the attempt began.
-            await self._store.receive(
-                body_of(request), path, lambda so_far: self._store.check_size(so_far) if so_far > size else None
-            )
-        except LimitError as error:
-            self._dispatcher.note_obstacle(job, f"its {format_size(size)} of outputs wait on the worker: {error}")
-            raise
-        return web.json_response({})
-
-    async def take_result(self, request: web.Request) -> web.Response:
-        self._attempted(request)
-        result = from_plain(AttemptReport, await read_json(body_of(request)))  # a newer worker may say more
-        await self._dispatcher.report(request.match_info["lease"], result)
+            await self._dispatcher.delete((await self._own(request)).id)
         return web.json_response({})
 
     async def _accept(
-        self, job_id: str, user: str, spec: JobSpec, sender: str, submitted: Submitted | None
+        self, caller: TokenHolder, job_id: str, user: str, spec: JobSpec, submitted: Submitted | None
     ) -> JobRecord:
+        sender = caller.name
         try:
             self._dispatcher.check(user, spec)
+            for earlier in spec.after or ():
+                caller.check_owns((await self._dispatcher.get(earlier)).user, "job")
             was_sent = isinstance(submitted, Manifest | Segments)  # and has been given its room
             async with self._store.room(is_needed=not was_sent) as take:
                 take(0)
@@ -284,18 +211,18 @@ class JobApi:
         request[CALLER].check_owns(job.user, "job")
         return job
 
-    def _attempted(self, request: web.Request) -> JobRecord:
-        job = self._dispatcher.attempted_as(request.match_info["lease"])
-        worker = self._fleet.workers.get(job.attempts[-1].worker)
-        request[CALLER].check_may_use(worker.profile.key if worker else job.key)
-        return job
-
     def _next_change(self, job_id: str) -> asyncio.Event:
         return self._job_changes.setdefault(job_id, asyncio.Event())
 
     def _announce(self, job_id: str) -> None:
         if changed := self._job_changes.pop(job_id, None):
             changed.set()
+
+
+def _is_same(job: JobRecord, user: str, spec: JobSpec) -> bool:
+    """Of a job that has succeeded, the values of the variables are not known any more."""
+    known = [spec, without_values(spec)] if job.state == JobState.SUCCEEDED else [spec]
+    return job.user == user and job.spec in known
 
 
 def _cancelled_by(request: web.Request) -> JobResult:

@@ -4,6 +4,8 @@ import functools
 import math
 import secrets
 import sqlite3
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +14,7 @@ from aiohttp import web
 from ...common import limits
 from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, SessionTimeoutError
 from ...common.wire.control import NATIVE, check_name
-from ...common.wire.features import HELD_LEASES
+from ...common.wire.features import HELD_LEASES, LONG_JOBS
 from ...common.wire.holding import Hold, Invite, Prolong
 from ...common.wire.states import Outcome
 from ..auth.access import CALLER
@@ -62,7 +64,8 @@ class Acting:
 
 
 class LeaseApi:
-    def __init__(self, fleet: Fleet, orders: Orders, history: History) -> None:
+    def __init__(self, fleet: Fleet, orders: Orders, history: History, is_of_job: Callable[[str], bool]) -> None:
+        self._is_of_job = is_of_job
         self._fleet = fleet
         self._orders = orders
         self._history = history
@@ -118,10 +121,15 @@ class LeaseApi:
         caller.check_may_attach(lease)
         if ending := self._ending_of(lease):
             raise ending[0].meaning.error(ending[1])
-        _held(lease)
+        worker = self._fleet.workers[lease.worker]
+        if not self._is_of_job(lease.id):
+            _held(lease)
+        elif LONG_JOBS in worker.profile.features:
+            lease.guests[user] = time.monotonic()
+        else:
+            raise RefusedError(f"worker {worker.name} is too old to let anyone into a job; upgrade it")
         if lease.standing is Standing.OVERDUE and lease.ends_at < math.inf:  # unless an attachment has extended it
             raise SessionTimeoutError(f"lease {lease.id} has run out of time while {lease.worker} is out of touch")
-        worker = self._fleet.workers[lease.worker]
         done = await self._orders.give(worker, Invite(_order_id(), lease.id, user, caller.owns(lease.user)))
         return web.json_response(vars(worker.offer(lease.id, done.ticket)))
 

@@ -17,11 +17,13 @@ from ..scheduling.admission import Limits
 from . import shapes
 from .archives import TAR
 from .events import EVENT_STREAM, Events
+from .file_api import FileDigests, OfferedFiles
 from .fleet_api import FleetApi, Order
-from .job_api import FileDigests, JobApi, OfferedFiles, Submission
+from .job_api import JobApi, Submission
 from .lease_api import Acting, Extension, Holding, LeaseApi, Revocation, Sharing
 from .metrics import Metrics
 from .openapi import API, Route, describe
+from .outputs import KeptLeases
 from .token_api import NewToken, TokenApi
 
 _ADMIN, _WORKER = ("admin",), ("admin", "worker")
@@ -43,6 +45,7 @@ def routes_of(
     async def openapi(_: web.Request) -> web.Response:
         return web.json_response(describe(routes))
 
+    attempts, outputs = jobs.attempts, jobs.outputs_of_jobs
     # fmt: off
     routes = [
         Route("GET", control.WORKER_ROUTE, _WORKER, control_listener.worker),
@@ -88,7 +91,7 @@ def routes_of(
         Route("POST", API + "/leases/{id}/hold", _USER, leases.hold,
               "Make one's running lease outlive its client", shapes.LeaseShape, body=Holding),
         Route("POST", API + "/leases/{id}/attach", _USER, leases.attach,
-              "Get a ticket with which to attach once to a held lease", shapes.OfferShape, body=Acting),
+              "Get a ticket with which to attach once to a held lease or a job", shapes.OfferShape, body=Acting),
         Route("POST", API + "/leases/{id}/extend", _USER, leases.extend,
               "Add time to one's held lease", shapes.LeaseShape, body=Extension),
         Route("POST", API + "/leases/{id}/share", _USER, leases.share,
@@ -107,35 +110,56 @@ def routes_of(
               "or `manifest` (of files that were sent before)",
               shapes.JobShape, body=Submission,
               form={"job": Submission, "inputs": TAR, "manifest": Manifest, "segments": Segments}),
-        Route("POST", API + "/files/missing", _USER, jobs.missing_files,
+        Route("POST", API + "/files/missing", _USER, jobs.files.missing,
               "Which files of a job the caller has yet to send", shapes.MissingShape, body=OfferedFiles),
-        Route("PUT", API + "/files/{digest}", _USER, jobs.take_file,
+        Route("PUT", API + "/files/{digest}", _USER, jobs.files.take_one,
               "Send a file for a job, under its SHA-256", shapes.NothingShape, body="application/octet-stream"),
-        Route("POST", API + "/files", _USER, jobs.take_files,
+        Route("POST", API + "/files", _USER, jobs.files.take_many,
               "Send small files for a job, as a map whose `contents` lists their bytes", shapes.NothingShape,
               body="application/msgpack"),
-        Route("POST", API + "/files/withdraw", _USER, jobs.withdraw_files,
+        Route("POST", API + "/files/withdraw", _USER, jobs.files.withdraw,
               "Delete files that one has sent, and that no job uses", shapes.NothingShape, body=FileDigests),
         Route("GET", API + "/jobs/{id}", _VIEWER, jobs.show, "One job", shapes.JobShape, "wait"),
         Route("GET", API + "/jobs/{id}/logs", _VIEWER, jobs.logs,
               "What an attempt printed", shapes.LogPageShape, "attempt offset before last wait"),
         Route("GET", API + "/jobs/{id}/log.txt", _VIEWER, jobs.log_file,
               "All that an attempt has printed so far", "text/plain", "attempt"),
-        Route("GET", API + "/jobs/{id}/outputs", _USER, jobs.outputs, "A job's outputs; users get their own", TAR),
+        Route("GET", API + "/jobs/{id}/outputs", _USER, jobs.outputs,
+              "A job's outputs; users get their own", TAR, "part"),
         Route("POST", API + "/jobs/{id}/cancel", _USER, jobs.cancel, "Cancel a job; users their own", shapes.JobShape),
+        Route("POST", API + "/jobs/{id}/retry", _USER, jobs.retry,
+              "Run a failed or cancelled job again, from its checkpoint", shapes.JobShape),
+        Route("GET", API + "/jobs/{id}/checkpoint", _USER, jobs.checkpoint, "A job's latest checkpoint", TAR),
         Route("DELETE", API + "/jobs/{id}", _USER, jobs.delete,
               "Delete a finished job and its files; users their own", shapes.NothingShape),
 
-        Route("GET", API + "/attempts/{lease}/inputs", _WORKER, jobs.send_inputs, "Fetch a job's inputs", TAR),
-        Route("GET", API + "/attempts/{lease}/manifest", _WORKER, jobs.send_manifest, "List a job's inputs", Manifest),
-        Route("POST", API + "/attempts/{lease}/files", _WORKER, jobs.send_files,
+        Route("GET", API + "/attempts/{lease}/inputs", _WORKER, attempts.send_inputs, "Fetch a job's inputs", TAR),
+        Route("GET", API + "/attempts/{lease}/manifest", _WORKER, attempts.send_manifest,
+              "List a job's inputs", Manifest),
+        Route("POST", API + "/attempts/{lease}/files", _WORKER, attempts.send_files,
               "Fetch some of those files, one after another", "application/octet-stream", body=FileDigests),
-        Route("PUT", API + "/attempts/{lease}/log", _WORKER, jobs.take_log,
+        Route("GET", API + "/attempts/{lease}/after/{id}", _WORKER, attempts.send_earlier_outputs,
+              "Fetch the outputs of a job that this one follows", TAR),
+        Route("GET", API + "/attempts/{lease}/checkpoint", _WORKER, attempts.send_checkpoint,
+              "Fetch a job's checkpoint", TAR),
+        Route("POST", API + "/attempts/{lease}/checkpoint/files/missing", _WORKER, attempts.checkpoint_files.missing,
+              "Which files of a checkpoint must be sent", shapes.MissingShape, body=OfferedFiles),
+        Route("PUT", API + "/attempts/{lease}/checkpoint/files/{digest}", _WORKER, attempts.checkpoint_files.take_one,
+              "Send a file of a checkpoint", shapes.NothingShape, body="application/octet-stream"),
+        Route("POST", API + "/attempts/{lease}/checkpoint/files", _WORKER, attempts.checkpoint_files.take_many,
+              "Send small files of a checkpoint", shapes.NothingShape, body="application/msgpack"),
+        Route("PUT", API + "/attempts/{lease}/checkpoint", _WORKER, attempts.take_checkpoint,
+              "Make files that were sent a job's checkpoint", shapes.NothingShape, "number", Manifest),
+        Route("PUT", API + "/attempts/{lease}/log", _WORKER, attempts.take_log,
               "Add to an attempt's log", shapes.LogSizeShape, "offset", "application/jsonl"),
-        Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, jobs.take_outputs,
+        Route("PUT", API + "/attempts/{lease}/outputs", _WORKER, attempts.take_outputs,
               "Deliver an attempt's outputs", shapes.NothingShape, body=TAR),
-        Route("POST", API + "/attempts/{lease}/result", _WORKER, jobs.take_result,
+        Route("POST", API + "/attempts/{lease}/result", _WORKER, attempts.take_result,
               "End an attempt", shapes.NothingShape, body=AttemptReport),
+        Route("POST", API + "/kept-outputs", _WORKER, outputs.say_which_are_wanted,
+              "Of which attempts a worker must still keep outputs", KeptLeases, body=KeptLeases),
+        Route("PUT", API + "/kept-outputs/{id}", _WORKER, outputs.take_kept,
+              "Send kept outputs that were asked for; an empty body if they are gone", shapes.NothingShape, body=TAR),
 
         Route("GET", API + "/tokens", _ADMIN, tokens.page, "Named tokens", list[shapes.TokenShape]),
         Route("POST", API + "/tokens", _ADMIN, tokens.create,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...common.wire.jobs import Inputs, JobResult
+from ..jobs.records import Checkpoint, Kept
 from ..leases.records import Drain
 from ..scheduling.admission import Limits
 
@@ -167,6 +168,10 @@ class JobShape:
     attempts: list[AttemptShape]
     waiting: str | None
     has_outputs: bool
+    retries_used: int
+    checkpoint: Checkpoint | None
+    kept: Kept | None
+    lost: list[str] | None
     ended: float | None
     result: JobResult | None
 

@@ -31,9 +31,8 @@ class NativeLoop:
         self._poller = select.poll()
         self._poller.register(supervisor, select.POLLIN)
 
-    def serve(self, begin: ipc.Begin, descriptor: int) -> NoReturn:
+    def serve(self) -> NoReturn:
         signal.signal(signal.SIGINT, lambda _number, _frame: self._serving and self._serving.on_interrupt())
-        self._admit(begin, descriptor)
         while True:
             for descriptor, _ in self._poller.poll():
                 if connection := self._connections.get(descriptor):
@@ -41,9 +40,9 @@ class NativeLoop:
                 else:
                     message, descriptors = ipc.receive(self._supervisor)
                     assert isinstance(message, ipc.Begin)
-                    self._admit(message, descriptors[0])
+                    self.admit(message, descriptors[0])
 
-    def _admit(self, begin: ipc.Begin, descriptor: int) -> None:
+    def admit(self, begin: ipc.Begin, descriptor: int) -> None:
         self._connections[descriptor] = _Connection(begin, data_socket.adopt(descriptor))
         self._poller.register(descriptor, select.POLLIN)
 

@@ -27,7 +27,6 @@ from .coroutines import finish
 from .fork_safety import ForkSafety
 from .forks import exit_if_forked, hold_until_exec, mark_as_session
 from .handles import fetch_ahead
-from .job import JobSession
 from .native_loop import NativeLoop
 from .preload import load_library, preload
 from .runtimes import torch_runtime, tvm_runtime, warm_gpu
@@ -49,17 +48,14 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
     with torch_runtime.noting_first_seed():
         versions = _load_code(recipe, safety)
     session_hooks.finish_loading()
-    other_loops = {
-        jobs.PROTOCOL: JobSession,
-        **({tvm.PROTOCOL: TvmSession} if tvm_runtime.has_runtime() else {}),
-    }
+    protocols = [NATIVE, jobs.PROTOCOL, *([tvm.PROTOCOL] if tvm_runtime.has_runtime() else [])]
     is_unchanging = recipe.fork and not session_hooks.hooks  # so no thread or hook can replace a function
     functions = fetch_ahead(registry.functions) if is_unchanging else None
     gc.freeze()  # or a session's first collection would copy every page
 
     def ready() -> ipc.Ready:
         open_gpus = [each.uuid for each in live_contexts()]
-        protocols, has_hooks = [NATIVE, *other_loops], bool(session_hooks.hooks)
+        has_hooks = bool(session_hooks.hooks)
         return ipc.Ready(os.getpid(), protocols, versions, has_hooks, open_gpus, environment_as_list(), functions)
 
     def serve(announce: bool) -> NoReturn:
@@ -75,13 +71,27 @@ def prepare(recipe: ipc.Recipe, supervisor: socket.socket, safety: ForkSafety) -
             message, descriptors = ipc.receive(supervisor)
         data, *of_lease = descriptors
         _enter_lease(message, *of_lease)
-        if message.protocol == NATIVE:
-            NativeLoop(supervisor, counters).serve(message, data)
-        ipc.report(supervisor, other_loops[message.protocol](data_socket.adopt(data), counters).serve())
-        while True:
-            signal.pause()  # an exit would look like a crash
+        if message.protocol == tvm.PROTOCOL:
+            ipc.report(supervisor, TvmSession(data_socket.adopt(data), counters).serve())
+            while True:
+                signal.pause()  # an exit would look like a crash
+        loop = NativeLoop(supervisor, counters)
+        if message.protocol == jobs.PROTOCOL:
+            _start_job(supervisor, data_socket.adopt(data))
+        else:
+            loop.admit(message, data)
+        loop.serve()
 
     return serve
+
+
+def _start_job(supervisor: socket.socket, sock: socket.socket) -> None:
+    import threading
+
+    from .job import JobSession
+
+    job = JobSession(sock)
+    threading.Thread(target=lambda: ipc.report(supervisor, job.serve()), daemon=True).start()
 
 
 def _load_code(recipe: ipc.Recipe, safety: ForkSafety) -> dict[str, str]:

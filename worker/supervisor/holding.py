@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import math
 import time
 from collections.abc import Callable
@@ -28,6 +29,8 @@ async def carry_out(device: Device, order: LeaseOrder) -> Done:
             await extend(device, lease, order.seconds)
         case Invite() if lease.is_held:
             return Done(order.id, attachments.invite(order))
+        case Invite() if attachments.is_of_job:
+            return Done(order.id, attachments.invite(dataclasses.replace(order, is_owner=False)))
         case _:
             raise RefusedError(f"lease {lease.id} is not a held one")
     return Done(order.id)

@@ -15,6 +15,7 @@ import socket
 import struct
 import sys
 import termios
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -36,6 +37,8 @@ Writer = Callable[[int, bytes], Awaitable[None]]
 
 _LINGER_SECONDS = 1.0  # for the rest of a pipeline; a daemon may keep the pipes open for good
 _END_AGAIN_SECONDS = 0.5
+_STOPPING_SECONDS = 0.05  # for SIGSTOP to take effect
+_SHELLS_SIGNAL_CODES = 128  # a shell exits with this plus the signal by which its program died
 _ANSWER_SECONDS = 2.0  # for the template, once a command's time is up
 _IUTF8 = 0o40000  # which `termios` lacks before Python 3.13
 _END_OF_INPUT = b"\x04"  # Ctrl-D, since a terminal cannot be half closed
@@ -90,6 +93,10 @@ class Program:
         self._outputs: dict[int, Pipe] = {}  # by the kind of frame that carries each
         self._pumps: list[asyncio.Task[None]] = []
         self.has_timed_out = False
+        self.guarded_folder: str | None = None  # of which `why_cut_short` speaks
+        self._half_written: list[str] | None = None  # there, when it got SIGTERM
+        self._was_killed = False
+        self._returncode: int | None = None
         self._input: Pipe | None = None
         self._last_input = b""
         self._starting: asyncio.Task[Opened] | None = None
@@ -144,7 +151,20 @@ class Program:
             await self._template.await_answer(finishing, _ANSWER_SECONDS)
         finished = finishing.result() if finishing.done() else ipc.Finished(-signal.SIGKILL)
         self._has_exited = True
+        self._returncode = finished.returncode
         return finished
+
+    @property
+    def why_cut_short(self) -> str | None:
+        """Says why it may have left files in `guarded_folder` half written, if it may have."""
+        code = self._returncode
+        if code is None or self._was_killed:
+            return "the command had to be killed"
+        if 0 <= code <= _SHELLS_SIGNAL_CODES or self._half_written == []:
+            return None
+        if self._half_written:
+            return f"the command was stopped while it wrote {os.path.basename(self._half_written[0])!r}"
+        return None if code > _SHELLS_SIGNAL_CODES + signal.NSIG else "the command died by a signal"
 
     def pass_output_to(self, write: Writer) -> None:
         """`write` gets the kind of frame and each piece. An empty piece is the end of its kind."""
@@ -174,7 +194,13 @@ class Program:
 
         def end_family() -> None:
             family = functools.partial(processes.family_of, self._pid, self._template.process.pid)
+            if self.guarded_folder:  # it stands still from this look until SIGTERM, so that no write begins unseen
+                for pid in family():
+                    processes.kill(pid, signal.SIGSTOP)
+                time.sleep(_STOPPING_SECONDS)
+                self._half_written = processes.files_being_written(family(), self.guarded_folder)
             processes.terminate_all(family)
+            self._was_killed = any(map(processes.is_running, family()))
             processes.kill_all(family)
 
         if self._pid and not self._has_exited:

@@ -38,7 +38,7 @@ from ...common.wire.control import (
     Welcome,
 )
 from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
-from ...common.wire.jobs import RunJob
+from ...common.wire.jobs import ReviewKept, RunJob, SendKept
 from ...common.wire.schema import Message
 from ...common.wire.states import WorkerState
 from ..host.hardware import detect_targets
@@ -52,7 +52,7 @@ from .board.gpus import find_gpus
 from .default_names import names_to_try
 from .device import Device
 from .idle_clock import IdleClock
-from .jobs import Jobs
+from .jobs.attempts import Jobs
 from .lease.machine import LeaseEvent
 from .listener import WorkerListener
 from .process.session_user import prepare_session_user
@@ -194,7 +194,7 @@ class _Supervisor:
         joining.push_async_callback(self._tasks.close)
         cache = Cache(self._settings.cache_dir, self._settings.cache_size)
         self._jobs = Jobs(self._work_dir, endpoint, cache)
-        stack.push_async_callback(self._jobs.close)
+        stack.push_async_callback(self._jobs.close, will_return=not self._settings.ephemeral)
         self._tracker = TrackerConnection(
             endpoint, self._introduce, self._state, self._handle_message, self._tracker_lost, self.device.endings
         )
@@ -249,6 +249,8 @@ class _Supervisor:
                 raise ConfigError("the tracker is too old to forget an --ephemeral worker; upgrade it")
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
+                if self._jobs:
+                    self._jobs.review_kept()
             case Notice(text=text) if text not in self._notices:
                 self._notices.add(text)
                 log.warning("%s", text)
@@ -268,7 +270,12 @@ class _Supervisor:
                 attachment.report(LeaseEvent.DECLINED)
             case RunJob() if attachments and self._jobs:
                 self._jobs.run(message, self.device, attachments)
+            case SendKept() if self._jobs:
+                self._jobs.send_kept(message)
+            case ReviewKept() if self._jobs:
+                self._jobs.review_kept()
             case Revoke() if attachment:
+                attachment.lease.is_drained_out |= message.is_drain and not attachment.lease.cause
                 attachment.end_lease(message.outcome, message.reason)
             case LeaseOrder() if self._tracker:
                 self._tasks.start(self._carry_out(message, self._tracker))

@@ -39,6 +39,11 @@ export function cancel(job) {
   return !job.result && owns(job.user) && action("Cancel job", `Cancel job ${job.id}?`, act);
 }
 
+export function retry(job) {
+  const canRunAgain = ["failed", "cancelled"].includes(job.state) && owns(job.user);
+  return canRunAgain && action("Retry job", `Run job ${job.id} again?`, () => post(["jobs", job.id, "retry"]));
+}
+
 export function cancelAll(filter) {
   const act = async () => {
     const { cancelled, of_others } = await send("POST", pathOf(["jobs", "cancel"], filter));

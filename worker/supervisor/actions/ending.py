@@ -12,6 +12,7 @@ from ....common.wire.states import Outcome
 from ..attaching.attachments import Attachments
 from ..device import Device
 from ..lease.machine import LeaseEvent, LeaseState
+from ..lease.policy import Response
 from ..process.session_process import UnfitError
 
 log = logging.getLogger("fleetrpc")
@@ -47,7 +48,8 @@ async def stop_processes(device: Device) -> None:
 async def _stop_lease(device: Device, attachments: Attachments, cause: Ended) -> list[int]:
     """Returns the processes that will not die."""
     lease, holder, process = attachments.lease, attachments.first.holder, device.process
-    is_gentle = cause.outcome.meaning.gives_grace
+    moves_on = cause.outcome is Outcome.STOPPED and lease.policy.on_stop is Response.END
+    is_gentle = cause.outcome.meaning.gives_grace or moves_on
     if cause.outcome is Outcome.TIMEOUT and holder and holder.protocol == NATIVE:
         cause.where = await process.stack_of_call()
     if is_gentle and not process.is_waiting and await attachments.wind_down():

@@ -104,6 +104,10 @@ class Attachment:
         return self._invite.user if self._invite else self.lease.holder
 
     @property
+    def is_invited(self) -> bool:
+        return bool(self._invite)
+
+    @property
     def awaits_restart(self) -> bool:
         return self.state in (AttachmentState.AWAITING_RESTART, AttachmentState.AWAITING_RESTART_ALONE)
 

@@ -6,13 +6,14 @@ import hmac
 import socket
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from ....common import limits
 from ....common.backports import timeout
 from ....common.errors import LimitError
 from ....common.settings.credentials import inner_proof, new_secret, proof
 from ....common.tasks import Tasks
-from ....common.wire import features
+from ....common.wire import features, jobs
 from ....common.wire.control import Profile
 from ....common.wire.holding import Attached, Held, Invite
 from ....common.wire.lease import DATA_CHANNEL, Ended, Ending
@@ -29,7 +30,8 @@ from .tls_bridge import bridge_tls
 class Attachments:
     """Lets attachments come and go, and keeps each one's data socket connected to whichever process serves the lease.
 
-    `first` is for whoever takes the offer, and a held lease admits more by `invite`.
+    `first` is for whoever takes the offer, and a held lease admits more by `invite`. So does a job, whose guests can
+    neither end it nor restart its process.
     `is_serving` says whether the session process can take data sockets. `changed` is told who comes and goes.
     """
 
@@ -64,8 +66,13 @@ class Attachments:
 
     @property
     def is_running_a_command(self) -> bool:
-        """Whether a command without a terminal runs. One with a terminal may be a shell that was forgotten."""
-        return any(not running.command.terminal for each in self._all for running in each.commands.values())
+        """Whether a job runs, or a command without a terminal. One with a terminal may be a forgotten shell."""
+        commands = [running.command for each in self._all for running in each.commands.values()]
+        return self.is_of_job or any(not command.terminal for command in commands)
+
+    @property
+    def is_of_job(self) -> bool:
+        return bool(self.first.holder and self.first.holder.protocol == jobs.PROTOCOL)
 
     @property
     def is_restart_wanted(self) -> bool:
@@ -103,7 +110,7 @@ class Attachments:
 
     def add_holder(self, attachment: Attachment, holder: Holder) -> None:
         attachment.attach(holder=holder)
-        if self.lease.is_held:
+        if self._comes_and_goes(attachment):
             holder.begin(self._profile)
             self._warn(attachment)
             self._connect(attachment)
@@ -114,9 +121,9 @@ class Attachments:
         self._connect(attachment)
 
     def leave(self, attachment: Attachment, outcome: Outcome, detail: str) -> None:
-        """End an attachment, and the lease with it unless that is a held one."""
+        """End an attachment, and the lease with it unless that is held or the attachment is a guest's."""
         attachment.is_done.set()
-        if not self.lease.is_held:
+        if not self._comes_and_goes(attachment):
             attachment.end_lease(outcome, detail)
         elif attachment.state is not AttachmentState.GONE and not self.lease.cause:
             if attachment.data_state is DataState.SERVED:
@@ -128,8 +135,11 @@ class Attachments:
             attachment.finish(Ended(outcome, detail))
             self._count()
 
+    def _comes_and_goes(self, attachment: Attachment) -> bool:
+        return self.lease.is_held or attachment is not self.first
+
     def expel(self, user: str, reason: str) -> None:
-        for attachment in [each for each in self._all if each.user == user]:
+        for attachment in [each for each in self._all if each.user == user and self._comes_and_goes(each)]:
             self.leave(attachment, Outcome.REVOKED, reason)
 
     def warn(self) -> None:
@@ -147,7 +157,7 @@ class Attachments:
     async def _restart_if_stuck(self, slot: int, user: str) -> None:
         """Replace the process if it is still in a call that nobody waits for, and so keeps everyone else out."""
         await asyncio.sleep(limits.INTERRUPT_SECONDS)
-        if self._process.counters.is_serving(slot):
+        if self._process.counters.is_serving(slot) and not self.is_of_job:
             why = f"the session's process was restarted, because {user} left a call that did not stop"
             self.report(LeaseEvent.RESTART_WANTED, cause=Ended(Outcome.CRASHED, why))
 
@@ -167,7 +177,8 @@ class Attachments:
     async def close(self, ended: Ended) -> None:
         """End every attachment. Call it once the session is dead, so that its output is complete."""
         for attachment in self._all:
-            attachment.finish(ended)
+            is_guest = self.is_of_job and attachment is not self.first
+            attachment.finish(replace(ended, detail=f"the job has ended: {ended.detail}") if is_guest else ended)
         for tasks in [self.tasks, *(each.tasks for each in self._all)]:
             await tasks.close()
         if self.console:
@@ -190,11 +201,14 @@ class Attachments:
 
     def restart(self, attachment: Attachment, *, alone: bool) -> None:
         attachment.ask_for_restart(alone=alone)
+        if self.is_of_job:
+            attachment.answer_restart(Ended(Outcome.ERROR, "a job's process cannot be restarted"))
+            return
         cause = Ended(Outcome.CRASHED, f"{attachment.user} restarted the session's process")
         self.report(LeaseEvent.RESTART_WANTED, cause=cause)
 
     def data_closed(self, slot: int, cause: Ended) -> None:
-        if not self.lease.is_held:
+        if not (self.lease.is_held or self.is_of_job):
             self.report(LeaseEvent.DATA_CLOSED, cause=cause)
         elif wait := self._last_calls.pop(slot, None):
             wait.cancel()

@@ -154,7 +154,8 @@ class NativeHolder(Holder):
 
     def begin(self, profile: Profile) -> None:
         lease = self._attachment.lease
-        functions = None if lease.is_held else self._device.process.abilities.functions  # others may have changed them
+        is_first = self._attachment is self._attachments.first and not lease.is_held
+        functions = self._device.process.abilities.functions if is_first else None  # others may have changed them
         self._link.send(Started(profile, lease.threads, functions))
 
     def forward(self, stream: str, data: bytes) -> None:

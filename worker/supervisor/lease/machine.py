@@ -263,6 +263,8 @@ class LeaseMachine:
             return event
         if event is _E.PROCESS_ENDED and self.lease.policy.on_crash is Response.GO_ON:
             return _E.RESTART_WANTED
+        if event is _E.STOP_ASKED and self.lease.policy.on_stop is Response.END:
+            return _E.STOP_FORCED
         if event is _E.ABORTED and self.lease.is_held and self._will_return:  # as if the worker were killed
             return _E.SUSPEND_WANTED
         if event in _STOPS and self.lease.policy.on_stop is Response.SUSPEND and self._will_return:

@@ -3,6 +3,7 @@
 | Policy | A client detaches | The process dies | The worker gets SIGTERM | It ends |
 |---|---|---|---|---|
 | SESSION, also of a job | ends | ends | is waited for | at its time-out, or when idle |
+| JOB_THAT_MOVES_ON | ends | ends | ends, with a grace | the same |
 | RESTARTING_SESSION, of a pool | ends | goes on | is waited for | the same |
 | for_script, of `fleetrpc lease` | goes on | goes on | is waited for | the same, or when left alone |
 | ACQUIRED | goes on | goes on | is suspended | at a set time |
@@ -28,6 +29,7 @@ class Policy(NamedTuple):
 
 
 SESSION = Policy(Response.END, Response.END, Response.GO_ON)
+JOB_THAT_MOVES_ON = Policy(Response.END, Response.END, Response.END)  # one with a checkpoint, on a borrowed host
 RESTARTING_SESSION = Policy(Response.END, Response.GO_ON, Response.GO_ON)
 ACQUIRED = Policy(Response.GO_ON, Response.GO_ON, Response.SUSPEND, has_set_end=True)
 

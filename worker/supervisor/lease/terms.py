@@ -39,6 +39,7 @@ class Lease:
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
     cause: Ended | None = None
+    is_drained_out: bool = False  # that cause is a drain's deadline
     failure: str | None = None  # of its last command
     is_age_known: bool = True  # not after a reboot, until the tracker has told it
 

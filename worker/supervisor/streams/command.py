@@ -78,7 +78,7 @@ async def _follow(
     elif finished:
         code = finished.returncode
         ended = CommandEnded(program.command.id, code, signal_name(-code) if code < 0 else None, program.has_timed_out)
-        lease.failure = ended.failure
+        lease.failure = None if attachment.is_invited else ended.failure
         attachment.tell(ended)
     else:
         attachment.tell(CommandLost(program.command.id, Ended(Outcome.CRASHED, why_lost)))

@@ -7,25 +7,29 @@ import logging
 import os
 import shutil
 
-from ...common import limits
-from ...common.errors import AuthError, FleetError, LimitError, NotFoundError, UnreachableError
-from ...common.net.endpoint import Endpoint
-from ...common.retry import retrying
-from ...common.tasks import Tasks
-from ...common.wire.jobs import AttemptReport, RunJob, check_id
-from ...common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
-from ...common.wire.schema import to_plain
-from ...common.wire.states import Outcome
-from ..storage.cache import Cache
-from ..storage.result_spool import ResultSpool
-from ..storage.work_dir import WorkDir
-from .attaching.attachment import Attachment
-from .attaching.attachments import Attachments
-from .board.console import Console
-from .device import Device
-from .holders.job import JobHolder
-from .job_inputs import fetch_inputs
-from .lease.machine import LeaseEvent
+from ....common import limits
+from ....common.errors import AuthError, ConfigError, FleetError, LimitError, NotFoundError, UnreachableError
+from ....common.net.endpoint import Endpoint
+from ....common.retry import retrying
+from ....common.tasks import Tasks
+from ....common.wire.jobs import AttemptReport, RunJob, SendKept, check_id
+from ....common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
+from ....common.wire.schema import to_plain
+from ....common.wire.states import Outcome
+from ...job_talk import JobPlan, Snapshot
+from ...storage.cache import Cache
+from ...storage.result_spool import ResultSpool
+from ...storage.work_dir import WorkDir
+from ..attaching.attachment import Attachment
+from ..attaching.attachments import Attachments
+from ..board.console import Console
+from ..device import Device
+from ..lease.machine import LeaseEvent
+from ..lease.policy import JOB_THAT_MOVES_ON
+from .checkpoints import not_saved, send_snapshot
+from .holder import JobHolder
+from .inputs import fetch_inputs
+from .kept import KeptOutputs
 
 log = logging.getLogger("fleetrpc")
 
@@ -33,6 +37,7 @@ _LOG_SECONDS = 0.5
 _LOG_PIECE_BYTES = 128 * limits.KIB
 _LONGEST_PAUSE_SECONDS = 60.0  # for a tracker that has no room
 _LAST_DELIVERY_SECONDS = 5.0
+_REVIEW_SECONDS = 3600.0
 
 
 class Jobs:
@@ -40,13 +45,15 @@ class Jobs:
         self._folder = work_dir.path / "jobs"
         self._endpoint = endpoint
         self._cache = cache
+        self._kept = KeptOutputs(work_dir.path / "kept-outputs", endpoint)
         self._tasks = Tasks()
         self._attempts: dict[str, asyncio.Task[None]] = {}
         self._logs_sent: dict[str, int] = {}
         for left in self._folder.glob("*"):
             spool = ResultSpool(left)
             result = spool.result() or AttemptReport(Outcome.LOST, "the worker was restarted while the job ran")
-            self._attempts[left.name] = self._tasks.start(self._deliver(spool, result))
+            self._attempts[left.name] = self._tasks.start(self._deliver(spool, result, spool.last_snapshot()))
+        self._tasks.start(self._keep_reviewing())
 
     @property
     def attempts(self) -> list[str]:
@@ -60,26 +67,43 @@ class Jobs:
         except FleetError:
             return  # the tracker sees that we do not have it
         spool = ResultSpool(self._folder / order.lease)
-        holder = JobHolder(order.spec, spool, device, attachments)
+        holder = JobHolder(order.spec, spool, self._endpoint, device, attachments)
+        if order.spec.checkpoint and device.eviction:
+            attachments.lease.policy = JOB_THAT_MOVES_ON
         attachment.attach(holder=holder)
-        attachment.tasks.start(self._prepare(order, spool, attachment))
+        attachment.tasks.start(self._prepare(order, spool, holder, attachment))
         if order.spec.console_log and console:
             attachment.tasks.start(_log_console(console, spool))
         holder.delivery = self._tasks.start(self._follow_and_deliver(spool, holder))
         self._attempts[order.lease] = holder.delivery
 
-    async def close(self) -> None:
-        """Give results a last moment. What cannot be delivered now is delivered after the next start."""
+    def send_kept(self, order: SendKept) -> None:
+        self._tasks.start(self._kept.send(order))
+
+    def review_kept(self) -> None:
+        self._tasks.start(self._review())
+
+    async def close(self, *, will_return: bool) -> None:
+        """Give results a last moment, which is longer if there will be no next start to deliver them."""
         if self._attempts:
-            await asyncio.wait(self._attempts.values(), timeout=_LAST_DELIVERY_SECONDS)
+            seconds = _LAST_DELIVERY_SECONDS if will_return else limits.SAVING_SECONDS
+            await asyncio.wait(self._attempts.values(), timeout=seconds)
         await self._tasks.close()
 
-    async def _prepare(self, order: RunJob, spool: ResultSpool, attachment: Attachment) -> None:
+    async def _keep_reviewing(self) -> None:
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            await self._review()
+
+    async def _review(self) -> None:
+        with contextlib.suppress(FleetError, OSError):  # the next time will do
+            await self._kept.review(self.attempts)
+
+    async def _prepare(self, order: RunJob, spool: ResultSpool, holder: JobHolder, attachment: Attachment) -> None:
         try:
             spool.folder.mkdir(parents=True, exist_ok=True)
-            if order.inputs:
-                await fetch_inputs(self._endpoint, order.inputs, spool, self._cache if order.spec.cache else None)
-            data = spool.lend(order)
+            archives = await fetch_inputs(self._endpoint, order, spool, self._cache if order.spec.cache else None)
+            data = holder.talk.open(JobPlan(order, archives, self._kept.size), spool)
         except NotFoundError as error:
             attachment.end_lease(Outcome.ERROR, f"the worker could not fetch the job: {error}")
             return
@@ -92,20 +116,26 @@ class Jobs:
         while not (await asyncio.wait([holder.result], timeout=_LOG_SECONDS))[0]:
             with contextlib.suppress(FleetError, OSError):
                 await self._send_log(spool)
+        result, snapshot = holder.result.result(), holder.saver and holder.saver.last
         try:
-            await asyncio.to_thread(spool.save_result, holder.result.result())
+            await asyncio.to_thread(spool.save_result, result, snapshot)
         except OSError as error:
             log.warning("the result of %s is only in memory: %s", spool.folder.name, error)
-        await self._deliver(spool, holder.result.result())
+        await self._deliver(spool, result, snapshot)
 
-    async def _deliver(self, spool: ResultSpool, result: AttemptReport) -> None:
+    async def _deliver(self, spool: ResultSpool, result: AttemptReport, snapshot: Snapshot | None) -> None:
         attempt = spool.folder.name
         has_sent_outputs = False
 
         async def send() -> None:
-            nonlocal has_sent_outputs, result
+            nonlocal has_sent_outputs, result, snapshot
             self._logs_sent.pop(attempt, None)  # a tracker that lost its power may have less than it said
             try:
+                if snapshot:
+                    result.detail += await self._send_last(spool, snapshot)
+                    snapshot = None
+                if result.kept:
+                    await asyncio.to_thread(self._kept.take_from, spool)
                 await self._send_log(spool)
                 if spool.outputs.exists() and not has_sent_outputs:
                     with spool.outputs.open("rb") as outputs:
@@ -124,6 +154,16 @@ class Jobs:
         await asyncio.to_thread(shutil.rmtree, spool.folder, ignore_errors=True)
         self._logs_sent.pop(attempt, None)
         del self._attempts[attempt]
+        if result.kept:
+            await self._review()
+
+    async def _send_last(self, spool: ResultSpool, snapshot: Snapshot) -> str:
+        """Returns what the result must add if it is refused. Waiting for room would hold up the next attempt."""
+        try:
+            await send_snapshot(self._endpoint, spool, snapshot)
+        except (LimitError, NotFoundError, ConfigError, OSError) as error:
+            return f"; {not_saved(error)}"
+        return ""
 
     async def _send_log(self, spool: ResultSpool) -> None:
         """Send what is new in the log. The tracker answers each piece with how much of the log it has."""

@@ -3,9 +3,11 @@
 import asyncio
 import codecs
 import json
+from pathlib import PurePath
 
 from ....common import limits
 from ....common.errors import FleetError
+from ....common.net.endpoint import Endpoint
 from ....common.system.programs import NOEXEC, signal_name
 from ....common.tasks import settle
 from ....common.units import format_size
@@ -15,13 +17,17 @@ from ....common.wire.jobs import AttemptReport, JobResult, JobSpec
 from ....common.wire.lease import Ended, Start
 from ....common.wire.states import Outcome
 from ....common.wire.streams import BYTES
+from ...job_talk import Wish
 from ...storage.result_spool import ResultSpool
 from ..attaching.attachment import Holder
 from ..attaching.attachments import Attachments
 from ..device import Device
 from ..program import Program
+from .checkpoints import CheckpointSaver
+from .session_talk import SessionTalk
 
 _DELIVERY_SECONDS = 60
+_FOR_GUESTS_TOO = jobs.ID_VARIABLE, jobs.ATTEMPT_VARIABLE
 _SMALL_SHARE = 0.25  # of a full disk; a job that takes less than this is not what filled it
 
 
@@ -33,10 +39,15 @@ class JobHolder(Holder):
 
     protocol = jobs.PROTOCOL
 
-    def __init__(self, spec: JobSpec, spool: ResultSpool, device: Device, attachments: Attachments) -> None:
-        self.start = Start(threads=spec.threads)
+    def __init__(
+        self, spec: JobSpec, spool: ResultSpool, endpoint: Endpoint, device: Device, attachments: Attachments
+    ) -> None:
+        variables = {name: value for name, value in spec.command.env.items() if name in _FOR_GUESTS_TOO}
+        self.start = Start(threads=spec.threads, env=variables or None)
         self.result = asyncio.Future[AttemptReport]()
         self.delivery: asyncio.Task[None] | None = None
+        self.talk = SessionTalk()
+        self.saver = CheckpointSaver(endpoint, spool, self.talk, self.note) if spec.checkpoint else None
         self._spool = spool
         self._spec = spec
         self._device = device
@@ -61,14 +72,24 @@ class JobHolder(Holder):
         return True
 
     async def _work(self) -> None:
-        await self._spool.await_unpacked()
+        await self.talk.await_unpacked()
+        if self.saver and self._spec.checkpoint:
+            self._program.guarded_folder = str(PurePath(self._attachments.folders[0], self._spec.checkpoint))
+            self.saver.start(self._spec.checkpoint_every)
         try:
             result = None if self._attachments.lease.cause else await self._run()
         except (FleetError, OSError) as error:
             result = JobResult(Outcome.ERROR, str(error))
         finally:
             self._program.close()
-        await self._spool.have_packed(result)
+        if self.saver:
+            await self.saver.stop(self._program.why_cut_short if result else "its command never began")
+        will_resume = self.saver and self._was_displaced(self._attachments.lease.cause)
+        await self.talk.finish(result and Wish(result=result, wants_outputs=not will_resume))
+
+    def _was_displaced(self, cause: Ended | None) -> bool:
+        is_evicted = self._device.eviction and cause and cause.outcome is Outcome.STOPPED
+        return bool(is_evicted or self._attachments.lease.is_drained_out)
 
     async def _run(self) -> JobResult:
         async def log(kind: int, data: bytes) -> None:
@@ -103,10 +124,15 @@ class JobHolder(Holder):
     def forward(self, stream: str, data: bytes) -> None:
         self._log(stream, self._decoders[stream].decode(data))
 
+    def note(self, text: str) -> None:
+        self._log("stderr", f"fleetrpc: {text}\n")
+
     def finish(self, ended: Ended) -> None:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
-        missing = self._spool.take_back()
+        if self.saver:
+            self.saver.cancel()
+        self._spool.take_back(packed := self.talk.close())
         outcome, detail = ended.outcome, ended.detail + self._log_note
         if outcome is Outcome.UNFIT or (not self._has_begun and outcome not in (Outcome.REVOKED, Outcome.ERROR)):
             report = AttemptReport(Outcome.LOST, detail, never_started=True)
@@ -116,7 +142,9 @@ class JobHolder(Holder):
             report = AttemptReport(Outcome.LOST, f"{detail}, while {trouble}", ended.returncode)
         else:
             report = AttemptReport(outcome, detail, ended.returncode)
-        report.missing = [each for place, each in enumerate(self._spec.download) if place in missing] or None
+        report.missing = [each for place, each in enumerate(self._spec.download) if place in packed.missing] or None
+        report.kept, report.lost = packed.kept, packed.lost
+        report.was_displaced = self._was_displaced(ended) or None
         settle(self.result, report)
 
     async def wait_until_quiet(self) -> None:

@@ -1,0 +1,1 @@
+"""Submitted jobs, from their inputs to the delivery of their results."""
