@@ -215,7 +215,7 @@ class Job(JobBase):
             return self._fetch_archive("checkpoint", Path(to))
         names = self._fetch_archive("outputs", Path(to), "?part=stored")
         record = Job.info(self)
-        result = record["result"] or {}
+        result: dict[str, Any] = record["result"] or {}
         for pattern in result.get("missing") or ():
             log.warning("job %s: %s", self.id, describe_missing(pattern, Path(to)))
         if record.get("kept"):

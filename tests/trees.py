@@ -54,7 +54,9 @@ edits = st.lists(st.tuples(paths | st.integers(0, 20), changes), max_size=4)  # 
 @st.composite
 def patterns(draw):
     """Those to which rsync and git give one meaning, as far as both know it."""
-    steps = draw(st.lists(st.sampled_from([*NAMES[:4], "*", "*.o", "?.o", "[ab]", "#x"]), min_size=1, max_size=2))
+    steps = draw(
+        st.lists(st.sampled_from([*NAMES[:4], "*", "*.o", "?.o", "[ab]", "[[:lower:]]", "#x"]), min_size=1, max_size=2)
+    )
     start = draw(st.sampled_from(["", "", "/", "**/"]))
     return start + "/".join(steps) + draw(st.sampled_from(["", "", "/"] + ["/**"] * (start != "**/")))
 

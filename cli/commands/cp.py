@@ -40,14 +40,19 @@ def cp(sources: tuple[str, ...], dest: str, quiet: bool, **request: Any) -> None
     if not (found := find_lease(request["tracker"], request["lease"], request)):
         raise click.UsageError("cp needs a lease that outlasts it: give --lease or --job, or use `fleetrpc lease`")
     with attached(found, request["tracker"], request) as calls:
-        if dest.startswith(":"):
-            _upload(calls, sources, _on_device(dest), Selection.among(request), not quiet)
-        else:
-            names = [name for each in sources for name in _matching(calls, _on_device(each))]
-            _download(calls, names, dest, not quiet)
+        try:
+            if dest.startswith(":"):
+                _upload(calls, sources, _on_device(dest), Selection.among(request), not quiet)
+            else:
+                names = [name for each in sources for name in _matching(calls, _on_device(each))]
+                _download(calls, names, dest, not quiet)
+        except (FileExistsError, NotADirectoryError):
+            raise PathError(f"cannot copy to {dest}: a file is where a folder must go") from None
 
 
 def _upload(calls: Caller, sources: tuple[str, ...], dest: str, selection: Selection, progress: bool) -> None:
+    if missing := [each for each in sources if not os.path.lexists(each)]:
+        raise MissingFileError(f"{missing[0]!r} does not exist")
     targets = _targets(list(sources), dest, is_folder=_contents(calls, dest) is not None)
     internal.upload(calls, internal.list_uploads(zip(sources, targets, strict=True), selection), False, progress)
 

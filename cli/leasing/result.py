@@ -62,5 +62,9 @@ def _emptied(context: click.Context, _parameter: click.Parameter, path: Path | N
 
 
 result_option = click.option(
-    "--result", type=FILE, callback=_emptied, help="Write how it ended, and which downloads arrived, as JSON."
+    "--result",
+    type=FILE,
+    is_eager=True,
+    callback=_emptied,
+    help="Write how it ended, and which downloads arrived, as JSON.",
 )

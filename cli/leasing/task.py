@@ -13,7 +13,7 @@ from typing import Any
 
 from ...client import FleetError, internal
 from ...client.internal import Caller, Signalled, Wiring
-from ...common.errors import SessionTimeoutError
+from ...common.errors import PathError, SessionTimeoutError
 from ...common.files.entries import Listing
 from ...common.paths import check_relative
 from ...common.system.programs import signal_name
@@ -99,6 +99,8 @@ class TaskRunner:
                 result.downloads, result.missing = [(to / name).as_posix() for name in fetched.names], fetched.missing
                 for note in fetched.notes:
                     self.say(f"worker {calls.worker}: {note}")
+                if fetched.blocked:
+                    raise PathError(f"cannot write {', '.join(fetched.blocked)}: a folder here has that name")
 
         task = self._task
         result.worker = calls.worker
@@ -129,7 +131,8 @@ class TaskRunner:
         names = [entry.name for entry, _ in self._task.uploads if not entry.folder]
         folder = calls.call("fleetrpc.own_folder.open", names, self._task.downloads)
         yield folder
-        calls.call("fleetrpc.own_folder.close", folder)
+        for name in calls.call("fleetrpc.own_folder.close", folder):
+            self.say(f"another test has changed {name!r} meanwhile, and this test's version replaces that")
 
     def _run_command(self, calls: Caller, wiring: Wiring, folder: str) -> CommandEnded:
         def started(command: Signalled) -> None:

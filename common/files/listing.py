@@ -40,6 +40,7 @@ class Lister:
     def __init__(
         self, *, follow_links: bool = False, skipped: list[str] | None = None, special: list[str] | None = None
     ) -> None:
+        self.listed_twice: list[str] = []  # the names of files whose place a later one has taken
         self._special = special
         self._follow_links = follow_links
         self._skipped = skipped
@@ -51,7 +52,7 @@ class Lister:
 
     def add_bytes(self, data: Buffer, name: str) -> None:
         view = memoryview(data).cast("B")
-        self._listing[posixpath.normpath(name)] = Entry(name, len(view)), view
+        self._put(Entry(name, len(view)), view)
 
     def add_tree(
         self, path: Path, name: str, root: Path | None = None, ignores: Callable[[str, bool], bool] | None = None
@@ -88,6 +89,12 @@ class Lister:
             if str(error) not in self._skipped:
                 self._skipped.append(str(error))
 
+    def _put(self, entry: Entry, source: Path | memoryview) -> None:
+        name = posixpath.normpath(entry.name)
+        if (earlier := self._listing.get(name)) and not earlier[0].folder and earlier[1] != source:
+            self.listed_twice.append(name)
+        self._listing[name] = entry, source
+
     def _visit(self, place: _Place, real_path: str, *, is_link: bool) -> None:
         if not is_utf8(place.name):
             raise PathError(f"{place.name!r} cannot be sent: its name is not UTF-8")
@@ -114,7 +121,7 @@ class Lister:
             return
         if real_path in place.above:
             raise PathError(f"{path} cannot be sent: it is a link to a folder that holds it")
-        self._listing[posixpath.normpath(name)] = entry_of(name, status), path
+        self._put(entry_of(name, status), path)
         self._real_paths.add(real_path)
         above = *place.above, real_path
         for child in children:
@@ -128,7 +135,7 @@ class Lister:
             check_inside(place.root, place.path)
             link = Entry(place.name, link=os.readlink(place.path), modified=place.path.lstat().st_mtime_ns)
             if self._keeps_its_meaning(link, place.path):
-                self._listing[posixpath.normpath(place.name)] = link, place.path
+                self._put(link, place.path)
                 return
         self._add_contents(place, os.path.realpath(place.path))
 

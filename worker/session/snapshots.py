@@ -36,8 +36,9 @@ class Snapshots:
         self._changes = changes
         self._most_bytes = most_bytes
         self._digests: dict[str, str] = {}  # by stamp, so that a file which has not changed is not read again
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         with contextlib.suppress(ValueError, OSError):  # the command is not this process's child, and keeps its own
-            resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     def take(self, known: set[str]) -> Snapshot:
         self._changes.truncate(self._changes.seek(0))

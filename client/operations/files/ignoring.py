@@ -16,6 +16,16 @@ log = logging.getLogger("fleetrpc")
 
 IGNORE_FILE = ".fleetignore"
 
+_CLASSES = {
+    "upper": "A-Z",
+    "lower": "a-z",
+    "alpha": "A-Za-z",
+    "digit": "0-9",
+    "alnum": "A-Za-z0-9",
+    "xdigit": "0-9A-Fa-f",
+    "blank": " \t",
+    "space": " \t-\r",
+}
 _OBEYING = "--fleetignore, or fleetignore=True, obeys it"
 
 
@@ -41,8 +51,8 @@ class Ignores:
         self._root = PurePosixPath(root)
         self._obeys_file = obeys_file
         self._rules = _read_rules(folder) if obeys_file else []
-        self._rules += [rule for each in exclude for rule in _rules_to_exclude(each)]
-        self._exclude = exclude
+        self._exclude = [*map(_without_classes, exclude)]
+        self._rules += [rule for each in self._exclude for rule in _rules_to_exclude(each)]
 
     def __bool__(self) -> bool:
         return bool(self._rules or self._exclude)
@@ -58,7 +68,7 @@ class Ignores:
         if os.path.isabs(pattern) or first_step == "..":
             return PurePath(os.path.abspath(path)).match(os.path.abspath(pattern))
         if glob.has_magic(first_step):  # which must not match the folders above
-            return PurePath(self._folder.name, inside).match(pattern)
+            return PurePath(self._folder.name, inside).match(pattern.removeprefix("**/") or "*")
         return path.match(pattern) or PurePosixPath(name).match(pattern)
 
     def warn_of_unread_files(self, names: Mapping[str, bool], fate: str) -> None:
@@ -94,9 +104,20 @@ def _read_rules(folder: Path) -> list[_Rule]:
     if not os.path.exists(file := folder / IGNORE_FILE):
         return []
     try:
-        return [rule for line in read_text(file).splitlines() for rule in _rules_in(line)]
+        return [rule for line in read_text(file).splitlines() for rule in _rules_in(_without_classes(line))]
     except (OSError, ValueError, re.error) as error:
         raise ConfigError(f"cannot use {file}: {error}") from None
+
+
+def _without_classes(pattern: str) -> str:
+    """Spells out classes such as `[[:upper:]]`, which git and rsync know, and Python does not."""
+
+    def spelled_out(match: re.Match[str]) -> str:
+        if match[1] not in _CLASSES:
+            raise ConfigError(f"{pattern!r} cannot be used: list the characters in place of {match[0]}")
+        return _CLASSES[match[1]]
+
+    return re.sub(r"\[:(\w+):\](?=.*\])", spelled_out, pattern)
 
 
 def _rules_to_exclude(pattern: str) -> list[_Rule]:

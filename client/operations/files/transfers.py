@@ -1,25 +1,27 @@
 """Sending files to a session's folder, and fetching them from it."""
 
 import contextlib
+import functools
 import glob
 import io
 import logging
 import os
 import posixpath
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 from ....common.errors import ConfigError, LinkLeadsOutError, MissingFileError, PathError
 from ....common.files import transfer
 from ....common.files.compat import links_as_copies
 from ....common.files.entries import Entry, Listing
 from ....common.files.listing import Lister, no_match_note
+from ....common.files.local import is_real_folder
 from ....common.files.receiving import write_files
 from ....common.paths import check_relative, confine
 from ....common.wire.features import FILE_DETAILS
-from ....common.wire.schema import to_plain
+from ....common.wire.schema import from_plain, to_plain
 from ....common.wire.values import Buffer, Part, Stream
 from ...transport.calls import Caller
 from .digests import with_digests
@@ -37,6 +39,7 @@ class Downloaded(NamedTuple):
     names: list[str]
     missing: list[str]  # the patterns that match nothing
     notes: list[str]  # on those, and on files that were left out
+    blocked: list[str]  # files that were not written, because a folder here has their name
 
 
 def as_list(patterns: Patterns) -> list[str]:
@@ -89,6 +92,8 @@ def list_pairs(pairs: list[tuple[HostPath | Buffer, str | None]], selection: Sel
                 lister.add_tree(Path(source), name, ignores=ignores)
                 folders += [ignores] if os.path.isdir(source) else []
         listing = lister.finish()
+    for name in lister.listed_twice:
+        log.warning("two different uploads are called %r, and only the last is sent", name)
     for ignores in folders:
         ignores.warn_of_unread_files({entry.name: entry.folder for entry, _ in listing}, "sent")
     return listing
@@ -133,21 +138,26 @@ def _download_one(calls: Caller, name: str, write: Callable[[Iterable[Part]], T]
 
 
 def download_bytes(calls: Caller, name: str, progress: ProgressOption) -> bytes:
-    def gather(parts: Iterable[Part]) -> bytes:
-        memory = io.BytesIO()
-        for part in parts:
-            if not isinstance(part, dict):
-                memory.write(part)
-            elif part.get("folder"):
-                raise PathError(f"{name!r} is a folder; say where it goes, with download(name, to=...)")
-        return memory.getvalue()
+    _download_one(calls, name, functools.partial(_pour, name, memory := io.BytesIO()), progress)
+    return memory.getvalue()
 
-    return _download_one(calls, name, gather, progress)
+
+def _pour(name: str, file: IO[bytes], parts: Iterable[Part]) -> None:
+    """Write the bytes of a stream that has one file."""
+    for part in parts:
+        if not isinstance(part, dict):
+            file.write(part)
+        elif part.get("folder"):
+            raise PathError(f"{name!r} is a folder; say where it goes, with download(name, to=...)")
 
 
 def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOption) -> None:
-    """A folder's contents go into `to`. A file becomes `to`, or goes into it if that is a folder."""
+    """Fetch a folder's contents into `target`. A file becomes that, or goes into it if it is a folder."""
     to = Path(target)
+    if to.exists() and not (to.is_file() or to.is_dir()):  # a pipe or a device must not be replaced
+        with to.open("wb") as file:
+            return _download_one(calls, name, functools.partial(_pour, name, file), progress)
+    to = to.resolve() if to.is_symlink() else to
     is_folder = to.is_dir() or os.fspath(target).endswith(("/", os.sep))
 
     def locate(entry: Entry) -> str:
@@ -157,6 +167,7 @@ def download_to(calls: Caller, name: str, target: HostPath, progress: ProgressOp
 
     for note in _notes_in(_download_one(calls, name, lambda parts: write_files(parts, locate), progress)):
         log.warning("worker %s: %s", calls.worker, note)
+    return None
 
 
 def download_matching(
@@ -164,14 +175,24 @@ def download_matching(
 ) -> Downloaded:
     """Fetch what the patterns match. Files keep their paths, below `to`."""
 
+    def unblocked(parts: Iterable[Part]) -> Iterator[Part]:
+        is_blocked = False
+        for part in parts:
+            if isinstance(part, dict):
+                is_blocked = from_plain(Entry, part).is_file and is_real_folder(confine(to, part["name"]))
+                blocked.extend([part["name"]] * is_blocked)
+            if not is_blocked:
+                yield part
+
     def consume(answer: tuple[Stream, list[str]]) -> Downloaded:
         stream, notes = answer
         missing = [each for each in patterns if no_match_note(each) in notes]
         explained = {no_match_note(each): describe_missing(each, to) for each in missing}
-        entries = write_into(to, counted(stream.parts, report))
+        entries = write_into(to, unblocked(counted(stream.parts, report)))
         names = [entry.name for entry in entries if not (entry.folder or entry.left_out)]
-        return Downloaded(names, missing, [explained.get(note, note) for note in notes] + _notes_in(entries))
+        return Downloaded(names, missing, [explained.get(note, note) for note in notes] + _notes_in(entries), blocked)
 
+    blocked: list[str] = []
     with reporting(progress, "download") as report:
         if own_folder:
             return calls.invoke("fleetrpc.own_folder.download", (own_folder,), consume=consume)

@@ -107,3 +107,23 @@ def test_a_long_line_that_is_piped_into_a_terminal_gets_a_warning(shared_lab, tm
     (tmp_path / "input").write_text("x" * 5000 + "\n")
     with (tmp_path / "input").open() as source:
         assert "may cut a line" in shared_lab.run("run", "--key", "board", "-t", "wc", stdin=source).err
+
+
+def test_a_flag_that_is_refused_leaves_no_earlier_result(shared_lab, tmp_path):
+    (tmp_path / "result.json").write_text('{"outcome": "exited"}')
+    shared_lab.run("run", "--upload", "gone", "--result", "result.json", "true", cwd=tmp_path)
+    assert (tmp_path / "result.json").read_text() == ""
+
+
+def test_a_download_that_cannot_be_written_does_not_cost_the_others(shared_lab, tmp_path):
+    (tmp_path / "b").mkdir()
+    done, result = result_of(shared_lab, tmp_path, "--download", "?", "sh", "-c", "echo | tee a b c")
+    assert (done.returncode, result["downloads"]) == (2, ["a", "c"])
+
+
+def test_two_uploads_of_one_name_get_a_warning(shared_lab, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    done, _ = result_of(shared_lab, tmp_path, "--upload", "a:f", "--upload", "b:f", "cat", "f")
+    assert done.out == "b"
+    assert "two different uploads are called 'f'" in done.err

@@ -1,5 +1,6 @@
 """`fleetrpc cp` has scp's habits, which are those of `cp -r`."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -21,6 +22,8 @@ CASES = [
     "file .",
     "file tree new",
     "nothing folder",
+    "tree other",
+    "file other/",
 ]
 
 
@@ -56,7 +59,7 @@ def test_it_does_what_cp_does(shared_lab, session, tmp_path, case, is_upload):
     words = [*sources, f":{dest}"] if is_upload else [*(f"':{each}'" for each in sources), dest]
     command = " ".join([*FLEETRPC, "cp", "-r", "--lease", session.lease_id, *words])
     done = shared_lab.spawn("sh", "-c", command, cwd=tmp_path / "host")
-    assert (done.wait() == 0) == (local.returncode == 0), done.err
+    assert done.wait() == (local.returncode and 2), done.err
     assert contents(result) == contents(tmp_path / "expected")
 
 
@@ -73,3 +76,19 @@ def test_a_mistake_is_named(shared_lab, session, words, message):
     done = shared_lab.run("cp", "--lease", session.lease_id, *words)
     assert done.returncode == 2
     assert message in done.err
+
+
+def test_a_pipe_is_written_into_and_not_replaced(shared_lab, session, tmp_path):
+    session.upload(b"contents", "file")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    copying = shared_lab.fleetrpc("cp", "--lease", session.lease_id, ":file", pipe)
+    assert pipe.read_bytes() == b"contents"
+    assert copying.wait() == 0
+    assert pipe.is_fifo()
+
+
+def test_a_link_is_written_through(session, tmp_path):
+    session.upload(b"contents", "file")
+    (tmp_path / "link").symlink_to("target")
+    session.download("file", tmp_path / "link")
+    assert (tmp_path / "target").read_text() == "contents"

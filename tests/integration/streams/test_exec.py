@@ -72,7 +72,7 @@ def test_tests_that_share_a_lease_have_their_own_uploads_and_downloads(lab, scri
     lease = lab.acquire()
     lab.attach(lease).upload(b"shared ", "common")
     meet = f"touch {lab.folder}/$$.met; until [ $(ls {lab.folder}/*.met | wc -l) = 2 ]; do sleep 0.05; done"
-    code = f"{meet}; cat common input > report"
+    code = f"{meet}; cat common input > report; touch log"
     tests = {}
     for name in "one", "two":
         (lab.folder / name).mkdir()
@@ -82,6 +82,7 @@ def test_tests_that_share_a_lease_have_their_own_uploads_and_downloads(lab, scri
     for name, test in tests.items():
         assert test.wait(WAIT_SECONDS) == 0
         assert (lab.folder / name / "report").read_text() == f"shared {name}"
+    assert "".join(test.err for test in tests.values()).count("another test has changed") == 1  # the log
 
 
 @pytest.mark.parametrize("earlier", [("exec", "--download", "report"), ("exec",)])
@@ -130,3 +131,10 @@ def test_the_builds_own_libraries_go_along(shared_lab, tmp_path):
         assert shared_lab.spawn(program("gcc"), *flags.split(), cwd=tmp_path).wait(WAIT_SECONDS) == 0
     done = shared_lab.run("exec", "--key", "board", tmp_path / "main")
     assert (done.returncode, done.err) == (7, "")
+
+
+def test_a_fixtures_output_stays_visible_although_it_was_downloaded(lab, script):
+    lab.start_worker()
+    flags = "exec", "--lease", lab.acquire(), "--download", "out/*", script
+    lab.run(*flags, "mkdir out; echo model > out/model")
+    assert lab.run(*flags, "cat out/model").out == "model\n"

@@ -8,6 +8,7 @@ import urllib.request
 from unittest.mock import Mock
 
 import jsonschema
+import msgpack
 import openapi_spec_validator
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -28,7 +29,7 @@ def test_the_description_is_true_of_the_routes(lab):
     assert described == {each for each in served if re.match("/api/|/healthz|/metrics", each[1])}
     for schema in description["components"]["schemas"].values():
         schema["additionalProperties"] = False
-    unchecked = {each for each in described if "/attempts/" not in each[1]}  # the tests of jobs go through those
+    unchecked = {each for each in described if not re.search("/attempts/|/kept-outputs/", each[1])}  # for workers
 
     def check(method, template, body=None, query="", **parts):
         path = template if template[0] == "/" else f"/api/v1/{template}"
@@ -40,9 +41,14 @@ def test_the_description_is_true_of_the_routes(lab):
         unchecked.remove((method, path))
         return response.json
 
-    spec = {"command": {"args": ["sh", "-c", "echo x | tee x"]}, "selector": {"key": "board"}, "download": ["x"]}
-    job = check("POST", "jobs", {"spec": spec})["id"]
+    spec = {"command": {"args": ["sh", "-c", "echo x | tee x; false"]}, "selector": {"key": "board"}}
+    job = check("POST", "jobs", {"spec": spec | {"download": ["x"], "checkpoint": "x"}})["id"]
     lab.client.job(job).wait()
+    check("POST", "jobs/{id}/retry", id=job)
+    lab.client.job(job).wait()
+    check("POST", "kept-outputs", {"leases": ["a"]})
+    check("POST", "files", msgpack.packb({"contents": [b"y"]}))
+    check("POST", "files/withdraw", {"digests": [hashlib.sha256(b"y").hexdigest()]})
     session = lab.request()
     lab.client.submit("board", ["true"])
     check("POST", "files/missing", {"sizes": {"0" * 64: 1}, "archive_size": 1})
@@ -73,6 +79,7 @@ def test_the_description_is_true_of_the_routes(lab):
         ("GET", "/logs"),
         ("GET", "/log.txt"),
         ("GET", "/outputs"),
+        ("GET", "/checkpoint"),
         ("POST", "/cancel"),
         ("DELETE", ""),
     ):

@@ -1,6 +1,6 @@
 """A folder of its own for a test that shares a lease with others, as those of `fleetrpc exec` do.
 
-It begins with a hard link to each of the lease's files, but for other tests' uploads and downloads. What the test has
+It begins with a hard link to each of the lease's files, but for other tests' uploads. What the test has
 changed is moved to the lease's folder when it ends, where later commands find it as if it had run there.
 """
 
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ....common.errors import SessionCrashedError
+from ....common.files.identity import stamp_of
 from ....common.files.local import delete, is_real_folder
 from ....common.wire.values import Stream
 from ...registry import register_global_func
@@ -25,13 +26,15 @@ Version = tuple[int, int, int]  # a stamp without the time of the last change, w
 @dataclass
 class _OwnFolder:
     patterns: list[str]  # to download
-    private: set[str]  # the names of its uploads and downloads
+    uploads: set[str]
+    downloads: set[str] = field(default_factory=set[str])  # which its client has, whatever becomes of them here
     originals: dict[str, Version | None] = field(default_factory=dict[str, Version | None])  # None for a folder
     given: dict[str, Version] = field(default_factory=dict[str, Version])  # its own links to those, or copies
+    copies: dict[str, str] = field(default_factory=dict[str, str])  # the whole stamps of the latter
 
 
 _open_folders: dict[str, _OwnFolder] = {}
-_private: dict[str, Version] = {}  # earlier tests' uploads and downloads
+_uploaded: dict[str, Version] = {}  # by earlier tests
 
 
 @register_global_func("fleetrpc.own_folder.open")
@@ -47,9 +50,10 @@ def open_folder(uploads: list[str], patterns: list[str]) -> str:
             if item.is_dir(follow_symlinks=False):
                 (place / name).mkdir()
                 own.originals[name] = None
-            elif name not in own.private and _private.get(name) != (version := _version_of(item)):
+            elif name not in own.uploads and _uploaded.get(name) != (version := _version_of(item)):
                 if name in outputs or not _link(item.path, place / name):
                     shutil.copy2(item, place / name, follow_symlinks=False)
+                    own.copies[name] = stamp_of((place / name).lstat())
                 own.originals[name], own.given[name] = version, _version_of(place / name)
     return folder
 
@@ -59,17 +63,19 @@ def download(folder: str) -> tuple[Stream, list[str]]:
     """As `fleetrpc.download_matching`, but only what the test has made or changed."""
     own, place = _own(folder), locate(folder)
     for name in {os.path.normpath(entry.name) for entry, _ in list_matching(own.patterns, folder)[0]}:
-        if own.given.get(name) == _version_of(place / name):
+        if own.copies.get(name) == stamp_of((place / name).lstat()):
             (place / name).unlink()
             del own.originals[name]
         else:
-            own.private.add(name)
+            own.given.pop(name, None)
+            own.downloads.add(name)
     return download_matching(own.patterns, folder)
 
 
 @register_global_func("fleetrpc.own_folder.close")
-def close(folder: str) -> None:
-    """Carry what the test has deleted, made and changed over to the lease's folder."""
+def close(folder: str) -> list[str]:
+    """Carry the test's changes over to the lease's folder. Returns the files that another test has changed too."""
+    conflicts: list[str] = []
     own, lease, place = _own(folder), locate(""), locate(folder)
     for name in reversed([each for each in own.originals if not os.path.lexists(place / each)]):
         with contextlib.suppress(OSError):  # another test has used it meanwhile
@@ -85,11 +91,15 @@ def close(folder: str) -> None:
         elif own.given.get(name) != (version := _version_of(item)):
             if is_real_folder(lease / name):
                 delete(lease / name)
+            theirs = _version_of(lease / name) if os.path.lexists(lease / name) else None
+            if name in own.uploads:
+                _uploaded[name] = version
+            elif theirs not in (None, version, own.originals.get(name)) and name not in own.downloads:
+                conflicts.append(name)
             os.replace(item, lease / name)
-            if name in own.private:
-                _private[name] = version
     delete(place)
     del _open_folders[folder]
+    return conflicts
 
 
 def _own(folder: str) -> _OwnFolder:

@@ -50,7 +50,9 @@ class CheckpointSaver:
         """Take the last snapshot, unless the command may have left its checkpoint half written."""
         if self._saving:
             self._saving.cancel()
-        await asyncio.gather(*filter(None, [self._saving, self._taking]), return_exceptions=True)
+            await asyncio.gather(self._saving, return_exceptions=True)
+        if self._taking:
+            await asyncio.gather(self._taking, return_exceptions=True)
         try:
             snapshot = Snapshot(trouble=why_not_whole) if why_not_whole else await self._take()
         except (FleetError, OSError) as error:
