@@ -51,7 +51,8 @@ async def check_history(admin, fleet):
     for lease in [each for each in truth.leases.values() if each.began is not None]:
         _check_record(lease, stored.get(lease.id))
     for name in truth.jobs:
-        note_job(await admin.call("GET", f"jobs/{name}"))
+        shown = truth.checkpoints.get(name)
+        note_job(await admin.call("GET", f"jobs/{name}"), shown)
     if not truth.has_clock_jumped:
         states = (await admin.call("GET", "worker-states", limit=1000))["items"][::-1]
         for board in fleet.boards:

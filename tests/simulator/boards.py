@@ -5,20 +5,25 @@ They speak worker/ipc.py to the real supervisor, run no code, and tell `truth` w
 
 import asyncio
 import contextlib
+import hashlib
+import io
 import json
 import math
 import os
 import signal
+import tarfile
 from pathlib import Path
 
 from fleetrpc.common.errors import FleetError
+from fleetrpc.common.files.entries import Entry
 from fleetrpc.common.wire.framing import HEADER
+from fleetrpc.common.wire.schema import from_plain
 from fleetrpc.common.wire.states import Outcome
 from fleetrpc.common.wire.streams import Opened
-from fleetrpc.worker import ipc
+from fleetrpc.worker import ipc, job_talk
 
 from . import network
-from .promises import ONE_HOLDER
+from .promises import CHECKPOINT, FOLLOWING, ONE_HOLDER
 from .truth import truth
 from .world import Host, Process, world
 
@@ -189,14 +194,44 @@ class Session(Child):
         self._report(ipc.HungUp(Outcome.DISCONNECTED, "the data connection closed", slot=slot))
 
     async def _run_job(self, data):
-        """It has nothing to unpack or to pack."""
-        for descriptor in data.end.inbox.popleft()[1]:
-            os.close(descriptor)
+        """It has no inputs and no outputs, but its checkpoint has a step."""
+        descriptors = dict(zip(job_talk.FILES, data.end.inbox.popleft()[1], strict=True))
+        files = {name: io.FileIO(each, "r+" if name == "changes" else "r") for name, each in descriptors.items()}
+        progress = Progress(from_plain(job_talk.JobPlan, json.load(files["plan"])), files)
         with contextlib.suppress(OSError):  # it has been killed
             data.send(b"u")
-            answer = await asyncio.get_running_loop().sock_recv(data, 10_000)
-            result = json.loads(answer or '{"outcome": "revoked", "detail": "it never began"}')
-            self._report(ipc.HungUp(Outcome(result["outcome"]), result["detail"], result.get("returncode")))
+            while line := await asyncio.get_running_loop().sock_recv(data, 10_000):
+                if (wish := from_plain(job_talk.Wish, json.loads(line))).result:
+                    return self._report(ipc.HungUp(wish.result.outcome, wish.result.detail, wish.result.returncode))
+                data.send(job_talk.line_of(progress.snapshot()))
+            self._report(ipc.HungUp(Outcome.REVOKED, "it never began"))
+        return None
+
+
+class Progress:
+    """An attempt at a job, whose one file has a step that each snapshot finds higher."""
+
+    def __init__(self, plan, files):
+        order, self._changes = plan.order, files["changes"]
+        self._job, self._attempt = order.job, int(order.spec.command.env["FLEETRPC_ATTEMPT"])
+        self._number = self._step = 0
+        if order.has_checkpoint:
+            with tarfile.open(fileobj=files["inputs"]) as archive:
+                self._step = int(archive.extractfile("ck/step").read())
+        attempt, number = shown = truth.checkpoints.get(self._job, (0, 0))
+        least = truth.saved_steps.get((self._job, attempt, number), 0) if attempt < self._attempt else 0
+        world.check(self._step >= least, CHECKPOINT, f"job {self._job} resumes at {self._step}, before {shown}")
+        waits_for = [each for each in truth.follows.get(self._job, ()) if each not in truth.finished_work]
+        world.check(not waits_for, FOLLOWING, f"job {self._job} starts before {waits_for}")
+
+    def snapshot(self):
+        self._number += 1
+        self._step += 1
+        truth.saved_steps[self._job, self._attempt, self._number] = self._step
+        contents = b"%d" % self._step
+        os.pwrite(self._changes.fileno(), contents, 0)
+        entry = Entry("ck/step", len(contents), digest=hashlib.sha256(contents).hexdigest())
+        return job_talk.Snapshot([entry], {entry.digest: 0})
 
 
 class Template(Child):
@@ -285,6 +320,7 @@ class Program:
     """The supervisor's hold on a command. It has no input and no output."""
 
     has_timed_out = False
+    why_cut_short = None
 
     def __init__(self, command):
         self.command = command

@@ -57,6 +57,12 @@ FAULTS = {
     "an-idle-tracker-stores-no-time": Fault(
         "tracker/server.py", "max(settings.heartbeat, _LEAST_CLOCK_SECONDS)", "86400", "history agrees"
     ),
+    "a-checkpoint-is-not-put-back": Fault(
+        "tracker/jobs/dispatcher.py", "bool(job.checkpoint), True", "False, True", "never goes backwards"
+    ),
+    "a-job-does-not-wait-for-all": Fault(
+        "tracker/jobs/rules.py", "if len(ends) < len(earlier):", "if not ends:", "never starts before"
+    ),
 }
 
 

@@ -73,6 +73,10 @@ class Truth:
         self.leases = {}
         self.live = {}  # those that have begun and not ended
         self.finished_work = set()  # the names of commands and jobs that ran to their own end
+        self.follows = {}  # by job
+        self.retried = set()  # jobs whose result may have been taken back
+        self.checkpoints = {}  # by job: the latest that the tracker has shown, as (attempt, number)
+        self.saved_steps = {}  # of each snapshot, by its job, its attempt and its number
         self.jobs = {}  # the acknowledged ones, each with the result that a user saw
         self.drains = {}  # a `Setting` of the drain's order, by worker
         self.limits = {}  # a `Setting`, by user

@@ -143,6 +143,7 @@ class User(Person):
     def __init__(self, name, fleet, token, others):
         super().__init__(name, fleet, [token])
         self._others = others
+        self._jobs = []
         habits = [
             "use_session",
             "acquire",
@@ -235,15 +236,25 @@ class User(Person):
     async def submit(self):
         name, *rest = _command()
         spec = {"command": {"args": [name, *rest]}, "selector": {"key": "board"}, "retries": world.chance.randint(0, 2)}
+        if world.chance.random() < 0.5:
+            spec |= {"checkpoint": "ck", "checkpoint_every": world.chance.choice([0.3, 2]) * truth.pace}
+        if self._jobs and world.chance.random() < 0.3:
+            spec["after"] = truth.follows[name] = world.chance.sample(self._jobs[-3:], min(2, len(self._jobs)))
         await self.call("POST", "jobs", {"id": name, "spec": spec})
         truth.jobs[name] = None
+        self._jobs.append(name)
         if world.chance.random() < 0.2:
             await asyncio.sleep(world.about(1))
             await self.call("POST", f"jobs/{name}/cancel")
 
     async def follow_job(self):
         if truth.jobs:
-            note_job(await self.call("GET", f"jobs/{world.chance.choice(list(truth.jobs)[-4:])}"))
+            name = world.chance.choice(list(truth.jobs)[-4:])
+            shown = truth.checkpoints.get(name)
+            note_job(job := await self.call("GET", f"jobs/{name}"), shown)
+            if job["state"] == "failed" and name in self._jobs and world.chance.random() < 0.5:
+                truth.retried.add(name)
+                await self.call("POST", f"jobs/{name}/retry")
 
     async def look(self):
         asked = world.now
@@ -305,9 +316,16 @@ class Admin(Person):
             checks.check_answer(described, asked)
 
 
-def note_job(job):
-    """Check what the API says of a job, and remember its result."""
+def note_job(job, shown=None):
+    """Check what the API says of a job, and remember it. `shown` is the latest checkpoint from before the question."""
     name, result = job["id"], job["result"]
+    saved = (job["checkpoint"]["attempt"], job["checkpoint"]["number"]) if job["checkpoint"] else (0, 0)
+    world.check(saved >= (shown or saved), promises.CHECKPOINT, f"job {name} had {shown}, and has {saved}")
+    truth.checkpoints[name] = max(saved, truth.checkpoints.get(name, saved))
+    is_displaced = result and job["spec"]["checkpoint"] and "drained the worker" in result["detail"]
+    world.check(not (is_displaced and job["attempts"]), promises.RETRIES, f"job {name} ended with {result}")
+    if name in truth.retried and (truth.jobs[name] or {}).get("returncode") != 0:
+        truth.jobs[name] = None
     world.check(truth.jobs[name] in (None, result) or not result, promises.ONE_RESULT, f"job {name} has another result")
     world.check(job["state"] != "succeeded" or name in truth.finished_work, promises.CUT_SHORT, f"job {name} succeeded")
     truth.jobs[name] = truth.jobs[name] or result
