@@ -27,6 +27,7 @@ SECTIONS = [
     "comparing",
     "pools",
     "jobs",
+    "checkpoints",
     "gpu",
 ]
 

@@ -2,15 +2,15 @@ from dataclasses import replace
 
 import pytest
 
-from fleetrpc.common.wire.jobs import Command, JobResult, JobSpec
+from fleetrpc.common.wire.jobs import AttemptReport, Command, JobResult, JobSpec
 from fleetrpc.tracker.jobs import rules
-from fleetrpc.tracker.jobs.records import Attempt, JobRecord
+from fleetrpc.tracker.jobs.records import Attempt, Checkpoint, JobRecord
 from fleetrpc.tracker.jobs.rules import JobRules, WorkerReport
 
 QUEUED = JobRecord("job", "user", "board", 1, JobSpec(Command(["true"]), {"key": "board"}, retries=1))
 RUNNING = QUEUED.with_attempt(Attempt("lease", "w1", "run", started=100))
 CANCELLED = replace(RUNNING.ended_with(JobResult("cancelled", "why"), 101), is_closing=True)
-LOST = JobResult("lost")
+LOST = AttemptReport("lost")
 
 
 @pytest.fixture
@@ -79,3 +79,41 @@ def test_a_job_that_keeps_failing_to_start_on_one_worker_backs_off(table):
         table.start_failed(QUEUED, "w1", "no room")
         delays.append(table.requeue(QUEUED).delay)
     assert delays == [0, 1, 2, 4]
+
+
+def following(*earlier):
+    return replace(QUEUED, id="later", spec=replace(QUEUED.spec, after=list(earlier)))
+
+
+@pytest.mark.parametrize(("checkpoint", "state"), [("ck", "queued"), (None, "failed")])
+def test_only_a_job_with_a_checkpoint_goes_on_after_it_was_displaced(checkpoint, state):
+    job = replace(RUNNING, spec=replace(QUEUED.spec, checkpoint=checkpoint, retries=0))
+    after = job.after_attempt(AttemptReport("revoked", was_displaced=True), 101)
+    assert (after.state, after.retries_used) == (state, 0)
+
+
+def test_a_job_that_is_retried_has_all_its_retries_again():
+    failed = RUNNING.after_attempt(LOST, 101).with_attempt(Attempt("2", "w", "run", 102)).after_attempt(LOST, 103)
+    again = failed.queued_again(stamp=2, now=104).with_attempt(Attempt("3", "w", "run", 105))
+    assert again.after_attempt(LOST, 106).state == "queued"
+
+
+@pytest.mark.parametrize(("attempt", "number", "is_later"), [(1, 4, True), (1, 5, False), (1, 6, False), (0, 9, True)])
+def test_only_a_later_checkpoint_replaces_the_last(table, attempt, number, is_later):
+    assert table.is_later_checkpoint(replace(RUNNING, checkpoint=Checkpoint(attempt, number, 0, 1, 1)), 5) == is_later
+
+
+def test_a_follower_is_queued_only_once_the_earlier_job_has_succeeded(table):
+    later = following("job")
+    assert table.job_stored(later) == [rules.LookAtEarlier(later), rules.Announce(later)]
+    assert table.earlier_jobs_read(later, {"job": RUNNING}) == []
+    succeeded = RUNNING.after_attempt(AttemptReport("exited", returncode=0), 101)
+    assert rules.LookAtEarlier(later) in table.job_stored(succeeded)
+    assert table.earlier_jobs_read(later, {"job": succeeded}) == [rules.Enqueue(later, [], ready_since=101)]
+    assert table.earlier_jobs_read(later, {"job": succeeded}) == []
+
+
+def test_a_follower_ends_at_the_first_failure_while_others_still_run(table):
+    table.job_stored(later := following("job", "other"))
+    (instruction,) = table.earlier_jobs_read(later, {"job": RUNNING, "other": CANCELLED})
+    assert instruction.result.detail == "job other, which it follows, was cancelled: why"

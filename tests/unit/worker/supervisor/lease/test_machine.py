@@ -16,6 +16,7 @@ from fleetrpc.worker.supervisor.lease.machine import (
     LeaseMachine,
     LeaseState,
 )
+from fleetrpc.worker.supervisor.lease.policy import JOB_THAT_MOVES_ON
 from fleetrpc.worker.supervisor.lease.terms import Lease
 from lab import REPOSITORY
 
@@ -87,6 +88,13 @@ def test_a_stop_waits_for_the_lease_and_then_resets_the_device():
     assert machine.handle(LeaseEvent.STOP_ASKED, 1) == ()
     machine.handle(LeaseEvent.ENDED, 2, cause=GONE)
     assert machine.handle(LeaseEvent.PROCESSES_GONE, 3)[-1] is Action.RESET
+
+
+def test_a_stop_does_not_wait_for_a_job_that_can_move_on():
+    machine = running()
+    machine.lease.policy = JOB_THAT_MOVES_ON
+    assert machine.handle(LeaseEvent.STOP_ASKED, 1) == (Action.CANCEL, Action.STOP_PROCESSES)
+    assert machine.lease.cause.outcome is Outcome.STOPPED
 
 
 def test_a_forced_stop_ends_the_lease_and_still_resets_the_device():
