@@ -256,9 +256,8 @@ def _whereabouts(record: dict[str, Any]) -> Iterator[str]:
     if after := record["spec"].get("after"):
         yield f"It follows {', '.join(after)}."
     if saved := record.get("checkpoint"):
-        what = f"{saved['files']} files of {format_size(saved['size'])} in all"
         origin = f"which attempt {saved['attempt']} saved {ago(saved['saved'])}"
-        yield f"The tracker has its checkpoint, with {what}, {origin}."
+        yield f"The tracker has its checkpoint of {format_size(saved['size'])}, {origin}."
     elif record["spec"].get("checkpoint"):
         yield "No checkpoint has been saved."
     if kept := record.get("kept"):

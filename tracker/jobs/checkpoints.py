@@ -31,6 +31,12 @@ class Checkpoints:
         self._inputs = inputs
         self._readers = Counter[str]()  # by job
 
+    async def has(self, job: JobRecord, manifest: Manifest) -> bool:
+        """Whether that is the job's checkpoint already, as when an attempt has not changed what it was given."""
+        with contextlib.suppress(NotFoundError):
+            return await asyncio.to_thread(self._manifest, job) == manifest
+        return False
+
     async def add(self, job: JobRecord, number: int, manifest: Manifest) -> Checkpoint:
         manifest.check()
         self._store.check_size(manifest.archive_size)

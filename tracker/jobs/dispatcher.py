@@ -141,7 +141,7 @@ class JobDispatcher:
         """Make files that an attempt has sent its job's checkpoint. The last one stays until this one is stored."""
         async with self._changing:
             job = self.attempted_as(lease)
-            if not self._rules.is_later_checkpoint(job, number):
+            if not self._rules.is_later_checkpoint(job, number) or await self.checkpoints.has(job, manifest):
                 return
             job = replace(job, checkpoint=await self.checkpoints.add(job, number, manifest))
             await self._commit(job)

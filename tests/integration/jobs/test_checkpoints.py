@@ -183,3 +183,10 @@ def test_the_values_of_variables_are_gone_from_the_disk_once_the_job_has_succeed
     files = [path for path in (lab.folder / "state").rglob("*") if path.is_file()]
     assert [path.name for path in files if b"hush-hush" in path.read_bytes()] == []
     assert lab.client.submit("board", ["sh", "-c", script], env={"KEY": "any"}, id="secret").id == "secret"
+
+
+def test_an_attempt_that_changes_nothing_is_not_said_to_have_saved(shared_lab):
+    (job := submit(shared_lab, f"[ -e ck ] || {{ {STEP}; false; }}")).wait(WAIT_SECONDS)
+    job.retry()
+    record = job.wait(WAIT_SECONDS)
+    assert (record["state"], record["checkpoint"]["attempt"]) == ("succeeded", 1)
