@@ -262,3 +262,14 @@ def test_a_lease_that_was_taken_up_again_leaves_nothing_to_the_next(lab):
     start_isolated(lab, state="busy")
     lab.client.release(lease)
     assert shell(lab.request(), "ls mine $HOME/mine /tmp/mine").stdout == ""
+
+
+def test_a_job_has_guests_and_a_checkpoint_that_is_never_half_written(shared_lab, tmp_path):
+    script = "mkdir ck; echo whole > ck/a; until [ -e go ]; do sleep 0.05; done; exec 3> ck/a; echo; exec sleep 600"
+    job = shared_lab.client.submit("board", ["sh", "-c", script], checkpoint="ck", checkpoint_every=0.1)
+    until(lambda: job.info()["checkpoint"])
+    assert shared_lab.run("run", "--job", job.id, "sh", "-c", "id -u; touch go").out == f"{UID}\n"
+    until(lambda: list(job.logs()))
+    job.cancel()
+    job.fetch(tmp_path, checkpoint=True)
+    assert (tmp_path / "ck/a").read_text() == "whole\n"

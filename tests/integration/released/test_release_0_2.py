@@ -109,3 +109,17 @@ def test_a_released_worker_earns_a_warning_where_answers_could_differ(fleets):
             assert session.get(made) == [0, 1]
         with pytest.raises(TypeError, match="too old for arithmetic"):
             float(made)
+
+
+def test_a_released_worker_gets_no_job_that_it_would_run_without_its_checkpoint(fleets):
+    with pytest.raises(RefusedError, match="long-jobs"):
+        fleets["released"].client.submit("board", ["true"], checkpoint="ck")
+
+
+def test_a_released_client_fetches_the_outputs_that_wait_on_a_worker(lab, pythons):
+    lab.start_tracker("--max-job-size", "100K")
+    lab.start_worker()
+    job = lab.client.submit("board", ["sh", "-c", "touch small; seq 99999 > large"], download=["*"])
+    job.wait(WAIT_SECONDS)
+    assert lab.run("job", "fetch", job.id, "--to", "out", python=pythons["released"]).returncode == 0
+    assert sorted(path.name for path in (lab.folder / "out").iterdir()) == ["large", "small"]
