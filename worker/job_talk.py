@@ -35,6 +35,7 @@ class Wish:
     """Without a `result`, it asks for a snapshot of the checkpoint. With one, the command has ended."""
 
     known: list[str] = field(default_factory=list[str])  # the digests that the tracker has
+    has_failed: bool = False  # so the command may have died in a write
     result: JobResult | None = None
     wants_outputs: bool = True
 

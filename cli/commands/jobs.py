@@ -155,6 +155,8 @@ def wait(as_json: bool, timeout: float | None, **which: Any) -> None:
     for each in records:
         for pattern in each["result"].get("missing") or ():
             click.echo(f"fleetrpc: job {each['id']}: {no_match_note(pattern)}", err=True)
+        if kept := each.get("kept"):
+            click.echo(f"fleetrpc: job {each['id']}: some outputs wait on {kept['worker']}; fetch them soon", err=True)
         for note in each.get("lost") or ():
             click.echo(f"fleetrpc: job {each['id']}: {note}", err=True)
     sys.exit(max(job_code(each["result"]) for each in records))
@@ -259,11 +261,10 @@ def _whereabouts(record: dict[str, Any]) -> Iterator[str]:
         origin = f"which attempt {saved['attempt']} saved {ago(saved['saved'])}"
         yield f"The tracker has its checkpoint of {format_size(saved['size'])}, {origin}."
     elif record["spec"].get("checkpoint"):
-        yield "No checkpoint has been saved."
+        yield "No checkpoint has been saved. If a save has failed, the log says why."
     if kept := record.get("kept"):
         until = time.strftime("%Y-%m-%d %H:%M", time.localtime(kept["until"]))
-        waits = "wait" if kept["until"] > time.time() else "waited"
-        yield f"The outputs {from_plain(Files, kept['files'])} {waits} on worker {kept['worker']} until {until}."
+        yield f"The outputs {from_plain(Files, kept['files'])} wait on worker {kept['worker']} until {until}."
         yield "The tracker has any others."
     elif record.get("has_outputs"):
         yield "The tracker has its outputs."

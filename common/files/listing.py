@@ -38,8 +38,14 @@ class Lister:
     """
 
     def __init__(
-        self, *, follow_links: bool = False, skipped: list[str] | None = None, special: list[str] | None = None
+        self,
+        *,
+        follow_links: bool = False,
+        skipped: list[str] | None = None,
+        special: list[str] | None = None,
+        makes_links_relative: bool = False,
     ) -> None:
+        self._makes_links_relative = makes_links_relative
         self.listed_twice: list[str] = []  # the names of files whose place a later one has taken
         self._special = special
         self._follow_links = follow_links
@@ -133,7 +139,10 @@ class Lister:
     def _add_link(self, place: _Place) -> None:
         if not self._follow_links:
             check_inside(place.root, place.path)
-            link = Entry(place.name, link=os.readlink(place.path), modified=place.path.lstat().st_mtime_ns)
+            text = os.readlink(place.path)
+            if self._makes_links_relative and os.path.isabs(text):
+                text = os.path.relpath(text, place.path.parent)
+            link = Entry(place.name, link=text, modified=place.path.lstat().st_mtime_ns)
             if self._keeps_its_meaning(link, place.path):
                 self._put(link, place.path)
                 return

@@ -319,7 +319,7 @@ class Template(Child):
 class Program:
     """The supervisor's hold on a command. It has no input and no output."""
 
-    has_timed_out = False
+    has_timed_out = is_ending = False
     why_cut_short = None
 
     def __init__(self, command):

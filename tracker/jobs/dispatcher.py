@@ -84,6 +84,8 @@ class JobDispatcher:
             reasons.append(f"it follows {', '.join(awaited)}, which must succeed first")
         if job.running and job.running.worker in self._absence_timers:
             reasons.append(f"its worker {job.running.worker} is out of touch, and loses it unless it returns soon")
+        if job.kept and (why := self.why_gone(job.kept)):
+            job = replace(job, kept=None, lost=[*(job.lost or ()), f"{job.kept.files} {why}"])
         return {
             **job.describe(),
             "waiting": "; ".join(filter(None, reasons)) or None,
@@ -92,6 +94,12 @@ class JobDispatcher:
 
     def is_attempt(self, lease: str) -> bool:
         return bool(self._rules.attempted_as(lease))
+
+    def why_gone(self, kept: Kept) -> str | None:
+        """Says why outputs that waited on a worker cannot be had any more, if they cannot."""
+        if self.has_expired(kept):
+            return f"waited on {kept.worker} for {limits.KEPT_OUTPUT_DAYS} days, and are deleted"
+        return None if kept.worker in self._fleet.workers else f"were on {kept.worker}, which has left the fleet"
 
     def has_expired(self, kept: Kept) -> bool:
         return self._clock.trusted_now() > kept.until

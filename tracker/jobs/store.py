@@ -132,6 +132,7 @@ class JobStore:
 
     async def delete(self, job_id: str) -> None:
         await self.database.execute("DELETE FROM jobs WHERE id = ?", [job_id])
+        await self.database.erase_old_versions()
         await self.delete_files({job_id})
 
     async def delete_files(self, job_ids: set[str]) -> None:

@@ -93,17 +93,15 @@ class Outputs:
     async def _from_worker(self, job: JobRecord, kept: Kept) -> AsyncGenerator[web.Request]:
         what = f"{kept.files} of job {job.id}"
         until = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(kept.until))
-        if self._dispatcher.has_expired(kept):
-            raise NotFoundError(f"{what} waited on {kept.worker} until {until}, and are deleted")
+        if why := self._dispatcher.why_gone(kept):
+            raise NotFoundError(f"{what} {why}")
         out_of_touch = RefusedError(f"{what} wait on {kept.worker} until {until}, and it is out of touch; try again")
-        if not (worker := self._fleet.workers.get(kept.worker)):
-            raise NotFoundError(f"{what} were on {kept.worker}, which has left the fleet")
-        if not worker.connection:
+        if not (connection := self._fleet.workers[kept.worker].connection):
             raise out_of_touch
         order = SendKept(new_secret(), kept.lease)
         arrival, is_over = self._expected[order.id] = asyncio.Future[web.Request](), asyncio.Event()
         try:
-            worker.connection.send(order)
+            connection.send(order)
             try:
                 async with timeout(limits.HANDSHAKE_SECONDS):
                     upload = await arrival

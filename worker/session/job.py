@@ -82,7 +82,7 @@ class JobSession:
                 wish = from_plain(Wish, json.loads(line))
                 if wish.result or not snapshots:
                     return wish
-                self._socket.sendall(line_of(snapshots.take(set(wish.known))))
+                self._socket.sendall(line_of(snapshots.take(wish)))
         return None
 
     def _unpack_inputs(self) -> None:
@@ -94,7 +94,12 @@ class JobSession:
                         delete(files.locate(self._spec.checkpoint or ""))
                 replaced: dict[str, str] = {}
                 parts = read_archive(joined([Span.of(inputs, start, archive.size)]))
-                files.upload(Stream(self._noting_replaced(parts, archive, replaced) if self._spec.after else parts))
+                try:
+                    files.upload(Stream(self._noting_replaced(parts, archive, replaced) if self._spec.after else parts))
+                except (FileExistsError, NotADirectoryError) as error:
+                    name = os.path.relpath(error.filename, files.locate(""))
+                    origin = f"the outputs of job {archive.made_by}" if archive.made_by else "its uploads"
+                    raise PathError(f"{origin} need a folder for {name!r}, where an earlier input is a file") from None
                 self._check_replaced(archive, replaced)
                 start += archive.size
 

@@ -93,6 +93,7 @@ class Program:
         self._outputs: dict[int, Pipe] = {}  # by the kind of frame that carries each
         self._pumps: list[asyncio.Task[None]] = []
         self.has_timed_out = False
+        self.is_ending = False  # it is being stopped, or has exited
         self.guarded_folder: str | None = None  # of which `why_cut_short` speaks
         self._half_written: list[str] | None = None  # there, when it got SIGTERM
         self._was_killed = False
@@ -150,7 +151,7 @@ class Program:
             await self.terminate()
             await self._template.await_answer(finishing, _ANSWER_SECONDS)
         finished = finishing.result() if finishing.done() else ipc.Finished(-signal.SIGKILL)
-        self._has_exited = True
+        self._has_exited = self.is_ending = True
         self._returncode = finished.returncode
         return finished
 
@@ -203,6 +204,7 @@ class Program:
             self._was_killed = any(map(processes.is_running, family()))
             processes.kill_all(family)
 
+        self.is_ending = True
         if self._pid and not self._has_exited:
             await asyncio.to_thread(end_family)
 

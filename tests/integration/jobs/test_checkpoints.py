@@ -190,3 +190,27 @@ def test_an_attempt_that_changes_nothing_is_not_said_to_have_saved(shared_lab):
     job.retry()
     record = job.wait(WAIT_SECONDS)
     assert (record["state"], record["checkpoint"]["attempt"]) == ("succeeded", 1)
+
+
+def test_a_command_that_fails_after_cutting_a_file_short_keeps_the_last_one(shared_lab, tmp_path):
+    go = tmp_path / "go"
+    script = f"mkdir ck; echo whole > ck/a; until [ -e {go} ]; do sleep 0.05; done; printf wh > ck/a; exit 1"
+    job = submit(shared_lab, script, every=3)
+    saved(job)
+    go.touch()
+    assert "'ck/a' is shorter than before" in job.wait(WAIT_SECONDS)["result"]["detail"]
+    assert fetched(job, tmp_path) == {"a": "whole\n"}
+
+
+def test_an_absolute_link_within_it_comes_back_as_a_link(shared_lab):
+    job = submit(
+        shared_lab, 'readlink ck/latest || { mkdir -p ck/1; touch ck/1/a; ln -s "$PWD/ck/1" ck/latest; false; }'
+    )
+    job.wait(WAIT_SECONDS)
+    job.retry()
+    assert (job.wait(WAIT_SECONDS)["state"], printed(job)) == ("succeeded", "1\n")
+
+
+def test_the_log_says_if_the_folder_was_never_made(shared_lab):
+    (job := submit(shared_lab, "mkdir checkpoints")).wait(WAIT_SECONDS)
+    assert "folder is missing or empty" in printed(job, "stderr")

@@ -85,3 +85,12 @@ def test_they_take_no_more_than_half_of_the_workers_disk(lab):
     assert done.returncode == 200
     assert "'out/large' (6.676 MiB) fit neither --max-job-size nor the worker's room" in done.err
     assert (lab.folder / "out/small").exists()
+
+
+def test_once_a_borrowed_worker_has_left_they_are_shown_as_lost(lab):
+    lab.start_tracker("--max-job-size", "1M")
+    borrowed = lab.start_worker("w1", "--ephemeral")
+    job = finished(lab)
+    borrowed.terminate()
+    until(lambda: not lab.client.workers())
+    assert "were on w1, which has left the fleet" in lab.run("job", "show", job.id).out

@@ -85,9 +85,8 @@ function checkpoint({ id, user, spec, checkpoint: saved }) {
 
 function kept({ worker, until, files }) {
   const more = files.count > files.names.length ? ` and ${files.count - files.names.length} more` : "";
-  const fate = until * 1000 > Date.now() ? " until " : ", and deleted at ";
   const what = `${files.names.join(", ")}${more} (${size(files.size)})`;
-  return [what, ", kept on ", workerLink(worker), fate, exactTime(until)];
+  return [what, ", kept on ", workerLink(worker), " until ", exactTime(until)];
 }
 
 function outputs({ id, user, spec, result, has_outputs }) {

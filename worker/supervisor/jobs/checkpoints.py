@@ -27,6 +27,7 @@ class CheckpointSaver:
 
     def __init__(self, endpoint: Endpoint, spool: ResultSpool, talk: SessionTalk, note: Callable[[str], None]) -> None:
         self.last: Snapshot | None = None  # which is delivered with the result
+        self.last_trouble: str | None = None  # why there is none, which the result says
         self._endpoint = endpoint
         self._spool = spool
         self._talk = talk
@@ -38,15 +39,16 @@ class CheckpointSaver:
         self._saving: asyncio.Task[None] | None = None
         self._trouble: str | None = None
 
-    def start(self, seconds: float | None) -> None:
-        self._saving = asyncio.create_task(self._keep_saving(seconds or limits.CHECKPOINT_SECONDS))
+    def start(self, seconds: float | None, is_ending: Callable[[], bool]) -> None:
+        """Save at an interval, until the command `is_ending`. From then on, only `stop` can judge what it leaves."""
+        self._saving = asyncio.create_task(self._keep_saving(seconds or limits.CHECKPOINT_SECONDS, is_ending))
 
     def cancel(self) -> None:
         for task in self._saving, self._taking:
             if task:
                 task.cancel()
 
-    async def stop(self, why_not_whole: str | None) -> None:
+    async def stop(self, why_not_whole: str | None, *, has_failed: bool) -> None:
         """Take the last snapshot, unless the command may have left its checkpoint half written."""
         if self._saving:
             self._saving.cancel()
@@ -54,29 +56,38 @@ class CheckpointSaver:
         if self._taking:
             await asyncio.gather(self._taking, return_exceptions=True)
         try:
-            snapshot = Snapshot(trouble=why_not_whole) if why_not_whole else await self._take()
+            snapshot = Snapshot(trouble=why_not_whole) if why_not_whole else await self._take(has_failed)
         except (FleetError, OSError) as error:
             snapshot = Snapshot(trouble=str(error))
-        self._tell_of(snapshot.trouble)
+        if snapshot.trouble:
+            self._tell_of(snapshot.trouble)
+            self.last_trouble = snapshot.trouble
+        elif not snapshot.entries:
+            self._note("the checkpoint's folder is missing or empty at the end, so nothing was saved of it")
         self.last = snapshot if self._is_new(snapshot) else None
 
-    async def _keep_saving(self, seconds: float) -> None:
+    async def _keep_saving(self, seconds: float, is_ending: Callable[[], bool]) -> None:
         while True:
             await asyncio.sleep(seconds)
-            patient_until = time.monotonic() + _PATIENCE_SECONDS
+            if is_ending():
+                return
+            patient_until = time.monotonic() + min(_PATIENCE_SECONDS, max(seconds, 4 * _AGAIN_SECONDS))
             try:
                 while (snapshot := await self._take()).is_passing:
                     if time.monotonic() > patient_until:
                         self._tell_of(snapshot.trouble)
                     await asyncio.sleep(min(seconds, _AGAIN_SECONDS))
+                if is_ending():
+                    return
                 if self._is_new(snapshot):
                     await self._send(snapshot)
-                self._tell_of(snapshot.trouble)
+                if snapshot.trouble or snapshot.entries:
+                    self._tell_of(snapshot.trouble)
             except (FleetError, OSError) as error:
                 self._tell_of(str(error))
 
-    async def _take(self) -> Snapshot:
-        self._taking = asyncio.create_task(self._talk.snapshot(self._known))
+    async def _take(self, has_failed: bool = False) -> Snapshot:
+        self._taking = asyncio.create_task(self._talk.snapshot(self._known, has_failed))
         snapshot = await asyncio.shield(self._taking)
         snapshot.number = self._count = self._count + 1
         return snapshot
@@ -102,7 +113,7 @@ class CheckpointSaver:
         if trouble and trouble != self._trouble:
             self._note(not_saved(trouble))
         elif self._trouble and not trouble:
-            self._note("the checkpoint can be saved again")
+            self._note("the checkpoint has now been saved")
         self._trouble = trouble
 
 

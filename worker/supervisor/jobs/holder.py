@@ -23,7 +23,7 @@ from ..attaching.attachment import Holder
 from ..attaching.attachments import Attachments
 from ..device import Device
 from ..program import Program
-from .checkpoints import CheckpointSaver
+from .checkpoints import CheckpointSaver, not_saved
 from .session_talk import SessionTalk
 
 _DELIVERY_SECONDS = 60
@@ -73,17 +73,17 @@ class JobHolder(Holder):
 
     async def _work(self) -> None:
         await self.talk.await_unpacked()
-        if self.saver and self._spec.checkpoint:
+        if self.saver and self._spec.checkpoint and not self._attachments.lease.cause:
             self._program.guarded_folder = str(PurePath(self._attachments.folders[0], self._spec.checkpoint))
-            self.saver.start(self._spec.checkpoint_every)
+            self.saver.start(self._spec.checkpoint_every, lambda: self._program.is_ending)
         try:
             result = None if self._attachments.lease.cause else await self._run()
         except (FleetError, OSError) as error:
             result = JobResult(Outcome.ERROR, str(error))
         finally:
             self._program.close()
-        if self.saver:
-            await self.saver.stop(self._program.why_cut_short if result else "its command never began")
+        if self.saver and result:
+            await self.saver.stop(self._program.why_cut_short, has_failed=result.returncode != 0)
         will_resume = self.saver and self._was_displaced(self._attachments.lease.cause)
         await self.talk.finish(result and Wish(result=result, wants_outputs=not will_resume))
 
@@ -134,6 +134,8 @@ class JobHolder(Holder):
             self.saver.cancel()
         self._spool.take_back(packed := self.talk.close())
         outcome, detail = ended.outcome, ended.detail + self._log_note
+        if self.saver and self.saver.last_trouble:
+            detail += f"; {not_saved(self.saver.last_trouble)}"
         if outcome is Outcome.UNFIT or (not self._has_begun and outcome not in (Outcome.REVOKED, Outcome.ERROR)):
             report = AttemptReport(Outcome.LOST, detail, never_started=True)
         elif outcome.meaning.is_devices_fault:

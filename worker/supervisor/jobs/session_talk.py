@@ -27,11 +27,11 @@ class SessionTalk:
         assert self._socket
         await asyncio.get_running_loop().sock_recv(self._socket, 1)
 
-    async def snapshot(self, known: set[str]) -> Snapshot:
+    async def snapshot(self, known: set[str], has_failed: bool) -> Snapshot:
         """Have the session take one. Cancel this only if nothing more will be asked, or the answers get out of step."""
         assert self._socket
         loop, line = asyncio.get_running_loop(), bytearray()
-        await loop.sock_sendall(self._socket, line_of(Wish(sorted(known))))
+        await loop.sock_sendall(self._socket, line_of(Wish(sorted(known), has_failed)))
         while not line.endswith(b"\n"):
             if not (piece := await loop.sock_recv(self._socket, limits.MIB)):
                 raise FleetError("the session's process has ended")
