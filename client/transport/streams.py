@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, InvalidStateError
 
-from ...common.errors import FleetError, WorkerLostError
+from ...common.errors import FleetError, RefusedError, WorkerLostError
 from ...common.net.nonblocking import NonBlocking
 from ...common.net.sockets import explain
 from ...common.net.stream import StreamConnection
@@ -51,6 +51,9 @@ class Streams:
             stream.close()
             if isinstance(error, OSError) and not isinstance(error, FleetError):
                 raise await self.cause_of(error) from None
+            if isinstance(error, RefusedError):  # its ticket is refused once it has ended, which may not be known yet
+                await asyncio.wait([self._ended], timeout=_CAUSE_SECONDS)
+                self._check_attached()
             if isinstance(error, FleetError):
                 error.worker = self._worker
             raise

@@ -13,7 +13,10 @@ class Fault(NamedTuple):
 
 FAULTS = {
     "an-ending-waits-for-a-hook": Fault(
-        "worker/supervisor/lease/machine.py", "(_A.CANCEL, _A.STOP_PROCESSES)", "(_A.STOP_PROCESSES,)", "order is lost"
+        "worker/supervisor/lease/machine.py",
+        "(_A.CANCEL, _A.STOP_PROCESSES)",
+        "(_A.STOP_PROCESSES,)",
+        "no limit is passed",
     ),
     "programs-are-not-swept": Fault(
         "worker/supervisor/process/session_process.py",
@@ -23,8 +26,8 @@ FAULTS = {
     ),
     "a-forgotten-lease-comes-back": Fault(
         "tracker/leases/rules.py",
-        "effects.append(self._keep(StandingOrder(REVOKE,",
-        "str((StandingOrder(REVOKE,",
+        "effects.append(self._keep(StandingOrder(LOSE,",
+        "str((StandingOrder(LOSE,",
         "lives again",
     ),
     "the-time-limit-is-not-sent": Fault(

@@ -28,10 +28,10 @@ UPGRADE = {
 POLICY = [
     (r"GET /(dashboard/.*|healthz|api/v1/openapi.json|)", {None, *ROLES}),
     (r"GET /api/v1/whoami", set(ROLES)),
-    (r".* /(ws/worker|ws/dial-back/.*|api/v1/attempts/.*)", {"admin", "worker"}),
+    (r".* /(ws/worker|ws/dial-back/.*|api/v1/attempts/.*|api/v1/kept-outputs.*)", {"admin", "worker"}),
     (r".* /api/v1/tokens.*|(POST|DELETE) /api/v1/workers/.*", {"admin"}),
     (
-        r"GET /ws/.*|(POST|PUT) /api/v1/(jobs|leases|files).*|GET /api/v1/jobs/.*/outputs|DELETE /api/v1/jobs/.*",
+        r"GET /ws/.*|(POST|PUT|DELETE) /api/v1/(jobs|leases|files).*|GET /api/v1/jobs/.*/(outputs|checkpoint)",
         {"admin", "user"},
     ),
     (r"GET .*|POST /sign-(in|out)", {"admin", "user", "viewer"}),

@@ -61,10 +61,10 @@ def test_outputs_that_do_not_fit_the_trackers_disk_wait_with_a_reason(lab):
 
 def test_a_full_temporary_folder_on_the_host_is_named(lab):
     lab.start_tracker()
-    (lab.folder / "large").write_bytes(bytes(2 << 20))
+    (lab.folder / "large").write_bytes(bytes(200_000))  # larger inputs need no temporary archive
     small = lab.folder / "small"
     flags = "--key", "board", "--upload", "large", "true"
-    refused = lab.run("submit", *flags, under=lab.with_own_disk(small, "size=1M"), env={"TMPDIR": str(small)})
+    refused = lab.run("submit", *flags, under=lab.with_own_disk(small, "size=100K"), env={"TMPDIR": str(small)})
     assert f"No space left on device in the folder for temporary files (TMPDIR): '{small}'" in refused.err
 
 

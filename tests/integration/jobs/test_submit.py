@@ -164,7 +164,7 @@ def test_limits_retention_and_a_full_disk(lab):
     with pytest.raises(LimitError, match="--max-job-size"):
         lab.client.submit("board", ["true"], upload=[(bytes(20 << 20), "big")])
     wordy = lab.client.submit("board", ["truncate", "-s", "2M", "big"], download="big")
-    assert "--max-job-size" in wordy.wait()["result"]["detail"]
+    assert wordy.wait()["kept"]["files"]["names"] == ["big"]
     waiting = lab.client.submit("later", ["true"])
     tracker = psutil.Process(lab.tracker.pid)
     tracker.rlimit(resource.RLIMIT_FSIZE, (1000, resource.RLIM_INFINITY))  # every write now fails, as on a full disk
