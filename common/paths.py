@@ -24,7 +24,8 @@ def check_last_steps(path: str, count: int) -> str:
     root, has_link = path, False
     for _ in range(count):
         has_link = has_link or os.path.islink(root)
-        root = os.path.dirname(root)
+        above, separator, _ = root.rpartition(os.sep)
+        root = above or separator
     if has_link and not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(root)):
         name = PurePath(path).relative_to(root).as_posix()
         raise LinkLeadsOutError(f"{name!r} is refused: a symbolic link takes it out of {root or '.'}")

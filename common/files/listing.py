@@ -90,10 +90,13 @@ class Lister:
         try:
             yield
         except (PathError, OSError) as error:
-            if self._skipped is None:
-                raise
-            if str(error) not in self._skipped:
-                self._skipped.append(str(error))
+            self._skip(error)
+
+    def _skip(self, error: Exception) -> None:
+        if self._skipped is None:
+            raise error
+        if str(error) not in self._skipped:
+            self._skipped.append(str(error))
 
     def _put(self, entry: Entry, source: Path | memoryview) -> None:
         name = posixpath.normpath(entry.name)
@@ -129,12 +132,16 @@ class Lister:
             raise PathError(f"{path} cannot be sent: it is a link to a folder that holds it")
         self._put(entry_of(name, status), path)
         self._real_paths.add(real_path)
-        above = *place.above, real_path
+        if not children:
+            return
+        above, prefix = (*place.above, real_path), os.path.join(real_path, "")
         for child in children:
             inside = _Place(path / child.name, posixpath.join(name, child.name), place.root, place.ignores, above)
             if not (place.ignores and place.ignores(inside.name, child.is_dir(follow_symlinks=False))):
-                with self._skipping_failure():
-                    self._visit(inside, os.path.join(real_path, child.name), is_link=child.is_symlink())
+                try:
+                    self._visit(inside, f"{prefix}{child.name}", is_link=child.is_symlink())
+                except (PathError, OSError) as error:
+                    self._skip(error)
 
     def _add_link(self, place: _Place) -> None:
         if not self._follow_links:

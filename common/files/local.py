@@ -23,7 +23,8 @@ class Draft:
     """A `name` beside a path. What is made there takes the path's place if the block ends well."""
 
     def __init__(self, path: str) -> None:
-        if is_real_folder(path):
+        self.replaces = os.path.lexists(path)
+        if self.replaces and is_real_folder(path):
             raise PathError(f"cannot write the file {path}: a folder has that name")
         self.path = path
         self.folder = os.path.dirname(path) or "."

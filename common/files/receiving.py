@@ -70,7 +70,7 @@ def _write_file(entry: Entry, path: str, stream: Iterator[Part], written: Writte
                 while part:
                     part = part[os.write(descriptor, part) :]
             if entry.modified is not None:
-                set_time(draft.name, _time_for(draft.name, entry.modified, path))
+                set_time(draft.name, _time_for(draft.name, entry.modified, path) if draft.replaces else entry.modified)
             whole = os.fstat(descriptor)
         finally:
             os.close(descriptor)

@@ -271,8 +271,8 @@ class Admin(Person):
 
     def __init__(self, name, fleet):
         super().__init__(name, fleet, [])
-        habits = ["drain", "revoke", "forget", "change_limits", "change_limits", "repair", "read_history"]
-        self.habits = [*world.chance.sample(habits, world.chance.randint(1, 5)), "read_history", "resume"]
+        habits = ["drain", "revoke", "change_limits", "change_limits", "repair", "read_history"]
+        self.habits = [*world.chance.sample(habits, world.chance.randint(1, 5)), "read_history", "resume", "forget"]
 
     async def order(self, setting, value, method, path, body=None):
         order = setting.ask(value)
@@ -298,6 +298,7 @@ class Admin(Person):
             board.trouble_for(0, "forget")
             board.forgettings.append(world.now)
             await self.order(truth.drains[board.name], None, "DELETE", f"workers/{board.name}")
+            await self.read_history()  # in which its lease has ended, and must stay so
 
     async def change_limits(self, user=None, limits=None):
         user = user or world.chance.choice(list(truth.limits))

@@ -6,7 +6,6 @@ changed is moved to the lease's folder when it ends, where later commands find i
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +39,8 @@ _uploaded: dict[str, Version] = {}  # by earlier tests
 @register_global_func("fleetrpc.own_folder.open")
 def open_folder(uploads: list[str], patterns: list[str]) -> str:
     """Make one for a test with these uploads and downloads, and return its name."""
+    import shutil  # with its compressors, it would slow the fork of every session
+
     folder = f"{_PROGRAMS}/own-{os.urandom(6).hex()}"
     own = _open_folders[folder] = _OwnFolder(patterns, set(map(os.path.normpath, uploads)))
     # These are copied, since tests that wrote to them through links would write to one file.
