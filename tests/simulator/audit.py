@@ -122,7 +122,11 @@ def _check_states(board, rows):
 
 def _check_usage(groups, records, boards):
     used, in_service = (sum(each[name] for each in groups) for name in ("device_seconds", "service_seconds"))
-    leased = sum(each["age"] for each in records)
+    # A board whose clock was wrong after a reboot can date a lease, which no tracker stored, outside the span.
+    misdated = [each for each in records if each["started"] < EPOCH]
+    for lease in [truth.leases[each["id"]] for each in misdated]:
+        world.check(truth.is_unknowable(lease.granted), HISTORY, f"{lease} is dated before the fleet began")
+    leased = sum(each["age"] for each in records if each not in misdated)
     world.check(abs(used - leased) < 1, HISTORY, f"the usage has {used:.0f} s of leases, and the history {leased:.0f}")
     states = [state for moment, _, state in truth.samples if not truth.is_unknowable(moment)]
     least, most = states.count("in service") * checks.STEP * truth.pace, boards * world.now

@@ -46,6 +46,7 @@ class Board(Host):
         self.unfit_since = math.inf  # its probe has failed ever since, under that process
         self.warm_up_seconds = 0
         self.hook_seconds = 0.3
+        self.flashing_seconds = 0.0  # which --before-lease takes beyond that
         self.failing_until = {}  # by hook
         self.stuck_until = 0  # a process will not die before then
         self.switched_off_by = None  # the hook, during a power cycle
@@ -102,7 +103,8 @@ class Hook(Child):
         world.note(f"runs the hook {name}", is_detail=name == "probe")
         if name == "off":
             self.board.switched_off_by = self
-        world.after(world.about(self.board.hook_seconds), self._finish)
+        seconds = self.board.hook_seconds + (self.board.flashing_seconds if name == "before" else 0)
+        world.after(world.about(seconds), self._finish)
 
     def is_known(self):
         """Whether the supervisor that is running can know that it was started."""

@@ -70,6 +70,7 @@ class Fleet:
         board = Board(name)
         board.warm_up_seconds = chance.choice([0, 0, 0.5, 4 * truth.pace])
         board.hook_seconds = chance.choice([0.05, 0.05, 1])
+        board.flashing_seconds = chance.choice([0, 0, 3 * truth.pace])
         hooks = {"before_lease": "before", "after_lease": "after", "health_probe": "probe"}
         given = {
             **{flag: hook for flag, hook in hooks.items() if chance.random() < 0.4},
