@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 Label = tuple[str, str]
 
 FORCE: Label = ("lease.force", "yes")
+HOST = "host"  # the name of a label that every worker gives itself
 
 _NOT = "!"
 

@@ -13,7 +13,7 @@ from ...common import limits
 from ...common.errors import ConfigError, FleetError, LimitError, RefusedError
 from ...common.wire import features
 from ...common.wire.control import Waiting, check_labels
-from ...common.wire.selectors import FORCE, split
+from ...common.wire.selectors import FORCE, HOST, split
 from ...common.wire.states import WorkerState
 from .admission import Limits, admit
 from .changes import Changes
@@ -63,7 +63,8 @@ def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
     if any(label == "key" for label, _ in excluded):
         raise ConfigError("a key cannot be excluded; ask for the one that you want")
     names = frozenset(value for label, value in excluded if label == "name")
-    return Selector(key, name, wanted, names, excluded, force=FORCE in labels)
+    is_about_host = any(label == HOST for label, _ in wanted | excluded)
+    return Selector(key, name, wanted, names, excluded, force=FORCE in labels, is_about_host=is_about_host)
 
 
 @functools.lru_cache(4096)

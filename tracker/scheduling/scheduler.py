@@ -19,6 +19,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ...common.wire.selectors import HOST
 from .matching import assign
 
 Labels = frozenset[tuple[str, str]]
@@ -27,11 +28,12 @@ OUT_OF_SERVICE = ("", "out of service")  # a label that no worker can give itsel
 
 
 class WorkerTraits(NamedTuple):
-    """A worker, as far as matching goes. `labels` leaves the name out, so that like workers share them."""
+    """A worker, as far as matching goes. `labels` lacks the name and the host, so that like workers share them."""
 
     name: str
     key: str
     labels: Labels
+    host: str = ""
 
 
 class Selector(NamedTuple):
@@ -44,6 +46,7 @@ class Selector(NamedTuple):
     excluded: Labels = frozenset()
     keys: frozenset[str] | None = None  # one of which a named worker must have
     force: bool = False
+    is_about_host: bool = False  # which no group of workers can answer, so each is asked by `fits`
 
     def accepts(self, labels: Labels) -> bool:
         return (
@@ -53,7 +56,8 @@ class Selector(NamedTuple):
     def fits(self, device: WorkerTraits) -> bool:
         named = self.key in (None, device.key) and self.name in (None, device.name)
         is_allowed = self.keys is None or device.key in self.keys
-        return named and is_allowed and self.accepts(device.labels) and device.name not in self.avoid
+        labels = device.labels | {(HOST, device.host)} if self.is_about_host else device.labels
+        return named and is_allowed and self.accepts(labels) and device.name not in self.avoid
 
     @property
     def shelf(self) -> tuple[str, str]:
@@ -239,6 +243,8 @@ class Scheduler:
         if selector.name:
             device = self.free.get(selector.name)
             names = [device.name] if device and selector.fits(device) else []
+        elif selector.is_about_host:
+            names = (device.name for device in self.free.values() if selector.fits(device))
         else:
             pools = self._pools.get(selector.key or "", {})
             fitting = [pool.items() for labels, pool in pools.items() if selector.accepts(labels)]

@@ -36,7 +36,7 @@ class WorkerCounts:
 
     def has_any(self, selector: Selector) -> bool:
         """Whether a worker fits, in any state."""
-        if selector.name or selector.avoid:
+        if selector.name or selector.avoid or selector.is_about_host:
             return bool(self.states(selector))
         return any(selector.accepts(labels) for labels, _ in self._counts.get(selector.key or "", ()))
 
@@ -61,6 +61,8 @@ class WorkerCounts:
     def states(self, selector: Selector) -> Counter[str]:
         """How many of the workers that a selector fits are in each state."""
         states: Counter[str] = Counter()
+        if selector.is_about_host:
+            return Counter(state for device, state in self._counted.values() if selector.fits(device))
         if not selector.name:
             for (labels, state), count in self._counts.get(selector.key or "", {}).items():
                 if selector.accepts(labels):

@@ -45,7 +45,9 @@ def summarise(fleet: Fleet) -> dict[str, Any]:
 
 
 def _has_labels(worker: WorkerRecord, labels: set[tuple[str, str]]) -> bool:
-    return selectors.fits(labels, {*worker.traits.labels, ("key", worker.traits.key), ("name", worker.traits.name)})
+    traits = worker.traits
+    own = {*traits.labels, ("key", traits.key), ("name", traits.name), (selectors.HOST, traits.host)}
+    return selectors.fits(labels, own)
 
 
 class FleetApi:
