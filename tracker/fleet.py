@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
 from ..common.wire.control import OfferForRepair, PastLease, Profile, State
+from ..common.wire.environments import EnvironmentUsed
 from ..common.wire.schema import Message
 from ..common.wire.states import WorkerState
 from .leases import rules
@@ -121,6 +122,9 @@ class Fleet:
 
     def report(self, worker: WorkerRecord, state: State) -> None:
         self._apply(worker, self.rules.reported(worker, state, _now()))
+
+    def note_environment(self, worker: WorkerRecord, used: EnvironmentUsed) -> None:
+        self._apply(worker, self.rules.environment_used(worker, used))
 
     def leave(self, worker: WorkerRecord, connection: WorkerConnection, why: str) -> None:
         """Note that a connection has ended. This does nothing if the worker has a newer one."""

@@ -12,13 +12,16 @@ import os
 import signal
 import socket
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from ..common import limits
-from ..common.wire.control import Failure
+from ..common.wire.control import Failure, expect
 from ..common.wire.framing import HEADER
 from ..common.wire.schema import Message, MessageTable
 from ..common.wire.states import Outcome
 from ..common.wire.streams import Opened, RunCommand, Surroundings
+
+M = TypeVar("M", bound=Message)
 
 SPAWN = b"s"
 SWEEP = b"k"  # kill the session and all that it started; a template that forks also spawns the next
@@ -27,9 +30,11 @@ KILL_ALL = b"a"  # kill those too, but keep the lease's namespaces
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 STOP_PROGRAMS = b"e"  # give them SIGTERM and a grace, and kill them, but leave the session running
 PREPARE_TLS = b"c"  # load the work folder's certificates, so that later sessions need not
+USE_ENVIRONMENT = b"u"  # which the message of that name follows
 CERTIFICATE_FILES = "certificate*.pem"
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 LEASE_MOUNT = "/run/fleetrpc"  # where a session user finds the lease's folders, `work` and `home`
+STORE_MOUNT, PACKAGES_MOUNT, DOWNLOADS_MOUNT = (f"{LEASE_MOUNT}/{name}" for name in ("store", "packages", "downloads"))
 THREAD_VARIABLES = ("TVM_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 # Numbers in memory that the supervisor and the session share.
@@ -80,6 +85,7 @@ class Recipe:
     settings: SessionSettings
     user: SessionUser | None = None
     private_folder: str = ""  # with a session user: holds what a lease sees as /tmp and as LEASE_MOUNT
+    environments: str = ""  # the folder that has them all
 
 
 @dataclass
@@ -100,6 +106,19 @@ class CannotFork(Message):
     """The template's answer to SPAWN, if loading has made it unfit to be forked."""
 
     why: str
+
+
+@dataclass
+class UseEnvironment(Message):
+    """Shows a session user these entries of the store of environments, and no others. It holds until the next sweep.
+
+    With `downloads`, it is for a build, and both can be written to. With `venv`, session processes run in that.
+    """
+
+    packages: str
+    downloads: str | None = None
+    venv: str | None = None
+    variables: dict[str, str] = field(default_factory=dict[str, str])
 
 
 @dataclass
@@ -179,6 +198,7 @@ PROTOCOL = MessageTable(
     ("failure", Failure),
     ("ready", Ready),
     ("cannotfork", CannotFork),
+    ("useenvironment", UseEnvironment),
     ("warmup", WarmUp),
     ("warmupfailed", WarmUpFailed),
     ("begin", Begin),
@@ -198,6 +218,20 @@ def receive(sock: socket.socket) -> tuple[Message, list[int]]:
     if not message:
         os._exit(0)
     return PROTOCOL.decode(message[HEADER.size :]), descriptors
+
+
+def read(descriptor: int, kind: type[M]) -> M:
+    """Read one message from a blocking descriptor, and nothing beyond it."""
+
+    def read_exactly(size: int) -> bytes:
+        data = b""
+        while len(data) < size:
+            if not (piece := os.read(descriptor, size - len(data))):
+                raise ConnectionError("the supervisor has gone")
+            data += piece
+        return data
+
+    return expect(PROTOCOL.decode(read_exactly(HEADER.unpack(read_exactly(HEADER.size))[1])), kind)
 
 
 def report(sock: socket.socket, message: Message) -> None:

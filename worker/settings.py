@@ -58,6 +58,10 @@ class WorkerSettings:
     gpu_uuids: list[str] = field(default_factory=list[str])  # of the GPUs that sessions see, which the worker finds out
     gpu_warning: str = ""  # what it found wrong with them
 
+    @property
+    def environments_dir(self) -> Path:
+        return self.cache_dir.absolute() / "environments"
+
     def for_sessions(self) -> SessionSettings:
         sensor = self.temperature_file and str(self.temperature_file.absolute())
         return SessionSettings(

@@ -29,6 +29,7 @@ LIMITS = "limits"  # the tracker keeps limits on tokens
 REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
 USAGE = "usage"  # the tracker sums up its history by user, key or tag
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
+ENVIRONMENTS = "environments"  # the worker has that extra; or the tracker records environments, and takes a job's
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 EPHEMERAL = "ephemeral"  # the worker was given --ephemeral; or the tracker forgets such a worker when it leaves
@@ -65,6 +66,7 @@ OF_TRACKERS = (
     LIMITS,
     REPAIR,
     USAGE,
+    ENVIRONMENTS,
     EPHEMERAL,
 )
 FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
@@ -79,4 +81,6 @@ def label_for(feature: str) -> tuple[str, str]:
 
 def remedy_for(feature: str) -> str:
     """For workers that lack it."""
+    if feature == ENVIRONMENTS:
+        return "upgrade them, and install fleetrpc[environments] on them"
     return f"start them with {FLAGS[feature]}" if feature in FLAGS else "upgrade them"

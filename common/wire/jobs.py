@@ -9,6 +9,7 @@ from ..paths import check_relative
 from ..text import is_utf8
 from ..units import format_size
 from .control import check_priority, check_tags
+from .environments import Environment, Resolved
 from .lease import check_env, check_threads
 from .schema import Message
 from .states import Outcome
@@ -56,6 +57,7 @@ class JobSpec:
     checkpoint: str | None = None  # a folder that is saved to the tracker, and put back before each attempt
     checkpoint_every: float | None = None
     after: list[str] | None = None  # the jobs that must succeed first, and whose outputs it gets
+    environment: Environment | None = None  # whose project is among its inputs
 
     @property
     def is_long(self) -> bool:
@@ -67,6 +69,8 @@ class JobSpec:
         for pattern in self.download:
             check_relative(pattern)
         self._check_checkpoint()
+        if self.environment:
+            self.environment.check()
         for job_id in self.after or ():
             check_id(job_id)
         if len(self.after or ()) > limits.EARLIER_JOBS:
@@ -150,6 +154,7 @@ class JobResult:
     detail: str = ""
     returncode: int | None = None
     missing: list[str] | None = None  # the patterns to download that matched nothing
+    environment: Resolved | None = None
 
 
 @dataclass
@@ -163,4 +168,4 @@ class AttemptReport(JobResult):
 
     @property
     def result(self) -> JobResult:
-        return JobResult(self.outcome, self.detail, self.returncode, self.missing)
+        return JobResult(self.outcome, self.detail, self.returncode, self.missing, self.environment)

@@ -79,6 +79,7 @@ class Started(Message):
     profile: Profile
     threads: int | None = None
     functions: dict[str, int] | None = None
+    environment: str | None = None  # the digest of the lease's, if it has one
 
 
 @dataclass
@@ -156,3 +157,4 @@ class Restart(Message):
 @dataclass
 class Restarted(Message):
     failure: Ended | None = None
+    versions: dict[str, str] | None = None  # as in a profile; they are others in an environment

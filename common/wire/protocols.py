@@ -1,6 +1,6 @@
 """The name on the wire of every message. A name that has been released is never changed, nor used for anything else."""
 
-from . import control, holding, jobs, lease, streams
+from . import control, environments, holding, jobs, lease, streams
 from .schema import MessageTable
 
 # Between the tracker and its workers and clients.
@@ -29,6 +29,7 @@ TRACKER_PROTOCOL = MessageTable(
     ("done", holding.Done),
     ("expel", holding.Expel),
     ("leaseage", holding.LeaseAge),
+    ("environmentused", environments.EnvironmentUsed),
     # With clients, who also send `decline`.
     ("request", control.Request),
     ("cancel", control.Cancel),
@@ -68,6 +69,8 @@ LEASE_PROTOCOL = MessageTable(
     ("connectport", streams.ConnectPort),
     ("openconsole", streams.OpenConsole),
     ("switchpower", streams.SwitchPower),
+    ("environment", environments.Environment),
+    ("resolved", environments.Resolved),
     ("opened", streams.Opened),
     ("signalcommand", streams.SignalCommand),
     ("resize", streams.Resize),

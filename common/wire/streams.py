@@ -1,4 +1,4 @@
-"""Streams: connections of their own for a command, a TCP port, the console or the power switch.
+"""Streams: connections of their own for a command, a TCP port, the console, the power switch or an environment.
 
 A stream begins with a request, which is answered by `Opened` or a `Failure`. Frames of bytes then flow both ways.
 What must not wait behind those bytes, such as a signal or an exit code, travels on the lease channel.

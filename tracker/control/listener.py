@@ -18,6 +18,7 @@ from ...common.errors import FleetError, LimitError, ProtocolError, RefusedError
 from ...common.net.websocket import WebSocketLink
 from ...common.wire import control, features
 from ...common.wire.control import Cancel, Decline, Failure, Grant, Hello, Queued, State, Waiting, Welcome
+from ...common.wire.environments import EnvironmentUsed
 from ...common.wire.holding import Done
 from ...common.wire.states import WorkerState
 from ..auth.access import CALLER, Access, TokenHolder
@@ -103,6 +104,8 @@ class ControlListener:
                 message = await link.receive()
                 if isinstance(message, State) and worker.connection is link:
                     self._fleet.report(worker, message)
+                elif isinstance(message, EnvironmentUsed) and worker.connection is link:
+                    self._fleet.note_environment(worker, message)
                 elif isinstance(message, Done | Failure):
                     self._orders.answered(link, message)
         finally:

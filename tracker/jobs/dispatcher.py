@@ -18,7 +18,7 @@ from ...common.retry import retrying
 from ...common.tasks import Tasks
 from ...common.wire import jobs
 from ...common.wire.control import Decline, Revoke, Waiting
-from ...common.wire.features import LONG_JOBS, MANIFESTS, label_for
+from ...common.wire.features import ENVIRONMENTS, LONG_JOBS, MANIFESTS, label_for
 from ...common.wire.jobs import AttemptReport, Inputs, JobResult, JobSpec, RunJob
 from ...common.wire.states import JobState, Outcome
 from ..fleet import Fleet
@@ -41,7 +41,8 @@ _STATES = {JobState.QUEUED: "is queued", JobState.RUNNING: "is running", JobStat
 
 
 def selector_for(spec: JobSpec) -> Selector:
-    return selector_of({**spec.selector, "protocol": jobs.PROTOCOL, **dict([label_for(LONG_JOBS)] * spec.is_long)})
+    needs = [LONG_JOBS] * spec.is_long + [ENVIRONMENTS] * bool(spec.environment)
+    return selector_of({**spec.selector, "protocol": jobs.PROTOCOL, **dict(map(label_for, needs))})
 
 
 def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> QueuedRequest:

@@ -10,6 +10,7 @@ from ...common.wire.control import NATIVE, Offer, Profile, State
 from ...common.wire.features import EPHEMERAL
 from ...common.wire.holding import Attached
 from ...common.wire.schema import Message, to_plain
+from ...common.wire.selectors import HOST
 from ...common.wire.states import REPAIRABLE, WORKER_STATES, Outcome, WorkerState
 from ..scheduling.scheduler import OUT_OF_SERVICE, WorkerTraits
 from .standing import Standing
@@ -66,6 +67,7 @@ class LeaseRecord:
     held: HeldRecord | None = None
     tags: dict[str, str] | None = None
     failure: str | None = None  # of its last command
+    environment: dict[str, Any] | None = None  # the versions that it has, as in `Resolved`
     guests: dict[str, float] = field(default_factory=dict[str, float])  # of a job, and when each was last let in
     has_client: bool = False  # this run of the tracker granted it, and so will hear when its client is done
     ticket: str = field(default="", repr=False)
@@ -184,4 +186,5 @@ class WorkerRecord:
 
 
 def traits_of(profile: Profile) -> WorkerTraits:
-    return WorkerTraits(profile.name, profile.key, profile.matched_labels())
+    host = profile.labels.get(HOST, "")
+    return WorkerTraits(profile.name, profile.key, profile.matched_labels() - {(HOST, host)}, host)

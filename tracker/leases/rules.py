@@ -19,9 +19,10 @@ from dataclasses import dataclass
 from ...common import limits
 from ...common.units import format_exact_duration
 from ...common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLease, Profile, Revoke, State, TimeLimit
+from ...common.wire.environments import EnvironmentUsed
 from ...common.wire.features import TIME_LIMIT
 from ...common.wire.holding import Attached, Expel, Held, LeaseAge
-from ...common.wire.schema import Message
+from ...common.wire.schema import Message, to_plain
 from ...common.wire.states import Outcome, WorkerState
 from ..scheduling.admission import Limits
 from .records import Drain, HeldRecord, LeaseRecord, Now, WorkerConnection, WorkerRecord, traits_of
@@ -123,6 +124,12 @@ class FleetRules:
         if lease := worker.lease:
             effects += self._confirm(lease, state, now)
         return effects + self._review(worker, now)
+
+    def environment_used(self, worker: WorkerRecord, used: EnvironmentUsed) -> list[Effect]:
+        if not (worker.lease and worker.lease.id == used.lease):
+            return []
+        worker.lease.environment = to_plain(used.resolved)
+        return [LeaseChanged(worker.lease)]
 
     def left(self, worker: WorkerRecord, why: str, now: Now) -> list[Effect]:
         worker.connection = None

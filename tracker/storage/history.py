@@ -20,12 +20,13 @@ from .database import BatchedWrite, Database
 _DELETE_ROWS = 2000
 _RECENT_CHANGES = 1000
 _PLAIN = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail", "unconfirmed_since")
-_COLUMNS = (*_PLAIN, "held", "tags", "failure", "steady_start")
+_COLUMNS = (*_PLAIN, "held", "tags", "failure", "steady_start", "environment")
 _UPSERT = """
     INSERT INTO leases {rows} ON CONFLICT (id, worker) DO UPDATE
     SET outcome = excluded.outcome, detail = excluded.detail, unconfirmed_since = excluded.unconfirmed_since,
         failure = excluded.failure, ended = leases.started + excluded.ended - excluded.started,
-        held = coalesce(excluded.held, leases.held), steady_start = excluded.steady_start
+        held = coalesce(excluded.held, leases.held), steady_start = excluded.steady_start,
+        environment = coalesce(excluded.environment, leases.environment)
 """
 _UNSETTLED = f"coalesce(leases.outcome, '{Outcome.UNKNOWN}') IN ('{Outcome.UNKNOWN}', '{Outcome.LOST}')"
 # Within one query, this hides the table `leases` behind one that has the given rows in place of their stored ones.
@@ -48,6 +49,7 @@ def lease_from(row: sqlite3.Row) -> LeaseRecord:
     lease.outcome = row["outcome"] and Outcome(row["outcome"])
     lease.held = row["held"] and HeldRecord(**json.loads(row["held"]))
     lease.tags = row["tags"] and json.loads(row["tags"])
+    lease.environment = row["environment"] and json.loads(row["environment"])
     return lease
 
 
@@ -119,4 +121,5 @@ class History:
 
     def _row_of(self, lease: LeaseRecord) -> tuple[Any, ...]:
         held = lease.held and {"length": lease.held.length, "shared_with": lease.held.shared_with}
-        return *_plain_columns(lease), held, lease.tags, lease.failure, lease.began + self._clock.steady_offset
+        steady_start = lease.began + self._clock.steady_offset
+        return *_plain_columns(lease), held, lease.tags, lease.failure, steady_start, lease.environment

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ...common.wire.environments import Resolved
 from ...common.wire.jobs import Inputs, JobResult
 from ..jobs.records import Checkpoint, Kept
 from ..leases.records import Drain
@@ -32,6 +33,7 @@ class LeaseShape:
     outcome: str | None
     detail: str
     failure: str | None
+    environment: Resolved | None
     unconfirmed_since: float | None
     ending: str | None
     age: float

@@ -11,6 +11,7 @@ FILE_SYSTEM_STATE = 0x200  # the root and the current folder, which a process's 
 
 READ_ONLY, NO_SUID, NO_DEVICES, NO_EXEC, REMOUNT = 1, 2, 4, 8, 32
 BIND, RECURSIVE, SLAVE = 1 << 12, 1 << 14, 1 << 19
+_DETACH = 2  # at once, also if it is in use
 
 
 @functools.cache
@@ -35,6 +36,10 @@ def join(descriptor: int) -> None:
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:
     texts = map(os.fsencode, (source, target, kind))
     _check(_libc().mount(*texts, ctypes.c_ulong(flags), options.encode()), target)
+
+
+def unmount(target: str) -> None:
+    _check(_libc().umount2(os.fsencode(target), _DETACH), target)
 
 
 def open_all(process: int | str) -> dict[str, int]:

@@ -12,8 +12,21 @@ from ...common.errors import ConfigError, LimitError, ProtocolError
 from ...common.files.durable import sync
 from ...common.files.local import draft_for
 from ...common.system.boot import boot_id, seconds_since
+from ...common.wire.environments import Resolved
 from ...common.wire.schema import from_plain, to_plain
+from ..ipc import UseEnvironment
 from .work_dir import LEASE_FILE
+
+
+@dataclass
+class LeaseEnvironment:
+    digest: str  # of what was asked for
+    entry: str  # in the store
+    venv: str  # the lease's own, as it sees it
+    resolved: Resolved
+
+    def as_order(self, variables: dict[str, str] | None) -> UseEnvironment:
+        return UseEnvironment(self.entry, venv=self.venv, variables=variables or {})
 
 
 @dataclass
@@ -32,6 +45,7 @@ class SavedLease:
     tags: dict[str, str] | None = None
     token_seconds: float | None = None
     is_age_known: bool = True  # if not, the ages are the least that they can be
+    environment: LeaseEnvironment | None = None
 
     def later(self, seconds: float) -> "SavedLease":
         return replace(self, age=self.age + seconds, session_age=self.session_age + seconds)

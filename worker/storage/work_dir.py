@@ -139,6 +139,15 @@ class WorkDir:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return str(folders[0]), str(self._short_path() / _TEMPORARY)
 
+    def make_environment_folder(self, lease: str) -> tuple[Path, str]:
+        """Make a folder for the lease's own virtual environment. Returns its path, and the lease's path to it."""
+        if not (user := self.session_user):
+            (folder := self.path / f"{_SESSION}{lease}-python").mkdir(mode=0o700)
+            return folder, str(folder)
+        (folder := self.private_folder / "lease" / f"python-{lease}").mkdir(mode=0o700)
+        os.chown(folder, user.uid, user.gid)
+        return folder, f"{LEASE_MOUNT}/{folder.name}"
+
     def make_private_folder(self, user: SessionUser) -> None:
         """Make what a session user sees of a lease.
 

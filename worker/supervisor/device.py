@@ -17,6 +17,7 @@ from ...common.wire.control import Profile, State
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome, WorkerState
 from .. import ipc
+from ..environments.store import EnvironmentStore
 from ..settings import WorkerSettings
 from ..storage.endings import RecentEndings
 from ..storage.lease_file import LeaseFile, SavedLease
@@ -64,6 +65,9 @@ class Device:
         self.idle_since = time.monotonic()
         self.attachments: Attachments | None = None  # for the present offer or lease
         self.last_holder: Holder | None = None  # while its lease is being cleaned up
+        self.environments = EnvironmentStore(settings.environments_dir, settings.cache_size)
+        self.owes_tidying = settings.environments_dir.exists()  # of the environments
+        self.on_environment: Callable[[], None] = lambda: None  # told when the lease has got one
         self.eviction = Eviction() if settings.ephemeral else None
         self.endings = RecentEndings(work_dir.path)
         self.lease_file = LeaseFile(work_dir.path, settings.digest)
@@ -96,6 +100,8 @@ class Device:
         else:
             await self.work_dir.delete_folders()
         await self.process.prepare()
+        if held and held.lease.environment:  # only now, since the first process shows what the worker itself has
+            self.process.environment = held.lease.environment.as_order(held.lease.env)
         self.idle_since = time.monotonic()
         return self.process.abilities
 

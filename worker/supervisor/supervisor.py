@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from ...common import limits
 from ...common.errors import ConfigError, FleetError, RefusedError
 from ...common.ml.targets import Target
 from ...common.net import tls
@@ -21,6 +22,7 @@ from ...common.net.endpoint import Endpoint
 from ...common.settings.contact import find_contact
 from ...common.settings.credentials import find_or_make_token
 from ...common.system import processes
+from ...common.system.interpreter import python_version
 from ...common.tasks import Tasks
 from ...common.wire import features, tvm
 from ...common.wire.control import (
@@ -37,10 +39,13 @@ from ...common.wire.control import (
     TimeLimit,
     Welcome,
 )
+from ...common.wire.environments import EnvironmentUsed
 from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
 from ...common.wire.jobs import ReviewKept, RunJob, SendKept
 from ...common.wire.schema import Message
+from ...common.wire.selectors import HOST
 from ...common.wire.states import WorkerState
+from ..environments.store import EnvironmentStore
 from ..host.hardware import detect_targets
 from ..host.serial_port import make_port
 from ..settings import WorkerSettings, default_name
@@ -51,6 +56,7 @@ from .actions import PERFORMERS
 from .board.gpus import find_gpus
 from .default_names import names_to_try
 from .device import Device
+from .environments import can_make_environments
 from .idle_clock import IdleClock
 from .jobs.attempts import Jobs
 from .lease.machine import LeaseEvent
@@ -88,6 +94,8 @@ class Worker:
         processes.adopt_orphans()
         try:
             Cache(self._settings.cache_dir, self._settings.cache_size).trim()
+            if self._user and can_make_environments():  # before any lease's mounts are made
+                EnvironmentStore(self._settings.environments_dir, self._settings.cache_size).make_folder()
         except OSError as error:
             raise ConfigError(f"cannot use {error.filename} ({error.strerror}); choose another --cache-dir") from None
         if self._settings.name:
@@ -105,8 +113,10 @@ class Worker:
         return bool(device and device.is_running)
 
     async def _run_as(self, name: str) -> None:
-        profile = Profile(name, self._settings.key, secrets.token_hex(8), self._settings.labels)
+        profile = Profile(name, self._settings.key, secrets.token_hex(8), _with_own_labels(self._settings.labels))
         profile.features = list(features.OF_WORKERS)
+        if can_make_environments():
+            profile.features.append(features.ENVIRONMENTS)
         if self._settings.console:
             profile.features.append(features.CONSOLE)
         if self._settings.power_on:
@@ -147,6 +157,7 @@ class _Supervisor:
         self._notices: set[str] = set()  # which are logged only once
         self._is_granted = False  # so the tracker counts the device as busy, and is in no hurry to hear more
         self.device = Device(settings, work_dir, profile, PERFORMERS, self._heartbeat, self._report)
+        self.device.on_environment = self._report_environment
         self._listener = WorkerListener(
             profile, self.device, None if self._contact else find_or_make_token(), settings.tvm_allow
         )
@@ -241,6 +252,10 @@ class _Supervisor:
             self._is_granted = False
             self._tracker.report()
 
+    def _report_environment(self) -> None:
+        if self._tracker and (lease := self.device.machine.lease) and lease.environment:
+            self._tracker.send(EnvironmentUsed(lease.id, lease.environment.resolved))
+
     def _handle_message(self, message: Message) -> None:
         attachments = self.device.attachments_of(getattr(message, "lease", ""))
         attachment = attachments and attachments.first
@@ -249,6 +264,7 @@ class _Supervisor:
                 raise ConfigError("the tracker is too old to forget an --ephemeral worker; upgrade it")
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
+                self._report_environment()  # which it may have missed
                 if self._jobs:
                     self._jobs.review_kept()
             case Notice(text=text) if text not in self._notices:
@@ -294,6 +310,13 @@ class _Supervisor:
             answer = Failure.of(error, order.id)
         tracker.report()
         tracker.send(answer)
+
+
+def _with_own_labels(given: dict[str, str]) -> dict[str, str]:
+    """Adds the host's name and Python's version, unless they are given or there is no room for them."""
+    own = {HOST: socket.gethostname().partition(".")[0] or "unnamed", "python": python_version()}
+    labels = own | given
+    return labels if len(labels) <= limits.LABELS else given
 
 
 def _start(stack: contextlib.AsyncExitStack, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -114,6 +114,7 @@ class TrackerConnection:
             on_failure=give_up_if_refused,
         )
         self.heartbeat = welcome.heartbeat
+        self._link = link
         self._handle_message(welcome)
         return link
 
@@ -123,7 +124,6 @@ class TrackerConnection:
         return Hello(VERSION, profile=profile, state=self._beat(), past_leases=past_leases)
 
     async def _listen(self, link: WebSocketLink) -> None:
-        self._link = link
         link.keep_alive(self.heartbeat, beat=self._beat)
         try:
             self.report()  # it may have changed since the hello

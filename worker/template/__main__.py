@@ -21,6 +21,7 @@ from .. import ipc
 from ..session import process as session
 from ..session.fork_safety import ForkSafety
 from ..session.warm_up import warm_up_tls
+from .in_environment import exec_session
 from .inherited_files import InheritedFiles
 from .isolation import Isolation, NoIsolation
 from .programs import Programs
@@ -31,7 +32,7 @@ class Template:
         self._recipe = recipe
         self._supervisor = socket.socket(fileno=recipe.socket_fd)
         user = recipe.user
-        self._isolation = Isolation(user, recipe.private_folder, recipe.settings.preload) if user else NoIsolation()
+        self._isolation = Isolation(user, recipe) if user else NoIsolation()
         self._programs = Programs(recipe.launches_fd, self._isolation)
         self._commands = os.dup(0)
         with open(os.devnull) as nothing:  # user code must not read the commands
@@ -41,6 +42,7 @@ class Template:
         self._wakers: tuple[socket.socket, ...] = ()
         self._keep: set[int] = set()
         self._obstacle = ""  # to forking
+        self._environment: ipc.UseEnvironment | None = None  # of the present lease
 
     def load(self) -> None:
         safety = ForkSafety()
@@ -72,12 +74,19 @@ class Template:
                 self._terminate_programs()
             elif command == ipc.STOP_PROGRAMS:
                 self._stop_programs()
+            elif command == ipc.USE_ENVIRONMENT:
+                self._use_environment()
             elif command == ipc.PREPARE_TLS:
                 warm_up_tls()
             elif command == ipc.SPAWN and self._obstacle:
                 ipc.report(self._supervisor, ipc.CannotFork(self._obstacle))
             elif command == ipc.SPAWN:
                 self._spawn(announce=True)
+
+    def _use_environment(self) -> None:
+        self._environment = ipc.read(self._commands, ipc.UseEnvironment)
+        self._isolation.show(self._environment)
+        ipc.report(self._supervisor, ipc.Swept([]))
 
     def _spawn(self, *, announce: bool) -> None:
         with self._isolation.inside():
@@ -98,6 +107,8 @@ class Template:
             self._programs.close_in_fork()
             for sock in self._wakers:
                 sock.close()
+            if self._environment and self._environment.venv:
+                exec_session(self._recipe, self._environment.venv, self._environment.variables)
             if self._serve:
                 self._serve(announce)
             os.execv(sys.executable, [*module_command(session.__name__, "-u"), sys.argv[1]])
@@ -159,6 +170,7 @@ class Template:
         self._programs.forget_all()
         self._kill_session()
         self._isolation.forget()
+        self._environment = None
         # It only waits, so it can be born while the last one dies, unless it must mount the next lease's folders.
         if self._serve and not self._recipe.user:
             self._spawn(announce=False)

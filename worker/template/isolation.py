@@ -16,6 +16,7 @@ from typing import NoReturn
 
 from ...common.system import processes
 from .. import ipc
+from ..environments.orders import CONTENTS
 from ..host import namespaces
 from ..host.namespaces import BIND, KINDS, NO_DEVICES, NO_EXEC, NO_SUID, READ_ONLY, RECURSIVE, REMOUNT, SLAVE, mount
 
@@ -41,15 +42,19 @@ class NoIsolation:
     def give(self, descriptors: Iterable[int]) -> None:
         """Pipes or a terminal, so that a program can open them again as /dev/stdout."""
 
+    def show(self, environment: ipc.UseEnvironment) -> None:
+        """Let the lease see an environment, in place of any that it saw before."""
+
     def forget(self) -> None:
         """The holder is dead, or is about to be killed."""
 
 
 class Isolation(NoIsolation):
-    def __init__(self, user: ipc.SessionUser, folder: str, preloads: list[str]) -> None:
+    def __init__(self, user: ipc.SessionUser, recipe: ipc.Recipe) -> None:
         self._user = user
-        self._folder = folder
-        self._preloads = preloads
+        self._folder = recipe.private_folder
+        self._environments = recipe.environments
+        self._preloads = recipe.settings.preload
         self._outside = namespaces.open_all("self")
         self._inside: dict[str, int] = {}
         self.give([1, 2])
@@ -79,6 +84,22 @@ class Isolation(NoIsolation):
     def give(self, descriptors: Iterable[int]) -> None:
         for descriptor in descriptors:
             os.fchown(descriptor, self._user.uid, self._user.gid)
+
+    def show(self, environment: ipc.UseEnvironment) -> None:
+        if not self.holder:
+            self._make_namespaces()
+        with self._joined({"mnt": self._inside["mnt"]}):
+            for target, entry in (
+                (ipc.PACKAGES_MOUNT, environment.packages),
+                (ipc.DOWNLOADS_MOUNT, environment.downloads),
+            ):
+                with contextlib.suppress(OSError):  # nothing is mounted there
+                    namespaces.unmount(target)
+                if entry and os.path.isdir(source := f"{ipc.STORE_MOUNT}/{entry}/{CONTENTS}"):
+                    os.makedirs(target, exist_ok=True)
+                    mount(source, target, flags=BIND)
+                    protection = 0 if environment.downloads else READ_ONLY
+                    mount("", target, flags=REMOUNT | BIND | NO_SUID | NO_DEVICES | protection)
 
     def forget(self) -> None:
         self.holder = None
@@ -155,6 +176,9 @@ class Isolation(NoIsolation):
         code = {path: os.open(path, os.O_PATH) for path in self._code_in_temporary_folders()}
         temporary = os.open(f"{self._folder}/tmp", os.O_PATH)
         mount(f"{self._folder}/lease", ipc.LEASE_MOUNT, flags=BIND)
+        if os.path.isdir(self._environments):  # only root can enter it, and `show` mounts its entries from there
+            os.makedirs(ipc.STORE_MOUNT, exist_ok=True)
+            mount(self._environments, ipc.STORE_MOUNT, flags=BIND)
         for target in filter(os.path.isdir, _TEMPORARY):
             mount(f"/proc/self/fd/{temporary}", target, flags=BIND)
         os.umask(0o022)

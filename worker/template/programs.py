@@ -12,7 +12,6 @@ from ...common.errors import FleetError
 from ...common.system import processes
 from ...common.system.programs import CannotRunError, explain_exit, start_program
 from ...common.wire.control import NATIVE, Failure
-from ...common.wire.framing import HEADER
 from ...common.wire.schema import Message
 from ...common.wire.streams import Opened
 from .. import ipc
@@ -91,7 +90,7 @@ class Programs:
 
     def _launch(self, reports: socket.socket, stdin: int, stdout: int, stderr: int, feed: int | None = None) -> None:
         try:
-            launch = _read_launch(reports)
+            launch = ipc.read(reports.fileno(), ipc.Launch)
             folder = _folder_for(launch)
             args = [os.fsdecode(each) for each in launch.command.args]
             variables = *launch.environment, b"PWD=" + bytes(folder), *launch.command.env
@@ -127,13 +126,6 @@ class Programs:
                 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
         return set_up if launch.command.terminal or self._isolation.holder else None
-
-
-def _read_launch(reports: socket.socket) -> ipc.Launch:
-    with reports.makefile("rb") as file:
-        launch = ipc.PROTOCOL.decode(file.read(HEADER.unpack(file.read(HEADER.size))[1]))
-    assert isinstance(launch, ipc.Launch)
-    return launch
 
 
 def _folder_for(launch: ipc.Launch) -> Path:

@@ -25,6 +25,8 @@ async def stop_processes(device: Device) -> None:
     if device.machine.state is LeaseState.STUCK:
         await asyncio.sleep(_RETRY_SECONDS)
     attachments, lease = device.attachments, device.machine.lease
+    if attachments and attachments.setting_up:  # which could otherwise hand its environment on to the next lease
+        attachments.setting_up.cancel()
     # First, or a worker that is killed now would take the lease up again, or not know how it ended.
     if lease and lease.is_held:
         device.endings.save_ahead(lease.end(time.monotonic()), lease.holder)
@@ -78,9 +80,19 @@ async def delete_files(device: Device) -> None:
         except OSError as error:
             device.fitness.quarantine(error)
             await asyncio.sleep(device.fitness.pause_seconds)
+    if device.owes_tidying:
+        device.owes_tidying = False
+        await _tidy_environments(device)
     if holder:
         await holder.wait_until_quiet()
     device.runner.handle(LeaseEvent.FILES_GONE)
+
+
+async def _tidy_environments(device: Device) -> None:
+    try:
+        await asyncio.to_thread(device.environments.tidy)
+    except OSError as error:
+        log.warning("old environments cannot be deleted: %s", error)
 
 
 async def suspend(device: Device) -> None:

@@ -48,7 +48,7 @@ async def replace_process(device: Device) -> None:
     assert device.attachments
     attachments, process = device.attachments, device.process
     where = await process.stack_of_call() if attachments.is_restart_wanted else ""
-    if not process.is_waiting:
+    if process.environment or not process.is_waiting:
         await process.kill(with_programs=attachments.is_restart_wanted_alone)
     if cause := attachments.lease.restart_cause:
         attachments.process_ended(dataclasses.replace(cause, output=process.output.take_tail(), where=where))

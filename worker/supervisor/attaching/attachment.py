@@ -149,10 +149,10 @@ class Attachment:
         if self.state is not AttachmentState.AWAITING_RESTART_ALONE:
             self.state = AttachmentState.AWAITING_RESTART_ALONE if alone else AttachmentState.AWAITING_RESTART
 
-    def answer_restart(self, failure: Ended | None) -> None:
+    def answer_restart(self, failure: Ended | None, versions: dict[str, str] | None = None) -> None:
         if self.awaits_restart:
             self.state = AttachmentState.PRESENT
-            self.tell(Restarted(failure))
+            self.tell(Restarted(failure, versions))
 
     def end_lease(self, outcome: Outcome, detail: str) -> None:
         self.is_done.set()

@@ -7,6 +7,7 @@ import socket
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from ....common import limits
 from ....common.backports import timeout
@@ -49,6 +50,7 @@ class Attachments:
         self.first = Attachment(lease, report, lease.ticket)
         self.folders = "", ""  # the working one and the temporary one, once the session has begun
         self.console: Console | None = None
+        self.setting_up: asyncio.Task[Any] | None = None  # of its environment, until that is done
         self.tasks = Tasks()  # which end with the lease
         self._all = [] if lease.is_held else [self.first]
         self._last_calls: dict[int, asyncio.Task[None]] = {}  # by slot: the waits for calls of those who have left
@@ -66,9 +68,9 @@ class Attachments:
 
     @property
     def is_running_a_command(self) -> bool:
-        """Whether a job runs, or a command without a terminal. One with a terminal may be a forgotten shell."""
+        """Whether a job or a build runs, or a command without a terminal. One with it may be a forgotten shell."""
         commands = [running.command for each in self._all for running in each.commands.values()]
-        return self.is_of_job or any(not command.terminal for command in commands)
+        return self.is_of_job or bool(self.setting_up) or any(not command.terminal for command in commands)
 
     @property
     def is_of_job(self) -> bool:
@@ -192,7 +194,7 @@ class Attachments:
         self._process.output.sink = self._forward
         for attachment in self._all:
             self._connect(attachment)
-            attachment.answer_restart(None)
+            attachment.answer_restart(None, self._process.abilities.versions if self.lease.environment else None)
 
     def interrupt(self, attachment: Attachment, call: int) -> None:
         attachment.interrupted_call = call

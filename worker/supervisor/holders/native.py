@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import hmac
 import socket
 
@@ -156,7 +157,10 @@ class NativeHolder(Holder):
         lease = self._attachment.lease
         is_first = self._attachment is self._attachments.first and not lease.is_held
         functions = self._device.process.abilities.functions if is_first else None  # others may have changed them
-        self._link.send(Started(profile, lease.threads, functions))
+        if lease.environment and not self._attachments.is_of_job:  # whose session process stays the worker's own
+            versions = {**self._device.process.abilities.versions, "python": lease.environment.resolved.python}
+            profile = dataclasses.replace(profile, versions={"fleetrpc": profile.versions["fleetrpc"], **versions})
+        self._link.send(Started(profile, lease.threads, functions, lease.environment and lease.environment.digest))
 
     def forward(self, stream: str, data: bytes) -> None:
         """Output that the host is too slow for is dropped: waiting would change the session's timings."""

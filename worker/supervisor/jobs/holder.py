@@ -19,6 +19,7 @@ from ....common.wire.states import Outcome
 from ....common.wire.streams import BYTES
 from ...job_talk import Wish
 from ...storage.result_spool import ResultSpool
+from .. import environments
 from ..attaching.attachment import Holder
 from ..attaching.attachments import Attachments
 from ..device import Device
@@ -66,6 +67,8 @@ class JobHolder(Holder):
         self._attachments.first.tasks.start(self._work())
 
     async def wind_down(self) -> bool:
+        if self._attachments.setting_up:  # so there is nothing to save
+            return False
         self._stopping = asyncio.create_task(self._program.terminate())
         await self._stopping
         await self._device.process.await_end_of_serving()
@@ -73,6 +76,8 @@ class JobHolder(Holder):
 
     async def _work(self) -> None:
         await self.talk.await_unpacked()
+        if failure := await self._set_up_environment():
+            return await self.talk.finish(Wish(result=failure, wants_outputs=False))
         if self.saver and self._spec.checkpoint and not self._attachments.lease.cause:
             self._program.guarded_folder = str(PurePath(self._attachments.folders[0], self._spec.checkpoint))
             self.saver.start(self._spec.checkpoint_every, lambda: self._program.is_ending)
@@ -85,7 +90,20 @@ class JobHolder(Holder):
         if self.saver and result:
             await self.saver.stop(self._program.why_cut_short, has_failed=result.returncode != 0)
         will_resume = self.saver and self._was_displaced(self._attachments.lease.cause)
-        await self.talk.finish(result and Wish(result=result, wants_outputs=not will_resume))
+        return await self.talk.finish(result and Wish(result=result, wants_outputs=not will_resume))
+
+    async def _set_up_environment(self) -> JobResult | None:
+        """Returns the job's result if that fails. Another attempt would fail in the same way."""
+
+        async def log(data: bytes) -> None:
+            self.forward("stderr", data)
+
+        try:
+            if self._spec.environment:
+                await environments.set_up(self._device, self._attachments, self._spec.environment, log)
+        except FleetError as error:
+            return JobResult(Outcome.ERROR, error.message)
+        return None
 
     def _was_displaced(self, cause: Ended | None) -> bool:
         is_evicted = self._device.eviction and cause and cause.outcome is Outcome.STOPPED
@@ -145,6 +163,7 @@ class JobHolder(Holder):
         else:
             report = AttemptReport(outcome, detail, ended.returncode)
         report.missing = [each for place, each in enumerate(self._spec.download) if place in packed.missing] or None
+        report.environment = (environment := self._attachments.lease.environment) and environment.resolved
         report.kept, report.lost = packed.kept, packed.lost
         report.was_displaced = self._was_displaced(ended) or None
         settle(self.result, report)

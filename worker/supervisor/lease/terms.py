@@ -13,7 +13,7 @@ from ....common.units import format_duration
 from ....common.wire.control import LeaseEnd
 from ....common.wire.lease import Ended
 from ....common.wire.states import Outcome
-from ...storage.lease_file import SavedLease
+from ...storage.lease_file import LeaseEnvironment, SavedLease
 from .policy import ACQUIRED, SESSION, Policy, Response, for_script
 
 _LONGEST_WARNING_SECONDS = 300.0
@@ -35,6 +35,7 @@ class Lease:
     tags: dict[str, str] | None = None
     threads: int | None = None
     env: dict[str, str] | None = field(default=None, repr=False)
+    environment: LeaseEnvironment | None = None
     taken_at: float | None = None  # when it was granted or claimed, whichever came first
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
@@ -131,6 +132,7 @@ class Lease:
             absence=_finite(self.policy.absence_seconds),
             threads=self.threads,
             env=self.env,
+            environment=self.environment,
             tags=self.tags,
             is_age_known=self.is_age_known,
             token_seconds=_finite(self.token_seconds),
@@ -140,6 +142,7 @@ class Lease:
         self.id = saved.id
         self.threads = saved.threads
         self.env = saved.env
+        self.environment = saved.environment
         self.tags = saved.tags
         self.token_seconds = saved.token_seconds or math.inf
         self.is_age_known = saved.is_age_known

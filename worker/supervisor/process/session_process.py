@@ -84,7 +84,9 @@ class SessionProcess:
         self.state = ProcessState.ABSENT
         self.is_isolated = bool(work_dir.session_user)
         self.abilities = ipc.Ready(0)
+        self.environment: ipc.UseEnvironment | None = None  # in which the lease's later processes run
         self.why_not_forking = ""
+        self._own_abilities = self.abilities  # outside any environment
         self._open_gpus: list[str] = []  # of the waiting process
         self._work_dir = work_dir
         self._settings = settings
@@ -134,9 +136,12 @@ class SessionProcess:
                 self._work_dir.make_private_folder(user)
             self._forget_process(ProcessState.SPAWNING)
             template = self._template or await self._start_template()
+            if self.environment:
+                await self.use(self.environment)
             reply = await self._spawn(template)
             if isinstance(reply, ipc.Ready):
                 self.abilities = reply
+                self._own_abilities = self._own_abilities if self.environment else reply
                 self._adopt(template, self.view.outer_pid(reply.pid) if self.view else reply.pid)
                 self._open_gpus = reply.open_gpus
             elif isinstance(reply, ipc.CannotFork):
@@ -149,6 +154,12 @@ class SessionProcess:
                 await self._discard()
                 raise UnfitError(f"cannot start a session: {last_line or 'its process died'}")
             self.output.take_tail()
+
+    async def use(self, environment: ipc.UseEnvironment) -> None:
+        if not await self.template_for_program().ask(ipc.USE_ENVIRONMENT + ipc.PROTOCOL.framed(environment)):
+            last_line = self.output.take_tail().strip().rpartition("\n")[2]
+            await self._stop_template()
+            raise UnfitError(f"the worker's template process died: {last_line}")
 
     async def _spawn(self, template: TemplateLink) -> Reply:
         """Ask for a process. The first load has no limit, as its operator is watching, and sets that of later ones."""
@@ -182,7 +193,7 @@ class SessionProcess:
         self.output.take_tail()
         if isinstance(reply, ipc.Ready) and self.state is ProcessState.WARMING:
             self.state = ProcessState.READY
-            self.abilities = reply
+            self.abilities = self._own_abilities = reply
             self._open_gpus = reply.open_gpus
             return
         why = reply.why if isinstance(reply, ipc.WarmUpFailed) else self._last_death
@@ -311,6 +322,8 @@ class SessionProcess:
         """
         self._forget_process(ProcessState.KILLING)
         self._is_in_lease = False
+        self.environment = None
+        self.abilities = self._own_abilities
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(processes.KILL_SECONDS + 1 + (limits.TERMINATE_SECONDS if gently else 0)):
@@ -347,6 +360,7 @@ class SessionProcess:
             recipe = ipc.Recipe(*descriptors, self._fork, self._settings.for_sessions())
             recipe.user = self._work_dir.session_user
             recipe.private_folder = str(self._work_dir.private_folder)
+            recipe.environments = str(self._settings.environments_dir)
             process = await asyncio.create_subprocess_exec(
                 *module_command("fleetrpc.worker.template", "-u"),
                 json.dumps(to_plain(recipe)),

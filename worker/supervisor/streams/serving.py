@@ -8,7 +8,7 @@ import time
 
 from ....common import limits
 from ....common.backports import timeout
-from ....common.errors import AuthError, FleetError, ProtocolError, UnreachableError
+from ....common.errors import AuthError, FleetError, ProtocolError, RefusedError, UnreachableError
 from ....common.net import tls
 from ....common.net.addresses import Address
 from ....common.net.dialling import dial
@@ -16,9 +16,11 @@ from ....common.net.sockets import explain
 from ....common.net.stream import StreamConnection, bridge
 from ....common.settings.credentials import inner_proof
 from ....common.wire.control import Failure
+from ....common.wire.environments import Environment
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
-from ....common.wire.streams import ConnectPort, OpenConsole, Opened, RunCommand, SwitchPower
+from ....common.wire.streams import BYTES, ConnectPort, OpenConsole, Opened, RunCommand, SwitchPower
+from .. import environments
 from ..attaching.attachment import Attachment
 from ..attaching.attachments import Attachments
 from ..device import Device
@@ -63,8 +65,24 @@ async def _serve(
             await serve_console(stream, request, attachments.console)
         case SwitchPower():
             await stream.send_message(Opened(failure=await device.power.switch(request.action, attachments.lease)))
+        case Environment():
+            await _set_up_environment(stream, request, device, attachments)
         case _:
             raise ProtocolError("this worker has no such kind of stream")
+
+
+async def _set_up_environment(
+    stream: StreamConnection, wanted: Environment, device: Device, attachments: Attachments
+) -> None:
+    async def show(progress: bytes) -> None:
+        with contextlib.suppress(OSError):  # a client that has gone ends the lease
+            await stream.send(BYTES, progress)
+
+    lease = attachments.lease
+    if lease.is_held or lease.environment or attachments.is_running_a_command:
+        raise RefusedError("a lease can get an environment only as it begins")
+    await stream.send_message(Opened())
+    await stream.send_message(await environments.set_up(device, attachments, wanted, show))
 
 
 async def _connect_port(stream: StreamConnection, address: Address) -> None:
