@@ -3,6 +3,7 @@
 from ..common.settings.contact import find_contact
 from ..common.wire.features import HELD_LEASES
 from .leasing import holding
+from .leasing.environments import WantedEnvironment, environment_for, send_project
 from .leasing.holding import ATTACH_SECONDS, Attacher
 from .leasing.request import as_pairs, request_for, selector
 from .operations.board.direct_stream import DirectStream
@@ -38,6 +39,7 @@ __all__ = [
     "Selection",
     "Signalled",
     "Upload",
+    "WantedEnvironment",
     "Wiring",
     "api_of",
     "as_pairs",
@@ -49,11 +51,13 @@ __all__ = [
     "current_operation",
     "download_matching",
     "download_to",
+    "environment_for",
     "hold_while_attached",
     "list_uploads",
     "listen",
     "run_wired",
     "selector",
+    "send_project",
     "source_of",
     "switch_power",
     "sync",

@@ -15,12 +15,13 @@ from ..common.files.entries import CAN_MAKE_LINKS
 from ..common.files.local import temporary_file
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, LONG_JOBS, label_for
+from ..common.wire.features import CONSOLE, ENVIRONMENTS, LONG_JOBS, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .job_inputs import RETRY_SECONDS, send_job
 from .leasing.request import DeviceOptions, request_for
 from .operations.commands.running import Arguments, command_for
+from .operations.files.project import with_project
 from .operations.files.transfers import (
     HostPath,
     Patterns,
@@ -83,12 +84,17 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
     spec.after = _ids_of(options.get("after", ())) or None
     if spec.is_long:
         api.link.require(LONG_JOBS, "keep a checkpoint, or let a job follow another")
+    if request.environment:
+        api.link.require(ENVIRONMENTS, "run a job in an environment")
+        spec.environment = request.environment.environment
     api.link.require_for(request.selectors, request.tags)
     spec.check()
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}
     upload = options.get("upload", ())
     uploads = [upload] if isinstance(upload, str | os.PathLike) else upload
     listing = list_uploads(uploads, Selection.among(options))
+    if request.environment:
+        listing = with_project(request.environment.files, listing)
     return background.wait(api.start(send_job, api.link, submission, listing))
 
 

@@ -21,7 +21,7 @@ from ..common.wire.features import HELD_LEASES, TAGS, label_for
 from . import jobs
 from .job_sets import JobSet
 from .jobs import Job, SubmitOptions
-from .leasing.acquiring import acquire
+from .leasing.acquiring import acquire, set_up_all
 from .leasing.claiming import claim_all
 from .leasing.holding import ATTACH_SECONDS, Acquisition, Attacher, checked_length, enclosing_lease
 from .leasing.notice import OnWait, start_telling
@@ -69,6 +69,7 @@ class TrackerBase:
             leases = await claim_all(offers, link.endpoint.contact, lease_request.start, lease_request.on_output)
             for lease in leases:
                 lease.on_lost = link.give_up
+            await set_up_all(leases, lease_request)
             return wrap(leases)  # on the loop, so that a session whose caller has left is dropped and given back
 
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
@@ -104,8 +105,8 @@ class TrackerBase:
 
     def _acquire_tvm(self, lease_request: LeaseRequest, on_wait: OnWait | None) -> Future[Any]:
         rpc = import_tvm_rpc()
-        if lease_request.start.env:
-            raise ConfigError("TVM's protocol cannot carry `env`")
+        if lease_request.start.env or lease_request.environment:
+            raise ConfigError("TVM's protocol cannot carry `env`, `project`, `packages` or `python`")
         tracker = self._api.link.endpoint.address
         lease_request.selectors[0]["protocol"] = tvm.PROTOCOL
         claim = functools.partial(claim_with_tvm, rpc, tracker=tracker, timeout=lease_request.start.timeout)
@@ -169,6 +170,10 @@ class Tracker(TrackerBase):
             device: A device type that the worker must have a target for, such as "cuda".
             threads: How many threads kernels use.
             env: Variables for the session's process and its commands.
+            project: A folder with a uv.lock, a pyproject.toml or a requirements.txt. It is sent, and the session runs
+                in an environment with its dependencies, in which its code can be imported.
+            packages: Packages for that environment, written as for pip. They can also stand alone.
+            python: The version of its Python, such as "3.12". By default it is the project's, or else this host's.
             tags: Names and values of your own, by which the lease can be found in the history.
             priority: Higher goes first. The default is 1.
             force: Also take a worker that is drained or quarantined, to repair it. It needs an admin's token.
@@ -179,7 +184,8 @@ class Tracker(TrackerBase):
 
         Raises:
             WaitTimeoutError: No device was granted within `wait_timeout`.
-            RefusedError: The token's limits forbid it, or the key has workers and none of them could ever serve it.
+            RefusedError: The token's limits forbid it, or the key has workers and none of them could ever serve it,
+                or the environment cannot be made.
             ConfigError: An option has a value that cannot be used.
         """
         return self._wait_for(functools.partial(self._acquire, _one_session), request_for(key, options), on_wait)
@@ -197,6 +203,7 @@ class Tracker(TrackerBase):
         Args:
             duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning. More than
                 the token's --max-time is refused.
+            project, packages, python: As for `request`. The time that their environment takes counts.
             key, on_wait, name, labels, device, threads, env, tags, priority, force, wait_timeout: As for `request`,
                 whose errors it raises too.
         """
@@ -323,6 +330,7 @@ class Tracker(TrackerBase):
 
         Args:
             key, name, labels, device, threads, tags, priority, force, wait_timeout: As for `request`.
+            project, packages, python: The same. The job fails if their environment cannot be made.
             args: The program and its arguments. No shell reads them.
             upload: Paths, or pairs of a path or bytes and a target name.
             exclude, follow_links, fleetignore, cache: As for `Session.upload`.

@@ -11,12 +11,13 @@ from ...client import connect_tracker
 from ...client.internal import api_of
 from ...common.units import format_duration
 from ..leasing.sessions import show_place
-from ..options.flags import INTERVAL, json_option, request_options, tag_filter, tracker_option
+from ..options.flags import INTERVAL, environment_options, json_option, request_options, tag_filter, tracker_option
 from ..terminal.tables import pairs, show, table, until
 
 
 @click.command()
 @request_options
+@environment_options
 @click.option("--for", "duration", type=INTERVAL, required=True, help="How long to hold it, such as 4h.")
 def acquire(tracker: str | None, **request: Any) -> None:
     """Wait for a device, hold it for a set time, and print the lease's id.

@@ -28,6 +28,7 @@ from ..options.flags import (
     PAIR,
     all_option,
     command_argument,
+    environment_options,
     file_options,
     json_option,
     request_options,
@@ -62,6 +63,7 @@ _several_jobs = together(
 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
+@environment_options
 @file_options
 @env_option()
 @timeout_option
@@ -277,6 +279,8 @@ def _describe(record: dict[str, Any], as_json: bool) -> None:
     show(table(_COLUMNS, [_row(record)]))
     for line in _whereabouts(record):
         click.echo(line)
+    if resolved := record["result"] and record["result"].get("environment"):
+        click.echo(f"It ran on Python {resolved['python']}, with {', '.join(resolved['packages']) or 'no packages'}.")
     rows: list[list[object]] = []
     for number, attempt in enumerate(record["attempts"], 1):
         result = attempt["result"] or {"outcome": "running", "detail": ""}

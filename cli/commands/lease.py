@@ -18,7 +18,7 @@ from ..leasing import compat, releaser, script_reaper
 from ..leasing.enclosing import EnclosingLease, environment_inside, labels_of
 from ..leasing.forwarding import LocalPorts
 from ..leasing.sessions import await_end, show_place, to_stderr
-from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, request_options
+from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, environment_options, request_options
 from ..options.ports import Forwarding, forward_option
 
 _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script is stopped before the device goes on
@@ -26,6 +26,7 @@ _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script 
 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
+@environment_options
 @click.option("--timeout", "session_timeout", type=DURATION, help="End the lease, and the script, after this long.")
 @click.option(
     "--reconnect-timeout",

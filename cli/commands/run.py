@@ -22,6 +22,7 @@ from ..options.flags import (
     COMMAND_SETTINGS,
     all_option,
     command_argument,
+    environment_options,
     file_options,
     job_option,
     lease_option,
@@ -39,6 +40,7 @@ exec "$SHELL"'''
 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
+@environment_options
 @lease_option
 @job_option
 @file_options
@@ -63,6 +65,7 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 
 @click.command()
 @request_options
+@environment_options
 @lease_option
 @job_option
 @file_options

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from ...client import Tracker, connect_tracker
-from ...client.internal import Caller, Calls, api_of, attach, calls_of, selector
+from ...client.internal import Caller, Calls, WantedEnvironment, api_of, attach, calls_of, selector, send_project
 from ...common.errors import ConfigError, FleetError, RefusedError
 from ...common.wire.control import NATIVE, Profile, Waiting
 from ...common.wire.features import LONG_JOBS, label_for
@@ -51,6 +51,12 @@ def resolve_job(options: dict[str, Any]) -> None:
     if record["state"] != JobState.RUNNING:
         why = record["result"]["detail"] if record["result"] else record["waiting"]
         raise RefusedError(f"job {job_id} is not running, but {record['state']}: {why}")
+    if isinstance(options.get("project"), WantedEnvironment):  # sending the project would disturb the job
+        if _from_flags(options).keys() & {"project", "packages", "python"}:
+            raise click.UsageError(
+                "a job has its environment, so --job cannot go with --project, --package or --python"
+            )
+        options["project"] = None
     options["lease"] = record["attempts"][-1]["lease"]
 
 
@@ -80,6 +86,7 @@ def attached(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]
     seconds = options.get("session_timeout")
     if not lease.id:
         _check_threads(options["threads"], lease.threads)
+        _check_environment(options.get("project"), None)
         with compat.join(lease, seconds) as calls:
             yield calls
         return
@@ -87,6 +94,9 @@ def attached(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]
     with attach(lease.tracker or tracker, lease.id, output, options["wait_timeout"]) as session:
         calls = calls_of(session)
         _check_threads(options["threads"], calls.lease.threads)
+        if wanted := options.get("project"):
+            _check_environment(wanted, calls.lease.environment)
+            send_project(calls, wanted)
         if seconds:
             why = Ended(Outcome.TIMEOUT, f"a call passed its limit of {seconds:g} s (--timeout)")
             calls.lease.give_up(seconds, why)
@@ -125,6 +135,12 @@ def _from_flags(options: dict[str, Any]) -> dict[str, Any]:
 def _check_threads(wanted: int | None, of_lease: int | None) -> None:
     if wanted not in (None, of_lease):
         raise ConfigError("--threads is set for a whole lease; give it to `fleetrpc lease` or `fleetrpc acquire`")
+
+
+def _check_environment(wanted: WantedEnvironment | None, of_lease: str | None) -> None:
+    if wanted and wanted.environment.digest != of_lease:
+        has = "has one with other packages" if of_lease else "has none"
+        raise ConfigError(f"an environment is set as a lease begins, and this lease {has}; ask for a new lease")
 
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:

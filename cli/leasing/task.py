@@ -52,6 +52,8 @@ def task_from(args: Sequence[str], options: dict[str, Any]) -> Task:
     for pattern in downloads:
         check_relative(pattern)
     selection = internal.Selection(options.pop("exclude"), options.pop("follow_links"), options.pop("fleetignore"))
+    if "project" in options:
+        options["project"] = internal.environment_for(options, selection)
     uploads = internal.list_uploads(options.pop("uploads"), selection)
     return Task(command, uploads, downloads, options.pop("cache"), options.pop("result", None))
 

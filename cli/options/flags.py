@@ -148,6 +148,19 @@ request_options = together(
 )
 
 
+environment_options = together(
+    click.option(
+        "--project",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Send this folder, and run in an environment with its uv.lock, pyproject.toml or requirements.txt.",
+    ),
+    click.option(
+        "--package", "packages", cls=AddingUp, metavar="SPEC", help="A package for that, or alone. Repeatable."
+    ),
+    click.option("--python", metavar="VERSION", help="Its Python. [default: the project's, or else this host's]"),
+)
+
+
 def typed_tags(context: click.Context, parameter: click.Parameter, pairs: Any) -> Any:
     """Returns the command line's. A config file's tags are for what is submitted, and not for what is cancelled."""
     return pairs if context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE else ()

@@ -7,10 +7,13 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from ...common.errors import FleetError, WaitTimeoutError
+from ...common.errors import FleetError, WaitTimeoutError, WorkerLostError
 from ...common.retry import backoff
 from ...common.wire.control import Offer, Request, Waiting
+from ...common.wire.features import ENVIRONMENTS
+from ..transport.lease_channel import LeaseChannel
 from ..transport.tracker_link import TrackerLink
+from .environments import set_up
 from .request import LeaseRequest
 
 T = TypeVar("T")
@@ -18,6 +21,31 @@ log = logging.getLogger("fleetrpc")
 
 _LONGEST_PAUSE_SECONDS = 2.0
 _AVOID_SECONDS = 30.0
+
+
+class SetUpError(Exception):
+    """The lease began, but its environment could not be set up. On another worker that would go the same way."""
+
+    def __init__(self, cause: FleetError) -> None:
+        self.cause = cause
+
+
+async def set_up_all(leases: list[LeaseChannel], request: LeaseRequest) -> None:
+    """Give each lease the request's environment, if it has one. If that fails for one, all are given back."""
+    if not (wanted := request.environment):
+        return
+    tasks = [asyncio.create_task(set_up(lease, wanted, request.on_output)) for lease in leases]
+    try:
+        await asyncio.gather(*tasks)
+    except BaseException as error:
+        for task, lease in zip(tasks, leases, strict=True):
+            task.cancel()
+            lease.abandon()
+        endings = [asyncio.shield(asyncio.wrap_future(each.finished)) for each in leases]
+        await asyncio.gather(*tasks, *endings, return_exceptions=True)
+        if isinstance(error, FleetError) and not isinstance(error, WorkerLostError):
+            raise SetUpError(error) from None
+        raise
 
 
 async def acquire(
@@ -30,6 +58,8 @@ async def acquire(
     request.tags = lease_request.tags
     request.duration = lease_request.duration
     link.require_for(request.selectors, request.tags)
+    if lease_request.environment and link.lacks(ENVIRONMENTS):
+        log.warning("the tracker is too old to record the versions of a lease's packages; upgrade it")
     deadline = None if lease_request.wait_timeout is None else time.monotonic() + lease_request.wait_timeout
     failure: FleetError | None = None
     pauses = backoff(_LONGEST_PAUSE_SECONDS)
@@ -43,6 +73,8 @@ async def acquire(
         request.stamp = grant.stamp
         try:
             return await claim(grant.offers)
+        except SetUpError as error:
+            raise error.cause from None
         except BaseException as error:
             link.decline(grant)
             if not isinstance(error, FleetError):

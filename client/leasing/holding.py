@@ -5,7 +5,8 @@ import contextlib
 import logging
 import math
 import os
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...common import limits
@@ -28,6 +29,7 @@ from ...common.wire.control import Offer
 from ...common.wire.schema import from_plain
 from ..transport.api import path_of
 from ..transport.lease_channel import LeaseChannel
+from .acquiring import set_up_all
 from .claiming import claim, join
 from .request import LeaseRequest
 
@@ -35,6 +37,7 @@ log = logging.getLogger("fleetrpc")
 
 ATTACH_SECONDS = 300.0  # the default wait for a worker or a tracker that is out of touch, as in a board's reboot
 _LAST_TRY_SECONDS = 5.0
+_LEAST_HELD_SECONDS = 0.1
 _NOTICE_SECONDS = 10.0  # after which a wait is explained
 _SLACK_SECONDS = 5.0  # by which a lease may be shorter than was asked, without a warning
 
@@ -77,10 +80,17 @@ class Acquisition:
         self._lease_id: str | None = None  # once it may be held
 
     async def claim_and_hold(self, offers: list[Offer]) -> str:
-        lease = await claim(offers[0], self._endpoint.contact, self.request.start, None)
+        start, seconds = self.request.start, self._seconds
+        if self.request.environment:  # it comes first, so that a client which dies during a build leaves nothing held
+            start = replace(start, timeout=seconds)
+        lease = await claim(offers[0], self._endpoint.contact, start, None)
+        if self.request.environment:
+            began = time.monotonic()
+            await set_up_all([lease], self.request)
+            seconds = max(seconds - (time.monotonic() - began), _LEAST_HELD_SECONDS)
         self._lease_id = lease.id
         try:
-            held = await hold(self._endpoint, lease, seconds=self._seconds)
+            held = await hold(self._endpoint, lease, seconds=seconds)
         except FleetError:
             await self.give_back()
             raise

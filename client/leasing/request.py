@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypedDict
+from typing import Any
 
 from ...common.errors import ConfigError
 from ...common.files.entries import CAN_MAKE_LINKS
@@ -12,16 +12,18 @@ from ...common.ml.devices import NAMES, parse_device
 from ...common.suggestions import suggest
 from ...common.units import checked_seconds
 from ...common.wire.control import NATIVE, check_labels, check_priority, check_tags
-from ...common.wire.features import FILE_DETAILS, ONE_PROGRAM, ORDERED_OUTPUT, SESSION_ENV, label_for
+from ...common.wire.features import ENVIRONMENTS, FILE_DETAILS, ONE_PROGRAM, ORDERED_OUTPUT, SESSION_ENV, label_for
 from ...common.wire.lease import Start, check_session_env, check_threads
 from ...common.wire.selectors import FORCE
+from ..operations.files.transfers import Selection
 from ..transport.output import OutputOption, OutputSink, output_sink
+from .environments import EnvironmentOptions, WantedEnvironment, environment_for
 
 Tags = Mapping[str, object] | None
 Wanted = str | Iterable[str | Mapping[str, object]]
 
 
-class DeviceOptions(TypedDict, total=False):
+class DeviceOptions(EnvironmentOptions, total=False):
     """What every way of asking for a device takes, a job too. `Tracker.request` describes each."""
 
     name: str | None
@@ -56,6 +58,7 @@ class LeaseRequest:
     tags: dict[str, str] | None = None
     duration: float | None = None  # for which the lease is to be held
     id_prefix: str = ""  # by which the tracker tells a pool's own requests from others
+    environment: WantedEnvironment | None = None
 
 
 def as_pairs(mapping: Mapping[str, object] | None) -> list[str]:
@@ -99,7 +102,11 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
         start.env = {name: str(value) for name, value in env.items()}
         check_session_env(start.env)
         wanted.update([label_for(SESSION_ENV)])
-    return LeaseRequest([wanted], priority, wait_timeout, start, output_sink(output), tags=tags or None)
+    request = LeaseRequest([wanted], priority, wait_timeout, start, output_sink(output), tags=tags or None)
+    request.environment = environment_for(options, Selection.among(options))
+    if request.environment:
+        wanted.update([label_for(ENVIRONMENTS)])
+    return request
 
 
 def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> LeaseRequest:

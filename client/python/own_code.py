@@ -7,6 +7,7 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from ...common.errors import ConfigError, RefusedError
+from ...common.system.interpreter import python_version
 from ...common.wire.features import ONE_PROGRAM, OWN_CODE
 from ..transport.calls import Calls
 from ..transport.handle_codec import ToPickle
@@ -33,7 +34,8 @@ def begin_program(calls: Calls) -> None:
     ours, theirs = sys.version.split()[0], calls.lease.profile.versions.get("python", "")
     if ours.split(".")[:2] != theirs.split(".")[:2]:
         why = f"it has Python {theirs} and this host {ours}, and compiled Python code works only in its own version"
-        raise RefusedError(f"{why}; send the source with upload and load_module", worker=calls.worker)
+        advice = f'ask for python="{python_version()}", or send the source with upload and load_module'
+        raise RefusedError(f"{why}; {advice}", worker=calls.worker)
     if ONE_PROGRAM not in calls.features:
         calls.program = None  # a held lease may have come back on such a worker
         warn(f"worker {calls.worker} has fleetrpc 0.2.0, {_DIFFERENCES_OF_0_2}; upgrade it")

@@ -100,6 +100,10 @@ class Calls:
         lease.finished.add_done_callback(lambda _: (calls := weak()) and calls.has_ended and calls._tell_of_end())
         return weakref.finalize(self, lease.abandon)
 
+    def disown(self) -> None:
+        """Let the lease outlive this object."""
+        self._finalizer.detach()
+
     def _tell_of_end(self) -> None:
         for callback in list(self.on_end):
             callback()

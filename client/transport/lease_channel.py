@@ -50,6 +50,7 @@ class LeaseChannel:
         self.streams = Streams(open_stream, offer.worker)
         self.profile = Profile(offer.worker, "")
         self.threads: int | None = None
+        self.environment: str | None = None  # the digest of the one that the lease had when this attached
         self.relayed = False
         self.attach_again: Callable[[], Coroutine[Any, Any, LeaseChannel]] | None = None  # if the lease is a held one
         self.on_lost: Callable[[str], None] = lambda _: None  # told its id, if the worker never said that it ended
@@ -90,6 +91,7 @@ class LeaseChannel:
             raise answer.exception(self.worker)
         self.profile = answer.profile
         self.threads = answer.threads
+        self.environment = answer.environment
         for number, (name, identity) in enumerate((answer.functions or {}).items(), 1):
             details = {"kind": "function", "type": "function", "identity": identity, "special": list[str]()}
             self.data.fetched_ahead[name] = [-number, details]
@@ -195,7 +197,9 @@ class LeaseChannel:
                         self.streams.command_lost(notice)
                     case DataEnded() as notice:
                         self._replace_data(notice)
-                    case Restarted(failure=failure):
+                    case Restarted(failure=failure, versions=versions):
+                        if versions:
+                            self.profile.versions = {"fleetrpc": self.profile.versions["fleetrpc"], **versions}
                         self._answer_restarts(failure)
                     case Ending(remaining=seconds):
                         advice = f"`fleetrpc extend {self.id} DURATION` asks for more time"

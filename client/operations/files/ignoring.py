@@ -1,4 +1,4 @@
-"""What is left out of a folder: patterns to exclude, and the rules of its `.fleetignore` file."""
+"""What is left out of a folder: patterns to exclude, the rules of its `.fleetignore` file, and git's."""
 
 import contextlib
 import glob
@@ -50,7 +50,7 @@ class Ignores:
         self._folder = folder
         self._root = PurePosixPath(root)
         self._obeys_file = obeys_file
-        self._rules = _read_rules(folder) if obeys_file else []
+        self._rules = _read_rules(folder / IGNORE_FILE) if obeys_file else []
         self._exclude = [*map(_without_classes, exclude)]
         self._rules += [rule for each in self._exclude for rule in _rules_to_exclude(each)]
 
@@ -82,12 +82,33 @@ class Ignores:
                     log.warning("%s will be %s in spite of %s; %s", what, fate, place / IGNORE_FILE, remedy)
 
     def _matched_from(self, place: Path, names: Mapping[str, bool]) -> list[str]:
-        if not (rules := _read_rules(place)):
+        if not (rules := _read_rules(place / IGNORE_FILE)):
             return []
         below = PurePosixPath(Path(os.path.relpath(self._folder, place)).as_posix())
         paths = {name: PurePosixPath(name) for name in names}
         inside = {name: path.relative_to(self._root) for name, path in paths.items() if self._root in path.parents}
         return [name for name, path in inside.items() if _is_ignored(rules, str(below / path), names[name])]
+
+
+class GitIgnores:
+    """Judges the names in a folder by the .gitignore files in it, and above it in its repository."""
+
+    def __init__(self, folder: Path) -> None:
+        self._top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+        self._inside = PurePosixPath(folder.relative_to(self._top).as_posix())
+        self._rules = {PurePosixPath(): _read_rules(self._top / ".git" / "info" / "exclude")}
+        self._rules[PurePosixPath()] += _read_rules(self._top / ".gitignore")
+
+    def __call__(self, name: str, is_folder: bool) -> bool:
+        """The nearest file that has a matching rule decides."""
+        path = self._inside / name
+        for place in path.parents:
+            if place not in self._rules:
+                self._rules[place] = _read_rules(self._top / place / ".gitignore")
+            inside = str(path.relative_to(place)) if self._rules[place] else ""
+            if rule := next((each for each in reversed(self._rules[place]) if each.matches(inside, is_folder)), None):
+                return rule.is_ignored
+        return False
 
 
 def check_patterns(exclude: list[str]) -> None:
@@ -100,8 +121,8 @@ def _is_ignored(rules: list[_Rule], inside: str, is_folder: bool) -> bool:
     return next((rule.is_ignored for rule in reversed(rules) if rule.matches(inside, is_folder)), False)
 
 
-def _read_rules(folder: Path) -> list[_Rule]:
-    if not os.path.exists(file := folder / IGNORE_FILE):
+def _read_rules(file: Path) -> list[_Rule]:
+    if not os.path.exists(file):
         return []
     try:
         return [rule for line in read_text(file).splitlines() for rule in _rules_in(_without_classes(line))]
