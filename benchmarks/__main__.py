@@ -28,6 +28,7 @@ SECTIONS = [
     "pools",
     "jobs",
     "checkpoints",
+    "environments",
     "gpu",
 ]
 
