@@ -67,6 +67,7 @@ def _check_record(lease, record):
     length = (lease.ended or 0) - lease.granted
     has_died = any(lease.granted < each < _next_calm(lease) for each in board.deaths)
     is_unknowable = truth.is_unknowable(lease.granted) or truth.is_unknowable(lease.ended or 0)
+    is_unknowable |= truth.is_unknowable(_next_calm(lease) - truth.recovery)  # when its end was told, and not stored
     if not record:
         world.check(is_unknowable, HISTORY, f"{lease} is not in the history")
         return
