@@ -32,6 +32,7 @@ _MODULE_BY_COMMAND = {
     "forward": "commands.forward",
     "console": "commands.board",
     "power": "commands.board",
+    "action": "commands.board",
     "lease": "commands.lease",
     "acquire": "commands.held",
     "leases": "commands.held",

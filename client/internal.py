@@ -7,10 +7,10 @@ from .leasing.environments import WantedEnvironment, environment_for, send_proje
 from .leasing.holding import ATTACH_SECONDS, Attacher
 from .leasing.request import as_pairs, request_for, selector
 from .operations.board.direct_stream import DirectStream
-from .operations.board.power import switch_power
+from .operations.board.opening import feature_for
 from .operations.board.tunnels import connection_to, listen
 from .operations.commands.input import source_of
-from .operations.commands.running import Signalled, Wiring, command_for, run_wired, timeout_error
+from .operations.commands.running import Signalled, Wiring, borrowed_console, command_for, run_wired, timeout_error
 from .operations.files.sync import sync
 from .operations.files.transfers import (
     Selection,
@@ -22,7 +22,7 @@ from .operations.files.transfers import (
     with_target,
 )
 from .session import Session
-from .tracker import Tracker, login_name
+from .tracker import Sessions, Tracker, login_name
 from .transport import background
 from .transport.api import Api
 from .transport.calls import Caller, Calls, Operation, current_operation
@@ -37,6 +37,7 @@ __all__ = [
     "Handle",
     "Operation",
     "Selection",
+    "Sessions",
     "Signalled",
     "Upload",
     "WantedEnvironment",
@@ -44,6 +45,7 @@ __all__ = [
     "api_of",
     "as_pairs",
     "attach",
+    "borrowed_console",
     "calls_of",
     "can_hold",
     "command_for",
@@ -52,6 +54,7 @@ __all__ = [
     "download_matching",
     "download_to",
     "environment_for",
+    "feature_for",
     "hold_while_attached",
     "list_uploads",
     "listen",
@@ -59,7 +62,6 @@ __all__ = [
     "selector",
     "send_project",
     "source_of",
-    "switch_power",
     "sync",
     "timeout_error",
     "upload",

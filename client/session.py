@@ -23,7 +23,7 @@ from ..common.wire.values import Buffer
 from .handles import RemoteFunction, RemoteModule, RemoteObject, RemoteTensor
 from .leasing.claiming import ask_for_ticket, claim
 from .leasing.request import LeaseRequest, request_for
-from .operations.board.power import switch_power
+from .operations.board.power import run_action, switch_power
 from .operations.board.tunnels import Tunnel, connection_to, listen
 from .operations.commands import running
 from .operations.commands.popen import PopenOptions, RemoteProcess
@@ -273,6 +273,7 @@ class Session(SessionFacts):
             stdout, stderr: Binary files that get its output as it comes, in place of its being captured.
             text: Give the captured output as strings.
             check: Raise `subprocess.CalledProcessError` if its exit code is not 0.
+            take_console: The worker leaves the console's port to it, as a flasher needs.
 
         Raises:
             CommandTimeoutError: It passed `timeout`. The error has its `stdout` and `stderr`.
@@ -315,6 +316,8 @@ class Session(SessionFacts):
     def console(self, *, history: bool = True) -> Tunnel:
         """Give a port on this host that leads to the board's console. Its `url` is for pyserial's `serial_for_url`.
 
+        So is its `rfc2217_url`, with which a program can also set the speed, DTR, RTS and break.
+
         Args:
             history: Each connection begins with what the board has printed since the lease began.
 
@@ -331,6 +334,18 @@ class Session(SessionFacts):
             FleetError: Its command failed. The error has the end of its output.
         """
         switch_power(self._calls, action)
+
+    def action(self, name: str) -> None:
+        """Use one of the board's further switches, and return when the worker's command has.
+
+        Args:
+            name: As in the worker's --action.
+
+        Raises:
+            RefusedError: The worker has no --action.
+            FleetError: It has none of this name, or its command failed.
+        """
+        run_action(self._calls, name)
 
     def load_module(self, path: HostPath = "cell.py", *, source: str | None = None) -> RemoteModule:
         """Load an uploaded `.py`, `.so`, `.o` or `.tar` file, or a Python package's folder.

@@ -50,6 +50,7 @@ class WorkerSettings:
     power_on: str | None
     power_off: str | None
     power_off_time: float
+    actions: dict[str, str]
     probe_interval: float
     hook_timeout: float
     max_temperature: float | None

@@ -7,12 +7,11 @@ from typing import Any
 
 import click
 
-from ...client.internal import DirectStream, source_of, switch_power
+from ...client.internal import source_of
 from ...common.errors import ConfigError
 from ...common.tasks import on_daemon_thread
-from ...common.wire.features import CONSOLE, POWER
-from ...common.wire.streams import POWER_ACTIONS, OpenConsole
-from ..leasing.sessions import leased, with_streams
+from ...common.wire.streams import POWER_ACTIONS, OpenConsole, RunAction, SwitchPower
+from ..leasing.board import board_stream
 from ..options.flags import FILE, Parsed, lease_option, request_options
 from ..terminal.raw import raw_mode
 from ..terminal.streams import Screen, standard_input
@@ -47,10 +46,9 @@ def console(log: Path | None, no_history: bool, escape: str, **request: Any) -> 
 
     with contextlib.ExitStack() as stack:
         sinks = [Screen(), *([stack.enter_context(log.open("ab", buffering=0))] if log else [])]
-        calls = with_streams(stack.enter_context(leased(needs=CONSOLE, **request)))
-        stream = stack.enter_context(contextlib.closing(DirectStream(calls, OpenConsole(not no_history))))
+        stream, worker = stack.enter_context(board_stream(OpenConsole(not no_history), request))
         if is_typed := os.isatty(0):
-            click.echo(f"fleetrpc: this is the console of {calls.worker}; Ctrl-{escape[1]} leaves it", err=True)
+            click.echo(f"fleetrpc: this is the console of {worker}; Ctrl-{escape[1]} leaves it", err=True)
         with raw_mode():
             on_daemon_thread(send_keys)
             for piece in stream.pieces():
@@ -66,5 +64,15 @@ def console(log: Path | None, no_history: bool, escape: str, **request: Any) -> 
 @click.argument("action", type=click.Choice(POWER_ACTIONS))
 def power(action: str, **request: Any) -> None:
     """Switch the board on or off, or off and on again."""
-    with leased(needs=POWER, **request) as calls:
-        switch_power(with_streams(calls), action)
+    with board_stream(SwitchPower(action), request):
+        pass
+
+
+@click.command()
+@request_options
+@lease_option
+@click.argument("switch", metavar="NAME")
+def action(switch: str, **request: Any) -> None:
+    """Use one of the board's further switches, which its worker names with --action."""
+    with board_stream(RunAction(switch), request):
+        pass

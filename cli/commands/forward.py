@@ -46,7 +46,7 @@ def _carry_standard_streams(forwarding: Forwarding, request: dict[str, Any]) -> 
 
     with (
         leased(**request) as calls,
-        contextlib.closing(DirectStream(with_streams(calls), connection_to(*forwarding.remote))) as stream,
+        contextlib.closing(DirectStream.open(with_streams(calls), connection_to(*forwarding.remote))) as stream,
     ):
         on_daemon_thread(send_input)
         for piece in stream.pieces():

@@ -11,12 +11,16 @@ from urllib.parse import quote
 import click
 
 from ...client import FleetError, connect_tracker
-from ...client.internal import Calls, Wiring, calls_of
+from ...client.internal import Calls, DirectStream, Wiring, calls_of
+from ...common.system.programs import CannotRunError, start_program
+from ...common.wire.features import CONSOLE, label_for
+from ...common.wire.streams import BorrowConsole
 from ..exit_codes import INTERRUPTED, exit_code, shell_code
+from ..leasing.board import own_board
 from ..leasing.enclosing import enclosing_leases
 from ..leasing.forwarding import LocalPorts
 from ..leasing.result import TaskResult, result_option, writing
-from ..leasing.sessions import attached, described, leased, matching_workers, resolve_job
+from ..leasing.sessions import attached, described, from_flags, leased, matching_workers, resolve_job
 from ..leasing.task import Task, TaskRunner, task_from
 from ..options.flags import (
     COMMAND_SETTINGS,
@@ -51,15 +55,23 @@ exec "$SHELL"'''
 @all_option
 @click.option("--tty", "-t", is_flag=True, help="Give the command a terminal, as for an editor or top.")
 @click.option("--no-input", "-n", is_flag=True, help="Leave standard input alone, as in a `while read` loop.")
+@click.option("--take-console", is_flag=True, help="Have the worker leave the console's port to it, as for a flasher.")
 @command_argument
-def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, **options: Any) -> None:
+def run(
+    command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, take_console: bool, **options: Any
+) -> None:
     """Run COMMAND on a device, as if it ran here. No shell reads its arguments.
 
     The exit code is the command's. 124 is a time-out, and 200 and above are faults of the fleet.
     """
     if everywhere and (options["lease"] or options["job"] or tty or options["forwardings"]):
         raise click.UsageError("--lease, --job, --tty and -L are for one device, so they cannot go with --all")
+    if take_console and (path := own_board(options)):
+        sys.exit(_run_on_this_device(command, path, options))
     task = task_from(command, options)
+    if take_console:
+        task.takes_console = True
+        options["labels"] |= dict([label_for(CONSOLE)])
     sys.exit(_run_everywhere(task, options) if everywhere else _run_once(task, options, tty, not no_input))
 
 
@@ -75,6 +87,20 @@ def run(command: tuple[str, ...], tty: bool, no_input: bool, everywhere: bool, *
 def shell(**options: Any) -> None:
     """Open a shell on a device, in the lease's folder."""
     sys.exit(_run_once(task_from(["sh", "-c", _USERS_SHELL], options), options, os.isatty(0), True))
+
+
+def _run_on_this_device(command: tuple[str, ...], board_socket: str, options: dict[str, Any]) -> int:
+    """For --take-console in a program of the lease, such as a job's script."""
+    if from_flags(options):
+        raise click.UsageError("on the device itself, --take-console takes no other flag")
+    borrowing = DirectStream.open_on_device(board_socket, BorrowConsole())
+    try:
+        return shell_code(start_program([*command], Path(), os.environ).wait())
+    except CannotRunError as error:
+        click.echo(f"fleetrpc: {error}", err=True)
+        return error.code
+    finally:
+        borrowing.finish()
 
 
 def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_input: bool) -> int:

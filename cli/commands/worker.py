@@ -43,6 +43,7 @@ from ..serving import check_can_serve, serve, server_options
 from ..systemd import notify_ready
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
+_LATER_FLAGS = "actions", "companion"
 
 
 @click.command()
@@ -116,6 +117,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--power-on", metavar="COMMAND", help="A shell command with which a holder switches the board on.")
 @click.option("--power-off", metavar="COMMAND", help="A shell command with which a holder switches the board off.")
 @click.option("--power-off-time", type=DURATION, default=1, show_default=True, help="How long a cycle leaves it off.")
+@pairs_option("--action", "actions", help="NAME=COMMAND: a further switch that a holder can use. Repeatable.")
 @click.option("--max-temperature", type=float, metavar="CELSIUS", help="Make no offer while the device is hotter.")
 @click.option("--temperature-file", type=click.Path(path_type=Path), help="[default: the hottest sensor]")
 @server_options
@@ -154,13 +156,15 @@ def _prepare(
     **rest: Any,
 ) -> tuple[WorkerSettings, dict[str, str], list[int] | None, bool, Path | None]:
     tracker = tracker or tracker_from_environment()
+    # Flags that release 0.2.0 lacked count only when given, so that its workers find their held leases again.
+    counted = sorted((name, value) for name, value in rest.items() if value or name not in _LATER_FLAGS)
     settings = WorkerSettings(
         tracker=tracker,
         ports=port_range(port, port_end),
         work_dir=work_dir or _default_folder(scratch) / "work",
         cache_dir=cache_dir or _default_folder(scratch) / "uploads",
         targets=parse_targets(target),
-        digest=hashlib.sha256(repr([sorted(rest.items()), env, cpus, target, port]).encode()).hexdigest(),
+        digest=hashlib.sha256(repr([counted, env, cpus, target, port]).encode()).hexdigest(),
         **rest,
     )
     return settings, _with_own_python(env, activate_env), cpus, silent, scratch

@@ -52,7 +52,7 @@ def resolve_job(options: dict[str, Any]) -> None:
         why = record["result"]["detail"] if record["result"] else record["waiting"]
         raise RefusedError(f"job {job_id} is not running, but {record['state']}: {why}")
     if isinstance(options.get("project"), WantedEnvironment):  # sending the project would disturb the job
-        if _from_flags(options).keys() & {"project", "packages", "python"}:
+        if from_flags(options).keys() & {"project", "packages", "python"}:
             raise click.UsageError(
                 "a job has its environment, so --job cannot go with --project, --package or --python"
             )
@@ -65,7 +65,7 @@ def find_lease(tracker: str | None, given: str | None, options: dict[str, Any]) 
         raise ConfigError("--lease is empty; give it the id that `fleetrpc acquire` printed")
     for lease in [EnclosingLease(given)] if given else enclosing_leases():
         # Defaults from a config file must not lead away from a lease that its user named.
-        if is_suitable(lease, tracker, options if lease.worker else _from_flags(options)):
+        if is_suitable(lease, tracker, options if lease.worker else from_flags(options)):
             return lease
     if given:
         raise ConfigError(f"the device of lease {given} is not what --key, --name, --label or --device asks for")
@@ -127,7 +127,7 @@ def is_suitable(lease: EnclosingLease, tracker: str | None, options: dict[str, A
     return lease.is_at(tracker) and (not wanted or described(lease, tracker).fits(wanted))
 
 
-def _from_flags(options: dict[str, Any]) -> dict[str, Any]:
+def from_flags(options: dict[str, Any]) -> dict[str, Any]:
     source_of = click.get_current_context().get_parameter_source
     return {name: value for name, value in options.items() if source_of(name) is ParameterSource.COMMANDLINE}
 

@@ -25,6 +25,7 @@ from ..exit_codes import QUIET_SIGNALS
 from ..terminal import raw
 from ..terminal.streams import Outlet, Screen, is_output_one_file, standard_input
 from .result import TaskResult
+from .sessions import with_streams
 
 _INTERRUPTS_TO_ABANDON = 3
 _CARRIED_ON_SECONDS = 5.0
@@ -40,6 +41,7 @@ class Task:
     result_file: Path | None
     programs: Listing = field(default_factory=Listing)  # what `exec` sends, which tests share
     needs_own_folder: bool = False
+    takes_console: bool = False
 
     def new_result(self, worker: str | None = None) -> TaskResult:
         return TaskResult(worker=worker, missing=list(self.downloads))
@@ -147,7 +149,11 @@ class TaskRunner:
         wiring.on_start = started
         wiring.then_downloads = bool(self._task.downloads)
         try:
-            with raw.raw_mode(wanted=bool(wiring.source)) if wiring.terminal else contextlib.nullcontext():
+            with contextlib.ExitStack() as stack:
+                if self._task.takes_console:
+                    stack.enter_context(internal.borrowed_console(with_streams(calls)))
+                if wiring.terminal:
+                    stack.enter_context(raw.raw_mode(wanted=bool(wiring.source)))
                 ended = internal.run_wired(calls, replace(self._task.command, cwd=folder), wiring)
         finally:
             self._running.pop(calls, None)

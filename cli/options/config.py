@@ -108,11 +108,13 @@ def apply_config(context: click.Context, _parameter: click.Parameter, given: Pat
     table, root = read_toml(path), context.find_root()
     assert isinstance(root.command, click.Group)
     names = root.command.list_commands(root)
-    sections = {name: table.pop(name) for name in names if isinstance(table.get(name), dict | list)}
+    # `action` is a command too, but its table is the worker's flag.
+    commands = [name for name in names if name != "action"]
+    sections = {name: table.pop(name) for name in commands if isinstance(table.get(name), dict | list)}
     for key, value in table.items():
         if _is_tables(value):
             raise ConfigError(f"{path}: [[{key}]] is not a setting{suggest(key, ['worker'])}")
-        if type(value) is dict and key not in ("label", "labels", "env", "tag", "tags"):
+        if type(value) is dict and key not in ("label", "labels", "env", "tag", "tags", "action", "actions"):
             raise ConfigError(f"{path}: [{key}] is not a command{suggest(key, names)}")
     everyones = _Lazily(root, names)
     settings = read_settings(table, context.command, path, others=everyones)

@@ -43,7 +43,7 @@ class Params(params.ParamsBase):
 class Tunnel(tunnels.TunnelBase, Closing):
     async def close(self) -> None:
         self._stop()
-        await asyncio.shield(asyncio.wrap_future(self._serving))
+        await asyncio.shield(asyncio.gather(*map(asyncio.wrap_future, self._servings)))
 
 
 @documented_as(_Blocking)
@@ -58,6 +58,7 @@ class Session(session.SessionFacts, Closing):
     extend = pooled(_Blocking.extend)
     restart = pooled(_Blocking.restart)
     power = pooled(_Blocking.power)
+    action = pooled(_Blocking.action)
     list_global_func_names = threaded(_Blocking.list_global_func_names)
     remove_global_func = threaded(_Blocking.remove_global_func)
     upload = threaded(_Blocking.upload)

@@ -83,6 +83,7 @@ class Calls:
         self.operation = self._unnamed_operation  # of the call that has the lock
         self.on_end: set[Callable[[], object]] = set()  # called on any thread, and perhaps twice
         self.on_captured: Callable[[bytes], object] | None = None  # shown the output that `run` captures
+        self.before_power: Callable[[], object] | None = None  # called before the power is switched
         self.refusal: FleetError | None = None  # raised in place of using a fresh process
         self.program: Preparer | None = None
         self._closed = self._busy = False

@@ -32,6 +32,8 @@ EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a reque
 ENVIRONMENTS = "environments"  # the worker has that extra; or the tracker records environments, and takes a job's
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
+ACTIONS = "actions"  # the worker was given --action
+SERIAL_CONTROL = "serial-control"  # the worker takes `borrowconsole`, and `is_rfc2217` and `last_bytes` for a console
 EPHEMERAL = "ephemeral"  # the worker was given --ephemeral; or the tracker forgets such a worker when it leaves
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
@@ -53,6 +55,7 @@ OF_WORKERS = (
     MANIFESTS,
     OWN_FOLDERS,
     LONG_JOBS,
+    SERIAL_CONTROL,
 )
 OF_TRACKERS = (
     HELD_LEASES,
@@ -69,7 +72,8 @@ OF_TRACKERS = (
     ENVIRONMENTS,
     EPHEMERAL,
 )
-FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off"}  # without which a worker lacks these
+# Without which a worker lacks these.
+FLAGS = {CONSOLE: "--console", POWER: "--power-on and --power-off", ACTIONS: "--action"}
 
 HEADER = "Fleetrpc-Features"  # lists the features of a caller of the HTTP API, with commas between them
 LABEL_PREFIX = "feature."

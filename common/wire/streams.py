@@ -13,6 +13,8 @@ from .schema import Message
 BYTES, ERROR_BYTES, NO_MORE_BYTES = 1, 2, 3
 
 POWER_ACTIONS = ("on", "off", "cycle")
+# What the programs of a lease are told: the console's port, and a Unix socket that takes streams for the board.
+CONSOLE_VARIABLE, BOARD_VARIABLE = "FLEETRPC_CONSOLE", "FLEETRPC_BOARD_SOCKET"
 
 
 @dataclass
@@ -55,6 +57,13 @@ class ConnectPort(Message):
 @dataclass
 class OpenConsole(Message):
     history: bool = True  # begin with what it has printed since the lease began
+    is_rfc2217: bool | None = None  # the bytes are in that protocol, and so can set the port's speed and lines
+    last_bytes: int | None = None  # send only so much of the history, and then end
+
+
+@dataclass
+class BorrowConsole(Message):
+    """The worker closes the port, for a program of the lease to open. It takes it back when the stream's bytes end."""
 
 
 @dataclass
@@ -63,9 +72,17 @@ class SwitchPower(Message):
 
 
 @dataclass
+class RunAction(Message):
+    name: str
+
+
+BoardRequest = OpenConsole | BorrowConsole | SwitchPower | RunAction
+
+
+@dataclass
 class Opened(Message):
     pid: int = 0
-    failure: str = ""  # why a command could not start, the power was not switched, or the console is not open
+    failure: str = ""  # why a command could not start, a switch has failed, or the console is not open
 
 
 @dataclass

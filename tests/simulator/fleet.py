@@ -92,6 +92,7 @@ class Fleet:
             "power_on": "on",
             "power_off": "off",
             "power_off_time": 2,
+            "actions": {},
             "probe_interval": 2 * truth.pace,
             "hook_timeout": 100 * truth.pace,
         }

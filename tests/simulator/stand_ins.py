@@ -88,6 +88,7 @@ def _replace_processes():
     from fleetrpc.worker.storage.work_dir import WorkDir
     from fleetrpc.worker.supervisor import supervisor
     from fleetrpc.worker.supervisor.board.sensors import Sensors
+    from fleetrpc.worker.supervisor.device import Device
     from fleetrpc.worker.supervisor.jobs import holder
     from fleetrpc.worker.supervisor.streams import command
 
@@ -109,6 +110,7 @@ def _replace_processes():
     # These look at the real machine, or at the real interpreter.
     supervisor.find_gpus = lambda _: ([], "")
     supervisor.detect_targets = lambda _: {}
+    Device.open_board_to_programs = lambda *_: None
     Sensors.telemetry = lambda _: {}
     server.collect_garbage = Metrics.watch_lag = lambda *_: asyncio.sleep(0)
     importlib.metadata.version = lambda _: "simulated"

@@ -10,7 +10,7 @@ from typing import Any
 from ...common.errors import ConfigError
 from ...common.ml.targets import parse_targets
 from ...common.net.addresses import WORKER_PORT, parse_address, parse_tracker, port_range, tracker_from_environment
-from ...common.wire.control import Profile
+from ...common.wire.control import Profile, check_name
 from ..host.cpus import core_models
 from ..settings import default_name
 
@@ -43,6 +43,10 @@ def check_settings(entries: list[Settings]) -> None:
             raise ConfigError("with --count, workers share their GPUs, which --exclusive-gpu forbids; use --gpus")
         if bool(entry["power_on"]) != bool(entry["power_off"]):
             raise ConfigError("--power-on and --power-off go together; give both")
+        for name, command in entry["actions"].items():
+            check_name("an action's name", name)
+            if not command.strip():
+                raise ConfigError(f"--action {name} has no command")
         if entry["relay"] and not (entry["tracker"] or tracker_from_environment()):
             raise ConfigError("--relay needs a --tracker")
         Profile(entry["name"] or "default", entry["key"], labels=entry["labels"]).check()

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import secrets
+import socket
 from pathlib import Path
 from urllib.parse import quote
 
@@ -147,6 +148,16 @@ class WorkDir:
         (folder := self.private_folder / "lease" / f"python-{lease}").mkdir(mode=0o700)
         os.chown(folder, user.uid, user.gid)
         return folder, f"{LEASE_MOUNT}/{folder.name}"
+
+    def listen_for_programs(self) -> tuple[socket.socket, str]:
+        """Returns a Unix socket that the lease's programs can reach, and the path at which they see it."""
+        if not self.session_user:
+            (path := self._short_path() / f"{_SESSION}board").unlink(missing_ok=True)
+            return socket.create_server(str(path), family=socket.AF_UNIX), str(path)
+        (path := self._short_path() / self.private_folder.name / "lease" / "board").unlink(missing_ok=True)
+        server = socket.create_server(str(path), family=socket.AF_UNIX)
+        os.chown(path, self.session_user.uid, self.session_user.gid)
+        return server, f"{LEASE_MOUNT}/board"
 
     def make_private_folder(self, user: SessionUser) -> None:
         """Make what a session user sees of a lease.

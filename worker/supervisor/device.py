@@ -16,6 +16,7 @@ from ...common.tasks import repeat
 from ...common.wire.control import Profile, State
 from ...common.wire.lease import Ended
 from ...common.wire.states import Outcome, WorkerState
+from ...common.wire.streams import BOARD_VARIABLE, CONSOLE_VARIABLE
 from .. import ipc
 from ..environments.store import EnvironmentStore
 from ..settings import WorkerSettings
@@ -24,10 +25,10 @@ from ..storage.lease_file import LeaseFile, SavedLease
 from ..storage.work_dir import WorkDir
 from .attaching.attachment import Attachment, Holder
 from .attaching.attachments import Attachments
-from .board.console import Console
+from .board.access import BoardAccess
 from .board.fitness import Fitness
 from .board.hooks import Hooks
-from .board.power import PowerSwitch
+from .board.power import Switches
 from .board.sensors import Sensors
 from .lease.eviction import EVICTED, Eviction
 from .lease.machine import LIVE_STATES, SESSION_STATES, Action, LeaseEvent, LeaseMachine, LeaseState
@@ -78,7 +79,7 @@ class Device:
         self.process = SessionProcess(work_dir, settings, self._process_ended, self._data_closed)
         self.hooks = Hooks(settings, work_dir, self.process)
         self.sensors = Sensors(settings, work_dir.path, self.process)
-        self.power = PowerSwitch(settings, work_dir, self.hooks)
+        self.switches = Switches(settings, work_dir, self.hooks)
         self.fitness = Fitness(settings, work_dir, self.process, self.sensors, self.hooks, self.announce)
         self._changed = changed
         self._next_change = asyncio.Event()
@@ -91,15 +92,20 @@ class Device:
         is_kept = saved and not self.endings.has(saved.id)  # the worker may have been killed while it ended the lease
         held = self._take_up(saved) if saved and is_kept else None
         self.runner.follow(self.machine.begin(held and held.lease))
-        self.hooks.start(self.power.finish_earlier_run())
+        self.hooks.start(self.switches.finish_earlier_run())
         await self.process.sweep()
         if held:
             self.process.continue_lease()
             self.watch(held)
+            if console := held.board.console:
+                console.note("the worker was restarted, and what the console had printed is lost")
             await held.open_console()
         else:
             await self.work_dir.delete_folders()
         await self.process.prepare()
+        if held:
+            with contextlib.suppress(OSError):  # on a full disk, its holder must still get in to make room
+                self.open_board_to_programs(held)
         if held and held.lease.environment:  # only now, since the first process shows what the worker itself has
             self.process.environment = held.lease.environment.as_order(held.lease.env)
         self.idle_since = time.monotonic()
@@ -206,10 +212,20 @@ class Device:
             return self.machine.state is LeaseState.RUNNING
 
         report = functools.partial(self.runner.handle_for, lease)
-        self.attachments = Attachments(lease, report, self.process, self.profile, is_serving, self.lease_changed)
-        if self.settings.console:
-            self.attachments.console = Console(self.settings.console, self.settings.baud)
+        board = BoardAccess(self.settings, self.switches, lease)
+        self.attachments = Attachments(lease, report, self.process, board, self.profile, is_serving, self.lease_changed)
         return self.attachments
+
+    def open_board_to_programs(self, attachments: Attachments) -> None:
+        """Let the lease's programs reach the console and the switches, if there are any."""
+        if self.settings.console or self.settings.power_on or self.settings.actions:
+            server, path = self.work_dir.listen_for_programs()
+            attachments.board.accept_programs(server)
+            variables = {
+                BOARD_VARIABLE: path,
+                **({CONSOLE_VARIABLE: self.settings.console} if self.settings.console else {}),
+            }
+            attachments.lease.env = (attachments.lease.env or {}) | variables
 
     def watch(self, attachments: Attachments) -> None:
         """Hold the lease to the worker's limits on idleness, memory and disk, for as long as it lasts."""

@@ -176,12 +176,14 @@ class _SetUp:
         workers_own = os.path.dirname(sys.executable) if sys.prefix != sys.base_prefix else None
         path = [each for each in os.get_exec_path(inherited | given) if each != workers_own]
         cleared = {name: "" for name in ("PYTHONPATH", "PYTHONHOME") if name in inherited}
-        return cleared | given | {"VIRTUAL_ENV": venv, "PATH": os.pathsep.join([f"{venv}/bin", *path])}
+        lent_programs = f"{venv}/{activate.LENT}/bin"
+        return cleared | given | {"VIRTUAL_ENV": venv, "PATH": os.pathsep.join([f"{venv}/bin", *path, lent_programs])}
 
 
 def _modules_to_lend() -> list[str]:
     """Returns each as NAME=PATH."""
-    found: list[str] = []
+    programs = [Path(sys.executable).with_name(name) for name in ("fleetrpc", "uv")]
+    found = [f"bin/{each.name}={each}" for each in programs if each.exists()]
     for module in "fleetrpc.common", "fleetrpc.worker", *_LENT:
         if (spec := importlib.util.find_spec(module)) and spec.origin:
             path = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)

@@ -121,6 +121,8 @@ class Worker:
             profile.features.append(features.CONSOLE)
         if self._settings.power_on:
             profile.features.append(features.POWER)
+        if self._settings.actions:
+            profile.features.append(features.ACTIONS)
         if self._settings.ephemeral:
             profile.features.append(features.EPHEMERAL)
         profile.check()

@@ -1,17 +1,18 @@
-"""Switching a board's power."""
+"""Switching a board's power, and its other switches."""
 
-from ....common.errors import ConfigError, FleetError
-from ....common.wire.features import POWER
-from ....common.wire.streams import POWER_ACTIONS, SwitchPower
-from ...transport import background
+from ....common.errors import ConfigError
+from ....common.wire.streams import POWER_ACTIONS, RunAction, SwitchPower
 from ...transport.calls import Calls
+from .direct_stream import DirectStream
 
 
 def switch_power(calls: Calls, action: str) -> None:
     if action not in POWER_ACTIONS:
         raise ConfigError(f"the power can be switched {', '.join(map(repr, POWER_ACTIONS))}, but not {action!r}")
-    streams = calls.lease_for_stream(POWER, "switching power").streams
-    stream, answer = background.wait(background.submit(streams.open(SwitchPower(action))))
-    stream.close()
-    if answer.failure:
-        raise FleetError(answer.failure, worker=calls.worker)
+    if calls.before_power:
+        calls.before_power()
+    DirectStream.open(calls, SwitchPower(action)).close()
+
+
+def run_action(calls: Calls, name: str) -> None:
+    DirectStream.open(calls, RunAction(str(name))).close()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import socket
 import sys
@@ -11,15 +12,14 @@ from ....common.backports import Self
 from ....common.errors import ConfigError, FleetError
 from ....common.net.addresses import Address
 from ....common.net.listening import Listener
-from ....common.net.nonblocking import NonBlocking
 from ....common.net.sockets import explain
-from ....common.net.stream import StreamConnection, bridge
+from ....common.net.stream import bridge
 from ....common.net.tcp import reset_on_close
-from ....common.tasks import in_daemon_thread
-from ....common.wire.features import CONSOLE, STREAMS
+from ....common.wire.features import SERIAL_CONTROL
 from ....common.wire.streams import ConnectPort, OpenConsole
 from ...transport import background
 from ...transport.calls import Calls
+from .opening import calls_for, open_stream
 
 log = logging.getLogger("fleetrpc")
 
@@ -41,24 +41,6 @@ def listen(host: str, port: int) -> socket.socket:
         raise ConfigError(f"cannot listen on {Address(host, port)} on this host: {explain(error)}") from None
 
 
-async def open_stream(
-    calls: Calls, request: ConnectPort | OpenConsole, waiting: type[NonBlocking] = NonBlocking
-) -> StreamConnection:
-    lease = calls.lease
-    if lease.needs_attaching_again:
-        lease = await in_daemon_thread(calls.live_lease)
-    stream, opened = await lease.streams.open(request, waiting)
-    if opened.failure:
-        log.warning("worker %s: %s", calls.worker, opened.failure)
-    return stream
-
-
-def check_can_open(calls: Calls, request: ConnectPort | OpenConsole) -> None:
-    calls.lease_for_stream(
-        *((STREAMS, "forwarding a port") if isinstance(request, ConnectPort) else (CONSOLE, "a console"))
-    )
-
-
 class TunnelBase:
     """It takes over `server`, which is listening."""
 
@@ -66,44 +48,58 @@ class TunnelBase:
         self.host, self.port = server.getsockname()[:2]
         self.url = f"socket://{Address(self.host, self.port)}"
         try:
-            check_can_open(calls, request)
+            self._calls = calls_for(calls, request)
         except BaseException:
             server.close()
             raise
-        self._calls = calls
+        self._session = calls  # which keeps the lease
         self._request = request
         self._stopping = Future[None]()
-        self._serving = background.submit(self._serve(server))
+        self._servings = [background.submit(self._serve(server, request))]
         calls.on_end.add(self._stop)
 
     def __repr__(self) -> str:
         return f"<Tunnel from {Address(self.host, self.port)} to {self._calls.worker}>"
 
+    @functools.cached_property
+    def rfc2217_url(self) -> str:
+        """Of a console: another URL for pyserial, which also carries the speed, DTR, RTS and break."""
+        if not isinstance(self._request, OpenConsole):
+            raise AttributeError("only a console has an rfc2217_url")
+        request = OpenConsole(history=False, is_rfc2217=True)
+        self._calls.require(SERIAL_CONTROL, "controlling the serial port")
+        server = listen(self.host, 0)
+        url = f"rfc2217://{Address(*server.getsockname()[:2])}"
+        self._servings.append(background.submit(self._serve(server, request)))
+        return url
+
     def _stop(self) -> None:
-        self._calls.on_end.discard(self._stop)
+        self._session.on_end.discard(self._stop)
         with contextlib.suppress(InvalidStateError):
             self._stopping.set_result(None)
 
-    async def _serve(self, server: socket.socket) -> None:
-        listener = Listener(self._carry, sys.maxsize)
+    async def _serve(self, server: socket.socket, request: ConnectPort | OpenConsole) -> None:
+        async def carry(sock: socket.socket, _peer: Address) -> None:
+            listener.trust(sock.fileno())
+            await self._carry(sock, request)
+
+        listener = Listener(carry, sys.maxsize)
         listener.adopt(server)
-        self._trust = listener.trust
         try:
             await asyncio.wrap_future(self._stopping)
         finally:
             await listener.close()
 
-    async def _carry(self, sock: socket.socket, _peer: Address) -> None:
-        self._trust(sock.fileno())
-        if isinstance(self._request, OpenConsole):
-            await asyncio.sleep(_FLUSH_SECONDS)
+    async def _carry(self, sock: socket.socket, request: ConnectPort | OpenConsole) -> None:
         try:
-            stream = await open_stream(self._calls, self._request)
+            stream = await open_stream(self._calls, request)
         except FleetError as error:
             log.warning("%s", error)
             reset_on_close(sock)
             return sock.close()
         with contextlib.closing(stream):
+            if isinstance(request, OpenConsole) and not request.is_rfc2217:
+                await asyncio.sleep(_FLUSH_SECONDS)
             return await bridge(stream, sock)
 
 
@@ -124,4 +120,5 @@ class Tunnel(TunnelBase):
     def close(self) -> None:
         """Stop listening, and end the connections that are open."""
         self._stop()
-        background.await_end(self._serving)
+        for serving in self._servings:
+            background.await_end(serving)

@@ -4,7 +4,7 @@ import contextlib
 import io
 import os
 import subprocess
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from concurrent import futures
 from dataclasses import dataclass
 from typing import IO, Any, Protocol, TypedDict
@@ -14,8 +14,9 @@ from ....common.text import SHOW_BYTES
 from ....common.units import checked_seconds
 from ....common.wire.features import STREAMS
 from ....common.wire.jobs import Command
-from ....common.wire.streams import BYTES, ERROR_BYTES, CommandEnded, Terminal
+from ....common.wire.streams import BYTES, ERROR_BYTES, BorrowConsole, CommandEnded, Terminal
 from ...transport.calls import Caller, Calls, Operation, current_operation
+from ..board.direct_stream import DirectStream
 from ..files.transfers import HostPath
 from . import compat
 from .input import Input, Source, source_of
@@ -56,6 +57,7 @@ class RunOptions(TypedDict, total=False):
     stderr: IO[bytes] | None
     text: bool
     check: bool
+    take_console: bool
 
 
 def command_for(args: Arguments, env: Mapping[str, str] | None, timeout: float | None, cwd: str = "") -> Command:
@@ -82,11 +84,13 @@ def run(
     stderr: IO[bytes] | None = None,
     text: bool = False,
     check: bool = False,
+    take_console: bool = False,
 ) -> "subprocess.CompletedProcess[Any]":
     command = command_for(args, env, timeout, cwd)
     wiring = Wiring(source_of(input), _sink(stdout), _sink(stderr), merges_output=bool(stdout and stdout is stderr))
     wiring.inherits = True
-    ended = run_wired(calls, command, wiring)
+    with borrowed_console(calls) if take_console else contextlib.nullcontext():
+        ended = run_wired(calls, command, wiring)
     for given, sink in (stdout, wiring.stdout), (stderr, wiring.stderr):
         if calls.on_captured and not given:
             calls.on_captured(sink.getvalue())
@@ -100,6 +104,16 @@ def run(
     if check:
         result.check_returncode()
     return result
+
+
+@contextlib.contextmanager
+def borrowed_console(calls: Calls) -> Generator[None]:
+    """The worker has its port open again when this ends, so that it misses nothing of what follows."""
+    borrowing = DirectStream.open(calls, BorrowConsole())
+    try:
+        yield
+    finally:
+        borrowing.finish()
 
 
 def timeout_error(command: Command, worker: str, **output: Any) -> CommandTimeoutError:

@@ -1,7 +1,6 @@
-"""A board's console. A pseudo-terminal behind a link stands for its USB serial port."""
+"""A board's console."""
 
 import os
-import tty
 
 import pexpect
 import pytest
@@ -9,26 +8,7 @@ import serial
 
 from fleetrpc.client import RefusedError
 from lab import FLEETRPC, WAIT_SECONDS, until
-
-
-class Board:
-    def __init__(self, path):
-        self.path = path
-        self.plug_in()
-
-    def plug_in(self, first_words=b""):
-        self.wire, self._port = os.openpty()
-        tty.setraw(self._port)
-        self.say(first_words)
-        self.path.symlink_to(os.ttyname(self._port))
-
-    def unplug(self):
-        self.path.unlink()
-        os.close(self.wire)
-        os.close(self._port)
-
-    def say(self, text):
-        os.write(self.wire, text)
+from serial_board import Board
 
 
 @pytest.fixture
@@ -114,6 +94,21 @@ def test_a_job_keeps_the_consoles_log(lab, board):
     job.wait(WAIT_SECONDS)
     assert job.fetch(lab.folder) == ["console.log"]
     assert (lab.folder / "console.log").read_bytes() == b"PASS\n"
+
+
+def test_a_job_is_told_that_the_port_was_away(lab):
+    lab.start_worker("w1", "--console", "/dev/absent")
+    job = lab.client.submit("board", ["true"], console_log=True)
+    assert "console.log may lack something" in "".join(text for _, text in job.logs(follow=True))
+
+
+def test_a_restart_of_the_worker_leaves_a_note_in_place_of_the_history(lab):
+    worker = lab.start_worker("w1", "--console", "loop://")
+    lease = lab.acquire()
+    worker.stop()
+    lab.await_state("w1", "offline")
+    lab.start_worker("w1", "--console", "loop://", state="busy")
+    assert b"the worker was restarted" in opened(lab, lab.attach(lease)).read_until(b"]")
 
 
 def test_a_url_of_pyserials(lab):

@@ -37,6 +37,7 @@ def _hand_over(device: Device, attachments: Attachments) -> None:
     if holder.start.restarts:
         lease.policy = RESTARTING_SESSION
     folders = device.work_dir.make_folders(lease.id)
+    device.open_board_to_programs(attachments)
     device.runner.handle(LeaseEvent.STARTED, timeout=holder.start.timeout)
     attachments.serve(folders)
     holder.begin(device.profile)

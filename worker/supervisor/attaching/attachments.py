@@ -20,7 +20,7 @@ from ....common.wire.holding import Attached, Held, Invite
 from ....common.wire.lease import DATA_CHANNEL, Ended, Ending
 from ....common.wire.states import Outcome
 from ... import ipc
-from ..board.console import Console
+from ..board.access import BoardAccess
 from ..lease.machine import EventSink, LeaseEvent
 from ..lease.terms import Lease
 from ..process.session_process import SessionProcess
@@ -41,6 +41,7 @@ class Attachments:
         lease: Lease,
         report: EventSink,
         process: SessionProcess,
+        board: BoardAccess,
         profile: Profile,
         is_serving: Callable[[], bool],
         changed: Callable[[], None],
@@ -49,7 +50,7 @@ class Attachments:
         self.report = report
         self.first = Attachment(lease, report, lease.ticket)
         self.folders = "", ""  # the working one and the temporary one, once the session has begun
-        self.console: Console | None = None
+        self.board = board
         self.setting_up: asyncio.Task[Any] | None = None  # of its environment, until that is done
         self.tasks = Tasks()  # which end with the lease
         self._all = [] if lease.is_held else [self.first]
@@ -86,8 +87,8 @@ class Attachments:
         return any(each.state is AttachmentState.AWAITING_RESTART_ALONE for each in self._all)
 
     async def open_console(self) -> None:
-        if self.console:
-            await self.console.open()
+        if self.board.console:
+            await self.board.console.open()
 
     # Coming and going.
 
@@ -183,8 +184,7 @@ class Attachments:
             attachment.finish(replace(ended, detail=f"the job has ended: {ended.detail}") if is_guest else ended)
         for tasks in [self.tasks, *(each.tasks for each in self._all)]:
             await tasks.close()
-        if self.console:
-            await self.console.close()
+        await self.board.close()
 
     # The session process.
 

@@ -1,10 +1,12 @@
 """What a board's console has printed during one lease. Each lease has its own, so no holder sees another's."""
 
 import asyncio
-from collections.abc import AsyncIterator
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import Future
 
 from ....common import limits
+from ....common.errors import RefusedError
 from ....common.net.stream import PIECE_BYTES
 from ....common.tasks import in_daemon_thread, on_daemon_thread
 from ...host.serial_port import SerialPort
@@ -16,7 +18,8 @@ _CLOSE_SECONDS = 5.0
 class Console:
     def __init__(self, url: str, baud: int) -> None:
         loop = asyncio.get_running_loop()
-        self._port = SerialPort(url, baud, lambda data: loop.call_soon_threadsafe(self._add, data))
+        self.port = SerialPort(url, baud, lambda data: loop.call_soon_threadsafe(self._add, data))
+        self._is_lent = self._has_ended = False
         self._reading: Future[None] | None = None
         self._kept = bytearray()
         self._dropped = 0  # bytes before those that are kept
@@ -24,19 +27,43 @@ class Console:
 
     @property
     def trouble(self) -> str:
-        return self._port.trouble
+        return "its console is lent to a command (--take-console)" if self._is_lent else self.port.trouble
 
     async def open(self) -> None:
-        self._reading = on_daemon_thread(self._port.read_until_stopped)
-        await asyncio.to_thread(self._port.was_tried.wait, _OPEN_SECONDS)
+        self._reading = on_daemon_thread(self.port.reading())
+        await asyncio.to_thread(self.port.was_tried.wait, _OPEN_SECONDS)
 
     async def close(self) -> None:
-        self._port.stop()
+        self.port.stop()
         if self._reading:
             await asyncio.wait([asyncio.wrap_future(self._reading)], timeout=_CLOSE_SECONDS)
 
+    @contextlib.asynccontextmanager
+    async def lent(self) -> AsyncGenerator[None]:
+        """Leave the port to another program. Opening it again puts its settings back."""
+        if self._is_lent:
+            raise RefusedError("its console is lent to another command already")
+        self._is_lent = True
+        try:
+            await self.close()
+            yield
+        finally:
+            self._is_lent = False
+            if not self._has_ended:
+                await self.open()
+
+    async def end(self) -> None:
+        self._has_ended = True
+        await self.close()
+
+    def note(self, text: str) -> None:
+        self._add(_as_note(text))
+
+    def last(self, count: int) -> bytes:
+        return bytes(self._kept[max(0, len(self._kept) - count) :])
+
     async def write(self, data: bytes) -> None:
-        await in_daemon_thread(lambda: self._port.write(data))
+        await in_daemon_thread(lambda: self.port.write(data))
 
     def follow(self, *, history: bool) -> AsyncIterator[bytes]:
         return self._follow(0 if history else self._dropped + len(self._kept))
@@ -45,7 +72,7 @@ class Console:
         while True:
             if (missed := self._dropped - position) > 0:
                 position += missed
-                yield b"\r\n[fleetrpc: %d bytes of the console dropped]\r\n" % missed
+                yield _as_note(f"{missed} bytes of the console dropped")
             elif piece := bytes(self._kept[position - self._dropped : position - self._dropped + PIECE_BYTES]):
                 position += len(piece)
                 yield piece
@@ -59,3 +86,7 @@ class Console:
         self._dropped += excess
         self._has_grown.set()
         self._has_grown = asyncio.Event()
+
+
+def _as_note(text: str) -> bytes:
+    return f"\r\n[fleetrpc: {text}]\r\n".encode()

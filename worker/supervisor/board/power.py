@@ -1,4 +1,4 @@
-"""The operator's commands that switch a board's power."""
+"""The operator's commands that switch a board's power, and its other switches."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from .hooks import Hooks, variables_of
 log = logging.getLogger("fleetrpc")
 
 
-class PowerSwitch:
+class Switches:
     """A cycle that has begun is finished, whatever becomes of its lease. A file lets it outlast the worker too."""
 
     def __init__(self, settings: WorkerSettings, work_dir: WorkDir, hooks: Hooks) -> None:
@@ -29,6 +29,22 @@ class PowerSwitch:
         if action not in POWER_ACTIONS or not self._settings.power_on:
             return f"it cannot switch its power {action[:40]}"
         return await self._hooks.to_its_end(self._switch(action, lease))
+
+    async def act(self, name: str, lease: Lease) -> str:
+        """Run an --action, and return the cause if it failed."""
+
+        async def run() -> str:
+            async with self._switching:
+                try:
+                    if not lease.cause:
+                        await self._hooks.run(f"--action {name}", self._settings.actions[name], variables_of(lease))
+                except (UnfitError, OSError) as error:
+                    return str(error)
+                return lease.cause.detail if lease.cause else ""
+
+        if name not in self._settings.actions:
+            return f"it has no action {name[:40]!r}; it has {', '.join(self._settings.actions) or 'none'}"
+        return await self._hooks.to_its_end(run())
 
     async def finish_earlier_run(self) -> None:
         """Wait for the commands of a worker that was killed, and then finish its cycle, if it was in one."""

@@ -60,7 +60,7 @@ class Jobs:
         return list(self._attempts)
 
     def run(self, order: RunJob, device: Device, attachments: Attachments) -> None:
-        attachment, console = attachments.first, attachments.console
+        attachment, console = attachments.first, attachments.board.console
         try:
             check_id(order.lease)
             attachment.open(order.user, LEASE_CHANNEL, DATA_CHANNEL, event=LeaseEvent.JOB_ACCEPTED)

@@ -148,6 +148,8 @@ class JobHolder(Holder):
     def finish(self, ended: Ended) -> None:
         for stream, decoder in self._decoders.items():
             self._log(stream, decoder.decode(b"", final=True))
+        if self._spec.console_log and (console := self._attachments.board.console) and console.port.last_trouble:
+            self.note(f"console.log may lack something: for a time, {console.port.last_trouble.partition(';')[0]}")
         if self.saver:
             self.saver.cancel()
         self._spool.take_back(packed := self.talk.close())

@@ -8,7 +8,7 @@ import time
 
 from ....common import limits
 from ....common.backports import timeout
-from ....common.errors import AuthError, FleetError, ProtocolError, RefusedError, UnreachableError
+from ....common.errors import AuthError, FleetError, RefusedError, UnreachableError
 from ....common.net import tls
 from ....common.net.addresses import Address
 from ....common.net.dialling import dial
@@ -19,13 +19,12 @@ from ....common.wire.control import Failure
 from ....common.wire.environments import Environment
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
-from ....common.wire.streams import BYTES, ConnectPort, OpenConsole, Opened, RunCommand, SwitchPower
+from ....common.wire.streams import BYTES, ConnectPort, Opened, RunCommand
 from .. import environments
 from ..attaching.attachment import Attachment
 from ..attaching.attachments import Attachments
 from ..device import Device
 from .command import serve_command
-from .console import serve_console
 
 
 async def serve_stream(device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket) -> None:
@@ -61,14 +60,10 @@ async def _serve(
             await serve_command(stream, request, device, attachments, attachment)
         case ConnectPort():
             await _connect_port(stream, Address(request.host, request.port))
-        case OpenConsole():
-            await serve_console(stream, request, attachments.console)
-        case SwitchPower():
-            await stream.send_message(Opened(failure=await device.power.switch(request.action, attachments.lease)))
         case Environment():
             await _set_up_environment(stream, request, device, attachments)
         case _:
-            raise ProtocolError("this worker has no such kind of stream")
+            await attachments.board.serve(stream, request)
 
 
 async def _set_up_environment(
