@@ -1,11 +1,12 @@
-"""The fixture `fleet_session`.
+"""The fixtures `fleet_session` and `fleet_console`.
 
 Every run of pytest loads this file, whatever its version and its project. So it uses only what pytest 6 has, and
-imports no more until the fixture is used.
+imports no more until a fixture is used.
 """
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Generator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from ...client import Session
     from .fixture_session import FixtureSession
 
 _FIXTURE = "fleet_session"
@@ -56,14 +56,31 @@ def _option(config: pytest.Config, name: str) -> Any:
 
 
 @pytest.fixture(scope=lambda fixture_name, config: _option(config, "scope"))
-def fleet_session(request: pytest.FixtureRequest) -> Generator[Session]:
-    """A session on a device of --fleet-key or of the marker `fleet`, or in the enclosing lease if that fits."""
+def fleet_session(request: pytest.FixtureRequest) -> Generator[Any]:
+    """A session on a device of --fleet-key or of the marker `fleet`, or in the enclosing lease if that fits.
+
+    If the marker has a list of keys or a `count`, it is a list of sessions.
+    """
     from .fixture_session import FixtureSession
 
     state = _state(request.config)
     with FixtureSession(_wanted_by(state.starting)) as state.open:
-        yield state.open.session
+        yield state.open.value
     state.open = None
+
+
+@pytest.fixture
+def fleet_console(fleet_session: Any) -> Generator[Any]:
+    """The console of `fleet_session` as an object of pexpect's, with `login` and `run`. For several, it is a list."""
+    try:
+        from .console import FleetConsole
+    except ImportError:
+        pytest.fail("fleet_console needs pexpect: install fleetrpc[console]", pytrace=False)
+
+    with contextlib.ExitStack() as stack:
+        sessions: list[Any] = fleet_session if isinstance(fleet_session, list) else [fleet_session]  # pyright: ignore[reportUnknownVariableType]
+        consoles = [stack.enter_context(contextlib.closing(FleetConsole(each))) for each in sessions]
+        yield consoles if sessions is fleet_session else consoles[0]
 
 
 def pytest_fixture_setup(fixturedef: Any, request: pytest.FixtureRequest) -> None:
@@ -88,11 +105,11 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if report.failed and (used := _state(item.config).open):
-        title, text = used.report()
-        if hasattr(report.longrepr, "addsection"):  # which, unlike captured output, is always shown
-            report.longrepr.addsection(title, text)
-        else:
-            report.sections.append((title, text))
+        for title, text in used.report():
+            if hasattr(report.longrepr, "addsection"):  # which, unlike captured output, is always shown
+                report.longrepr.addsection(title, text)
+            else:
+                report.sections.append((title, text))
 
 
 def _wanted_by(item: pytest.Item) -> dict[str, Any]:
