@@ -94,7 +94,7 @@ def hold_while_attached(
     tracker: Tracker, session: Session, output: OutputOption, wait_timeout: float, absence: float
 ) -> None:
     """Make a session's lease a held one, which ends once nobody has been attached for `absence` seconds."""
-    link, lease = api_of(tracker).link, calls_of(session).lease
+    link, lease = api_of(tracker).link, calls_of(session).lead.lease
     request = request_for(None, {"output": output, "wait_timeout": wait_timeout})
     background.wait(background.submit(holding.hold(link.endpoint, lease, absence=absence)))
     lease.attach_again = Attacher(

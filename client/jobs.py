@@ -15,7 +15,7 @@ from ..common.files.entries import CAN_MAKE_LINKS
 from ..common.files.local import temporary_file
 from ..common.retry import retrying
 from ..common.units import checked_seconds
-from ..common.wire.features import CONSOLE, ENVIRONMENTS, LONG_JOBS, label_for
+from ..common.wire.features import CONSOLE, ENVIRONMENTS, LONG_JOBS, PARTS, label_for
 from ..common.wire.jobs import LINKS_HEADER, JobSpec
 from ..common.wire.schema import to_plain
 from .job_inputs import RETRY_SECONDS, send_job
@@ -87,6 +87,9 @@ def submit(api: Api, key: str | None, args: Arguments, options: SubmitOptions) -
     if request.environment:
         api.link.require(ENVIRONMENTS, "run a job in an environment")
         spec.environment = request.environment.environment
+    if request.same_host:
+        api.link.require(PARTS, "lease several workers as one")
+        spec.same_host = request.same_host
     api.link.require_for(request.selectors, request.tags)
     spec.check()
     submission = {"id": options.get("id") or secrets.token_hex(6), "user": api.link.user, "spec": to_plain(spec)}

@@ -115,7 +115,7 @@ class Session(SessionFacts):
         if seconds == math.inf:
             raise ConfigError("extend takes a finite time; for no limit, request a session without session_timeout")
         seconds = checked_seconds("seconds", seconds)
-        lease = self._calls.live_lease()
+        lease = self._calls.lead.live_lease()
         return background.wait(background.submit(lease.extend(seconds)))
 
     def restart(self) -> None:

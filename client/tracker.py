@@ -21,9 +21,9 @@ from ..common.wire.features import HELD_LEASES, TAGS, label_for
 from . import jobs
 from .job_sets import JobSet
 from .jobs import Job, SubmitOptions
-from .leasing.acquiring import acquire, set_up_all
+from .leasing.acquiring import acquire
 from .leasing.claiming import claim_all
-from .leasing.holding import ATTACH_SECONDS, Acquisition, Attacher, checked_length, enclosing_lease
+from .leasing.holding import ATTACH_SECONDS, Acquisition, Attacher, checked_length, enclosing_lease, make_ready
 from .leasing.notice import OnWait, start_telling
 from .leasing.request import (
     AcquireOptions,
@@ -69,7 +69,7 @@ class TrackerBase:
             leases = await claim_all(offers, link.endpoint.contact, lease_request.start, lease_request.on_output)
             for lease in leases:
                 lease.on_lost = link.give_up
-            await set_up_all(leases, lease_request)
+            leases = await make_ready(leases, link, lease_request)
             return wrap(leases)  # on the loop, so that a session whose caller has left is dropped and given back
 
         return self._api.start(acquire, self._api.link, lease_request, on_wait, open_sessions)
@@ -88,7 +88,7 @@ class TrackerBase:
         link = self._api.link
         link.require(HELD_LEASES, "hold a lease")
         lease_request.selectors[0].update([label_for(HELD_LEASES)])
-        acquisition = Acquisition(link.endpoint, lease_request, seconds)
+        acquisition = Acquisition(link, lease_request, seconds)
         return acquisition, functools.partial(self._api.start, acquire, link, claim=acquisition.claim_and_hold)
 
     def _attach(
@@ -168,6 +168,7 @@ class Tracker(TrackerBase):
             name: One particular worker.
             labels: Labels that the worker must have, such as `{"ram": "8g"}`. With `{"ram!": "8g"}` it must not.
             device: A device type that the worker must have a target for, such as "cuda".
+            same_host: Take so many matching workers of one host, as one lease that has all their GPUs and CPUs.
             threads: How many threads kernels use.
             env: Variables for the session's process and its commands.
             project: A folder with a uv.lock, a pyproject.toml or a requirements.txt. It is sent, and the session runs
@@ -204,8 +205,8 @@ class Tracker(TrackerBase):
             duration: Seconds to hold it. The worker's --max-session-time shortens it, with a warning. More than
                 the token's --max-time is refused.
             project, packages, python: As for `request`. The time that their environment takes counts.
-            key, on_wait, name, labels, device, threads, env, tags, priority, force, wait_timeout: As for `request`,
-                whose errors it raises too.
+            key, on_wait, name, labels, device, same_host, threads, env, tags, priority, force, wait_timeout: As for
+                `request`, whose errors it raises too.
         """
         acquisition, start = self._acquisition(duration, request_for(key, options, AcquireOptions))
         try:
@@ -329,7 +330,7 @@ class Tracker(TrackerBase):
         """Store a command and its inputs at the tracker, which has it run when its turn comes.
 
         Args:
-            key, name, labels, device, threads, tags, priority, force, wait_timeout: As for `request`.
+            key, name, labels, device, same_host, threads, tags, priority, force, wait_timeout: As for `request`.
             project, packages, python: The same. The job fails if their environment cannot be made.
             args: The program and its arguments. No shell reads them.
             upload: Paths, or pairs of a path or bytes and a target name.

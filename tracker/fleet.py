@@ -10,9 +10,10 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
-from ..common.wire.control import OfferForRepair, PastLease, Profile, State
+from ..common.wire.control import Offer, OfferForRepair, PastLease, Profile, State
 from ..common.wire.environments import EnvironmentUsed
 from ..common.wire.schema import Message
 from ..common.wire.states import WorkerState
@@ -90,10 +91,20 @@ class Fleet:
         """Whether the user should give this lease back: for its worker, for their limit, or for another request."""
         if not (lease := self.leases.get(lease_id)) or lease.user != user:
             return False
-        worker = self.workers[lease.worker]
-        if worker.drain or worker.report.is_stopping or self._scheduler.held[user] > self._most_devices(user):
+        names = [lease.worker, *(lease.parts.workers if lease.parts else ())]
+        workers = [self.workers[name] for name in names if name in self.workers]
+        if self._scheduler.held[user] > self._most_devices(user):
             return True
-        return self._scheduler.is_wanted(worker.traits, user, rank, own_ids)
+        if any(each.drain or each.report.is_stopping for each in workers):
+            return True
+        return any(self._scheduler.is_wanted(each.traits, user, rank, own_ids) for each in workers)
+
+    def offer_for(self, worker: WorkerRecord, lease: LeaseRecord, ticket: str) -> Offer:
+        offer = worker.offer(lease.id, ticket)
+        if lease.runs_on != worker.name:
+            board = self.workers.get(lease.runs_on)
+            offer.board = replace(board.profile, share=None) if board else Profile(lease.runs_on, lease.asked_key)
+        return offer
 
     # What workers do.
 
@@ -185,21 +196,29 @@ class Fleet:
     # Effects.
 
     def _apply(self, worker: WorkerRecord, effects: list[rules.Effect]) -> None:
-        """Carry out an event's effects, and then bring all else that depends on the worker into line."""
+        """Carry out an event's effects, and then bring all else that depends on the workers concerned into line."""
+        changed = self.rules.review_parts(worker, _now())
+        changed[worker] = effects + changed.get(worker, [])
         with self._changes:
-            if worker.on_offer != self._scheduler.free.get(worker.name):
-                self._scheduler.withdraw(worker.name)  # first, since a change of counts may serve a request
-            self._carry_out(worker, effects)
-            self._worker_store.states.note(worker)
-            self._changes.tell(self.on_worker, worker)
-            if self.workers.get(worker.name) is not worker:
-                self._remove(worker)
-                return
-            if worker.name not in self._scheduler.free and (offer := worker.on_offer):
-                self.queue.carry_out(self._scheduler.offer(offer))
-            self._ask_for_repair(worker)
-            self._count(worker)
-            self._set_timer(worker)
+            for each in changed:
+                if each.on_offer != self._scheduler.free.get(each.name):
+                    self._scheduler.withdraw(each.name)  # first, since a change of counts may serve a request
+            for each, own_effects in changed.items():
+                self._carry_out(each, own_effects)
+            for each in changed:
+                self._follow(each)
+
+    def _follow(self, worker: WorkerRecord) -> None:
+        self._worker_store.states.note(worker)
+        self._changes.tell(self.on_worker, worker)
+        if self.workers.get(worker.name) is not worker:
+            self._remove(worker)
+            return
+        if worker.name not in self._scheduler.free and (offer := worker.on_offer):
+            self.queue.carry_out(self._scheduler.offer(offer))
+        self._ask_for_repair(worker)
+        self._count(worker)
+        self._set_timer(worker)
 
     def _carry_out(self, worker: WorkerRecord, effects: list[rules.Effect]) -> None:
         for effect in effects:
@@ -237,11 +256,16 @@ class Fleet:
     # The queue.
 
     def _grant(self, waiter: Waiter, names: list[str]) -> None:
-        for worker in map(self.workers.__getitem__, names):
-            self._carry_out(worker, self.rules.granted(worker, waiter.request.user, waiter.waited, waiter.tags, _now()))
-            self._count(worker)
-            self._set_timer(worker)
-        self._changes.tell([waiter.granted], names)
+        workers, leaders = [self.workers[name] for name in names], list[str]()
+        terms = waiter.request.user, waiter.waited, waiter.tags, _now()
+        for asked in [workers] if waiter.request.is_on_one_host else [[each] for each in workers]:
+            granted = self.rules.granted(asked, *terms, can_run_on_part=waiter.can_run_on_part)
+            leaders.append(next(iter(granted)).name)
+            for worker, effects in granted.items():
+                self._carry_out(worker, effects)
+                self._count(worker)
+                self._set_timer(worker)
+        self._changes.tell([waiter.granted], leaders)
 
     def _resume_matching(self) -> None:
         self.queue.carry_out(self._scheduler.resume())

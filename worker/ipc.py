@@ -30,7 +30,7 @@ KILL_ALL = b"a"  # kill those too, but keep the lease's namespaces
 TERMINATE = b"t"  # give the session's programs SIGTERM and a grace; a sweep must follow
 STOP_PROGRAMS = b"e"  # give them SIGTERM and a grace, and kill them, but leave the session running
 PREPARE_TLS = b"c"  # load the work folder's certificates, so that later sessions need not
-USE_ENVIRONMENT = b"u"  # which the message of that name follows
+USE = b"u"  # `UseEnvironment` or `UseDevices` follows
 CERTIFICATE_FILES = "certificate*.pem"
 WORK_DIR_VARIABLE = "FLEETRPC_WORKER_HOME"  # marks every process that descends from a worker's template
 LEASE_MOUNT = "/run/fleetrpc"  # where a session user finds the lease's folders, `work` and `home`
@@ -122,6 +122,14 @@ class UseEnvironment(Message):
 
 
 @dataclass
+class UseDevices(Message):
+    """Gives later session processes and commands more of the host than the worker's own, until the next sweep."""
+
+    cpus: list[int]
+    variables: dict[str, str]
+
+
+@dataclass
 class WarmUp(Message):
     """Tells the waiting session process to run its @before_session functions."""
 
@@ -199,6 +207,7 @@ PROTOCOL = MessageTable(
     ("ready", Ready),
     ("cannotfork", CannotFork),
     ("useenvironment", UseEnvironment),
+    ("usedevices", UseDevices),
     ("warmup", WarmUp),
     ("warmupfailed", WarmUpFailed),
     ("begin", Begin),

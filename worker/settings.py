@@ -51,6 +51,7 @@ class WorkerSettings:
     power_off: str | None
     power_off_time: float
     actions: dict[str, str]
+    companion: str | None
     probe_interval: float
     hook_timeout: float
     max_temperature: float | None

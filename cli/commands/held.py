@@ -11,13 +11,22 @@ from ...client import connect_tracker
 from ...client.internal import api_of
 from ...common.units import format_duration
 from ..leasing.sessions import show_place
-from ..options.flags import INTERVAL, environment_options, json_option, request_options, tag_filter, tracker_option
+from ..options.flags import (
+    INTERVAL,
+    environment_options,
+    json_option,
+    request_options,
+    same_host_option,
+    tag_filter,
+    tracker_option,
+)
 from ..terminal.tables import pairs, show, table, until
 
 
 @click.command()
 @request_options
 @environment_options
+@same_host_option
 @click.option("--for", "duration", type=INTERVAL, required=True, help="How long to hold it, such as 4h.")
 def acquire(tracker: str | None, **request: Any) -> None:
     """Wait for a device, hold it for a set time, and print the lease's id.
@@ -90,6 +99,9 @@ def _row(lease: dict[str, Any]) -> list[object]:
     users = [", ".join(lease.get(name, ())) for name in ("attached", "shared_with")]
     notes = ["its worker is out of touch"] if lease.get("unconfirmed_since") else []
     notes += [f"it is ending: {lease['ending']}"] if lease.get("ending") else []
+    notes += [f"a part of lease {lease['part_of']}"] if lease.get("part_of") else []
+    notes += [f"with {', '.join(lease['parts'])}"] if lease.get("parts") else []
+    notes += [lease["detail"]] if lease["detail"] else []
     held = format_duration(lease["age"])
     return [
         lease["id"],

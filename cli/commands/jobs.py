@@ -32,6 +32,7 @@ from ..options.flags import (
     file_options,
     json_option,
     request_options,
+    same_host_option,
     tag_filter,
     timeout_option,
     together,
@@ -64,6 +65,7 @@ _several_jobs = together(
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @environment_options
+@same_host_option
 @file_options
 @env_option()
 @timeout_option

@@ -18,7 +18,14 @@ from ..leasing import compat, releaser, script_reaper
 from ..leasing.enclosing import EnclosingLease, environment_inside, labels_of
 from ..leasing.forwarding import LocalPorts
 from ..leasing.sessions import await_end, show_place, to_stderr
-from ..options.flags import COMMAND_SETTINGS, DURATION, command_argument, environment_options, request_options
+from ..options.flags import (
+    COMMAND_SETTINGS,
+    DURATION,
+    command_argument,
+    environment_options,
+    request_options,
+    same_host_option,
+)
 from ..options.ports import Forwarding, forward_option
 
 _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script is stopped before the device goes on
@@ -27,6 +34,7 @@ _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script 
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @environment_options
+@same_host_option
 @click.option("--timeout", "session_timeout", type=DURATION, help="End the lease, and the script, after this long.")
 @click.option(
     "--reconnect-timeout",
@@ -77,8 +85,9 @@ def _run_in_held_lease(command: tuple[str, ...], calls: Calls, found_by: Enclosi
         return _follow(script, calls)
     finally:
         calls.release(ends_held_lease=True)
-        calls.lease.has_ended.wait()
-        if standby and calls.lease.worker_said_why and not calls.lease.needs_attaching_again:
+        ended = calls.lead.lease
+        ended.has_ended.wait()
+        if standby and ended.worker_said_why and not ended.needs_attaching_again:
             standby.kill()
             standby.wait()
 

@@ -13,14 +13,14 @@ import click
 from ...client import FleetError, connect_tracker
 from ...client.internal import Calls, DirectStream, Wiring, calls_of
 from ...common.system.programs import CannotRunError, start_program
-from ...common.wire.features import CONSOLE, label_for
+from ...common.wire.features import CONSOLE
 from ...common.wire.streams import BorrowConsole
 from ..exit_codes import INTERRUPTED, exit_code, shell_code
 from ..leasing.board import own_board
 from ..leasing.enclosing import enclosing_leases
 from ..leasing.forwarding import LocalPorts
 from ..leasing.result import TaskResult, result_option, writing
-from ..leasing.sessions import attached, described, from_flags, leased, matching_workers, resolve_job
+from ..leasing.sessions import attached, described, from_flags, leased, matching_workers, resolve_job, with_streams
 from ..leasing.task import Task, TaskRunner, task_from
 from ..options.flags import (
     COMMAND_SETTINGS,
@@ -31,6 +31,7 @@ from ..options.flags import (
     job_option,
     lease_option,
     request_options,
+    same_host_option,
     timeout_option,
 )
 from ..options.ports import forward_option
@@ -45,6 +46,7 @@ exec "$SHELL"'''
 @click.command(context_settings=COMMAND_SETTINGS)
 @request_options
 @environment_options
+@same_host_option
 @lease_option
 @job_option
 @file_options
@@ -69,15 +71,14 @@ def run(
     if take_console and (path := own_board(options)):
         sys.exit(_run_on_this_device(command, path, options))
     task = task_from(command, options)
-    if take_console:
-        task.takes_console = True
-        options["labels"] |= dict([label_for(CONSOLE)])
+    task.takes_console = take_console
     sys.exit(_run_everywhere(task, options) if everywhere else _run_once(task, options, tty, not no_input))
 
 
 @click.command()
 @request_options
 @environment_options
+@same_host_option
 @lease_option
 @job_option
 @file_options
@@ -107,7 +108,12 @@ def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_inp
     with writing(task.result_file, result := task.new_result()), result.noting_failure():
         resolve_job(request)
         ports = LocalPorts(request.pop("forwardings"))
-        with contextlib.closing(TaskRunner(task)) as runner, leased(**request) as calls, ports.forwarded(calls):
+        with contextlib.ExitStack() as stack:
+            runner = stack.enter_context(contextlib.closing(TaskRunner(task)))
+            calls = stack.enter_context(leased(needs=CONSOLE if task.takes_console else None, **request))
+            if task.takes_console:
+                calls = with_streams(calls).lead
+            stack.enter_context(ports.forwarded(calls))
             ended = runner.run_here(calls, result, with_terminal=with_terminal, with_input=with_input)
     return shell_code(ended.returncode)
 

@@ -118,6 +118,7 @@ _LATER_FLAGS = "actions", "companion"
 @click.option("--power-off", metavar="COMMAND", help="A shell command with which a holder switches the board off.")
 @click.option("--power-off-time", type=DURATION, default=1, show_default=True, help="How long a cycle leaves it off.")
 @pairs_option("--action", "actions", help="NAME=COMMAND: a further switch that a holder can use. Repeatable.")
+@click.option("--companion", metavar="NAME", help="The worker with this board's console and switches. Both are leased.")
 @click.option("--max-temperature", type=float, metavar="CELSIUS", help="Make no offer while the device is hotter.")
 @click.option("--temperature-file", type=click.Path(path_type=Path), help="[default: the hottest sensor]")
 @server_options

@@ -30,6 +30,8 @@ def leased(
     A new one is on a worker with the feature that the command `needs`.
     """
     if found := find_lease(tracker, lease, options):
+        if "same_host" in from_flags(options):
+            raise ConfigError("--same-host is set for a whole lease; give it to `fleetrpc lease` or `fleetrpc acquire`")
         with attached(found, tracker, options) as calls:
             yield calls
     else:
@@ -72,12 +74,15 @@ def find_lease(tracker: str | None, given: str | None, options: dict[str, Any]) 
     return None
 
 
-def described(lease: EnclosingLease, tracker: str | None) -> EnclosingLease:
-    if lease.worker:
+def described(lease: EnclosingLease, tracker: str | None, wanted_name: str | None = None) -> EnclosingLease:
+    """Returns it with the worker on which it runs, or with that one's companion if that has the `wanted_name`."""
+    if lease.worker and (not lease.id or wanted_name in (None, lease.worker)):
         return lease
     with connect_tracker(tracker) as connection:
         api = api_of(connection)
-        worker = from_plain(Profile, api.call("GET", "workers", api.call("GET", "leases", lease.id)["worker"]))
+        record = api.call("GET", "leases", lease.id)
+        name = record["worker"] if wanted_name == record["worker"] else record.get("runs_on", record["worker"])
+        worker = from_plain(Profile, api.call("GET", "workers", name))
     return EnclosingLease(lease.id, worker=worker.name, labels=labels_of(worker))
 
 
@@ -93,13 +98,16 @@ def attached(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]
     output = not lease.tracker and options.get("output", False)  # `fleetrpc lease` prints it for its whole script
     with attach(lease.tracker or tracker, lease.id, output, options["wait_timeout"]) as session:
         calls = calls_of(session)
-        _check_threads(options["threads"], calls.lease.threads)
+        if options.get("name") == calls.lead.worker:
+            calls = calls.lead
+        if options["threads"]:
+            _check_threads(options["threads"], calls.live_lease().threads)
         if wanted := options.get("project"):
-            _check_environment(wanted, calls.lease.environment)
+            _check_environment(wanted, calls.live_lease().environment)
             send_project(calls, wanted)
         if seconds:
             why = Ended(Outcome.TIMEOUT, f"a call passed its limit of {seconds:g} s (--timeout)")
-            calls.lease.give_up(seconds, why)
+            calls.live_lease().give_up(seconds, why)
         yield calls
 
 
@@ -111,6 +119,7 @@ def with_streams(calls: Caller) -> Calls:
 
 def await_end(calls: Calls) -> FleetError:
     """Wait until the lease has ended, and give the cause. It attaches again after each break."""
+    calls = calls.lead
     try:
         while not calls.has_ended:
             calls.live_lease().has_ended.wait()
@@ -124,7 +133,9 @@ def is_suitable(lease: EnclosingLease, tracker: str | None, options: dict[str, A
     if not (options.get("key") or "key" in options.get("labels", ())):
         wanted.pop("key", None)  # which is TVM_TRACKER_KEY
     wanted = {label: value for label, value in wanted.items() if (label, value) != ("protocol", NATIVE)}
-    return lease.is_at(tracker) and (not wanted or described(lease, tracker).fits(wanted))
+    return lease.is_at(tracker) and (
+        not wanted or described(lease, lease.tracker or tracker, options.get("name")).fits(wanted)
+    )
 
 
 def from_flags(options: dict[str, Any]) -> dict[str, Any]:
@@ -145,6 +156,8 @@ def _check_environment(wanted: WantedEnvironment | None, of_lease: str | None) -
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
     """For --all. Workers that are out of service, or that the token may not use, are named and left out."""
+    if request.get("same_host"):
+        raise click.UsageError("--all runs on each worker by itself, so it cannot go with --same-host")
     allowed_keys = api_of(tracker).call("GET", "whoami").get("limits", {}).get("keys")
     states = (*_IN_SERVICE, *REPAIRABLE) if request["force"] else _IN_SERVICE
     names: list[str] = []

@@ -148,6 +148,9 @@ request_options = together(
 )
 
 
+same_host_option = click.option(
+    "--same-host", type=click.IntRange(1), metavar="N", help="Take N workers of one host, with all their GPUs and CPUs."
+)
 environment_options = together(
     click.option(
         "--project",

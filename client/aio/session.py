@@ -71,7 +71,8 @@ class Session(session.SessionFacts, Closing):
         if self._calls.lease.is_inherited:
             return
         self._calls.release()
-        await asyncio.shield(asyncio.wrap_future(self._calls.lease.finished))
+        for calls in self._calls, self._calls.lead:
+            await asyncio.shield(asyncio.wrap_future(calls.lease.finished))
         await stop_session_thread(self._calls)
         self._calls.close()
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from ...common.errors import FleetError, WaitTimeoutError, WorkerLostError
 from ...common.retry import backoff
-from ...common.wire.control import Offer, Request, Waiting
-from ...common.wire.features import ENVIRONMENTS
+from ...common.wire.control import NATIVE, Offer, Request, Waiting
+from ...common.wire.features import ENVIRONMENTS, PARTS
 from ..transport.lease_channel import LeaseChannel
 from ..transport.tracker_link import TrackerLink
 from .environments import set_up
@@ -57,7 +57,11 @@ async def acquire(
     request = Request(lease_request.id_prefix + secrets.token_hex(8), lease_request.selectors, lease_request.priority)
     request.tags = lease_request.tags
     request.duration = lease_request.duration
+    request.same_host = lease_request.same_host
+    request.can_run_on_part = request.selectors[0].get("protocol") == NATIVE
     link.require_for(request.selectors, request.tags)
+    if request.same_host:
+        link.require(PARTS, "lease several workers as one")
     if lease_request.environment and link.lacks(ENVIRONMENTS):
         log.warning("the tracker is too old to record the versions of a lease's packages; upgrade it")
     deadline = None if lease_request.wait_timeout is None else time.monotonic() + lease_request.wait_timeout

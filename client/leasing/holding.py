@@ -29,6 +29,7 @@ from ...common.wire.control import Offer
 from ...common.wire.schema import from_plain
 from ..transport.api import path_of
 from ..transport.lease_channel import LeaseChannel
+from ..transport.tracker_link import TrackerLink
 from .acquiring import set_up_all
 from .claiming import claim, join
 from .request import LeaseRequest
@@ -70,12 +71,32 @@ async def hold(endpoint: Endpoint, lease: LeaseChannel, **limit: float) -> dict[
         raise
 
 
+async def make_ready(
+    leases: list[LeaseChannel], link: TrackerLink, request: LeaseRequest, *, reaches_boards: bool = False
+) -> list[LeaseChannel]:
+    """Returns where each of these fresh leases runs, with its environment set up. A failure gives all back."""
+    patient = replace(request, wait_timeout=ATTACH_SECONDS)
+    ready = [Attacher(link.endpoint.contact, link.user, each.id, patient).where_it_runs(each) for each in leases]
+    try:
+        for place, board in enumerate(ready):
+            if board.attach_again and (reaches_boards or request.environment):
+                ready[place] = await board.attach_again()
+                ready[place].companion = board.companion
+    except BaseException:
+        for each in ready:
+            each.abandon()
+        raise
+    await set_up_all(ready, request)
+    return ready
+
+
 class Acquisition:
     """One call of `acquire`. If that call does not return the id, nobody would release the lease, so it must."""
 
-    def __init__(self, endpoint: Endpoint, request: LeaseRequest, seconds: float) -> None:
+    def __init__(self, link: TrackerLink, request: LeaseRequest, seconds: float) -> None:
         self.request = request
-        self._endpoint = endpoint
+        self._link = link
+        self._endpoint = link.endpoint
         self._seconds = seconds
         self._lease_id: str | None = None  # once it may be held
 
@@ -84,9 +105,12 @@ class Acquisition:
         if self.request.environment:  # it comes first, so that a client which dies during a build leaves nothing held
             start = replace(start, timeout=seconds)
         lease = await claim(offers[0], self._endpoint.contact, start, None)
-        if self.request.environment:
+        if self.request.environment or (lease.board and (start.env or start.threads)):
             began = time.monotonic()
-            await set_up_all([lease], self.request)
+            (working,) = await make_ready([lease], self._link, self.request, reaches_boards=True)
+            if working is not lease:
+                working.companion = None
+                working.abandon()
             seconds = max(seconds - (time.monotonic() - began), _LEAST_HELD_SECONDS)
         self._lease_id = lease.id
         try:
@@ -126,8 +150,21 @@ class Attacher:
     lease_id: str
     request: LeaseRequest
     flag: str = "--wait-timeout"  # by which the user set how long to wait
+    is_for_board: bool = False  # of a lease that its companion leads
 
     async def attach(self, endpoint: Endpoint | None = None) -> LeaseChannel:
+        return self.where_it_runs(await self._attach(endpoint))
+
+    def where_it_runs(self, lease: LeaseChannel) -> LeaseChannel:
+        """Returns the lease, or its board if it is a companion's. That is attached to only once it is used."""
+        if not lease.board:
+            return lease
+        board = LeaseChannel.not_yet_attached(lease.id, lease.board)
+        board.attach_again = replace(self, is_for_board=True).attach_again
+        board.companion = lease
+        return board
+
+    async def _attach(self, endpoint: Endpoint | None = None) -> LeaseChannel:
         async with contextlib.AsyncExitStack() as stack:
             if not endpoint:
                 endpoint = Endpoint(self.contact)
@@ -138,7 +175,7 @@ class Attacher:
 
     async def attach_again(self) -> LeaseChannel:
         try:
-            return await self.attach()
+            return await self._attach()
         except UnreachableError as error:
             why = f"the connection to lease {self.lease_id} was lost, and cannot be made again: {error.message}"
             raise WorkerLostError(why, worker=error.worker) from None
@@ -164,10 +201,16 @@ class Attacher:
 
     async def _try(self, endpoint: Endpoint) -> LeaseChannel:
         """Try once. Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""
-        answer = await endpoint.json("POST", path_of("leases", self.lease_id, "attach"), json={"user": self.user})
+        path, query = path_of("leases", self.lease_id, "attach"), {} if self.is_for_board else {"to": "lead"}
+        offer = from_plain(Offer, await endpoint.json("POST", path, json={"user": self.user}, params=query))
+        if offer.warning:
+            log.warning("%s", offer.warning)
         try:
-            return await join(from_plain(Offer, answer), self.contact, self.request.start, self.request.on_output)
+            lease = await join(offer, self.contact, self.request.start, self.request.on_output)
         except AuthError:
             raise
         except FleetError as error:
             raise UnreachableError(error.message, worker=error.worker) from None
+        if self.is_for_board:
+            lease.id = self.lease_id
+        return lease

@@ -11,7 +11,7 @@ from ...common.files.entries import CAN_MAKE_LINKS
 from ...common.ml.devices import NAMES, parse_device
 from ...common.suggestions import suggest
 from ...common.units import checked_seconds
-from ...common.wire.control import NATIVE, check_labels, check_priority, check_tags
+from ...common.wire.control import NATIVE, check_labels, check_priority, check_same_host, check_tags
 from ...common.wire.features import ENVIRONMENTS, FILE_DETAILS, ONE_PROGRAM, ORDERED_OUTPUT, SESSION_ENV, label_for
 from ...common.wire.lease import Start, check_session_env, check_threads
 from ...common.wire.selectors import FORCE
@@ -34,6 +34,7 @@ class DeviceOptions(EnvironmentOptions, total=False):
     wait_timeout: float | None
     tags: Tags
     force: bool
+    same_host: int | None
 
 
 class AcquireOptions(DeviceOptions, total=False):
@@ -59,6 +60,7 @@ class LeaseRequest:
     duration: float | None = None  # for which the lease is to be held
     id_prefix: str = ""  # by which the tracker tells a pool's own requests from others
     environment: WantedEnvironment | None = None
+    same_host: int | None = None
 
 
 def as_pairs(mapping: Mapping[str, object] | None) -> list[str]:
@@ -103,6 +105,8 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
         check_session_env(start.env)
         wanted.update([label_for(SESSION_ENV)])
     request = LeaseRequest([wanted], priority, wait_timeout, start, output_sink(output), tags=tags or None)
+    check_same_host(same_host := options.get("same_host"))
+    request.same_host = None if same_host == 1 else same_host
     request.environment = environment_for(options, Selection.among(options))
     if request.environment:
         wanted.update([label_for(ENVIRONMENTS)])
@@ -114,6 +118,8 @@ def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> Lea
     if count < 1:
         raise ConfigError(f"count must be at least 1, not {count}")
     request = request_for(None, options)
+    if request.same_host:
+        raise ConfigError("same_host gives one session on several workers, so it is for `request`")
     selectors: list[dict[str, str]] = []
     for each in [wanted] if isinstance(wanted, str) else wanted:
         own = {"key": each} if isinstance(each, str) else each

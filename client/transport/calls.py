@@ -69,12 +69,16 @@ class Caller(Protocol):
 
 
 class Calls:
-    """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes."""
+    """`kinds` has the class for each kind of handle. The lease ends when the last reference to this goes.
+
+    On a board with a companion, these are the board's calls. The lease itself is then that of `companion`.
+    """
 
     is_shared = False
 
     def __init__(self, lease: LeaseChannel, kinds: Mapping[str, type[Handle]]) -> None:
         self.lease = lease
+        self.companion: Calls | None = lease.companion and Calls(lease.companion, kinds)
         self.worker = lease.worker
         self.features = lease.profile.features
         self.connection = lease.data  # the one that calls last used
@@ -95,6 +99,19 @@ class Calls:
         self.codec = HandleCodec(self, kinds)
         self._channel: Channel | None = None
         self._finalizer = self._take(lease)
+        if self.companion:
+            weak = weakref.ref(self)
+            self.companion.on_end.add(lambda: (calls := weak()) and calls._end_with_companion())
+
+    @property
+    def lead(self) -> "Calls":
+        """Those of the worker that keeps the lease, and has any console and switches."""
+        return self.companion or self
+
+    def _end_with_companion(self) -> None:
+        if self._attaching:
+            self._attaching.cancel()
+        self._tell_of_end()
 
     def _take(self, lease: LeaseChannel) -> "weakref.finalize[[], Calls]":
         weak = weakref.ref(self)
@@ -104,6 +121,8 @@ class Calls:
     def disown(self) -> None:
         """Let the lease outlive this object."""
         self._finalizer.detach()
+        if self.companion:
+            self.companion.disown()
 
     def _tell_of_end(self) -> None:
         for callback in list(self.on_end):
@@ -116,9 +135,13 @@ class Calls:
 
     @property
     def has_ended(self) -> bool:
-        return self._closed or (bool(self.lease.ended) and not self.lease.needs_attaching_again)
+        if self._closed or (self.companion and self.companion.has_ended):
+            return True
+        return bool(self.lease.ended) and not self.lease.needs_attaching_again
 
     def why_ended(self) -> FleetError:
+        if self.companion and self.companion.has_ended and not self._closed:
+            return self.companion.why_ended()
         return self._error_for(self.lease.ended)
 
     def live_lease(self) -> LeaseChannel:
@@ -126,12 +149,13 @@ class Calls:
         self.lease.check_owned()
         with self._attaching_lock:
             past = self.lease
-            if past.attach_again and past.needs_attaching_again and not self._closed:
+            if past.attach_again and past.needs_attaching_again and not self.has_ended:
+                past.companion = None  # or it would be given back with `past`
                 self._attaching = background.submit(past.attach_again())
                 try:
                     self.lease = background.wait(self._attaching)
                 except CancelledError:
-                    raise (current_operation.get() or Operation()).stop or self._error_for(None) from None
+                    raise (current_operation.get() or Operation()).stop or self.why_ended() from None
                 self.features = self.lease.profile.features
                 self._finalizer()
                 self._finalizer = self._take(self.lease)
@@ -271,13 +295,17 @@ class Calls:
         self._closed = True
         if self._attaching:
             self._attaching.cancel()
-        self.lease.release(ends_held_lease=ends_held_lease)
+        if self.companion:
+            self.companion.release(ends_held_lease=ends_held_lease)
+        self.lease.release(ends_held_lease=ends_held_lease and not self.companion)
 
     def close(self) -> None:
         if self.lease.is_inherited:
             return
         self.release()
         self.lease.await_output()
+        if self.companion:
+            self.companion.close()
         self._tell_of_end()
         with self._lock:
             self._finalizer()
@@ -287,7 +315,7 @@ class Calls:
         if self.refusal:
             raise self.refusal
         if self._closed or self.live_lease().ended:
-            raise self._error_for(self.lease.ended)
+            raise self.why_ended()
 
     def _usable_channel(self) -> Channel:
         """Gives the channel for the next call, which is another once the process has been replaced."""

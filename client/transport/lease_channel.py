@@ -34,6 +34,11 @@ _FLUSH_SECONDS = 5.0  # on a slow link, the rest of much output comes after its 
 _CAUSE_SECONDS = 2.0  # for the lease channel to say why the data socket closed
 
 
+class _NoLink:
+    def send(self, message: Message) -> None: ...
+    def cut(self, why: str) -> None: ...
+
+
 class LeaseChannel:
     def __init__(
         self,
@@ -51,6 +56,8 @@ class LeaseChannel:
         self.profile = Profile(offer.worker, "")
         self.threads: int | None = None
         self.environment: str | None = None  # the digest of the one that the lease had when this attached
+        self.board = offer.board  # if this is its companion, and the lease is to run there
+        self.companion: LeaseChannel | None = None  # if this is that board
         self.relayed = False
         self.attach_again: Callable[[], Coroutine[Any, Any, LeaseChannel]] | None = None  # if the lease is a held one
         self.on_lost: Callable[[str], None] = lambda _: None  # told its id, if the worker never said that it ended
@@ -70,6 +77,15 @@ class LeaseChannel:
         self._cause_of_release: Ended | None = None
         self.has_ended = threading.Event()
         self.finished = background.submit(self._listen())  # done once the output, too, is delivered
+
+    @staticmethod
+    def not_yet_attached(lease: str, profile: Profile) -> "LeaseChannel":
+        """Returns one that is as after a break, for a board that may be off. It needs an `attach_again`."""
+        nothing: Any = _NoLink()
+        channel = LeaseChannel(Offer(profile.name, lease, "", []), nothing, nothing, nothing, None, None)
+        channel.profile = profile
+        channel._end(Ended(Outcome.LOST, "the board has not been reached"))
+        return channel
 
     @property
     def is_inherited(self) -> bool:
@@ -146,6 +162,8 @@ class LeaseChannel:
 
     def abandon(self) -> None:
         """Release it, for good: nobody will use its data socket again."""
+        if self.companion:
+            self.companion.abandon()
         self.release()
         self.finished.add_done_callback(lambda _: (self.close_past_data(), self.data.close()))
 

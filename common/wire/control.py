@@ -8,6 +8,7 @@ from ..errors import ConfigError, FleetError, ProtocolError
 from .exceptions import error_named, name_of
 from .features import label_for
 from .holding import Held
+from .parts import HostShare, Lead, Parts
 from .schema import Message
 from .states import Outcome, WorkerState
 
@@ -36,6 +37,11 @@ def check_name(what: str, text: str) -> None:
 def check_priority(priority: int) -> None:
     if abs(priority) > _MOST_PRIORITY:
         raise ConfigError(f"a priority must be from -{_MOST_PRIORITY} to {_MOST_PRIORITY}")
+
+
+def check_same_host(count: object) -> None:
+    if not (count is None or (type(count) is int and 0 < count <= limits.DEVICES_PER_REQUEST)):
+        raise ConfigError(f"same_host must be a whole number from 1 to {limits.DEVICES_PER_REQUEST}, not {count!r}")
 
 
 def check_labels(labels: dict[str, str], kind: str = "label") -> None:
@@ -94,6 +100,8 @@ class Profile:
     versions: dict[str, str] = field(default_factory=dict[str, str])
     targets: dict[str, dict[str, Any]] = field(default_factory=dict[str, dict[str, Any]])
     features: list[str] = field(default_factory=list[str])
+    companion: str | None = None  # the worker that has its console and its switches
+    share: HostShare | None = None
 
     def matched_labels(self) -> frozenset[tuple[str, str]]:
         """All that a request can ask for, but for the key and the name."""
@@ -104,6 +112,10 @@ class Profile:
     def check(self) -> None:
         check_labels({"name": self.name, "key": self.key})
         check_labels(self.labels)
+        if self.companion is not None:
+            check_name("a companion's name", self.companion)
+        if self.companion == self.name:
+            raise ConfigError("--companion names another worker, and not this one")
         if reserved := self.labels.keys() & {"name", "key", "protocol", "device"}:
             raise ConfigError(f"the label {min(reserved)!r} is set by fleetrpc itself; choose another name")
 
@@ -143,6 +155,9 @@ class State(Message):
     attempts: list[str] | None = None  # the leases of jobs that it runs, or whose results it has yet to deliver
     held: Held | None = None
     is_stopping: bool | None = None  # it will leave once its lease has ended
+    parts: Parts | None = None  # these two as in its grant
+    lead: Lead | None = None
+    awaits_parts: bool | None = None
 
 
 @dataclass
@@ -193,6 +208,8 @@ class Granted(Message):
     lease: str
     user: str
     tags: dict[str, str] | None = None
+    parts: Parts | None = None
+    lead: Lead | None = None  # so it is a part, to which no client will come
 
 
 @dataclass
@@ -255,6 +272,8 @@ class Request(Message):
     watch: bool = False
     tags: dict[str, str] | None = None
     duration: float | None = None  # for which the lease is to be held
+    same_host: int | None = None  # its one selector stands for so many workers of one host, as one lease
+    can_run_on_part: bool | None = None  # its client understands an offer's `board`
 
 
 @dataclass
@@ -307,6 +326,8 @@ class Offer(Message):
     addresses: list[str]
     relay: bool = False
     certificate: str | None = None  # its SHA-256; the session must then use TLS
+    board: Profile | None = None  # this is its companion; commands and calls are for the board, by an attachment
+    warning: str | None = None
 
 
 @dataclass

@@ -30,6 +30,7 @@ REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of ser
 USAGE = "usage"  # the tracker sums up its history by user, key or tag
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
 ENVIRONMENTS = "environments"  # the worker has that extra; or the tracker records environments, and takes a job's
+PARTS = "parts"  # the worker or the tracker knows leases of several workers
 CONSOLE = "console"  # the worker was given --console; or the tracker passes a job's `console_log` on
 POWER = "power"  # the worker was given --power-on and --power-off
 ACTIONS = "actions"  # the worker was given --action
@@ -56,6 +57,7 @@ OF_WORKERS = (
     OWN_FOLDERS,
     LONG_JOBS,
     SERIAL_CONTROL,
+    PARTS,
 )
 OF_TRACKERS = (
     HELD_LEASES,
@@ -70,6 +72,7 @@ OF_TRACKERS = (
     REPAIR,
     USAGE,
     ENVIRONMENTS,
+    PARTS,
     EPHEMERAL,
 )
 # Without which a worker lacks these.

@@ -8,7 +8,7 @@ from ..errors import ConfigError
 from ..paths import check_relative
 from ..text import is_utf8
 from ..units import format_size
-from .control import check_priority, check_tags
+from .control import check_priority, check_same_host, check_tags
 from .environments import Environment, Resolved
 from .lease import check_env, check_threads
 from .schema import Message
@@ -58,6 +58,7 @@ class JobSpec:
     checkpoint_every: float | None = None
     after: list[str] | None = None  # the jobs that must succeed first, and whose outputs it gets
     environment: Environment | None = None  # whose project is among its inputs
+    same_host: int | None = None  # as in a request
 
     @property
     def is_long(self) -> bool:
@@ -76,6 +77,7 @@ class JobSpec:
         if len(self.after or ()) > limits.EARLIER_JOBS:
             raise ConfigError(f"a job can follow at most {limits.EARLIER_JOBS} others")
         check_threads(self.threads)
+        check_same_host(self.same_host)
         check_priority(self.priority)
         check_tags(self.tags or {})
         for text in *self.command.args, *self.command.env, *self.command.env.values(), self.command.cwd, *self.download:

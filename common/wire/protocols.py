@@ -1,6 +1,6 @@
 """The name on the wire of every message. A name that has been released is never changed, nor used for anything else."""
 
-from . import control, environments, holding, jobs, lease, streams
+from . import control, environments, holding, jobs, lease, parts, streams
 from .schema import MessageTable
 
 # Between the tracker and its workers and clients.
@@ -29,6 +29,8 @@ TRACKER_PROTOCOL = MessageTable(
     ("done", holding.Done),
     ("expel", holding.Expel),
     ("leaseage", holding.LeaseAge),
+    ("partsbegun", parts.PartsBegun),
+    ("endtogether", parts.EndTogether),
     ("environmentused", environments.EnvironmentUsed),
     # With clients, who also send `decline`.
     ("request", control.Request),

@@ -9,7 +9,7 @@ from fleetrpc.common.errors import FleetError, NotFoundError
 from fleetrpc.common.retry import retrying
 
 from . import checks
-from .promises import HISTORY, SERVED
+from .promises import HISTORY, SERVED, UNSTARVED
 from .truth import truth
 from .users import note_job
 from .world import EPOCH, world
@@ -22,7 +22,9 @@ async def free_everything(admin, fleet):
             await admin.resume(board)
     for user in truth.limits:
         await admin.change_limits(user, {"max_devices": None, "max_time": None})
-    for described in (await admin.call("GET", "leases", state="held"))["items"]:
+    for described in [
+        each for each in (await admin.call("GET", "leases", state="held"))["items"] if not each["part_of"]
+    ]:
         with contextlib.suppress(NotFoundError):
             await admin.end(truth.leases[described["id"]], "release")
 
@@ -40,6 +42,25 @@ async def check_service(admin, fleet):
             await admin.use_session(name=board.name, wait_timeout=patience, is_idle=True)
         except FleetError as error:
             world.check(False, SERVED, f"{board.name} cannot be had: {error}")
+
+
+async def check_no_starving(admin, fleet):
+    """There are always more single requests than workers, and their leases overlap."""
+
+    async def keep_asking():
+        while True:
+            await admin.hold_for(world.chance.uniform(2, 4) * truth.pace)
+
+    slowest = max(each.warm_up_seconds + each.flashing_seconds + each.hook_seconds for each in fleet.boards)
+    singles = [asyncio.create_task(keep_asking()) for _ in range(2 * len(fleet.boards))]
+    await asyncio.sleep(truth.pace)
+    try:
+        await admin.hold_for(0, same_host=len(fleet.boards), wait_timeout=100 * (4 * truth.pace + slowest))
+    except FleetError as error:
+        world.check(False, UNSTARVED, str(error))
+    for single in singles:
+        single.cancel()
+    await asyncio.sleep(truth.recovery + 20 * slowest)
 
 
 async def check_history(admin, fleet):

@@ -17,6 +17,7 @@ from pathlib import Path
 from fleetrpc.common.errors import FleetError
 from fleetrpc.common.files.entries import Entry
 from fleetrpc.common.wire.framing import HEADER
+from fleetrpc.common.wire.parts import HostShare
 from fleetrpc.common.wire.schema import from_plain
 from fleetrpc.common.wire.states import Outcome
 from fleetrpc.common.wire.streams import Opened
@@ -41,6 +42,7 @@ class Board(Host):
         self.fit_since = math.inf  # its first offer after anything that could quarantine it
         self.signals = 0
         self.deaths = []
+        self.wipes = []
         self.forgettings = []  # when an admin asked for one
         self.stays_away = False  # for long, after its next death
         self.unfit_since = math.inf  # its probe has failed ever since, under that process
@@ -138,6 +140,7 @@ class Work(Child):
         self.name, seconds, self._on_sigterm = map(os.fsdecode, arguments)
         truth.device_used(self.board, lease)
         self.board.running[self] = None
+        truth.on_work(truth.leases[lease])
         world.note(f"starts {self.name} in {lease}")
         world.after(float(seconds), self._finish)
 
@@ -277,6 +280,8 @@ class Template(Child):
                 world.check(not self.session, ONE_HOLDER, f"{self.board.name} has two session processes")
                 self.session = Session(self)
                 self.report(self.session.ready())
+            elif command.startswith(ipc.USE):
+                self.report(ipc.Swept([]))
             elif command == ipc.TERMINATE:
                 await self._terminate_programs()
             elif command == ipc.STOP_PROGRAMS:
@@ -374,6 +379,19 @@ def send_signal(pid, number=signal.SIGKILL):
 def identity_of(pid):
     child = children.get(pid)
     return str(pid) if child and child.is_alive() else None
+
+
+def own_share(_gpus):
+    """Workers of one host still fail one by one here, which is harder on the rules than a real host is."""
+    board = world.current.host
+    return HostShare(
+        "one" if truth.layout == "host" else board.name, f"{board.name} {len(board.deaths)}", gpus=[board.name]
+    )
+
+
+def is_running(process):
+    name, deaths = process.split()
+    return truth.boards[name].process.is_alive and len(truth.boards[name].deaths) == int(deaths)
 
 
 def sweep(_keep=()):

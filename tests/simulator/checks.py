@@ -7,7 +7,7 @@ from fleetrpc.common.wire.protocols import TRACKER_PROTOCOL
 from fleetrpc.worker.storage.endings import RecentEndings
 
 from .boards import Work
-from .promises import FOLDER, LIMITS, ONE_HOLDER, ORDERS, SERVED, STAYS_ENDED
+from .promises import FOLDER, LIMITS, ONE_HOLDER, ORDERS, SERVED, STAYS_ENDED, TOGETHER
 from .truth import Lease, truth
 from .world import world
 
@@ -43,7 +43,7 @@ def listen():
         add(endings, end, holder)
 
     TRACKER_PROTOCOL.encode, TRACKER_PROTOCOL.decode, RecentEndings.add = sending, receiving, ending
-    truth.on_use = _check_use
+    truth.on_use, truth.on_work = _check_use, _check_parts_have_begun
 
 
 _offered_by = {}  # the board, by the id of each offer
@@ -61,7 +61,8 @@ def _sent(message):
     if isinstance(message, _CRITICAL):
         truth.on_message(_offered_by.get(getattr(message, "lease", "")))
     if isinstance(message, control.Granted):
-        _granted(Lease(message.lease, _offered_by[message.lease], message.user, world.now, process))
+        board = _offered_by[message.lease]
+        _granted(Lease(message.lease, board, message.user, world.now, process, message.parts, message.lead))
 
 
 def _received(message):
@@ -78,6 +79,8 @@ def _reported(board, state):
         board.fit_since = world.now
     if state.held:
         truth.leases[state.lease].is_held = True
+    if state.held and state.lead and truth.leases[state.lease].began is None:
+        truth.device_used(board, state.lease, board.settings.work_dir / board.name / f"session-{state.lease}")
     if state.lease and state.lease not in _offered_by:
         _offered_by[state.lease] = board
         left = [each for each in board.running if each.lease or each.bars_an_offer()]
@@ -104,10 +107,51 @@ def _check_use(lease):
         world.check(False, ONE_HOLDER, f"{lease} began while a process of lease {other} ran")
     for other in [each for each in truth.live.values() if each.board is board and each is not lease]:
         world.check(False, ONE_HOLDER, f"{lease} began before {other} had ended")
-    if lease.began is None:
+    for other in [each for each in _at_work() if each.whole is not lease.whole and board in _lent_to(each)]:
+        world.check(False, ONE_HOLDER, f"{lease} began while {other} used its GPU")
+    if lease.began is None and not lease.lead:
         others = [each for each in truth.live.values() if each.user == lease.user and _must_count(each, lease.granted)]
         most = max(_limits(lease.user, "max_devices", lease.granted))
-        world.check(len(others) < most, LIMITS, f"{lease} began beside {', '.join(map(str, others))}, over {most}")
+        count = sum(len(each.boards) for each in [lease, *others] if not each.lead)
+        world.check(count <= most, LIMITS, f"{lease} began beside {', '.join(map(str, others))}, over {most}")
+
+
+def _at_work():
+    """The leases that have a command or a job running."""
+    return [
+        truth.leases[each.lease] for board in truth.boards.values() for each in board.running if isinstance(each, Work)
+    ]
+
+
+def _lent_to(lease):
+    return lease.boards[1:] if lease.parts and lease.parts.kind == "same-host" else []
+
+
+def _parts_of(lease):
+    return [each for each in truth.leases.values() if each.lead and each.lead.lease == lease.id]
+
+
+def _check_parts_have_begun(lease):
+    for board in _lent_to(lease):
+        has_begun = any(each.board is board and each.began is not None for each in _parts_of(lease))
+        world.check(has_begun, TOGETHER, f"{lease} began to work before its part on {board.name}")
+        for other in [each for each in truth.live.values() if each.board is board and each.whole is not lease]:
+            world.check(False, ONE_HOLDER, f"{lease} began to use the GPU of {other}")
+
+
+def _check_together(lease):
+    """Call it for a lease that is live, on workers that have been calm."""
+    since = world.now - truth.recovery - max(each.flashing_seconds for each in lease.boards) * 10
+    if lease.lead:
+        world.check((lease.whole.ended or math.inf) > since, TOGETHER, f"{lease} goes on after {lease.whole}")
+    elif lease.parts and lease.parts.kind != "board":
+        for part in _parts_of(lease):
+            world.check((part.ended or math.inf) > since, TOGETHER, f"{lease} goes on after its part, {part}")
+    if lease.board.settings.companion and truth.is_calm(world.now, companion := truth.boards["w2"]):
+        for other in [
+            each for each in truth.live.values() if each.board is companion and each.whole is not lease.whole
+        ]:
+            world.check(False, ONE_HOLDER, f"{other} has the switch of the board of {lease}")
 
 
 def _must_count(lease, moment):
@@ -125,7 +169,7 @@ def is_promised(lease):
     """Whether its user was told that it is theirs until later than now, and nobody has had a right to end it."""
     if world.now + 1 > min(lease.promised_until, lease.ending_asked) or lease.may_be_forgotten:
         return False
-    drains = truth.drains[lease.board.name].possible(lease.granted)
+    drains = [drain for board in lease.boards for drain in truth.drains[board.name].possible(lease.granted)]
     has_deadline = any(each and each.get("deadline") is not None for each in drains)
     return not has_deadline and world.now + 1 < lease.granted + min(_limits(lease.user, "max_time", lease.granted))
 
@@ -145,8 +189,9 @@ def check_now(boards):
 
 
 def _check_it_may_go_on(lease):
-    if not truth.is_calm(world.now, lease.board):
+    if not truth.is_calm(world.now, *lease.boards):
         return
+    _check_together(lease)
     since = world.now - truth.recovery
     world.check(lease.ending_acknowledged > since, ORDERS, f"{lease} goes on after its release or revocation")
     world.check(lease.said_to_be_over > since or _was_unstored(lease), STAYS_ENDED, f"{lease} goes on after its end")
@@ -168,7 +213,7 @@ def _check_it_may_run(work, lease):
 
 def _sample(board):
     """Note the state that the history must show for this moment, if only one is possible."""
-    if not truth.is_calm(world.now):
+    if not truth.is_calm(world.now) or board.settings.companion:  # whose state depends on another's
         return
     since = world.now - truth.recovery
     if not board.process.is_alive and board.died < since - 60 and truth.is_calm(world.now - 60):

@@ -1,5 +1,6 @@
 """What can go wrong. Each fault passes by itself, and marks the hosts that it touches for as long as it lasts."""
 
+import shutil
 import signal
 
 from . import boards, network
@@ -84,7 +85,17 @@ class Faults:
         if board.is_on:
             self._mark(f"{board.name} has no power", seconds, "worker", board)
             board.lose_power()
+            if board.settings.companion and world.chance.random() < 0.5:
+                self._wipe(board)
             world.after(seconds, boot)
+
+    def _wipe(self, board):
+        world.note(f"FAULT: {board.name} is flashed anew")
+        shutil.rmtree(board.settings.work_dir, ignore_errors=True)
+        board.wipes.append(world.now)
+        board.switched_off_by = None
+        for lease in [each for each in truth.leases.values() if each.board is board and each.began is not None]:
+            truth.lease_ended(lease, "lost")
 
     def kill_tracker(self, _board, seconds):
         self._mark("the tracker is killed", seconds, "tracker", self._fleet.host)

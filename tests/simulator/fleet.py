@@ -93,15 +93,17 @@ class Fleet:
             "power_off": "off",
             "power_off_time": 2,
             "actions": {},
+            "companion": "w2" if truth.layout == "pair" and name == "w1" else None,
             "probe_interval": 2 * truth.pace,
             "hook_timeout": 100 * truth.pace,
         }
         unset = dict.fromkeys(WorkerSettings.__annotations__.keys() - {"digest", "gpu_uuids", "gpu_warning"})
         board.settings = WorkerSettings(**unset | given)
-        flags = [flag for flag in (*hooks, "ephemeral", "relay") if given.get(flag)]
+        flags = [flag for flag in (*hooks, "ephemeral", "relay", "companion") if given.get(flag)]
         world.note(f"{name} has {', '.join(flags) or 'no flags'}, and warms up for {board.warm_up_seconds} s")
         truth.drains[name] = Setting(None)
         self.boards.append(board)
+        truth.boards[name] = board
         self.start_worker(board)
 
     def start_worker(self, board):

@@ -60,6 +60,18 @@ FAULTS = {
     "an-idle-tracker-stores-no-time": Fault(
         "tracker/server.py", "max(settings.heartbeat, _LEAST_CLOCK_SECONDS)", "86400", "history agrees"
     ),
+    "a-part-is-not-kept-on-disk": Fault(
+        "worker/supervisor/actions/serving.py", "await device.lease_file.write(trial.saved(now))", "pass", "true end"
+    ),
+    "a-lead-does-not-wait-for-its-parts": Fault(
+        "worker/supervisor/actions/serving.py", "await attachments.parts_begun.wait()", "pass", "together"
+    ),
+    "a-part-is-freed-without-proof": Fault(
+        "tracker/leases/parts.py", "unless_running=process", "unless_running=None", "two holders"
+    ),
+    "several-are-not-gathered": Fault(
+        "tracker/scheduling/scheduler.py", "machines.get(self._reserved_machine, [])", "[]", "starve"
+    ),
     "a-checkpoint-is-not-put-back": Fault(
         "tracker/jobs/dispatcher.py", "bool(job.checkpoint), True", "False, True", "never goes backwards"
     ),

@@ -31,7 +31,8 @@ def run(seed, folder):
 
 async def _direct(fleet, auditor, paces):
     chance = world.chance
-    for number in range(chance.choice([1, 2, 2, 3])):
+    truth.layout = chance.choice([None, None, "host", "pair"])
+    for number in range(chance.choice([2, 3] if truth.layout else [1, 2, 2, 3])):
         fleet.add_board(f"w{number + 1}")
     await auditor.connect()
     names = ["ann", "bob", "cy"][: chance.randint(1, 3)]
@@ -65,6 +66,8 @@ async def _direct(fleet, auditor, paces):
     await asyncio.sleep(truth.recovery)
     await audit.free_everything(auditor, fleet)
     await audit.check_service(auditor, fleet)
+    if truth.layout == "host":
+        await audit.check_no_starving(auditor, fleet)
     await audit.restart_tracker(fleet)
     await audit.check_history(auditor, fleet)
     watching.cancel()

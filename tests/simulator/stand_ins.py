@@ -85,6 +85,7 @@ def _replace_processes():
     from fleetrpc.common.system import processes
     from fleetrpc.tracker import server
     from fleetrpc.tracker.web.metrics import Metrics
+    from fleetrpc.worker.host import sharing
     from fleetrpc.worker.storage.work_dir import WorkDir
     from fleetrpc.worker.supervisor import supervisor
     from fleetrpc.worker.supervisor.board.sensors import Sensors
@@ -111,6 +112,8 @@ def _replace_processes():
     supervisor.find_gpus = lambda _: ([], "")
     supervisor.detect_targets = lambda _: {}
     Device.open_board_to_programs = lambda *_: None
+    sharing.own_share = boards.own_share
+    sharing.is_running = boards.is_running
     Sensors.telemetry = lambda _: {}
     server.collect_garbage = Metrics.watch_lag = lambda *_: asyncio.sleep(0)
     importlib.metadata.version = lambda _: "simulated"

@@ -41,6 +41,8 @@ class Lease:
     user: str
     granted: float
     granted_by: Any  # the tracker's process
+    parts: Any = None  # these two as in its grant
+    lead: Any = None
     began: float | None = None  # on the device
     ended: float | None = None  # on the device
     outcome: str = ""
@@ -55,12 +57,22 @@ class Lease:
     listed_as_over: float = math.inf
 
     @property
+    def whole(self):
+        return truth.leases[self.lead.lease] if self.lead else self
+
+    @property
+    def boards(self):
+        """Those of all its parts, and of its lead."""
+        whole = self.whole
+        return [whole.board, *(truth.boards[name] for name in (whole.parts.workers if whole.parts else ()))]
+
+    @property
     def may_be_forgotten(self):
-        """Whether the tracker has had a right to forget its worker while it lasted."""
-        since = self.granted - LONGEST_DELAY * truth.pace
-        if any(since < each < (self.ended or math.inf) + truth.recovery for each in self.board.forgettings):
+        """Whether the tracker has had a right to forget one of its workers while it lasted."""
+        since, until = self.whole.granted - LONGEST_DELAY * truth.pace, (self.ended or math.inf) + truth.recovery
+        if any(since < each < until for board in self.boards for each in board.forgettings):
             return True
-        return self.board.settings.ephemeral and not truth.is_calm(self.granted, self.board)
+        return any(each.settings.ephemeral and not truth.is_calm(self.granted, each) for each in self.boards)
 
     def __str__(self):
         return f"lease {self.id} of {self.user} on {self.board.name}"
@@ -70,6 +82,8 @@ class Truth:
     def __init__(self):
         self.pace = 5  # the heartbeat, by which all else is timed
         self.tracker = None  # its host
+        self.boards = {}
+        self.layout = None  # how they belong together: not at all, as of one `host`, or as a `pair`
         self.leases = {}
         self.live = {}  # those that have begun and not ended
         self.finished_work = set()  # the names of commands and jobs that ran to their own end
@@ -84,7 +98,7 @@ class Truth:
         self.unknowable = []  # the times of which a tracker that was killed may have stored nothing
         self.samples = []  # when a worker was certainly in a state
         self.has_clock_jumped = False
-        self.on_use = None
+        self.on_use = self.on_work = None
         self.on_message = lambda board: None
 
     @property

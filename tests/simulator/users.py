@@ -68,7 +68,7 @@ class Person:
 
     async def end(self, lease, how):
         asked = world.now
-        lease.ending_asked = min(lease.ending_asked, asked)
+        lease.whole.ending_asked = min(lease.whole.ending_asked, asked)
         answer = await self.call("POST", f"leases/{lease.id}/{how}", {"reason": _text()} if how == "revoke" else {})
         world.note(f"is told that the {how} of {lease.id} is done")
         if answer.get("warning"):
@@ -82,7 +82,7 @@ class Person:
             await asyncio.sleep(truth.pace)
 
     async def use_session(self, *, is_idle=False, **options):
-        options = {"wait_timeout": 10 * truth.pace, **options}
+        options = {"wait_timeout": 10 * truth.pace, **({} if "name" in options else _several()), **options}
         if world.chance.random() < 0.2:
             options["session_timeout"] = 2 * truth.pace
         (channel,) = await _result_of(self.tracker._acquire(list, request_for("board", options)))
@@ -91,8 +91,18 @@ class Person:
         else:
             await self._work_in(channel)
 
+    async def hold_for(self, seconds, **options):
+        (channel,) = await _result_of(self.tracker._acquire(list, request_for("board", options)))
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            channel.abandon()
+
     async def _work_in(self, channel):
         try:
+            if channel.companion:
+                companion, channel = channel.companion, await channel.attach_again()
+                channel.companion = companion
             for _ in range(world.chance.randint(0, 2)):
                 await world.chance.choice([self._run] * 4 + [self._run_through_restart, self._cycle_power])(channel)
         finally:
@@ -133,7 +143,9 @@ class Person:
     async def _cycle_power(self, channel):
         world.note(f"cycles the power in {channel.id}")
         with contextlib.suppress(asyncio.TimeoutError):
-            stream, _ = await asyncio.wait_for(channel.streams.open(SwitchPower("cycle")), world.about(3))
+            stream, _ = await asyncio.wait_for(
+                (channel.companion or channel).streams.open(SwitchPower("cycle")), world.about(3)
+            )
             stream.close()
 
 
@@ -171,7 +183,7 @@ class User(Person):
 
     async def acquire(self):
         seconds = world.chance.choice([2, 8, 30]) * truth.pace
-        options = {"duration": seconds, "wait_timeout": 2 * truth.pace, "tags": {"by": self.name}}
+        options = {"duration": seconds, "wait_timeout": 2 * truth.pace, "tags": {"by": self.name}, **_several()}
         asked = world.now
         world.note(f"acquires a device for {seconds} s")
         if world.chance.random() < 0.15:
@@ -189,7 +201,9 @@ class User(Person):
 
     def _check_nothing_is_held(self, asked, given_up):
         for lease in [
-            each for each in truth.live.values() if each.user == self.name and asked < each.granted < given_up
+            each
+            for each in truth.live.values()
+            if each.user == self.name and asked < each.granted < given_up and not each.lead
         ]:
             is_excused = not (lease.is_held and truth.is_calm(asked, lease.board, self.host))
             world.check(is_excused, promises.SERVED, f"{lease} is held, but its user never got its id")
@@ -214,7 +228,7 @@ class User(Person):
         world.check(not is_over, promises.STAYS_ENDED, f"{self.name} attached to {lease} after its end")
         if world.chance.random() < 0.2 and lease.user == self.name:
             with contextlib.suppress(FleetError):
-                await channel.extend(4 * truth.pace)
+                await (channel.companion or channel).extend(4 * truth.pace)
                 lease.promised_until += 4 * truth.pace
         await self._work_in(channel)
 
@@ -236,6 +250,7 @@ class User(Person):
     async def submit(self):
         name, *rest = _command()
         spec = {"command": {"args": [name, *rest]}, "selector": {"key": "board"}, "retries": world.chance.randint(0, 2)}
+        spec |= _several()
         if world.chance.random() < 0.5:
             spec |= {"checkpoint": "ck", "checkpoint_every": world.chance.choice([0.3, 2]) * truth.pace}
         if self._jobs and world.chance.random() < 0.3:
@@ -330,6 +345,10 @@ def note_job(job, shown=None):
     world.check(truth.jobs[name] in (None, result) or not result, promises.ONE_RESULT, f"job {name} has another result")
     world.check(job["state"] != "succeeded" or name in truth.finished_work, promises.CUT_SHORT, f"job {name} succeeded")
     truth.jobs[name] = truth.jobs[name] or result
+
+
+def _several():
+    return {"same_host": 2} if truth.layout == "host" and world.chance.random() < 0.5 else {}
 
 
 def _command():

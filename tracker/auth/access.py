@@ -55,7 +55,7 @@ class TokenHolder:
             raise AuthError(self.limits.why_not(self.name, key))
 
     def check_may_attach(self, lease: LeaseRecord) -> None:
-        self.check_may_use(lease.key)
+        self.check_may_use(lease.asked_key)
         if not (lease.held and self.name in lease.held.shared_with):
             self.check_owns(lease.user, "lease")
 

@@ -25,7 +25,7 @@ from ..auth.access import CALLER, Access, TokenHolder
 from ..auth.certificates import mint
 from ..fleet import Fleet
 from ..leases.records import LeaseRecord
-from ..scheduling.queue import Waiter, rank_of, selector_of
+from ..scheduling.queue import Waiter, on_one_host, rank_of, selector_of
 from ..scheduling.scheduler import QueuedRequest
 from ..storage.state_history import TRACKER_STOPPED
 from .orders import Orders
@@ -116,6 +116,8 @@ class ControlListener:
 
     def _check_may_offer(self, caller: TokenHolder, profile: control.Profile) -> None:
         caller.check_may_use(profile.key)
+        if companion := self._fleet.workers.get(profile.companion or ""):
+            caller.check_may_use(companion.profile.key)
         if (other := self._fleet.workers.get(profile.name)) and not caller.limits.allows(other.profile.key):
             why = caller.limits.why_not(caller.name, other.profile.key)
             raise RefusedError(f"the name {profile.name!r} is another key's: {why}; choose another --name")
@@ -183,6 +185,7 @@ class _Client:
     def _enqueue(self, message: control.Request) -> None:
         control.check_name("a request's id", message.id)
         control.check_tags(message.tags or {})
+        control.check_same_host(message.same_host)
         self._caller.check_may_ask(message.selectors)
         if len(self._waiters) >= limits.REQUESTS_PER_CONNECTION:
             raise LimitError(f"this connection is at its limit of {limits.REQUESTS_PER_CONNECTION} waiting requests")
@@ -195,13 +198,16 @@ class _Client:
         signed_stamp = self._stamps.sign(stamp, request_id)
         selectors = tuple(map(selector_of, message.selectors))
         request = QueuedRequest(rank_of(message.priority), stamp, request_id, self._user, selectors)
+        request = on_one_host(request, message.same_host)
 
         def granted(names: list[str]) -> None:
             workers = [self._fleet.workers[name] for name in names]
             del self._waiters[message.id]
-            for lease in filter(None, (worker.lease for worker in workers)):
-                self._leases[lease.id] = lease
-            offers = [each.offer(each.report.lease, each.report.ticket) for each in workers]
+            offers: list[control.Offer] = []
+            for worker in workers:
+                assert worker.lease
+                self._leases[worker.lease.id] = worker.lease
+                offers.append(self._fleet.offer_for(worker, worker.lease, worker.report.ticket))
             self._link.send(Grant(message.id, signed_stamp, offers))
 
         def moved(place: Waiting) -> None:
@@ -223,6 +229,7 @@ class _Client:
             arrived,
             message.tags,
             message.duration,
+            bool(message.can_run_on_part),
         )
         queue.add(self._waiters[message.id], message.timeout, message.avoid)
         if message.id in self._waiters:

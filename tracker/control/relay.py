@@ -31,7 +31,7 @@ class Relay:
 
     async def client(self, request: web.Request) -> web.StreamResponse:
         lease = self._fleet.lease(request.match_info["lease"])
-        request[CALLER].check_may_attach(lease)
+        request[CALLER].check_may_attach(self._fleet.rules.whole_of(lease))
         websocket = await _accept(request)
         try:
             await self.join(websocket, self._fleet.worker(lease.worker))

@@ -23,7 +23,7 @@ from ...common.wire.jobs import AttemptReport, Inputs, JobResult, JobSpec, RunJo
 from ...common.wire.states import JobState, Outcome
 from ..fleet import Fleet
 from ..leases.records import WorkerConnection, WorkerRecord
-from ..scheduling.queue import Waiter, rank_of, selector_of
+from ..scheduling.queue import Waiter, on_one_host, rank_of, selector_of
 from ..scheduling.scheduler import QueuedRequest, Selector
 from ..storage.clock import Clock
 from . import rules
@@ -46,7 +46,8 @@ def selector_for(spec: JobSpec) -> Selector:
 
 
 def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> QueuedRequest:
-    return QueuedRequest(rank_of(spec.priority), stamp, f"job {job_id}", user, (selector_for(spec),))
+    request = QueuedRequest(rank_of(spec.priority), stamp, f"job {job_id}", user, (selector_for(spec),))
+    return on_one_host(request, spec.same_host)
 
 
 class JobDispatcher:

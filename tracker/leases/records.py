@@ -9,6 +9,7 @@ from ...common.wire import tvm
 from ...common.wire.control import NATIVE, Offer, Profile, State
 from ...common.wire.features import EPHEMERAL
 from ...common.wire.holding import Attached
+from ...common.wire.parts import Lead, Parts
 from ...common.wire.schema import Message, to_plain
 from ...common.wire.selectors import HOST
 from ...common.wire.states import REPAIRABLE, WORKER_STATES, Outcome, WorkerState
@@ -24,6 +25,13 @@ class Now(NamedTuple):
 class WorkerConnection(Protocol):
     def send(self, message: Message) -> None: ...
     def cut(self, why: str) -> None: ...
+
+
+class Obstacle(NamedTuple):
+    """Why the tracker keeps a worker's offer back, and the state in which it shows that worker meanwhile."""
+
+    state: WorkerState
+    reason: str
 
 
 @dataclass
@@ -44,7 +52,7 @@ class HeldRecord:
 
 
 _NOT_HELD = HeldRecord()
-_PRIVATE = ("began", "standing", "guests", "has_client", "ticket")
+_PRIVATE = ("began", "standing", "guests", "has_client", "ticket", "lead", "freed", "told")
 
 
 @dataclass(eq=False)
@@ -68,12 +76,30 @@ class LeaseRecord:
     tags: dict[str, str] | None = None
     failure: str | None = None  # of its last command
     environment: dict[str, Any] | None = None  # the versions that it has, as in `Resolved`
+    parts: Parts | None = None
+    lead: Lead | None = None  # if it is a part
+    freed: list[str] = field(default_factory=list[str])  # the workers of parts that have shown its own to be dead
+    told: set[str] = field(default_factory=set[str])  # the users who have been warned of its `detail`
     guests: dict[str, float] = field(default_factory=dict[str, float])  # of a job, and when each was last let in
     has_client: bool = False  # this run of the tracker granted it, and so will hear when its client is done
     ticket: str = field(default="", repr=False)
 
     def age(self, monotonic: float) -> float:
         return self.ended - self.started if self.ended else monotonic - self.began
+
+    @property
+    def devices(self) -> int:
+        """How many it counts as among its user's. A lead counts for its parts, also for a board that is away."""
+        return 0 if self.lead else 1 + len(self.parts.workers if self.parts else ())
+
+    @property
+    def asked_key(self) -> str:
+        """The key by which a token's --keys is judged."""
+        return self.parts.key if self.parts else self.key
+
+    @property
+    def runs_on(self) -> str:
+        return self.parts.workers[0] if self.parts and self.parts.runs_on_board else self.worker
 
     @property
     def ends_at(self) -> float:
@@ -91,6 +117,9 @@ class LeaseRecord:
         return public | {
             "age": age,
             "tags": self.tags or {},
+            "parts": self.parts.workers if self.parts else [],
+            "part_of": self.lead and self.lead.lease,
+            "runs_on": self.runs_on,
             "held": bool(self.held),
             "until": held.length and self.started + held.length,
             "remaining": max(0, held.length - age) if held.length and not self.ended else None,
@@ -113,6 +142,7 @@ class WorkerRecord:
     certificate: str | None = None  # the fingerprint of the one that it was given
     is_reachable: bool | None = None  # whether the tracker could connect to it, once that was tried
     last_lease: LeaseRecord | None = None
+    obstacle: Obstacle | None = None
     spent: str = ""  # the last offer granted, which must never be granted again
     awaited_until: float = math.inf  # while it is out of touch: when it is taken to have gone, on the monotonic clock
     telemetry: dict[str, Any] = field(default_factory=dict[str, Any])
@@ -137,8 +167,24 @@ class WorkerRecord:
     def can_dial_back(self) -> bool:
         return NATIVE in self.profile.protocols
 
+    def is_awaited(self, now: Now) -> bool:
+        return now.monotonic < self.awaited_until < math.inf
+
     @property
     def state(self) -> WorkerState:
+        state = self.own_state
+        return self.obstacle.state if self.obstacle and state is WorkerState.FREE else state
+
+    @property
+    def reason(self) -> str:
+        state = self.own_state
+        if self.drain and state is WorkerState.DRAINED:
+            return self.drain.reason
+        return self.obstacle.reason if self.obstacle and state is WorkerState.FREE else self.report.reason
+
+    @property
+    def own_state(self) -> WorkerState:
+        """Its state if it had nothing to do with any other worker."""
         reported = self.report.state
         if not self.connection:
             return WorkerState.OFFLINE
@@ -153,12 +199,16 @@ class WorkerRecord:
     @property
     def fault(self) -> str:
         """Says why it is offline or unfit, whether or not it is drained too."""
+        if self.obstacle and self.state is WorkerState.QUARANTINED:
+            return self.reason
         return "" if self.report.state == WorkerState.PREPARING else self.report.reason
 
     @property
     def on_offer(self) -> WorkerTraits | None:
         """The worker as the scheduler may give it away, or None if it has no offer."""
-        state, report = self.state, self.report
+        state, report = self.own_state, self.report
+        if self.obstacle:
+            return None
         if state is WorkerState.FREE:
             return self.traits
         if state in REPAIRABLE and report.ticket and report.lease != self.spent:
@@ -169,11 +219,10 @@ class WorkerRecord:
         return Offer(self.name, lease, ticket, self.profile.addresses, self.can_dial_back, self.certificate)
 
     def describe(self) -> dict[str, Any]:
-        state = self.state
         return {
-            **{name: value for name, value in vars(self.profile).items() if name != "run"},
-            "state": state,
-            "reason": self.drain.reason if self.drain and state == WorkerState.DRAINED else self.report.reason,
+            **{name: value for name, value in vars(self.profile).items() if name not in ("run", "share")},
+            "state": self.state,
+            "reason": self.reason,
             "fault": self.fault,
             "stopping": bool(self.report.is_stopping),
             "drain": to_plain(self.drain),
@@ -187,4 +236,5 @@ class WorkerRecord:
 
 def traits_of(profile: Profile) -> WorkerTraits:
     host = profile.labels.get(HOST, "")
-    return WorkerTraits(profile.name, profile.key, profile.matched_labels() - {(HOST, host)}, host)
+    machine = f"{host} {profile.share.machine}" if profile.share else ""
+    return WorkerTraits(profile.name, profile.key, profile.matched_labels() - {(HOST, host)}, host, machine)

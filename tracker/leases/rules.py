@@ -9,6 +9,7 @@ to that worker, records to store, and changes in a user's count of devices. `dea
 - An order is never sent once and trusted. Each report is answered with all that the worker has yet to do.
 - A lease that has ended stays ended. The only one that the tracker ends without its worker's word is that of a worker
   which it forgets. It then keeps a revocation, in case the worker returns with that lease.
+- parts.py has the rules for leases of several workers. `review_parts` applies them, and must follow every event.
 - An offer is granted once, and a user's time limit reaches the worker before the grant does.
 """
 
@@ -22,9 +23,11 @@ from ...common.wire.control import Decline, Drained, Granted, LeaseEnd, PastLeas
 from ...common.wire.environments import EnvironmentUsed
 from ...common.wire.features import TIME_LIMIT
 from ...common.wire.holding import Attached, Expel, Held, LeaseAge
+from ...common.wire.parts import Lead, Parts
 from ...common.wire.schema import Message, to_plain
 from ...common.wire.states import Outcome, WorkerState
 from ..scheduling.admission import Limits
+from .parts import PartRules
 from .records import Drain, HeldRecord, LeaseRecord, Now, WorkerConnection, WorkerRecord, traits_of
 from .standing import COUNTED, TRANSITIONS, News, Standing
 from .standing_orders import LOSE, RELEASE, REVOKE, StandingOrder, StandingOrders
@@ -65,6 +68,7 @@ class FleetRules:
         self.leases: dict[str, LeaseRecord] = {}
         self.counted: dict[str, dict[str, LeaseRecord]] = {}  # by user, and then by id
         self.orders = orders
+        self.parts = PartRules(self.workers, self.leases, orders)
         self._limits_of = limits_of
 
     # What workers do.
@@ -72,11 +76,12 @@ class FleetRules:
     def restored(self, worker: WorkerRecord, unended: Sequence[LeaseRecord], now: Now) -> list[Effect]:
         """Take up a stored worker after a restart. Of its `unended` leases, only the last can still be alive."""
         self.workers[worker.name] = worker
+        self.parts.worker_joined(worker)
         worker.awaited_until = now.monotonic + self.absence_after_restart
         effects: list[Effect] = []
         for lease in unended:
             if lease is unended[-1] and worker.reports_leases and lease.id not in self.leases:
-                effects += self._begin(worker, lease), CountChanged(lease.user, has_one_more=True)
+                effects += self._begin(worker, lease), *_counts_for(lease, is_counted=True)
             else:
                 effects.append(ended_unseen(lease, now))
         return effects + self._review(worker, now)
@@ -95,7 +100,8 @@ class FleetRules:
         if worker.lease and worker.lease.id != state.lease and profile.run != worker.profile.run:
             effects += self._end(worker, LeaseEnd(worker.lease.id, Outcome.LOST, "the worker was restarted"), now)
         worker.profile = profile
-        worker.traits = traits_of(profile)
+        worker.traits = traits_of(profile)._replace(partner=worker.traits.partner)  # which `review_parts` renews
+        self.parts.worker_joined(worker)
         worker.connection = connection
         worker.joined = now.wall
         worker.awaited_until = math.inf
@@ -152,14 +158,44 @@ class FleetRules:
     # What users and operators do.
 
     def granted(
-        self, worker: WorkerRecord, user: str, waited: float, tags: dict[str, str] | None, now: Now
+        self,
+        asked: Sequence[WorkerRecord],
+        user: str,
+        waited: float,
+        tags: dict[str, str] | None,
+        now: Now,
+        *,
+        can_run_on_part: bool = False,
+    ) -> dict[WorkerRecord, list[Effect]]:
+        """Begin one lease of these workers, which the scheduler has counted already. The first in the result leads."""
+        leader, parts, others = self.parts.arrange(asked, can_run_on_part=can_run_on_part)
+        effects = {leader: self._grant(leader, user, waited, tags, now, parts=parts)}
+        for each in others:
+            lead = self.parts.lead_for(self.leases[leader.spent])
+            effects[each] = self._grant(each, user, waited, tags, now, lead=lead)
+        if parts:
+            effects[leader] += filter(None, [self.parts.order_for(leader)])
+            for each in map(self.workers.__getitem__, parts.workers):  # also a board that gets its part only later
+                each.obstacle = self.parts.obstacle_for(each, now)
+        return effects
+
+    def _grant(
+        self,
+        worker: WorkerRecord,
+        user: str,
+        waited: float | None,
+        tags: dict[str, str] | None,
+        now: Now,
+        *,
+        parts: Parts | None = None,
+        lead: Lead | None = None,
     ) -> list[Effect]:
-        """Begin the lease of the worker's offer. The scheduler has counted it already."""
         lease = LeaseRecord(worker.report.lease, worker.name, worker.profile.key, user, *now, waited=waited, tags=tags)
         lease.ticket = worker.report.ticket
-        lease.has_client = True
+        lease.has_client = not lead
+        lease.parts, lease.lead = parts, lead
         limit = self._time_limit(worker, lease) if self._limits_of(user).max_time else []
-        return [self._begin(worker, lease), *limit, Granted(lease.id, user, tags)]
+        return [self._begin(worker, lease), *limit, Granted(lease.id, user, tags, parts, lead)]
 
     def given_up(self, lease: LeaseRecord) -> list[Effect]:
         """Note that its client is done with it. That means nothing for a lease that is held for a set time."""
@@ -196,6 +232,24 @@ class FleetRules:
             effects.append(self._keep(StandingOrder(LOSE, lease.id, now.wall, _FORGOTTEN)))
             effects += self._end(worker, LeaseEnd(lease.id, Outcome.LOST, _FORGOTTEN), now)
         del self.workers[worker.name]
+        return effects
+
+    # Leases of several workers.
+
+    def whole_of(self, lease: LeaseRecord) -> LeaseRecord:
+        """Returns the lead of a part, if that is known to run, and otherwise the lease itself."""
+        return self.leases.get(lease.lead.lease, lease) if lease.lead else lease
+
+    def review_parts(self, worker: WorkerRecord, now: Now) -> dict[WorkerRecord, list[Effect]]:
+        """Bring all workers that have to do with this one into line with it. Returns the effects for each."""
+        effects = {each: list[Effect]() for each in self.parts.concerned_by(worker)}
+        for each in effects:
+            if lead := self.parts.lease_to_join(each):
+                effects[each] += self._grant(each, lead.user, None, lead.tags, now, lead=self.parts.lead_for(lead))
+        for each in effects:
+            each.traits = self.parts.traits_of(each)
+            each.obstacle = self.parts.obstacle_for(each, now)
+            effects[each] += filter(None, [self.parts.order_for(each)])
         return effects
 
     # Time.
@@ -253,8 +307,8 @@ class FleetRules:
 
     def _order_to_end(self, worker: WorkerRecord, lease: LeaseRecord, now: Now) -> Revoke | None:
         allowed = self._limits_of(lease.user)
-        if not allowed.allows(lease.key):
-            return Revoke(lease.id, allowed.why_not(lease.user, lease.key))
+        if not (lease.lead or allowed.allows(lease.asked_key)):
+            return Revoke(lease.id, allowed.why_not(lease.user, lease.asked_key))
         if worker.drain and now.monotonic >= self._drain_ends(worker, lease, now):
             reason = f"{worker.drain.by} drained the worker and the deadline passed: {worker.drain.reason}"
             return Revoke(lease.id, reason, is_drain=True)
@@ -270,8 +324,8 @@ class FleetRules:
             allowed = self._limits_of(attached.user)
             if reason := self.orders.why_revoked(attached.user, now.wall - attached.seconds):
                 expulsions.append(Expel(lease.id, attached.user, reason))
-            elif attached.user != lease.user and not allowed.allows(lease.key):
-                expulsions.append(Expel(lease.id, attached.user, allowed.why_not(attached.user, lease.key)))
+            elif attached.user != lease.user and not allowed.allows(key := self.whole_of(lease).asked_key):
+                expulsions.append(Expel(lease.id, attached.user, allowed.why_not(attached.user, key)))
         return expulsions
 
     def _time_limit(self, worker: WorkerRecord, lease: LeaseRecord) -> list[Effect]:
@@ -287,6 +341,7 @@ class FleetRules:
     def _begin(self, worker: WorkerRecord, lease: LeaseRecord) -> LeaseChanged:
         worker.lease = self.leases[lease.id] = lease
         worker.spent = lease.id
+        self.parts.lease_began(lease)
         self.counted.setdefault(lease.user, {})[lease.id] = lease
         return LeaseChanged(lease, has_begun_or_ended=True)
 
@@ -296,9 +351,10 @@ class FleetRules:
             return [order]
         started, began = (each - state.held_for for each in now)
         lease = LeaseRecord(state.lease, worker.name, worker.profile.key, state.holder, started, began)
+        lease.parts, lease.lead = state.parts, state.lead
         return [
             self._begin(worker, lease),
-            CountChanged(lease.user, has_one_more=True),
+            *_counts_for(lease, is_counted=True),
             *self._time_limit(worker, lease),
         ]
 
@@ -308,6 +364,7 @@ class FleetRules:
         effects = self._move(lease, News.WORKER_REPORTED)
         if lease.unconfirmed_since is not None:
             lease.unconfirmed_since = None
+            lease.freed.clear()
             effects.append(LeaseChanged(lease))
         return effects + (self._note_held(lease, state.held) if state.held else [])
 
@@ -333,7 +390,8 @@ class FleetRules:
         worker.lease = None
         worker.last_lease = lease
         _record_end(lease, end, now)
-        return [LeaseChanged(lease, has_begun_or_ended=True), *self._move(lease, News.ENDED)]
+        effects = [LeaseChanged(lease, has_begun_or_ended=True), *self._move(lease, News.ENDED)]
+        return effects + ([LeaseChanged(lead)] if (lead := self.parts.lease_ended(lease)) else [])
 
     def _move(self, lease: LeaseRecord, news: News) -> list[Effect]:
         """Follow the table of standing.py, and keep the user's count of devices."""
@@ -348,7 +406,11 @@ class FleetRules:
             own[lease.id] = lease
         if not own:
             del self.counted[lease.user]
-        return [CountChanged(lease.user, has_one_more=not was_counted)]
+        return _counts_for(lease, is_counted=not was_counted)
+
+
+def _counts_for(lease: LeaseRecord, *, is_counted: bool) -> list[Effect]:
+    return [CountChanged(lease.user, has_one_more=is_counted)] * lease.devices
 
 
 def ended_unseen(lease: LeaseRecord, now: Now) -> LeaseChanged:

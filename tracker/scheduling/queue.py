@@ -18,7 +18,7 @@ from ...common.wire.states import WorkerState
 from .admission import Limits, admit
 from .changes import Changes
 from .reservations import Reservations
-from .scheduler import Labels, Match, QueuedRequest, Scheduler, Selector, WorkerTraits
+from .scheduler import PAIRED, Labels, Match, QueuedRequest, Scheduler, Selector, WorkerTraits
 from .worker_counts import WorkerCounts
 
 STAMP_STEP = 256  # microseconds, which leaves room for a signature in 64 bits
@@ -34,13 +34,14 @@ class Waiter:
     """A listener's request. One of `granted`, `refused` and `expired` is called, unless it is cancelled first."""
 
     request: QueuedRequest
-    granted: Callable[[list[str]], None]  # told the workers' names
+    granted: Callable[[list[str]], None]  # told the names of the workers that its holder is to reach
     refused: Callable[[FleetError], None]  # when its user's limits change
     expired: Callable[[Waiting], None] = lambda _: None
     moved: Callable[[Waiting], None] | None = None
     arrived: float = field(default_factory=time.monotonic)
     tags: dict[str, str] | None = None
     duration: float | None = None  # for which the lease is to be held
+    can_run_on_part: bool = False  # as in a `Request`
     timers: list[asyncio.TimerHandle] = field(default_factory=list, init=False)
     told: Waiting | None = field(default=None, init=False)
 
@@ -65,6 +66,19 @@ def _selector_of(labels: tuple[tuple[str, str], ...]) -> Selector:
     names = frozenset(value for label, value in excluded if label == "name")
     is_about_host = any(label == HOST for label, _ in wanted | excluded)
     return Selector(key, name, wanted, names, excluded, force=FORCE in labels, is_about_host=is_about_host)
+
+
+def on_one_host(request: QueuedRequest, count: int | None) -> QueuedRequest:
+    """Returns a request for so many workers of one host, each as the given request wants its one."""
+    if (count or 1) == 1:
+        return request
+    selector, *others = request.selectors
+    if others or selector.name:
+        raise ConfigError("--same-host takes several workers of one kind, so it needs a key, and no worker's name")
+    selector = selector._replace(
+        labels=selector.labels | {features.label_for(features.PARTS)}, excluded=selector.excluded | {PAIRED}
+    )
+    return replace(request, selectors=(selector,) * (count or 1), is_on_one_host=True)
 
 
 @functools.lru_cache(4096)
@@ -227,7 +241,7 @@ class Queue:
         return self._place(waiter, 0).detail
 
     def _describe_selector(self, selector: Selector) -> dict[str, Any]:
-        excluded = [(f"{name}!", value) for name, value in selector.excluded]
+        excluded = [(f"{name}!", value) for name, value in selector.excluded if name]
         labels = dict(sorted([*selector.labels, *excluded]))
         return {"key": self._worker_counts.key_of(selector), "name": selector.name, "labels": labels}
 
@@ -277,7 +291,8 @@ class Queue:
         reason, detail = self._worker_counts.explain(scarcest, request.selectors.count(scarcest))
         if reason == "all_busy" and len(request.selectors) > 1 and not self._reservations.is_feasible(request):
             reason = "too_few"
-            detail = f"fewer workers are in service than the {len(request.selectors)} asked for"
+            where = " on any one host" if request.is_on_one_host else ""
+            detail = f"fewer workers are in service{where} than the {len(request.selectors)} asked for"
         elif reason == "all_busy":
             detail = "; ".join([detail, *self._other_obstacles(waiter, request, scarcest)])
         return Waiting(request.id, position, reason, detail, self._worker_counts.keys())
@@ -290,6 +305,10 @@ class Queue:
     def _other_obstacles(self, waiter: Waiter, request: QueuedRequest, selector: Selector) -> Iterator[str]:
         if passed_over := selector.avoid.difference(*(each.avoid for each in waiter.request.selectors)):
             yield f"it passes over {', '.join(sorted(passed_over))} for up to {_AVOID_SECONDS:g} s, having failed there"
+        if not self._scheduler.room_beyond(request) and self._worker_counts.has_any(
+            selector._replace(labels=selector.labels | {PAIRED})
+        ):
+            yield f"a board with a companion counts as two devices, which is over {request.user}'s --max-devices"
         if own := self._own_leases_in_the_way(request, selector):
             yield f"it waits for {request.user}'s own {_named(own)}"
         is_kept_back = self._scheduler.reserved and request is not self._scheduler.reserver

@@ -1,20 +1,20 @@
 """Decides which request for several devices may hold free ones back, and for how long.
 
 A reservation keeps devices idle, and their holders-to-be may be what it is waiting for, so it must end. Each
-of a request's turns is twice as long as its last, so that in the end one outlasts the leases in its way.
+of a request's turns is twice as long as its last, so that in the end one outlasts the leases in its way. A request
+for several of one host has each turn on another machine, so that a lease which never ends cannot keep it waiting.
 """
 
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .matching import assign
 from .scheduler import Match, QueuedRequest, Scheduler
 from .worker_counts import WorkerCounts
 
 FIRST_TURN_SECONDS = 5.0
-_LONGEST_TURN_SECONDS = 3600.0
 _REVIEW_SECONDS = 1.0
 
 
@@ -22,6 +22,7 @@ _REVIEW_SECONDS = 1.0
 class _Turns:
     length: float
     next_at: float = 0
+    machines: list[str] = field(default_factory=list[str])  # on which it has had one, the latest last
 
 
 class Reservations:
@@ -48,18 +49,31 @@ class Reservations:
         if current:
             turns = self._turns[current.id]
             turns.next_at = now + turns.length
-            turns.length = min(2 * turns.length, _LONGEST_TURN_SECONDS)
+            turns.length *= 2
         due = (request for request in sorted(groups.values()) if self._turns[request.id].next_at <= now)
         if chosen := next(filter(self._may_reserve, due), None):
             self._ends_at = now + self._turns[chosen.id].length
         if chosen or current:
-            self._carry_out(self._scheduler.reserve(chosen))
+            self._carry_out(self._scheduler.reserve(chosen, self._next_machine(chosen) if chosen else ""))
+
+    def _next_machine(self, request: QueuedRequest) -> str:
+        if not request.is_on_one_host:
+            return ""
+        tried = self._turns[request.id].machines
+        machine = min(self._machines_for(request), key=lambda each: tried.index(each) if each in tried else -1)
+        tried[:] = [*(each for each in tried if each != machine), machine]
+        return machine
+
+    def _machines_for(self, request: QueuedRequest) -> list[str]:
+        return self._worker_counts.machines_with(request.selectors[0], len(request.selectors))
 
     def _may_reserve(self, request: QueuedRequest) -> bool:
         return self._scheduler.is_within_count(request) and self.is_feasible(request)
 
     def is_feasible(self, request: QueuedRequest) -> bool:
         """Whether the workers in service could serve it if they were all free."""
+        if request.is_on_one_host:
+            return bool(self._machines_for(request))
         found = {
             each: self._worker_counts.names_in_service(each, len(request.selectors)) for each in set(request.selectors)
         }

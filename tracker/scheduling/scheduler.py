@@ -7,6 +7,9 @@ workers by label set, so a match costs as much as there are groups, however larg
 A request for several devices gets all or none. One such request may be the reserver: the free devices
 that it could use are then kept from every request that has a lower priority, or the same and came later.
 
+A request for several of one host gets all or none too, and as the reserver it gathers them on one machine. A worker
+with a partner is given only together with that, and counts as two.
+
 A request that would take its user past their count of devices is passed over, and reserves nothing.
 """
 
@@ -25,6 +28,7 @@ from .matching import assign
 Labels = frozenset[tuple[str, str]]
 
 OUT_OF_SERVICE = ("", "out of service")  # a label that no worker can give itself
+PAIRED = ("", "paired")  # another, of a worker that has a partner
 
 
 class WorkerTraits(NamedTuple):
@@ -34,6 +38,8 @@ class WorkerTraits(NamedTuple):
     key: str
     labels: Labels
     host: str = ""
+    machine: str = ""  # the same for workers that can be leased as of one host
+    partner: str = ""  # a board's companion, or a companion's board
 
 
 class Selector(NamedTuple):
@@ -72,6 +78,7 @@ class QueuedRequest:
     id: str
     user: str = field(compare=False)
     selectors: tuple[Selector, ...] = field(compare=False)
+    is_on_one_host: bool = field(default=False, compare=False)  # its selectors are then all alike
 
 
 class Match(NamedTuple):
@@ -89,6 +96,7 @@ class Scheduler:
         self.groups: dict[str, QueuedRequest] = {}  # the waiting requests for several devices
         self.reserver: QueuedRequest | None = None
         self.reserved: set[str] = set()
+        self._reserved_machine = ""
         self._paused = paused
         self._queues: dict[tuple[str, str], dict[Selector, dict[str, list[QueuedRequest]]]] = {}  # then by user
         self._pools: dict[str, dict[Labels, OrderedDict[str, int]]] = {}
@@ -117,8 +125,9 @@ class Scheduler:
         pool[device.name] = next(self._turns)
         return self._settle([device.name])
 
-    def reserve(self, request: QueuedRequest | None) -> list[Match]:
+    def reserve(self, request: QueuedRequest | None, machine: str = "") -> list[Match]:
         released = sorted(self.reserved)
+        self._reserved_machine = machine
         self.reserver = request
         self.reserved = set()
         return self._settle(released)
@@ -149,7 +158,11 @@ class Scheduler:
         return matches
 
     def is_within_count(self, request: QueuedRequest) -> bool:
-        return self.held[request.user] + len(request.selectors) <= self.most_devices(request.user)
+        return self.room_beyond(request) >= 0
+
+    def room_beyond(self, request: QueuedRequest) -> float:
+        """How many more devices its user could have than it asks for."""
+        return self.most_devices(request.user) - self.held[request.user] - len(request.selectors)
 
     def resume(self) -> list[Match]:
         """Start matching, after a pause in which the fleet had time to come back."""
@@ -186,6 +199,7 @@ class Scheduler:
         while not self._paused:
             if self.reserver or self.reserved:
                 kept = {name for name in self._assignment(self.reserver) if name} if self.reserver else set[str]()
+                kept |= {partner for name in kept if (partner := self.free[name].partner)}
                 pending.extend(sorted(self.reserved - kept))
                 self.reserved = kept
             if not pending:
@@ -206,7 +220,7 @@ class Scheduler:
         ]
 
     def _best_for(self, device: WorkerTraits) -> Match | None:
-        heads = [queue[0] for queue in self._queues_for(device) if self.is_within_count(queue[0])]
+        heads = [queue[0] for queue in self._queues_for(device) if self.room_beyond(queue[0]) >= bool(device.partner)]
         if device.name in self.reserved:
             heads = [request for request in heads if not self._kept_from(request)]
         matches = [Match(min(heads, key=self.order), [device.name])] if heads else []
@@ -227,16 +241,36 @@ class Scheduler:
 
     def _possible(self, request: QueuedRequest) -> Match | None:
         names = [name for name in self._assignment(request) if name]
-        return Match(request, names) if len(names) == len(request.selectors) else None
+        has_room = self.room_beyond(request) >= sum(bool(self.free[name].partner) for name in names)
+        return Match(request, names) if has_room and len(names) == len(request.selectors) else None
 
     def _assignment(self, request: QueuedRequest) -> Sequence[str | None]:
         if not self.is_within_count(request):
             return []
         selectors, barred = request.selectors, self._kept_from(request)
+        if not self.room_beyond(request):
+            selectors = tuple(each._replace(excluded=each.excluded | {PAIRED}) for each in selectors)
         if len(selectors) == 1:
             return [next(self._free_for(selectors[0], barred), None)]
-        found = {each: list(itertools.islice(self._free_for(each, barred), len(selectors))) for each in set(selectors)}
-        return assign([found[selector] for selector in selectors])
+        if request.is_on_one_host:
+            return self._on_one_host(request, barred)
+        # A pair is one choice, under the lesser of its names, whichever of the two fits.
+        found: dict[Selector, dict[str, str]] = {}
+        for selector in set(selectors):
+            names = itertools.islice(self._free_for(selector, barred), 2 * len(selectors))
+            found[selector] = {min(name, self.free[name].partner or name): name for name in names}
+        chosen = assign([list(found[selector]) for selector in selectors])
+        return [choice and found[selector][choice] for selector, choice in zip(selectors, chosen, strict=True)]
+
+    def _on_one_host(self, request: QueuedRequest, barred: Collection[str]) -> list[str]:
+        """Returns workers of the fullest machine that has enough, and so leaves emptier ones for larger requests."""
+        machines: dict[str, list[str]] = {}
+        for name in self._free_for(request.selectors[0], barred):
+            machines.setdefault(self.free[name].machine, []).append(name)
+        count = len(request.selectors)
+        if enough := [names for names in machines.values() if len(names) >= count]:
+            return sorted(min(enough, key=len)[:count])
+        return machines.get(self._reserved_machine, []) if request is self.reserver else []
 
     def _free_for(self, selector: Selector, barred: Collection[str]) -> Iterator[str]:
         """Yields the free workers that fit, and first those that have been free for longest."""
@@ -253,9 +287,10 @@ class Scheduler:
 
     def _make(self, match: Match) -> Match:
         self._dequeue(match.request)
-        for name in match.workers:
+        taken = [*match.workers, *filter(None, (self.free[name].partner for name in match.workers))]
+        for name in taken:
             self.withdraw(name)
-        self.held[match.request.user] += len(match.workers)
+        self.held[match.request.user] += len(taken)
         self._last_served[match.request.user] = next(self._turns)
         return match
 

@@ -85,6 +85,15 @@ class WorkerCounts:
         names = (device.name for device, state in known if state in _usable_by(selector) and selector.fits(device))
         return list(itertools.islice(names, most))
 
+    def machines_with(self, selector: Selector, count: int) -> list[str]:
+        """Returns those that have so many fitting workers in service, and first those on which most are free."""
+        usable, free = Counter[str](), Counter[str]()
+        for device, state in self._counted.values() if self.in_service(selector) else ():
+            if state in _usable_by(selector) and selector.fits(device):
+                usable[device.machine] += 1
+                free[device.machine] += state == WorkerState.FREE
+        return [machine for machine, _ in free.most_common() if usable[machine] >= count]
+
     def explain(self, selector: Selector, needed: int = 1) -> tuple[str, str]:
         """Why a request waits: a word for programs and a sentence for people."""
         states = self.states(selector)
@@ -101,6 +110,6 @@ class WorkerCounts:
         if not self.states(Selector(selector.key, selector.name, keys=selector.keys)):
             return "no_match", f"there is no worker {which}" + (" that --keys allows" if selector.keys else "")
         asked = [label for label in selector.labels if label[0] != "protocol"]
-        excluded = [f"{name}!={value}" for name, value in sorted(selector.excluded)]
+        excluded = [f"{name}!={value}" for name, value in sorted(selector.excluded) if name]
         wanted = [f"{name}={value}" for name, value in sorted(asked if asked or excluded else selector.labels)]
         return "no_match", f"no worker {which} has {', '.join(wanted + excluded)}"

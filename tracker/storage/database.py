@@ -70,6 +70,7 @@ _MIGRATIONS = [
     CREATE INDEX jobs_by_kept_outputs ON jobs (json_extract(record, '$.kept.lease'));
     """,
     "ALTER TABLE leases ADD COLUMN environment TEXT;",
+    "ALTER TABLE leases ADD COLUMN parts TEXT;",
 ]
 _GATHER_SECONDS = 0.4
 _LOCK_SECONDS = 15.0  # for another program, such as a backup, to let go of the file

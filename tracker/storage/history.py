@@ -6,10 +6,13 @@ import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from ...common import limits
 from ...common.errors import FleetError, LimitError, StorageError
+from ...common.wire.parts import Lead, Parts
+from ...common.wire.schema import from_plain, to_plain
 from ...common.wire.states import Outcome
 from ..leases.records import HeldRecord, LeaseRecord
 from ..leases.standing import Standing
@@ -20,13 +23,13 @@ from .database import BatchedWrite, Database
 _DELETE_ROWS = 2000
 _RECENT_CHANGES = 1000
 _PLAIN = ("id", "worker", "key", "user", "started", "waited", "ended", "outcome", "detail", "unconfirmed_since")
-_COLUMNS = (*_PLAIN, "held", "tags", "failure", "steady_start", "environment")
+_COLUMNS = (*_PLAIN, "held", "tags", "failure", "steady_start", "environment", "parts")
 _UPSERT = """
     INSERT INTO leases {rows} ON CONFLICT (id, worker) DO UPDATE
     SET outcome = excluded.outcome, detail = excluded.detail, unconfirmed_since = excluded.unconfirmed_since,
         failure = excluded.failure, ended = leases.started + excluded.ended - excluded.started,
         held = coalesce(excluded.held, leases.held), steady_start = excluded.steady_start,
-        environment = coalesce(excluded.environment, leases.environment)
+        environment = coalesce(excluded.environment, leases.environment), parts = coalesce(excluded.parts, leases.parts)
 """
 _UNSETTLED = f"coalesce(leases.outcome, '{Outcome.UNKNOWN}') IN ('{Outcome.UNKNOWN}', '{Outcome.LOST}')"
 # Within one query, this hides the table `leases` behind one that has the given rows in place of their stored ones.
@@ -42,6 +45,13 @@ _SAVE_ORDER = BatchedWrite[StandingOrder](
 _plain_columns = operator.attrgetter(*_PLAIN)
 
 
+@dataclass
+class _StoredParts:
+    freed: list[str]
+    parts: Parts | None = None
+    lead: Lead | None = None
+
+
 def lease_from(row: sqlite3.Row) -> LeaseRecord:
     began = time.monotonic() - max(0, time.time() - row["started"])
     lease = LeaseRecord(**{name: row[name] for name in _PLAIN}, began=began, failure=row["failure"])
@@ -50,6 +60,9 @@ def lease_from(row: sqlite3.Row) -> LeaseRecord:
     lease.held = row["held"] and HeldRecord(**json.loads(row["held"]))
     lease.tags = row["tags"] and json.loads(row["tags"])
     lease.environment = row["environment"] and json.loads(row["environment"])
+    if row["parts"]:
+        stored = from_plain(_StoredParts, json.loads(row["parts"]))
+        lease.parts, lease.lead, lease.freed = stored.parts, stored.lead, stored.freed
     return lease
 
 
@@ -122,4 +135,5 @@ class History:
     def _row_of(self, lease: LeaseRecord) -> tuple[Any, ...]:
         held = lease.held and {"length": lease.held.length, "shared_with": lease.held.shared_with}
         steady_start = lease.began + self._clock.steady_offset
-        return *_plain_columns(lease), held, lease.tags, lease.failure, steady_start, lease.environment
+        parts = (lease.parts or lease.lead) and to_plain(_StoredParts(lease.freed, lease.parts, lease.lead))
+        return *_plain_columns(lease), held, lease.tags, lease.failure, steady_start, lease.environment, parts

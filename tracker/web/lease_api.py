@@ -12,10 +12,11 @@ from typing import Any
 from aiohttp import web
 
 from ...common import limits
-from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, SessionTimeoutError
-from ...common.wire.control import NATIVE, check_name
+from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedError, SessionTimeoutError, UnreachableError
+from ...common.wire.control import NATIVE, Offer, check_name
 from ...common.wire.features import HELD_LEASES, LONG_JOBS
 from ...common.wire.holding import Hold, Invite, Prolong
+from ...common.wire.schema import to_plain
 from ...common.wire.states import Outcome
 from ..auth.access import CALLER
 from ..control.orders import Orders
@@ -93,7 +94,7 @@ class LeaseApi:
 
     async def revoke(self, request: web.Request) -> web.Response:
         body = await read_body(request, Revocation)
-        lease = self._fleet.lease(request.match_info["id"])
+        lease = self._fleet.rules.whole_of(self._fleet.lease(request.match_info["id"]))
         request[CALLER].check_owns(lease.user, "lease")
         if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
             raise RefusedError(f"{lease.worker} is a TVM server, whose sessions the tracker cannot end")
@@ -117,10 +118,13 @@ class LeaseApi:
     async def attach(self, request: web.Request) -> web.Response:
         caller = request[CALLER]
         user = caller.user((await read_body(request, Acting)).user)
-        lease = await self._find(request)
+        lease = await self._find_whole(request)
         caller.check_may_attach(lease)
         if ending := self._ending_of(lease):
             raise ending[0].meaning.error(ending[1])
+        is_owner = caller.owns(lease.user)
+        if lease.runs_on != lease.worker and request.query.get("to") != "lead":
+            return await self._attach_to_board(lease, user, is_owner)
         worker = self._fleet.workers[lease.worker]
         if not self._is_of_job(lease.id):
             _held(lease)
@@ -130,8 +134,22 @@ class LeaseApi:
             raise RefusedError(f"worker {worker.name} is too old to let anyone into a job; upgrade it")
         if lease.standing is Standing.OVERDUE and lease.ends_at < math.inf:  # unless an attachment has extended it
             raise SessionTimeoutError(f"lease {lease.id} has run out of time while {lease.worker} is out of touch")
-        done = await self._orders.give(worker, Invite(_order_id(), lease.id, user, caller.owns(lease.user)))
-        return web.json_response(vars(worker.offer(lease.id, done.ticket)))
+        return _answer_with(await self._invite(lease, user, is_owner))
+
+    async def _attach_to_board(self, lease: LeaseRecord, user: str, is_owner: bool) -> web.Response:
+        if not (part := self._fleet.rules.parts.part_on(lease.runs_on, lease)):
+            board = self._fleet.workers.get(lease.runs_on)
+            state = f"{board.own_state}: {board.report.reason}".removesuffix(": ") if board else "offline"
+            raise UnreachableError(f"worker {lease.runs_on} is {state}; the lease is kept")
+        offer = await self._invite(part, user, is_owner)
+        offer.warning = None if user in lease.told else lease.detail or None
+        lease.told.add(user)
+        return _answer_with(offer)
+
+    async def _invite(self, lease: LeaseRecord, user: str, is_owner: bool) -> Offer:
+        worker = self._fleet.workers[lease.worker]
+        done = await self._orders.give(worker, Invite(_order_id(), lease.id, user, is_owner))
+        return self._fleet.offer_for(worker, lease, done.ticket)
 
     async def extend(self, request: web.Request) -> web.Response:
         body = await read_body(request, Extension)
@@ -171,8 +189,12 @@ class LeaseApi:
             raise NotFoundError(f"there is no lease {lease_id!r}; `fleetrpc leases` lists yours")
         return self._fleet.leases.get(lease_id, lease)
 
+    async def _find_whole(self, request: web.Request) -> LeaseRecord:
+        """The id of a part stands for its whole lease."""
+        return self._fleet.rules.whole_of(await self._find(request))
+
     async def _own_held_lease(self, request: web.Request) -> LeaseRecord:
-        lease = await self._find(request)
+        lease = await self._find_whole(request)
         request[CALLER].check_owns(lease.user, "lease")
         if ending := self._ending_of(lease):
             raise NotFoundError(ending[1])
@@ -194,6 +216,10 @@ def _held(lease: LeaseRecord) -> HeldRecord:
     if not lease.held:
         raise RefusedError(f"lease {lease.id} belongs to one program; `fleetrpc acquire` gives one that others can use")
     return lease.held
+
+
+def _answer_with(offer: Offer) -> web.Response:
+    return web.json_response(vars(offer) | {"board": to_plain(offer.board)})
 
 
 def _order_id() -> str:

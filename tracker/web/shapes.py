@@ -38,6 +38,9 @@ class LeaseShape:
     ending: str | None
     age: float
     tags: dict[str, str]
+    parts: list[str]
+    part_of: str | None
+    runs_on: str
     held: bool
     until: float | None
     remaining: float | None
@@ -58,6 +61,8 @@ class OfferShape:
     addresses: list[str]
     relay: bool
     certificate: str | None
+    board: dict[str, Any] | None
+    warning: str | None
 
 
 @dataclass
@@ -70,6 +75,7 @@ class WorkerShape:
     versions: dict[str, str]
     targets: dict[str, dict[str, Any]]
     features: list[str]
+    companion: str | None
     state: str
     reason: str
     fault: str

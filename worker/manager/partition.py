@@ -49,7 +49,11 @@ def check_settings(entries: list[Settings]) -> None:
                 raise ConfigError(f"--action {name} has no command")
         if entry["relay"] and not (entry["tracker"] or tracker_from_environment()):
             raise ConfigError("--relay needs a --tracker")
-        Profile(entry["name"] or "default", entry["key"], labels=entry["labels"]).check()
+        Profile(entry["name"] or "default", entry["key"], labels=entry["labels"], companion=entry["companion"]).check()
+        if entry["companion"] and not (entry["tracker"] or tracker_from_environment()):
+            raise ConfigError("--companion needs a --tracker")
+        if entry["companion"] and (entry["console"] or entry["power_on"] or entry["actions"]):
+            raise ConfigError("with --companion, that worker has the console and the switches; give those flags to it")
         parse_targets(entry["target"])
         port_range(WORKER_PORT if entry["port"] is None else entry["port"], entry["port_end"])
         if entry["tracker"]:
@@ -75,6 +79,9 @@ def check_distinct(workers: list[Settings]) -> None:
     consoles = [worker["console"] for worker in workers if worker["console"]]
     if repeated := [console for console in consoles if consoles.count(console) > 1]:
         raise ConfigError(f"two workers have the --console {repeated[0]}; give each a [[worker]] entry with its own")
+    companions = [worker["companion"] for worker in workers if worker["companion"]]
+    if repeated := [name for name in companions if companions.count(name) > 1]:
+        raise ConfigError(f"two workers have the --companion {repeated[0]}, which can serve only one")
     custom = [parse_address(worker["custom_addr"], 0) for worker in workers if worker["custom_addr"]]
     if shared := next((each for each in custom if each.port and custom.count(each) > 1), None):
         raise ConfigError(f"several workers cannot all be at --custom-addr {shared}; leave its port out")

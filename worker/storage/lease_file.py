@@ -13,6 +13,7 @@ from ...common.files.durable import sync
 from ...common.files.local import draft_for
 from ...common.system.boot import boot_id, seconds_since
 from ...common.wire.environments import Resolved
+from ...common.wire.parts import Lead, Parts
 from ...common.wire.schema import from_plain, to_plain
 from ..ipc import UseEnvironment
 from .work_dir import LEASE_FILE
@@ -46,6 +47,8 @@ class SavedLease:
     token_seconds: float | None = None
     is_age_known: bool = True  # if not, the ages are the least that they can be
     environment: LeaseEnvironment | None = None
+    parts: Parts | None = None
+    lead: Lead | None = None
 
     def later(self, seconds: float) -> "SavedLease":
         return replace(self, age=self.age + seconds, session_age=self.session_age + seconds)

@@ -15,10 +15,12 @@ from ...common.settings.credentials import new_secret
 from ...common.tasks import repeat
 from ...common.wire.control import Profile, State
 from ...common.wire.lease import Ended
+from ...common.wire.parts import PartKind
 from ...common.wire.states import Outcome, WorkerState
 from ...common.wire.streams import BOARD_VARIABLE, CONSOLE_VARIABLE
 from .. import ipc
 from ..environments.store import EnvironmentStore
+from ..host import sharing
 from ..settings import WorkerSettings
 from ..storage.endings import RecentEndings
 from ..storage.lease_file import LeaseFile, SavedLease
@@ -103,11 +105,11 @@ class Device:
         else:
             await self.work_dir.delete_folders()
         await self.process.prepare()
-        if held:
+        if held:  # only now, since the first process shows what the worker itself has
             with contextlib.suppress(OSError):  # on a full disk, its holder must still get in to make room
                 self.open_board_to_programs(held)
-        if held and held.lease.environment:  # only now, since the first process shows what the worker itself has
-            self.process.environment = held.lease.environment.as_order(held.lease.env)
+            self.process.environment = held.lease.environment and held.lease.environment.as_order(held.lease.env)
+            self.process.devices = self.devices_for(held.lease)
         self.idle_since = time.monotonic()
         return self.process.abilities
 
@@ -147,6 +149,8 @@ class Device:
             state = State(WorkerState.BUSY, lease=lease.id, holder=lease.holder, last=last)
             state.held_for = lease.held_for(time.monotonic())
             state.is_stopping = self.machine.is_stopping or None
+            state.parts, state.lead = lease.parts, lease.lead
+            state.awaits_parts = lease.parts and bool(self.attachments and not self.attachments.parts_begun.is_set())
             state.held = self.attachments and self.attachments.describe()
             if fitness.state is WorkerState.OFFLINE:
                 state.state = fitness.state
@@ -216,6 +220,13 @@ class Device:
         self.attachments = Attachments(lease, report, self.process, board, self.profile, is_serving, self.lease_changed)
         return self.attachments
 
+    def devices_for(self, lease: Lease) -> ipc.UseDevices | None:
+        """Returns what the lease's processes get of this host, if that is more than the worker's own."""
+        if not (lease.parts and lease.parts.kind is PartKind.SAME_HOST and (own := self.profile.share)):
+            return None
+        cpus, variables = sharing.joined(own, lease.parts)
+        return ipc.UseDevices(cpus, variables) if variables or cpus != own.cpus else None
+
     def open_board_to_programs(self, attachments: Attachments) -> None:
         """Let the lease's programs reach the console and the switches, if there are any."""
         if self.settings.console or self.settings.power_on or self.settings.actions:
@@ -243,6 +254,7 @@ class Device:
         lease.restore(saved, time.monotonic())
         log.info("taking up lease %s of %s again", lease.id, lease.holder)
         attachments = self.admit_to(lease)
+        attachments.parts_begun.set()
         with contextlib.suppress(OSError):  # which is reported when its process is started
             attachments.folders = self.work_dir.make_folders(lease.id)
         return attachments

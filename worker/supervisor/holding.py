@@ -12,6 +12,7 @@ from ...common import limits
 from ...common.errors import LimitError, RefusedError, UnreachableError
 from ...common.wire.control import NATIVE
 from ...common.wire.holding import Done, Hold, Invite, LeaseOrder, Prolong
+from ...common.wire.lease import Start
 from .attaching.attachments import Attachments
 from .device import Device
 from .lease.terms import Lease
@@ -52,7 +53,22 @@ async def limit_time(device: Device, lease: Lease, seconds: float | None) -> Non
         device.lease_changed()
         if lease.is_held:
             with contextlib.suppress(LimitError, UnreachableError):
-                await _change(device, lease, lambda _lease, _now: None)
+                await save(device, lease)
+
+
+async def save(device: Device, lease: Lease) -> None:
+    await _change(device, lease, lambda _lease, _now: None)
+
+
+async def take_wishes(device: Device, lease: Lease, start: Start) -> None:
+    """Give a part the threads and the variables that its lease was asked for with, which only its client knows."""
+
+    def take(lease: Lease, _now: float) -> None:
+        lease.threads = start.threads or lease.threads
+        lease.env = (lease.env or {}) | (start.env or {})
+
+    if lease.lead and (start.threads or start.env):
+        await _change(device, lease, take)
 
 
 async def _hold(device: Device, attachments: Attachments, order: Hold) -> None:
@@ -75,7 +91,7 @@ async def _change(device: Device, lease: Lease, change: Callable[[Lease, float],
         _running(device, lease.id)
         now, trial = time.monotonic(), copy.copy(lease)
         change(trial, now)
-        if trial.policy.has_set_end and trial.ends_at - now > limits.HELD_DAYS * 86400:
+        if trial.policy.has_set_end and not trial.lead and trial.ends_at - now > limits.HELD_DAYS * 86400:
             raise LimitError(f"a lease cannot end more than {limits.HELD_DAYS} days from now")
         await device.lease_file.write(trial.saved(now))
         _running(device, lease.id)

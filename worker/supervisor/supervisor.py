@@ -42,10 +42,12 @@ from ...common.wire.control import (
 from ...common.wire.environments import EnvironmentUsed
 from ...common.wire.holding import Expel, LeaseAge, LeaseOrder
 from ...common.wire.jobs import ReviewKept, RunJob, SendKept
+from ...common.wire.parts import EndTogether, PartsBegun
 from ...common.wire.schema import Message
 from ...common.wire.selectors import HOST
 from ...common.wire.states import WorkerState
 from ..environments.store import EnvironmentStore
+from ..host import sharing
 from ..host.hardware import detect_targets
 from ..host.serial_port import make_port
 from ..settings import WorkerSettings, default_name
@@ -114,6 +116,7 @@ class Worker:
 
     async def _run_as(self, name: str) -> None:
         profile = Profile(name, self._settings.key, secrets.token_hex(8), _with_own_labels(self._settings.labels))
+        profile.companion = self._settings.companion
         profile.features = list(features.OF_WORKERS)
         if can_make_environments():
             profile.features.append(features.ENVIRONMENTS)
@@ -129,6 +132,7 @@ class Worker:
         with contextlib.closing(WorkDir(self._settings.work_dir, name, self._user)) as work_dir:
             work_dir.kill_leftovers()  # first, since they may hold the GPU, or leave no room for a thread or a process
             settings, profile.targets = self._detected
+            profile.share = sharing.own_share(settings.gpu_uuids)
             self._supervisor = _Supervisor(settings, profile, work_dir, self._announce)
             await self._supervisor.run(self._ready, self._idle_clock)
 
@@ -264,6 +268,8 @@ class _Supervisor:
         match message:
             case Welcome() if self._settings.ephemeral and features.EPHEMERAL not in message.features:
                 raise ConfigError("the tracker is too old to forget an --ephemeral worker; upgrade it")
+            case Welcome() if self._settings.companion and features.PARTS not in message.features:
+                raise ConfigError("the tracker is too old to lease a board with its --companion; upgrade it")
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
                 self._report_environment()  # which it may have missed
@@ -281,7 +287,16 @@ class _Supervisor:
             case Granted() if attachment:
                 self._is_granted = True
                 attachment.lease.tags = message.tags
+                attachment.lease.parts, attachment.lease.lead = message.parts, message.lead
                 attachment.report(LeaseEvent.GRANTED, holder=message.user)
+                if message.lead:
+                    attachment.report(LeaseEvent.PART_ACCEPTED)
+            case PartsBegun() if attachments:
+                attachments.parts_begun.set()
+                self._report()
+            case EndTogether(unless_running=process) if attachment and not (process and sharing.is_running(process)):
+                attachment.lease.is_drained_out |= message.is_drain and not attachment.lease.cause
+                attachment.end_lease(message.outcome, message.detail)
             case TimeLimit() if attachment:
                 self._tasks.start(holding.limit_time(self.device, attachment.lease, message.seconds))
             case Decline() if attachment:

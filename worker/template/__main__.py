@@ -11,12 +11,12 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import NoReturn
 
 from ...common.system import processes
 from ...common.system.interpreter import module_command
-from ...common.wire.schema import from_plain
+from ...common.wire.schema import Message, from_plain
 from .. import ipc
 from ..session import process as session
 from ..session.fork_safety import ForkSafety
@@ -43,6 +43,7 @@ class Template:
         self._keep: set[int] = set()
         self._obstacle = ""  # to forking
         self._environment: ipc.UseEnvironment | None = None  # of the present lease
+        self._undo_at_sweep = contextlib.ExitStack()
 
     def load(self) -> None:
         safety = ForkSafety()
@@ -74,8 +75,8 @@ class Template:
                 self._terminate_programs()
             elif command == ipc.STOP_PROGRAMS:
                 self._stop_programs()
-            elif command == ipc.USE_ENVIRONMENT:
-                self._use_environment()
+            elif command == ipc.USE:
+                self._use(ipc.read(self._commands, Message))
             elif command == ipc.PREPARE_TLS:
                 warm_up_tls()
             elif command == ipc.SPAWN and self._obstacle:
@@ -83,9 +84,12 @@ class Template:
             elif command == ipc.SPAWN:
                 self._spawn(announce=True)
 
-    def _use_environment(self) -> None:
-        self._environment = ipc.read(self._commands, ipc.UseEnvironment)
-        self._isolation.show(self._environment)
+    def _use(self, order: Message) -> None:
+        if isinstance(order, ipc.UseEnvironment):
+            self._environment = order
+            self._isolation.show(order)
+        elif isinstance(order, ipc.UseDevices):
+            self._undo_at_sweep.enter_context(_using(order))
         ipc.report(self._supervisor, ipc.Swept([]))
 
     def _spawn(self, *, announce: bool) -> None:
@@ -171,12 +175,28 @@ class Template:
         self._kill_session()
         self._isolation.forget()
         self._environment = None
+        self._undo_at_sweep.close()
         # It only waits, so it can be born while the last one dies, unless it must mount the next lease's folders.
         if self._serve and not self._recipe.user:
             self._spawn(announce=False)
         survivors = processes.sweep({*self._keep, self._session or 0})
         inherited.restore()
         ipc.report(self._supervisor, ipc.Swept(survivors, self._session))
+
+
+@contextlib.contextmanager
+def _using(devices: ipc.UseDevices) -> Generator[None]:
+    """The template takes them itself, and so all that it starts inherits them."""
+    variables = {name: os.environ.get(name) for name in devices.variables}
+    os.environ.update(devices.variables)
+    with contextlib.ExitStack() as undo:
+        if sys.platform == "linux":
+            undo.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+            os.sched_setaffinity(0, devices.cpus)
+        yield
+    for name, value in variables.items():
+        del os.environ[name]
+        os.environ.update({} if value is None else {name: value})
 
 
 def _await_input(descriptors: list[int]) -> list[int]:

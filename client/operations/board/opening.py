@@ -35,6 +35,7 @@ def feature_for(request: ConnectPort | BoardRequest) -> str:
 
 def calls_for(calls: Calls, request: ConnectPort | BoardRequest) -> Calls:
     """Returns those of the worker that serves the request. Raises if it cannot."""
+    calls = calls if isinstance(request, ConnectPort) else calls.lead
     calls.lease_for_stream(*_FEATURES[type(request)])
     is_plain = not isinstance(request, OpenConsole) or not (request.is_rfc2217 or request.last_bytes)
     if isinstance(request, BorrowConsole) or not is_plain:

@@ -9,7 +9,7 @@ from concurrent import futures
 from dataclasses import dataclass
 from typing import IO, Any, Protocol, TypedDict
 
-from ....common.errors import CommandTimeoutError, ConfigError
+from ....common.errors import CommandTimeoutError, ConfigError, RefusedError
 from ....common.text import SHOW_BYTES
 from ....common.units import checked_seconds
 from ....common.wire.features import STREAMS
@@ -109,6 +109,9 @@ def run(
 @contextlib.contextmanager
 def borrowed_console(calls: Calls) -> Generator[None]:
     """The worker has its port open again when this ends, so that it misses nothing of what follows."""
+    if calls.companion:
+        advice = "use `fleetrpc run --take-console`, which runs there, or lease the companion itself"
+        raise RefusedError(f"its console is on its companion {calls.companion.worker}; {advice}", worker=calls.worker)
     borrowing = DirectStream.open(calls, BorrowConsole())
     try:
         yield

@@ -1,7 +1,9 @@
 """The actions of a lease that has a holder."""
 
 import asyncio
+import copy
 import dataclasses
+import time
 
 from ....common.wire.lease import Ended
 from ....common.wire.states import Outcome
@@ -22,11 +24,44 @@ async def start_session(device: Device) -> None:
     try:
         await attachments.open_console()  # first, since the hook may start the board
         await device.fitness.before_lease(attachments.lease)
-        if device.machine.state is LeaseState.STARTING:
+        if attachments.lease.parts:
+            await _await_parts(device, attachments)
+        if device.machine.state is LeaseState.STARTING and attachments.lease.lead:
+            await _begin_part(device, attachments)
+        elif device.machine.state is LeaseState.STARTING:
             _hand_over(device, attachments)
     except Exception as error:
         device.runner.handle(LeaseEvent.ENDED, cause=Ended(Outcome.UNFIT, str(error)))
         device.fitness.quarantine(error)
+
+
+async def _await_parts(device: Device, attachments: Attachments) -> None:
+    """If they lend it their devices, the waiting process is replaced, since it may have opened its own GPU already."""
+    await attachments.parts_begun.wait()
+    if devices := device.devices_for(attachments.lease):
+        process = device.process
+        process.devices = devices
+        process.continue_lease()
+        await process.kill()
+        await process.prepare()
+        if process.needs_warm_up:
+            await process.warm_up()
+
+
+async def _begin_part(device: Device, attachments: Attachments) -> None:
+    """It is on disk before it is reported, so that a restart cannot offer a device that its lead is using."""
+    lease, now = attachments.lease, time.monotonic()
+    folders = device.work_dir.make_folders(lease.id)
+    trial = copy.copy(lease)
+    trial.start(None, now)
+    await device.lease_file.write(trial.saved(now))
+    lease.hold(lease.holder, None, None, now)
+    device.process.continue_lease()
+    device.open_board_to_programs(attachments)
+    device.runner.handle(LeaseEvent.STARTED)
+    attachments.serve(folders)
+    device.watch(attachments)
+    device.announce()
 
 
 def _hand_over(device: Device, attachments: Attachments) -> None:
@@ -49,7 +84,7 @@ async def replace_process(device: Device) -> None:
     assert device.attachments
     attachments, process = device.attachments, device.process
     where = await process.stack_of_call() if attachments.is_restart_wanted else ""
-    if process.environment or not process.is_waiting:
+    if process.is_tailored or not process.is_waiting:
         await process.kill(with_programs=attachments.is_restart_wanted_alone)
     if cause := attachments.lease.restart_cause:
         attachments.process_ended(dataclasses.replace(cause, output=process.output.take_tail(), where=where))

@@ -51,6 +51,7 @@ class Attachments:
         self.first = Attachment(lease, report, lease.ticket)
         self.folders = "", ""  # the working one and the temporary one, once the session has begun
         self.board = board
+        self.parts_begun = asyncio.Event()
         self.setting_up: asyncio.Task[Any] | None = None  # of its environment, until that is done
         self.tasks = Tasks()  # which end with the lease
         self._all = [] if lease.is_held else [self.first]

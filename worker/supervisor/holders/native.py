@@ -70,6 +70,7 @@ async def serve_lease_channel(
         with contextlib.suppress(ConnectionError, FleetError):
             start = await link.expect(Start)
             check_session_env(start.env or {})
+            await holding.take_wishes(device, attachment.lease, start)
             holder = NativeHolder(device, attachments, attachment, link, start)
             attachments.add_holder(attachment, holder)
             await holder.listen()

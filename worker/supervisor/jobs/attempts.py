@@ -14,6 +14,7 @@ from ....common.retry import retrying
 from ....common.tasks import Tasks
 from ....common.wire.jobs import AttemptReport, RunJob, SendKept, check_id
 from ....common.wire.lease import DATA_CHANNEL, LEASE_CHANNEL
+from ....common.wire.parts import PartKind
 from ....common.wire.schema import to_plain
 from ....common.wire.states import Outcome
 from ...job_talk import JobPlan, Snapshot
@@ -101,6 +102,8 @@ class Jobs:
 
     async def _prepare(self, order: RunJob, spool: ResultSpool, holder: JobHolder, attachment: Attachment) -> None:
         try:
+            if order.spec.console_log and attachment.lease.parts and attachment.lease.parts.kind is PartKind.COMPANION:
+                raise NotFoundError("--console-log needs the worker with the console; submit the job to the companion")
             spool.folder.mkdir(parents=True, exist_ok=True)
             archives = await fetch_inputs(self._endpoint, order, spool, self._cache if order.spec.cache else None)
             data = holder.talk.open(JobPlan(order, archives, self._kept.size), spool)

@@ -35,7 +35,7 @@ class LeaseState(Enum):
     CONNECTING_EARLY = auto()  # the same, but it has overtaken the tracker's grant
     ATTACHED_EARLY = auto()  # it has both its connections, and waits for that grant
     FETCHING = auto()  # a job's inputs are on their way, which may take any time
-    STARTING = auto()  # the holder is attached; --before-lease runs
+    STARTING = auto()  # the holder is attached; --before-lease runs, and a lead waits for its parts
     RUNNING = auto()  # the session process serves the holder
     RESTARTING = auto()  # the session process is being replaced, and the lease goes on
     CONFIRMING = auto()  # the data connection has closed, and the holder is asked whether it is still there
@@ -57,6 +57,7 @@ class LeaseEvent(Enum):
     CHECK_DUE = auto()  # it is time to check the health of a free device
     CONNECTED = auto()
     JOB_ACCEPTED = auto()
+    PART_ACCEPTED = auto()  # the grant is for a part of another worker's lease, so no holder will come
     ATTACHED = auto()  # the holder has both its connections, and has said what it wants
     STARTED = auto()
     RESTART_WANTED = auto()
@@ -131,6 +132,7 @@ TRANSITIONS: dict[tuple[LeaseState, LeaseEvent], Transition] = {
     (_S.CONNECTING_EARLY, _E.ATTACHED): Transition(_S.ATTACHED_EARLY),
     (_S.ATTACHED_EARLY, _E.GRANTED): Transition(_S.STARTING, (_A.START_SESSION,)),
     (_S.GRANTED, _E.JOB_ACCEPTED): Transition(_S.FETCHING),
+    (_S.GRANTED, _E.PART_ACCEPTED): Transition(_S.STARTING, (_A.START_SESSION,)),
     (_S.FETCHING, _E.ATTACHED): Transition(_S.STARTING, (_A.START_SESSION,)),
     **{(state, _E.DECLINED): _END for state in (_S.OFFERED, _S.GRANTED, *_EARLY_STATES)},
     **{(state, _E.TRACKER_LOST): _END for state in (_S.OFFERED, *_EARLY_STATES)},

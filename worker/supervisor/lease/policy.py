@@ -7,6 +7,8 @@
 | RESTARTING_SESSION, of a pool | ends | goes on | is waited for | the same |
 | for_script, of `fleetrpc lease` | goes on | goes on | is waited for | the same, or when left alone |
 | ACQUIRED | goes on | goes on | is suspended | at a set time |
+
+A part of another worker's lease is ACQUIRED with no time set, and ends when the tracker says so.
 """
 
 import math

@@ -12,6 +12,7 @@ from ....common.errors import LimitError
 from ....common.units import format_duration
 from ....common.wire.control import LeaseEnd
 from ....common.wire.lease import Ended
+from ....common.wire.parts import Lead, Parts
 from ....common.wire.states import Outcome
 from ...storage.lease_file import LeaseEnvironment, SavedLease
 from .policy import ACQUIRED, SESSION, Policy, Response, for_script
@@ -36,6 +37,8 @@ class Lease:
     threads: int | None = None
     env: dict[str, str] | None = field(default=None, repr=False)
     environment: LeaseEnvironment | None = None
+    parts: Parts | None = None
+    lead: Lead | None = None  # if it is a part of another worker's lease
     taken_at: float | None = None  # when it was granted or claimed, whichever came first
     symptom: Ended | None = None  # what becomes the cause if the holder shows no other
     restart_cause: Ended | None = None  # why its session process was last replaced
@@ -133,6 +136,8 @@ class Lease:
             threads=self.threads,
             env=self.env,
             environment=self.environment,
+            parts=self.parts,
+            lead=self.lead,
             tags=self.tags,
             is_age_known=self.is_age_known,
             token_seconds=_finite(self.token_seconds),
@@ -143,6 +148,7 @@ class Lease:
         self.threads = saved.threads
         self.env = saved.env
         self.environment = saved.environment
+        self.parts, self.lead = saved.parts, saved.lead
         self.tags = saved.tags
         self.token_seconds = saved.token_seconds or math.inf
         self.is_age_known = saved.is_age_known
@@ -192,7 +198,7 @@ class Lease:
             return Ended(Outcome.ABANDONED, f"the client went away, and stayed away for {absence:g} s")
         if self.token_seconds < min(self._allowed_seconds, self.most_seconds):
             return Ended(Outcome.TIMEOUT, f"the lease has run out of time: {self._token_limit}")
-        if self.policy.has_set_end:
+        if self.policy.has_set_end and not self.lead:
             length = format_duration(self.ends_at - self._started_at)
             return Ended(Outcome.TIMEOUT, f"the lease reached its end after {length}; `fleetrpc extend` puts that off")
         if self._allowed_seconds <= self.most_seconds:
@@ -211,7 +217,8 @@ class Lease:
 
     @property
     def _idle_at(self) -> float:
-        return math.inf if self.policy.has_set_end else self._active_at + self.idle_seconds
+        is_used_elsewhere = self.parts and self.parts.runs_on_board
+        return math.inf if self.policy.has_set_end or is_used_elsewhere else self._active_at + self.idle_seconds
 
 
 def _finite(seconds: float) -> float | None:

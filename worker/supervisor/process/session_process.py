@@ -85,8 +85,9 @@ class SessionProcess:
         self.is_isolated = bool(work_dir.session_user)
         self.abilities = ipc.Ready(0)
         self.environment: ipc.UseEnvironment | None = None  # in which the lease's later processes run
+        self.devices: ipc.UseDevices | None = None  # which those use
         self.why_not_forking = ""
-        self._own_abilities = self.abilities  # outside any environment
+        self._own_abilities = self.abilities  # of a process that is not tailored
         self._open_gpus: list[str] = []  # of the waiting process
         self._work_dir = work_dir
         self._settings = settings
@@ -107,6 +108,11 @@ class SessionProcess:
     @property
     def is_waiting(self) -> bool:
         return self.state in (ProcessState.COLD, ProcessState.READY)
+
+    @property
+    def is_tailored(self) -> bool:
+        """Whether the lease needs other processes than those that wait for any lease."""
+        return bool(self.environment or self.devices)
 
     @property
     def needs_warm_up(self) -> bool:
@@ -136,12 +142,11 @@ class SessionProcess:
                 self._work_dir.make_private_folder(user)
             self._forget_process(ProcessState.SPAWNING)
             template = self._template or await self._start_template()
-            if self.environment:
-                await self.use(self.environment)
+            for order in filter(None, [self.environment, self.devices]):
+                await self.use(order)
             reply = await self._spawn(template)
             if isinstance(reply, ipc.Ready):
-                self.abilities = reply
-                self._own_abilities = self._own_abilities if self.environment else reply
+                self._note_abilities(reply)
                 self._adopt(template, self.view.outer_pid(reply.pid) if self.view else reply.pid)
                 self._open_gpus = reply.open_gpus
             elif isinstance(reply, ipc.CannotFork):
@@ -155,8 +160,13 @@ class SessionProcess:
                 raise UnfitError(f"cannot start a session: {last_line or 'its process died'}")
             self.output.take_tail()
 
-    async def use(self, environment: ipc.UseEnvironment) -> None:
-        if not await self.template_for_program().ask(ipc.USE_ENVIRONMENT + ipc.PROTOCOL.framed(environment)):
+    def _note_abilities(self, ready: ipc.Ready) -> None:
+        self.abilities = ready
+        if not self.is_tailored:
+            self._own_abilities = ready
+
+    async def use(self, order: ipc.UseEnvironment | ipc.UseDevices) -> None:
+        if not await self.template_for_program().ask(ipc.USE + ipc.PROTOCOL.framed(order)):
             last_line = self.output.take_tail().strip().rpartition("\n")[2]
             await self._stop_template()
             raise UnfitError(f"the worker's template process died: {last_line}")
@@ -193,7 +203,7 @@ class SessionProcess:
         self.output.take_tail()
         if isinstance(reply, ipc.Ready) and self.state is ProcessState.WARMING:
             self.state = ProcessState.READY
-            self.abilities = self._own_abilities = reply
+            self._note_abilities(reply)
             self._open_gpus = reply.open_gpus
             return
         why = reply.why if isinstance(reply, ipc.WarmUpFailed) else self._last_death
@@ -219,7 +229,7 @@ class SessionProcess:
         return begin.slot
 
     def continue_lease(self) -> None:
-        """Take up a lease from before the worker's restart, so that its end is swept even if nobody attaches again."""
+        """Note a lease to which nobody has connected, so that its end is swept all the same."""
         self._is_in_lease = True
 
     def template_for_program(self) -> TemplateLink:
@@ -322,7 +332,7 @@ class SessionProcess:
         """
         self._forget_process(ProcessState.KILLING)
         self._is_in_lease = False
-        self.environment = None
+        self.environment = self.devices = None
         self.abilities = self._own_abilities
         if self._template and not self._needs_new_template:
             with contextlib.suppress(asyncio.TimeoutError):

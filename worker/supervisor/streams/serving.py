@@ -20,7 +20,7 @@ from ....common.wire.environments import Environment
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
 from ....common.wire.streams import BYTES, ConnectPort, Opened, RunCommand
-from .. import environments
+from .. import environments, holding
 from ..attaching.attachment import Attachment
 from ..attaching.attachments import Attachments
 from ..device import Device
@@ -74,10 +74,13 @@ async def _set_up_environment(
             await stream.send(BYTES, progress)
 
     lease = attachments.lease
-    if lease.is_held or lease.environment or attachments.is_running_a_command:
+    if (lease.is_held and not lease.lead) or lease.environment or attachments.is_running_a_command:
         raise RefusedError("a lease can get an environment only as it begins")
     await stream.send_message(Opened())
-    await stream.send_message(await environments.set_up(device, attachments, wanted, show))
+    resolved = await environments.set_up(device, attachments, wanted, show)
+    if lease.is_held:
+        await holding.save(device, lease)
+    await stream.send_message(resolved)
 
 
 async def _connect_port(stream: StreamConnection, address: Address) -> None:

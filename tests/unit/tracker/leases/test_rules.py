@@ -28,7 +28,7 @@ def leased(*features, **limits):
     rules = FleetRules(StandingOrders(()), lambda _: Limits(**limits), heartbeat=5)
     join(rules, OFFER, 0, *features)
     worker = rules.workers["w"]
-    return rules, worker, rules.granted(worker, "ann", 0, None, at(0))
+    return rules, worker, rules.granted([worker], "ann", 0, None, at(0))[worker]
 
 
 def sent(effects, *kinds):
