@@ -104,7 +104,7 @@ def attached(lease: EnclosingLease, tracker: str | None, options: dict[str, Any]
             _check_threads(options["threads"], calls.live_lease().threads)
         if wanted := options.get("project"):
             _check_environment(wanted, calls.live_lease().environment)
-            send_project(calls, wanted)
+            send_project(calls, wanted, again=True)
         if seconds:
             why = Ended(Outcome.TIMEOUT, f"a call passed its limit of {seconds:g} s (--timeout)")
             calls.live_lease().give_up(seconds, why)
@@ -150,7 +150,7 @@ def _check_threads(wanted: int | None, of_lease: int | None) -> None:
 
 def _check_environment(wanted: WantedEnvironment | None, of_lease: str | None) -> None:
     if wanted and wanted.environment.digest != of_lease:
-        has = "has one with other packages" if of_lease else "has none"
+        has = "has one for another Python, other packages or other project files" if of_lease else "has none"
         raise ConfigError(f"an environment is set as a lease begins, and this lease {has}; ask for a new lease")
 
 

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import json
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypedDict
 
-from ...common.errors import ConfigError, FleetError
+from ...common.errors import ConfigError, FleetError, MissingFileError, PathError
 from ...common.files.entries import Listing
+from ...common.files.listing import list_bytes
 from ...common.files.manifest import LARGE_BYTES
 from ...common.system.interpreter import python_version
 from ...common.wire.control import expect
@@ -16,10 +18,12 @@ from ...common.wire.environments import Environment, Resolved
 from ...common.wire.protocols import LEASE_PROTOCOL
 from ...common.wire.streams import BYTES
 from ..operations.files.project import Project
-from ..operations.files.transfers import HostPath, Selection, as_list, upload
+from ..operations.files.transfers import HostPath, Selection, as_list, download_bytes, upload
 from ..transport.calls import Caller, Calls
 from ..transport.lease_channel import LeaseChannel
 from ..transport.output import OutputSink, SessionOutput
+
+_LAST_SENT = ".fleetproject"  # in the lease's folder: the names of the project's files
 
 
 class EnvironmentOptions(TypedDict, total=False):
@@ -51,9 +55,16 @@ def environment_for(options: Mapping[str, Any], selection: Selection) -> WantedE
     return WantedEnvironment(environment, project.listing if project else [])
 
 
-def send_project(calls: Caller, wanted: WantedEnvironment) -> None:
+def send_project(calls: Caller, wanted: WantedEnvironment, *, again: bool = False) -> None:
+    """Sent `again`, it deletes the files that it had last time and has no more. Those that the lease made stay."""
+    if not (names := [entry.name for entry, _ in wanted.files if not entry.folder]):
+        return
+    with contextlib.suppress(MissingFileError):
+        for name in set(json.loads(download_bytes(calls, _LAST_SENT, False)) if again else ()).difference(names):
+            with contextlib.suppress(PathError):
+                calls.call("fleetrpc.remove", name)
     is_large = sum(entry.size for entry, _ in wanted.files) >= LARGE_BYTES
-    upload(calls, wanted.files, is_large, False)
+    upload(calls, wanted.files + list_bytes(json.dumps(names).encode(), _LAST_SENT), is_large, False)
 
 
 async def set_up(lease: LeaseChannel, wanted: WantedEnvironment, on_output: OutputSink | None) -> None:

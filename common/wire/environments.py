@@ -1,5 +1,6 @@
 """A lease's own Python packages: what is asked for, and what a worker makes of that."""
 
+import contextlib
 import hashlib
 import json
 import re
@@ -11,13 +12,27 @@ from ..paths import check_relative
 from .schema import Message
 
 DEFINING_FILES = "uv.lock", "pyproject.toml", "requirements.txt"  # of which a project needs one
+# Tables of pyproject.toml that cannot change what is installed.
+_OTHER_TOOLS = "ruff", "black", "isort", "mypy", "pyright", "basedpyright", "ty", "pylint", "pytest", "coverage", "tox"
+
+
+def definition_digest(name: str, contents: bytes) -> str:
+    """Returns the SHA-256 of a file that names dependencies. Of a pyproject.toml, comments and linters do not count."""
+    if name.rpartition("/")[2] == "pyproject.toml":
+        with contextlib.suppress(ValueError, AttributeError):  # which the build explains
+            from ..backports import tomllib  # which no session process needs
+
+            table = tomllib.loads(contents.decode())
+            table["tool"] = {tool: each for tool, each in table.get("tool", {}).items() if tool not in _OTHER_TOOLS}
+            contents = json.dumps(table, sort_keys=True, default=str).encode()
+    return hashlib.sha256(contents).hexdigest()
 
 
 @dataclass
 class Environment(Message):
     """All that decides its contents. As a request on a stream, it is answered by progress, and then by `Resolved`.
 
-    A project's files are in the lease's folder by then. `project` has the SHA-256 of those that name its dependencies.
+    A project's files are in the lease's folder by then. `project` has the digests of those that name its dependencies.
     """
 
     packages: list[str] = field(default_factory=list[str])

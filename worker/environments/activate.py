@@ -1,6 +1,6 @@
 """The program that gives a lease its own virtual environment: activate.py CONTENTS VENV FOLDER [NAME=PATH...]
 
-Its path leads to the project's code in FOLDER, then to the shared packages in CONTENTS, and last to the modules that
+Its path leads to the shared packages in CONTENTS, then to the project's code in FOLDER, and last to the modules that
 the worker lends, each by its NAME. It runs for every lease, so it imports next to nothing.
 """
 
@@ -24,8 +24,9 @@ def activate(contents: str, venv: str, folder: str, *lent: str) -> None:
     site_packages = f"lib/{min(os.listdir(f'{venv}/lib'), key=lambda name: not name.startswith('py'))}/site-packages"
     with open(f"{venv}/{PROJECT_FOLDERS}", "rb") as file:
         own_code = [os.path.normpath(f"{folder}/{os.fsdecode(line)}") for line in file.read().splitlines()]
-    lines = [f"import sys; sys.path.append({each!a})" for each in own_code if os.path.isdir(each)]
-    lines += _ADD_SHARED.format(f"{contents}/shared/{site_packages}"), f"../../../{LENT}"
+    lines = [_ADD_SHARED.format(f"{contents}/shared/{site_packages}")]
+    lines += [f"import sys; sys.path.append({each!a})" for each in own_code if os.path.isdir(each)]
+    lines.append(f"../../../{LENT}")
     with open(f"{venv}/{site_packages}/zz_fleetrpc.pth", "w") as file:  # last, so that what the lease installs leads
         file.write("\n".join(lines))
 

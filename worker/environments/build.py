@@ -17,15 +17,14 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from ...common.errors import RefusedError
-from ...common.files.identity import digest_of
-from ...common.files.transfer import read_chunks
-from ...common.wire.environments import Resolved
+from ...common.wire.environments import Resolved, definition_digest
 from ...common.wire.schema import from_plain, to_plain
 from .activate import PROJECT_FOLDERS
 from .orders import BuildOrder, BuildResult
-from .project import ProjectFolder, write_script
+from .project import OwnCode, ProjectFolder, write_script
 from .uv import Uv
 
 _SUPPORTED = ">=3.10"  # since the session's process runs in it
@@ -48,7 +47,7 @@ class Build:
         shutil.copytree(self._shared, self._own, symlinks=True)
         if requirements := self._requirements():
             self._uv.run("pip", "install", "--python", self._shared, "--compile-bytecode", *requirements)
-        self._complete_own([self._project, *self._take_out_own_code()] if self._files else [])
+        self._complete_own(self._take_out_own_code())
         packages = sorted(map(_as_requirement, self._installed()), key=str.lower)
         _make_read_only(self._shared.parent)
         return Resolved(python, [each.replace(self._folder.resolve().as_uri(), ".") for each in packages])
@@ -56,9 +55,8 @@ class Build:
     def _check_files(self) -> None:
         """Or an environment would be kept under the digests of other files."""
         for name, digest in self._files.items():
-            with (self._folder / name).open("rb") as file:
-                if digest_of(read_chunks(file)) != digest:
-                    raise RefusedError(f"the project's {name} was changed on its way, or replaced by another input")
+            if definition_digest(name, (self._folder / name).read_bytes()) != digest:
+                raise RefusedError(f"the project's {name} was changed on its way, or replaced by another input")
 
     def _make_empty_environment(self) -> str:
         """Returns the version of its Python."""
@@ -92,18 +90,21 @@ class Build:
     def _requirements(self) -> list[str | Path]:
         """Returns them as uv's arguments."""
         found: list[str | Path] = [each for name in self._project.default_groups for each in ("--group", name)]
+        own = {spec: names for spec in self._wanted.packages if (names := self._project.extras_in(spec)) is not None}
+        extras = [each for names in own.values() for name in names for each in ("--extra", name)]
         if self._project.names_dependencies:
-            found += "--requirements", "pyproject.toml"
+            found += "--requirements", "pyproject.toml", *extras
         if "uv.lock" in self._files:
-            found += self._locked_versions()
+            found += self._locked_versions(extras)
         elif "requirements.txt" in self._files:
             found += "--requirements", "requirements.txt"
-        return [*found, "--", *self._wanted.packages] if self._wanted.packages else found
+        packages = [each for each in self._wanted.packages if each not in own]
+        return [*found, "--", *packages] if packages else found
 
-    def _locked_versions(self) -> list[str | Path]:
+    def _locked_versions(self, extras: list[str]) -> list[str | Path]:
         """`uv sync` would fetch from the addresses in the lock, and not from the device's index."""
         locked, from_git = self._scratch / "locked.txt", self._scratch / "from-git.txt"
-        self._uv.run("export", "--frozen", "--no-emit-project", "--python", self._shared, "--output-file", locked)
+        self._uv.run("export", "--frozen", "--no-emit-project", *extras, "--python", self._shared, "-o", locked)
         # The lock has their commits, which uv would take for a conflict with the branches in pyproject.toml.
         from_git.write_bytes(b"\n".join(line for line in locked.read_bytes().splitlines() if b" @ git+" in line))
         return ["--requirements", locked, *(["--overrides", from_git] if from_git.stat().st_size else [])]
@@ -111,27 +112,33 @@ class Build:
     def _installed(self) -> list[importlib.metadata.Distribution]:
         return list(importlib.metadata.distributions(path=[str(_site_packages(self._shared))]))
 
-    def _take_out_own_code(self) -> list[ProjectFolder]:
-        """Uninstall the packages that came from the project's folders, since the next lease may bring other code."""
-        folders: dict[str, Path] = {}
+    def _take_out_own_code(self) -> list[OwnCode]:
+        """Uninstall the packages that came from the project's folders, since the next lease may bring other code.
+
+        So is a release of the project itself, if a dependency has asked for one.
+        """
+        found = {self._folder: self._project.own_code()} if self._files else {}
+        unwanted: list[str] = []
         root = self._folder.resolve()
         for package in self._installed():
             url = urlsplit(str(_origin_of(package).get("url", "")))
             path = Path(url2pathname(url.path)).resolve()
             if url.scheme != "file" or not path.is_relative_to(root):
+                unwanted += [package.name] * (canonicalize_name(package.name) == self._project.name)
                 continue
             name = path.relative_to(root).as_posix()
             if path.is_dir() and "Root-Is-Purelib: false" in (package.read_text("WHEEL") or ""):
                 raise RefusedError(f"{name!r} has compiled parts. Put a wheel of it in the project, and name that.")
             if path.is_dir():
-                folders[package.name] = self._folder / name
+                found[self._folder / name] = ProjectFolder(self._folder / name).as_installed(package)
+                unwanted.append(package.name)
             elif name not in self._files:
                 raise RefusedError(f"{name!r} cannot be installed from there. Name it in a project's requirements.")
-        if folders:
-            self._uv.run("pip", "uninstall", "--quiet", "--python", self._shared, *folders)
-        return [*map(ProjectFolder, folders.values())]
+        if unwanted:
+            self._uv.run("pip", "uninstall", "--quiet", "--python", self._shared, *unwanted)
+        return list(found.values())
 
-    def _complete_own(self, parts: list[ProjectFolder]) -> None:
+    def _complete_own(self, parts: list[OwnCode]) -> None:
         """Give the leases' environment the packages' commands and data files, pip, and the project's own code."""
         site_packages, programs = _site_packages(self._own), self._own / "bin"
         for folder, folders, names in os.walk(self._shared):
@@ -142,7 +149,7 @@ class Build:
             write_script(programs / name, "pip._internal.cli.main:main")
         for part in parts:
             part.describe_in(site_packages, programs)
-        names = [os.path.relpath(each, self._folder) for part in parts for each in part.import_folders]
+        names = [os.path.relpath(each, self._folder) for part in parts for each in part.folders]
         (self._own / PROJECT_FOLDERS).write_bytes(b"\n".join(map(os.fsencode, dict.fromkeys(names))))
 
 

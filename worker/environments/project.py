@@ -1,14 +1,19 @@
 """What a build reads of a project, or of a package inside it. Its code is not installed, but put on the path."""
 
-import configparser
 import posixpath
+import re
+from dataclasses import dataclass
+from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any, cast
+
+from packaging.utils import canonicalize_name
 
 from ...common.backports import tomllib
 from ...common.errors import RefusedError
 from ...common.text import read_text
 
+_COMMANDS = "console_scripts"
 _SCRIPT = """#!/bin/sh
 '''exec' "$(dirname -- "$(realpath -- "$0")")"/python "$0" "$@"
 ' '''
@@ -18,6 +23,28 @@ import sys
 if __name__ == "__main__":
     sys.exit(pkgutil.resolve_name({target!r})())
 """
+
+
+@dataclass
+class OwnCode:
+    name: str  # empty if it is no package
+    version: str
+    entry_points: dict[str, dict[str, str]]  # by group
+    folders: list[Path]  # from which it is imported
+
+    def describe_in(self, site_packages: Path, programs: Path) -> None:
+        """Write what an installation would, so that its commands, its plug-ins and its version are found."""
+        if not self.name:
+            return
+        description = site_packages / f"{self.name.replace('-', '_')}-{self.version}.dist-info"
+        description.mkdir(exist_ok=True)
+        (description / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {self.name}\nVersion: {self.version}\n")
+        (description / "RECORD").touch()
+        groups = self.entry_points.items()
+        lines = [line for group, named in groups for line in (f"[{group}]", *map(" = ".join, named.items()))]
+        (description / "entry_points.txt").write_text("\n".join(lines), encoding="utf-8")
+        for command, target in self.entry_points.get(_COMMANDS, {}).items():
+            write_script(programs / command, target)
 
 
 class ProjectFolder:
@@ -66,23 +93,40 @@ class ProjectFolder:
         ]
         return [self.folder / name for name in dict.fromkeys([*names, "src", "."]) if name]
 
-    def describe_in(self, site_packages: Path, programs: Path) -> None:
-        """Write what an installation would, so that its commands, its plug-ins and its version are found."""
-        if not (name := self.setting("project", "name")):
-            return
-        version = self.setting("project", "version") or "0+unknown"
-        scripts: dict[str, str] = self.setting("project", "scripts") or {}
-        description = site_packages / f"{name.replace('-', '_')}-{version}.dist-info"
-        description.mkdir(exist_ok=True)
-        (description / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-        (description / "RECORD").touch()
-        entry_points = configparser.ConfigParser(interpolation=None)
-        entry_points.optionxform = str  # pyright: ignore[reportAttributeAccessIssue] - it would lower their case
-        entry_points.read_dict({**(self.setting("project", "entry-points") or {}), "console_scripts": scripts})
-        with (description / "entry_points.txt").open("w", encoding="utf-8") as file:
-            entry_points.write(file)
-        for command, target in scripts.items():
-            write_script(programs / command, target)
+    @property
+    def name(self) -> str:
+        return canonicalize_name(self.setting("project", "name") or "")
+
+    def extras_in(self, spec: str) -> list[str] | None:
+        """Returns None unless the spec is for this project itself, whose name may be a stranger's at the index."""
+        match = re.fullmatch(r"\s*([\w.-]+)/?\s*(?:\[(.*)\])?\s*", spec)
+        if not (self.name and match and (match[1] == "." or canonicalize_name(match[1]) == self.name)):
+            return None
+        return (match[2] or "").replace(",", " ").split()
+
+    def own_code(self) -> OwnCode:
+        """Describes it by its pyproject.toml, without building it."""
+        released = self.folder / "PKG-INFO"  # of a source distribution
+        version = re.findall(r"^Version: (\S+)", read_text(released), re.MULTILINE) if released.exists() else []
+        groups: dict[str, dict[str, str]] = self.setting("project", "entry-points") or {}
+        return OwnCode(
+            self.name,
+            self.setting("project", "version") or next(iter(version), "0+unknown"),
+            {**groups, _COMMANDS: self.setting("project", "scripts") or {}},
+            self.import_folders,
+        )
+
+    def as_installed(self, package: Distribution) -> OwnCode:
+        """Describes it by what its build system has made of it."""
+        entry_points: dict[str, dict[str, str]] = {}
+        for each in package.entry_points:
+            entry_points.setdefault(each.group, {})[each.name] = each.value
+        lines = [
+            line for each in package.files or () if each.suffix == ".pth" for line in each.read_text().splitlines()
+        ]
+        inside = self.folder.resolve()
+        named = [self.folder / path.relative_to(inside) for path in map(Path, lines) if path.is_relative_to(inside)]
+        return OwnCode(package.name, package.version, entry_points, named + self.import_folders)
 
 
 def write_script(path: Path, target: str) -> None:

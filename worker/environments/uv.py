@@ -24,8 +24,8 @@ _ADVICE = {
     r"no wheels|Failed to build": (
         "Choose a version that has a wheel for this device and this Python, or have the tools to build it installed."
     ),
-    r"No solution found": "Change the versions that you ask for. If the project has a uv.lock, run `uv lock`.",
-    r"Distribution not found at": "Only the project's own folder is sent, without what its ignore files name.",
+    r"No solution found": "Change the versions that you ask for. If a uv.lock has one of them, run `uv lock`.",
+    r"Distribution not found at": "A file or a folder must be inside the --project, and not among what that ignores.",
 }
 _NOISE = re.compile(r"Using (C?Python|PyPy)|Creating virtual environment|Activate with|Checked |Audited ")
 _LONGEST_EXPLANATION = 6000  # characters

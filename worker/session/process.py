@@ -169,6 +169,10 @@ def _enter_lease(begin: ipc.Begin, exec_pipe: int, cache: int | None = None) -> 
         os.environ.update(begin.env)
 
 
+def main() -> None:
+    recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
+    prepare(recipe, socket.socket(fileno=recipe.socket_fd), ForkSafety())(True)
+
+
 if __name__ == "__main__":
-    _recipe = from_plain(ipc.Recipe, json.loads(sys.argv[1]))
-    prepare(_recipe, socket.socket(fileno=_recipe.socket_fd), ForkSafety())(True)
+    main()

@@ -177,7 +177,13 @@ class _SetUp:
         path = [each for each in os.get_exec_path(inherited | given) if each != workers_own]
         cleared = {name: "" for name in ("PYTHONPATH", "PYTHONHOME") if name in inherited}
         lent_programs = f"{venv}/{activate.LENT}/bin"
-        return cleared | given | {"VIRTUAL_ENV": venv, "PATH": os.pathsep.join([f"{venv}/bin", *path, lent_programs])}
+        for_uv = {"UV_PROJECT_ENVIRONMENT": venv, "UV_NO_SYNC": "1"}  # or `uv run` would build another
+        return (
+            cleared
+            | for_uv
+            | given
+            | {"VIRTUAL_ENV": venv, "PATH": os.pathsep.join([f"{venv}/bin", *path, lent_programs])}
+        )
 
 
 def _modules_to_lend() -> list[str]:

@@ -10,12 +10,26 @@ from .. import ipc
 from ..environments.activate import LENT
 
 # The environment may have a fleetrpc of its own, but only the worker's speaks the same language as the supervisor.
+# If its msgpack is too old for that, fleetrpc gets the worker's, and users' code the environment's all the same.
 _START = f"""
 import sys
+
+def msgpack_modules():
+    return {{name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "msgpack"}}
+
+lent = sys.prefix + "/{LENT}"
 sys.path[:] = filter(None, sys.path)
-import runpy, fleetrpc
-fleetrpc.__path__ = [sys.prefix + "/{LENT}/fleetrpc", *fleetrpc.__path__]
-runpy.run_module("fleetrpc.worker.session.process", run_name="__main__", alter_sys=True)
+import fleetrpc, msgpack
+fleetrpc.__path__ = [lent + "/fleetrpc", *fleetrpc.__path__]
+if too_old := msgpack.version < (1, 1) and msgpack_modules():
+    sys.path.insert(0, lent)
+    import msgpack
+    del sys.path[0]
+from fleetrpc.worker.session.process import main
+if too_old:
+    msgpack_modules()
+    sys.modules.update(too_old)
+main()
 """
 
 

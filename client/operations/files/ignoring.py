@@ -5,6 +5,7 @@ import glob
 import logging
 import os
 import re
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, NamedTuple
@@ -91,15 +92,28 @@ class Ignores:
 
 
 class GitIgnores:
-    """Judges the names in a folder by the .gitignore files in it, and above it in its repository."""
+    """Judges the names in a folder by the .gitignore files in it, and above it in its repository.
+
+    As in git, a file that is tracked is never ignored.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
         self._inside = PurePosixPath(folder.relative_to(self._top).as_posix())
         self._rules = {PurePosixPath(): _read_rules(self._top / ".git" / "info" / "exclude")}
         self._rules[PurePosixPath()] += _read_rules(self._top / ".gitignore")
+        tracked = _tracked_but_ignored(folder) if (self._top / ".git").exists() else []
+        self._kept = {each for name in tracked for each in (name, *name.parents)}
+        self._entered_for_kept: set[PurePosixPath] = set()  # folders that are ignored
 
     def __call__(self, name: str, is_folder: bool) -> bool:
+        path = PurePosixPath(name)
+        is_ignored = path.parent in self._entered_for_kept or self._matches(name, is_folder)
+        if is_ignored and path in self._kept:
+            self._entered_for_kept.add(path)
+        return is_ignored and path not in self._kept
+
+    def _matches(self, name: str, is_folder: bool) -> bool:
         """The nearest file that has a matching rule decides."""
         path = self._inside / name
         for place in path.parents:
@@ -109,6 +123,14 @@ class GitIgnores:
             if rule := next((each for each in reversed(self._rules[place]) if each.matches(inside, is_folder)), None):
                 return rule.is_ignored
         return False
+
+
+def _tracked_but_ignored(folder: Path) -> list[PurePosixPath]:
+    command = "git", "ls-files", "-z", "--cached", "--ignored", "--exclude-standard"
+    with contextlib.suppress(OSError):  # git is not installed
+        listed = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True).stdout
+        return [PurePosixPath(os.fsdecode(each)) for each in listed.split(b"\0") if each]
+    return []
 
 
 def check_patterns(exclude: list[str]) -> None:

@@ -1,5 +1,6 @@
 """What is sent of a project's folder, and which of those files decide its environment."""
 
+import json
 import logging
 import os
 import posixpath
@@ -12,14 +13,13 @@ from ....common.errors import ConfigError, MissingFileError
 from ....common.files.entries import Entry, Listing
 from ....common.files.listing import Lister
 from ....common.text import read_text
-from ....common.wire.environments import DEFINING_FILES
-from .digests import with_digests
+from ....common.wire.environments import DEFINING_FILES, definition_digest
 from .ignoring import GitIgnores
 from .transfers import HostPath, Selection, suggesting_options
 
 log = logging.getLogger("fleetrpc")
 
-_SETTINGS = (*DEFINING_FILES, "uv.toml", ".python-version", "setup.cfg")
+_SETTINGS = (*DEFINING_FILES, "uv.toml", ".python-version", "setup.cfg", "PKG-INFO")
 _OF_PACKAGES = "pyproject.toml", "setup.cfg", "setup.py"  # which count at any depth
 _LISTS, _ARCHIVES = (".txt", ".in", ".pip", ".lock"), (".gz", ".zip")  # which count if something that counts names them
 _OTHER_LOCKS = "poetry.lock", "pdm.lock", "Pipfile.lock", "pylock.toml", "pixi.lock"
@@ -40,7 +40,10 @@ class Project:
         if not path.is_dir():
             raise MissingFileError(f"the project {os.fspath(folder)!r} is not a folder")
         if not any((path / name).is_file() for name in DEFINING_FILES):
-            raise ConfigError(f"the project {path} has none of {', '.join(DEFINING_FILES)}; send it with --upload")
+            advice = "for a setup.py, add a requirements.txt that says `-e .`"
+            raise ConfigError(f"the project {path} has none of {', '.join(DEFINING_FILES)}; {advice}")
+        if root := _workspace_above(path):
+            raise ConfigError(f"{path} is a member of a workspace, whose lock is in {root}; make that the project")
         for name in _OTHER_LOCKS if not (path / "uv.lock").exists() else ():
             if (path / name).exists():
                 log.warning("%s is not read, so versions may differ; export it to requirements.txt", path / name)
@@ -48,13 +51,27 @@ class Project:
         self.listing = _with_small_files_read(listing)
         defining = _defining_names(path, [entry for entry, _ in listing if not entry.folder], packages)
         sources = {entry.name: source for entry, source in self.listing if entry.is_file}
-        described = with_digests([(Entry(name), sources.get(name, path / name)) for name in sorted(defining)])
-        self.digests = {entry.name: entry.digest or "" for entry, _ in described}
+        self.digests = {name: definition_digest(name, _read(name, sources.get(name, path / name))) for name in defining}
 
 
 def with_project(project: Listing, uploads: Listing) -> Listing:
     """Returns both as one listing. An upload replaces the project's file of its name."""
     return list({posixpath.normpath(entry.name): (entry, source) for entry, source in project + uploads}.values())
+
+
+def _workspace_above(folder: Path) -> Path | None:
+    for root in [] if (folder / "uv.lock").exists() else folder.parents:
+        if (root / "uv.lock").is_file():
+            place = json.dumps(folder.relative_to(root).as_posix(), ensure_ascii=False)
+            return root if re.search(f"(editable|virtual) = {re.escape(place)} ", read_text(root / "uv.lock")) else None
+    return None
+
+
+def _read(name: str, source: Path | memoryview) -> bytes:
+    try:
+        return source.read_bytes() if isinstance(source, Path) else source.tobytes()
+    except OSError as error:
+        raise MissingFileError(f"{name!r} cannot be sent: {error.strerror}") from None
 
 
 def _list(folder: Path, selection: Selection) -> Listing:
@@ -81,25 +98,30 @@ def _with_small_files_read(listing: Listing) -> Listing:
     room = _MOST_KEPT_BYTES
     for entry, source in listing:
         if entry.is_file and isinstance(source, Path) and entry.size <= min(room, _LARGEST_KEPT_BYTES):
-            try:
-                source = memoryview(source.read_bytes())
-            except OSError as error:
-                raise MissingFileError(f"{entry.name!r} cannot be sent: {error.strerror}") from None
+            source = memoryview(_read(entry.name, source))
             entry = replace(entry, size=len(source))
             room -= entry.size
         kept.append((entry, source))
     return kept
 
 
-def _defining_names(folder: Path, files: list[Entry], packages: list[str]) -> set[str]:
+def _defining_names(folder: Path, files: list[Entry], packages: list[str]) -> list[str]:
     """Errs towards too many, which costs a build. Too few would give a lease outdated packages."""
     paths = [PurePosixPath(each.name) for each in files]
     found = {each for each in paths if str(each) in _SETTINGS or each.name in _OF_PACKAGES or each.suffix == ".whl"}
-    candidates = [each for each in paths if each.suffix in _LISTS + _ARCHIVES]
-    unread, text = set(found), " ".join(packages)
+    unread = set(found)
+    named = {name for each in packages for name in _names_in(each, "")}
     while unread:
-        text += " ".join(read_text(folder / each) for each in unread if each.suffix not in (".whl", *_ARCHIVES))
-        words = set(re.findall(r"[\w.+-]+", text))
-        unread = {each for each in candidates if each.name in words or f"-r{each.name}" in words} - found
+        for each in [each for each in unread if each.suffix not in (".whl", *_ARCHIVES)]:
+            named |= _names_in(read_text(folder / each), each.name)
+        unread = {each for each in paths if each.name in named} - found
         found |= unread
-    return set(map(str, found))
+    return sorted(map(str, found))
+
+
+def _names_in(text: str, file: str) -> set[str]:
+    """Returns those of the files that a build may read because this one mentions them."""
+    suffixes = (*_LISTS, *_ARCHIVES, *([".py", ".json"] if file == "setup.py" else []))
+    mentioned = {word for word in re.findall(r"[\w.+-]+", text) if word.endswith(suffixes)}
+    included = re.findall(r"^\s*(?:-[rc]|--requirement|--constraint)[\s=]*(.+?)\s*(?:\s#.*)?$", text, re.MULTILINE)
+    return mentioned | {posixpath.basename(each.strip("'\"")) for each in included}

@@ -98,7 +98,7 @@ def test_a_held_lease_refuses_another_environment(shared_lab):
     process = shared_lab.run("run", "--lease", lease, "--package", "gamma", "true")
     shared_lab.client.release(lease)
     assert process.returncode == 2
-    assert "this lease has one with other packages" in process.err
+    assert "this lease has one for another Python, other packages" in process.err
 
 
 def test_a_job_runs_there_and_its_versions_are_recorded(shared_lab):

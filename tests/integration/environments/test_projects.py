@@ -40,11 +40,46 @@ def test_a_change_of_the_code_alone_builds_nothing(shared_lab, tmp_path):
     assert (process.out, process.err) == ("new\n", "")
 
 
-def test_a_change_in_an_included_list_builds_again(shared_lab, tmp_path):
-    write_files(tmp_path, {"requirements.txt": "-r lists/base.txt", "lists/base.txt": "alpha==1.0"})
+@pytest.mark.parametrize(
+    ("line", "name"), [("-r lists/base.txt", "lists/base.txt"), ("alpha\r\n-c pins # all", "pins")]
+)
+def test_a_change_in_an_included_list_builds_again(shared_lab, tmp_path, line, name):
+    write_files(tmp_path, {"requirements.txt": line, name: "alpha==1.0"})
     run(shared_lab, tmp_path, "true")
-    write_files(tmp_path, {"lists/base.txt": "alpha==2.0"})
+    write_files(tmp_path, {name: "alpha==2.0"})
     assert run(shared_lab, tmp_path, *FREEZE).out == "alpha==2.0\n"
+
+
+def test_a_comment_or_a_linters_setting_builds_nothing(shared_lab, tmp_path):
+    run(shared_lab, write_files(tmp_path, {"pyproject.toml": pyproject("beta")}), "true")
+    write_files(tmp_path, {"pyproject.toml": pyproject("beta", more="# a note\n[tool.ruff]\nline-length = 99")})
+    assert run(shared_lab, tmp_path, "true").err == ""
+
+
+@pytest.mark.parametrize("spec", [".[plots]", "My_Model[plots]"])
+def test_the_projects_own_name_asks_for_its_extras(shared_lab, tmp_path, spec):
+    write_files(tmp_path, {"pyproject.toml": pyproject(more='[project.optional-dependencies]\nplots = ["alpha"]')})
+    lock(shared_lab, tmp_path, "--upgrade-package", "alpha==1.0")
+    assert run(shared_lab, tmp_path, "--package", spec, *FREEZE).out == "alpha==1.0\n"
+
+
+def test_a_member_of_a_workspace_names_its_root(shared_lab, tmp_path):
+    members = '[tool.uv.workspace]\nmembers = ["part"]'
+    write_files(tmp_path, {"pyproject.toml": members, "part/pyproject.toml": pyproject("alpha")})
+    lock(shared_lab, tmp_path)
+    with pytest.raises(ConfigError, match=f"whose lock is in {tmp_path}"):
+        shared_lab.client.request("board", project=tmp_path / "part")
+
+
+def test_a_stray_file_does_not_hide_a_package(shared_lab, tmp_path):
+    write_files(tmp_path, {"requirements.txt": "beta", "beta.py": "", "bin/a.py": "import beta; print(beta.version)"})
+    assert run(shared_lab, tmp_path, "python", "bin/a.py").out == "1.0\n"
+
+
+def test_a_file_that_git_tracks_is_sent_although_it_is_ignored(shared_lab, tmp_path):
+    write_files(tmp_path, {"requirements.txt": "", ".gitignore": "data/", "data/kept": "", "data/left": ""})
+    subprocess.run("git init -q && git add --force data/kept", shell=True, cwd=tmp_path, check=True)
+    assert run(shared_lab, tmp_path, "ls", "data").out == "kept\n"
 
 
 def test_a_change_of_a_wheel_in_the_project_builds_again(shared_lab, tmp_path):
@@ -120,12 +155,14 @@ def test_a_job_whose_upload_replaces_the_requirements_is_refused(shared_lab, tmp
 
 
 def test_a_held_lease_gets_new_code_with_each_command(shared_lab, tmp_path):
-    write_files(tmp_path, {"requirements.txt": "beta", "train.py": "print('old')"})
+    write_files(tmp_path, {"requirements.txt": "beta", "train.py": "print('old')", "deleted.py": ""})
     lease = shared_lab.acquire(project=tmp_path)
+    shared_lab.run("run", "--lease", lease, "touch", "made")
     write_files(tmp_path, {"train.py": "print('new')"})
-    process = shared_lab.run("run", "--lease", lease, "--project", tmp_path, "python", "train.py")
+    (tmp_path / "deleted.py").unlink()
+    process = shared_lab.run("run", "--lease", lease, "--project", tmp_path, "sh", "-c", "python train.py; ls")
     shared_lab.client.release(lease)
-    assert process.out == "new\n"
+    assert process.out.split() == ["new", "made", "requirements.txt", "train.py"]
 
 
 def test_an_edit_during_a_sweep_reaches_no_item(shared_lab, tmp_path):
@@ -140,7 +177,7 @@ def test_ignored_files_git_and_environments_stay_behind(shared_lab, tmp_path):
     rules = {".gitignore": "*.log\n.python-version", ".fleetignore": "data/", "src/.gitignore": "local.py\n!kept.log"}
     write_files(tmp_path, dict.fromkeys([*left, "requirements.txt", "src/kept.log", ".python-version"], "") | rules)
     found = run(shared_lab, tmp_path, "--exclude", "secret", "find", "-type", "f", "-printf", "%P\n").out.split()
-    assert set(found) == {*rules, "requirements.txt", "src/kept.log", ".python-version"}
+    assert set(found) == {*rules, "requirements.txt", "src/kept.log", ".python-version", ".fleetproject"}
 
 
 def test_a_python_that_the_project_rules_out_is_refused(shared_lab, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from guides import a_fleet, follow
-from wheels import conda_python, make_index, only_from
+from wheels import conda_python, make_index, only_from, write_files
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
@@ -22,6 +22,22 @@ def test_packages_come_from_the_index(lab):
     lab.start_worker(env={"SSL_CERT_FILE": ""})
     version, array = lab.request(packages=["einops==0.8.0", "numpy"]).remote(transposed)(np.ones((2, 3)))
     assert (version, array.shape) == ("0.8.0", (3, 2))
+
+
+def test_calls_work_beside_a_msgpack_that_is_too_old_for_them(lab):
+    lab.start_worker(env={"SSL_CERT_FILE": ""})
+    assert lab.request(packages=["msgpack==1.0.8"]).remote(lambda: __import__("msgpack").version)() == (1, 0, 8)
+
+
+def test_a_setup_py_gives_its_folder_its_commands_and_what_it_reads(lab, tmp_path):
+    setup = "import setuptools; exec(open('needs.py').read()); setuptools.setup(name='tool', install_requires=NEEDS, "
+    setup += "package_dir={'': 'lib'}, py_modules=['tool'], entry_points={'console_scripts': ['tool = tool:main']})"
+    code = "def main(): print(__import__('six').__version__)"
+    project = write_files(tmp_path / "project", {"requirements.txt": "-e .", "setup.py": setup, "lib/tool.py": code})
+    lab.start_worker(env={"SSL_CERT_FILE": ""})
+    for version in "1.15.0", "1.16.0":
+        write_files(project, {"needs.py": f"NEEDS = ['six=={version}']"})
+        assert lab.run("run", "--key", "board", "--project", project, "tool").out == f"{version}\n"
 
 
 @pytest.mark.parametrize("version", ["3.10", "3.15"])

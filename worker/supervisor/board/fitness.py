@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from typing import TypeVar
 
+from ....common.errors import FleetError
 from ....common.tasks import in_daemon_thread
 from ....common.wire.states import Outcome, WorkerState
 from ...host import nvml
@@ -157,7 +158,7 @@ class Fitness:
     def quarantine(self, error: Exception) -> None:
         self._waits_for_gpu = isinstance(error, GpuInUseError)
         if str(error) != self.reason:
-            is_expected = isinstance(error, UnfitError | OSError)
+            is_expected = isinstance(error, FleetError | OSError)
             log.warning("quarantined: %s", error, exc_info=None if is_expected else error)
         self.set(WorkerState.QUARANTINED, str(error))
 
