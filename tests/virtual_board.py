@@ -44,7 +44,7 @@ class VirtualBoard:
 
     def __init__(self, lab, tracker_port):
         self.image = built_image()
-        self.worker_port, ssh_port = free_port(), free_port()
+        self.worker_port, self.console_port, ssh_port = free_port(), free_port(), free_port()
         self._lab = lab
         emulator, machine, cpu, console = _MACHINES[ARCHITECTURE]
         network = [
@@ -59,7 +59,11 @@ class VirtualBoard:
         )
         self._qemu = lab.spawn(
             *(program(emulator), "-machine", machine, "-cpu", cpu, "-accel", "tcg", "-m", 256, "-nodefaults"),
-            *("-display", "none", "-serial", "stdio", "-monitor", "unix:monitor,server,nowait", "-snapshot"),
+            *("-display", "none", "-serial", "chardev:console", "-monitor", "unix:monitor,server,nowait", "-snapshot"),
+            *(
+                "-chardev",
+                f"socket,id=console,host=127.0.0.1,port={self.console_port},server=on,wait=off,logfile=console",
+            ),
             *("-kernel", self.image / "kernel", "-initrd", self.image / "initrd"),
             *("-append", f"root=/dev/vda rootfstype=ext4 rw console={console} quiet mitigations=off"),
             *("-drive", f"file={self.image}/root.img,format=raw,if=virtio"),
@@ -67,7 +71,7 @@ class VirtualBoard:
             *("-netdev", ",".join(network), "-device", "virtio-net-pci,netdev=lab,romfile="),
             *("-device", "virtio-rng-pci"),
         )
-        until(lambda: self._qemu.poll() is not None or "login:" in self._qemu.out, "the boot", SLOW_SECONDS)
+        until(lambda: self._qemu.poll() is not None or self._has_printed(b"login:"), "the boot", SLOW_SECONDS)
         assert self._qemu.poll() is None, self._qemu.err
         until(lambda: self._ssh("true").returncode == 0, "sshd", SLOW_SECONDS)
 
@@ -89,6 +93,9 @@ class VirtualBoard:
             heard = b""
             while heard.count(b"(qemu)") < 2:  # its prompt, before the command and after it
                 heard += monitor.recv(4096)
+
+    def _has_printed(self, text):
+        return (log := self._lab.folder / "console").exists() and text in log.read_bytes()
 
     def _ssh(self, command, stdin=""):
         ssh = program("ssh"), "-F", self._lab.folder / "ssh_config", "-oBatchMode=yes", "root@board", command

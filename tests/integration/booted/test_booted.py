@@ -3,6 +3,7 @@
 import os
 import re
 import ssl
+import sys
 
 import pytest
 
@@ -108,6 +109,35 @@ def test_a_held_lease_and_a_job_outlast_a_restart(lab, restart, holder, runner):
     attempts = job.wait(SLOW_SECONDS)["attempts"]
     assert [each["result"]["outcome"] for each in attempts] == ["lost", "exited"]
     assert "".join(text for _, text in job.logs()).endswith("attempt 2\nstarted\nfinished\n")
+
+
+BOOT_TEST = """
+import pytest
+from fleetrpc.client import WorkerLostError
+
+def test_it(fleet_session, fleet_console):
+    fleet_session.run(["sh", "-c", "echo kept > file; sync file ."], check=True)
+    with pytest.raises(WorkerLostError):
+        fleet_session.run(["sh", "-c", "echo c > /proc/sysrq-trigger"])
+    fleet_console.expect("Kernel panic", timeout=600)
+    fleet_session.power("cycle")
+    fleet_console.login("root", "secret", timeout=600)
+    assert fleet_console.run("uname", check=True).stdout.endswith("Linux\\n")
+    assert fleet_session.download("file") == b"kept\\n"
+"""
+
+
+def test_a_board_with_a_companion_is_hung_cycled_and_logged_in_to_in_one_lease(lab):
+    monitor = "echo {} | socat - UNIX-CONNECT:monitor".format
+    switches = "--power-off", monitor("stop"), "--power-on", f"{monitor('system_reset')}; {monitor('cont')}"
+    lab.start_worker("bench", "--console", f"socket://127.0.0.1:{lab.board.console_port}", *switches, key="bench")
+    inventory = lab.folder / "lab.toml"
+    inventory.write_text(inventory.read_text().replace('key = "my-board"', 'key = "my-board"\ncompanion = "bench"'))
+    launch(lab, "--only", "as-root")
+    lab.board.shell("echo root:secret | chpasswd; sync")
+    (lab.folder / "test_boot.py").write_text(BOOT_TEST)
+    test = lab.spawn(sys.executable, "-m", "pytest", "--fleet-key", "my-board", "test_boot.py")
+    assert test.wait() == 0, test.out
 
 
 class TestTheShippedUnits:

@@ -4,22 +4,11 @@ import sys
 
 import pytest
 
-BOARD = """
-import os, pty, signal, sys, termios, tty
-wire, port = os.openpty()
-tty.setraw(port)
-os.symlink(os.ttyname(port), sys.argv[1])
-os.dup2(wire, 0), os.dup2(wire, 1)
-LOGIN = r'''boot() { echo Booting; while printf 'board login: '; read user; do
-    [ -n "$user" ] || continue; printf 'Password: '; read word
-    [ "$user $word" = "root secret" ] && PS1='board# ' bash --norc || echo Login incorrect; done; }; boot'''
-tty.setraw = lambda *_: None
-pty.spawn(["sh", "-c", LOGIN])
-"""
+from lab import REPOSITORY
 
 
 def start_board(lab, name="w1"):
-    lab.python(BOARD, port := lab.folder / f"tty-{name}")
+    lab.spawn(sys.executable, REPOSITORY / "tests/login_board.py", port := lab.folder / f"tty-{name}")
     lab.start_worker(name, "--console", port, "--power-on", "true", "--power-off", "true")
 
 
