@@ -26,6 +26,7 @@ from ...common.retry import retrying
 from ...common.settings.credentials import LEASE_VARIABLE
 from ...common.units import format_duration
 from ...common.wire.control import Offer
+from ...common.wire.parts import ATTACH_HEADER
 from ...common.wire.schema import from_plain
 from ..transport.api import path_of
 from ..transport.lease_channel import LeaseChannel
@@ -201,8 +202,8 @@ class Attacher:
 
     async def _try(self, endpoint: Endpoint) -> LeaseChannel:
         """Try once. Only the tracker can say that the lease is over, so a failure at the worker is one to try again."""
-        path, query = path_of("leases", self.lease_id, "attach"), {} if self.is_for_board else {"to": "lead"}
-        offer = from_plain(Offer, await endpoint.json("POST", path, json={"user": self.user}, params=query))
+        path, headers = path_of("leases", self.lease_id, "attach"), {} if self.is_for_board else {ATTACH_HEADER: "lead"}
+        offer = from_plain(Offer, await endpoint.json("POST", path, json={"user": self.user}, headers=headers))
         if offer.warning:
             log.warning("%s", offer.warning)
         try:

@@ -9,6 +9,9 @@ from dataclasses import dataclass, field
 from .schema import Message, WireEnum
 from .states import Outcome
 
+# With the value `lead`, an attachment to a board's lease goes to its companion. A parameter would be refused by 0.2.0.
+ATTACH_HEADER = "Fleetrpc-Attach-To"
+
 
 class PartKind(WireEnum):
     SAME_HOST = "same-host"  # it lends the lead its GPUs and CPUs

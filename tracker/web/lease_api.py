@@ -16,6 +16,7 @@ from ...common.errors import ConfigError, LimitError, NotFoundError, RefusedErro
 from ...common.wire.control import NATIVE, Offer, check_name
 from ...common.wire.features import HELD_LEASES, LONG_JOBS
 from ...common.wire.holding import Hold, Invite, Prolong
+from ...common.wire.parts import ATTACH_HEADER
 from ...common.wire.schema import to_plain
 from ...common.wire.states import Outcome
 from ..auth.access import CALLER
@@ -123,7 +124,7 @@ class LeaseApi:
         if ending := self._ending_of(lease):
             raise ending[0].meaning.error(ending[1])
         is_owner = caller.owns(lease.user)
-        if lease.runs_on != lease.worker and request.query.get("to") != "lead":
+        if lease.runs_on != lease.worker and request.headers.get(ATTACH_HEADER) != "lead":
             return await self._attach_to_board(lease, user, is_owner)
         worker = self._fleet.workers[lease.worker]
         if not self._is_of_job(lease.id):

@@ -32,7 +32,6 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "buckets": (int, "Into how many parts the time is cut. 96 by default."),
     "by": (str, "What the totals are grouped by: user, key or tag:NAME."),
     "part": (str, "Only the outputs that are `stored` at the tracker, or those that are `kept` on the worker."),
-    "to": (str, "With `lead`, a lease of a board with a companion is attached to at the companion."),
     "number": (int, "Counts the checkpoints of an attempt. One that is not later than the last is passed over."),
     "attempt": (int, "Counted from 1. The last by default."),
     "wait": (float, "Seconds, up to 20, to wait for a change."),

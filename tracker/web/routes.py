@@ -91,7 +91,7 @@ def routes_of(
         Route("POST", API + "/leases/{id}/hold", _USER, leases.hold,
               "Make one's running lease outlive its client", shapes.LeaseShape, body=Holding),
         Route("POST", API + "/leases/{id}/attach", _USER, leases.attach,
-              "Get a ticket with which to attach once to a held lease or a job", shapes.OfferShape, "to", body=Acting),
+              "Get a ticket with which to attach once to a held lease or a job", shapes.OfferShape, body=Acting),
         Route("POST", API + "/leases/{id}/extend", _USER, leases.extend,
               "Add time to one's held lease", shapes.LeaseShape, body=Extension),
         Route("POST", API + "/leases/{id}/share", _USER, leases.share,
