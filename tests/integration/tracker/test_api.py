@@ -158,7 +158,7 @@ def test_usage_spreads_each_lease_over_its_buckets(lab):
         for number, (began, ended, waited) in enumerate([(-50, 5, 9), (2, 4, 1), (5, 28, 3), (35, 90, 7), (-9, -1, 9)]):
             row = number, start + began, waited, start + ended
             database.execute(
-                f"INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', ''{', NULL' * 5})", row
+                f"INSERT INTO leases VALUES (?, 'w', 'k', 'u', ?, ?, ?, 'released', ''{', NULL' * 7})", row
             )
     database.close()
     series = lab.api(f"usage?since={start}&until={start + 40}&buckets=4")["keys"]["k"]
