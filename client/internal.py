@@ -7,7 +7,8 @@ from .leasing.environments import WantedEnvironment, environment_for, send_proje
 from .leasing.holding import ATTACH_SECONDS, Attacher
 from .leasing.request import as_pairs, request_for, selector
 from .operations.board.direct_stream import DirectStream
-from .operations.board.opening import feature_for
+from .operations.board.listening import DeviceListener
+from .operations.board.opening import calls_for, feature_for, open_stream
 from .operations.board.tunnels import connection_to, listen
 from .operations.commands.input import source_of
 from .operations.commands.running import Signalled, Wiring, borrowed_console, command_for, run_wired, timeout_error
@@ -33,6 +34,7 @@ __all__ = [
     "Api",
     "Caller",
     "Calls",
+    "DeviceListener",
     "DirectStream",
     "Handle",
     "Operation",
@@ -45,7 +47,9 @@ __all__ = [
     "api_of",
     "as_pairs",
     "attach",
+    "background",
     "borrowed_console",
+    "calls_for",
     "calls_of",
     "can_hold",
     "command_for",
@@ -58,6 +62,7 @@ __all__ = [
     "hold_while_attached",
     "list_uploads",
     "listen",
+    "open_stream",
     "run_wired",
     "selector",
     "send_project",

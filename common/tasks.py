@@ -36,6 +36,9 @@ class Tasks:
 
     async def close(self) -> None:
         self.cancel()
+        await self.wait()
+
+    async def wait(self) -> None:
         if self._running:
             await asyncio.wait(self._running)
 

@@ -17,6 +17,7 @@ from ..exit_codes import shell_code
 from ..leasing import compat, releaser, script_reaper
 from ..leasing.enclosing import EnclosingLease, environment_inside, labels_of
 from ..leasing.forwarding import LocalPorts
+from ..leasing.reversing import reversed_ports
 from ..leasing.sessions import await_end, show_place, to_stderr
 from ..options.flags import (
     COMMAND_SETTINGS,
@@ -26,7 +27,7 @@ from ..options.flags import (
     request_options,
     same_host_option,
 )
-from ..options.ports import Forwarding, forward_option
+from ..options.ports import Forwarding, Reversal, forward_option, reverse_option
 
 _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script is stopped before the device goes on
 
@@ -44,12 +45,14 @@ _MARGIN_SECONDS = 15.0  # for which the worker waits longer, so that the script 
     help="Stop the script when the device has been out of reach for this long.",
 )
 @forward_option
+@reverse_option
 @command_argument
 def lease(
     command: tuple[str, ...],
     tracker: str | None,
     reconnect_timeout: float,
     forwardings: list[Forwarding],
+    reversals: list[Reversal],
     **request: Any,
 ) -> None:
     """Hold one device while COMMAND runs on this host.
@@ -64,6 +67,7 @@ def lease(
         connect_tracker(tracker) as connection,
         connection.request(on_wait=show_place, output=to_stderr, **request) as session,
         ports.forwarded(calls_of(session)),
+        reversed_ports(calls_of(session), reversals),
     ):
         calls = calls_of(session)
         found_by = EnclosingLease(session.lease_id, url, session.worker, labels_of(calls.lease.profile))

@@ -20,6 +20,7 @@ from ..leasing.board import own_board
 from ..leasing.enclosing import enclosing_leases
 from ..leasing.forwarding import LocalPorts
 from ..leasing.result import TaskResult, result_option, writing
+from ..leasing.reversing import reversed_ports
 from ..leasing.sessions import attached, described, from_flags, leased, matching_workers, resolve_job, with_streams
 from ..leasing.task import Task, TaskRunner, task_from
 from ..options.flags import (
@@ -34,7 +35,7 @@ from ..options.flags import (
     same_host_option,
     timeout_option,
 )
-from ..options.ports import forward_option
+from ..options.ports import forward_option, reverse_option
 from ..options.variables import env_option
 from ..terminal.streams import Labelled, is_output_one_file
 
@@ -54,6 +55,7 @@ exec "$SHELL"'''
 @timeout_option
 @result_option
 @forward_option
+@reverse_option
 @all_option
 @click.option("--tty", "-t", is_flag=True, help="Give the command a terminal, as for an editor or top.")
 @click.option("--no-input", "-n", is_flag=True, help="Leave standard input alone, as in a `while read` loop.")
@@ -66,8 +68,8 @@ def run(
 
     The exit code is the command's. 124 is a time-out, and 200 and above are faults of the fleet.
     """
-    if everywhere and (options["lease"] or options["job"] or tty or options["forwardings"]):
-        raise click.UsageError("--lease, --job, --tty and -L are for one device, so they cannot go with --all")
+    if everywhere and (options["lease"] or options["job"] or tty or options["forwardings"] or options["reversals"]):
+        raise click.UsageError("--lease, --job, --tty, -L and -R are for one device, so they cannot go with --all")
     if take_console and (path := own_board(options)):
         sys.exit(_run_on_this_device(command, path, options))
     task = task_from(command, options)
@@ -85,6 +87,7 @@ def run(
 @env_option()
 @timeout_option
 @forward_option
+@reverse_option
 def shell(**options: Any) -> None:
     """Open a shell on a device, in the lease's folder."""
     sys.exit(_run_once(task_from(["sh", "-c", _USERS_SHELL], options), options, os.isatty(0), True))
@@ -108,12 +111,14 @@ def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_inp
     with writing(task.result_file, result := task.new_result()), result.noting_failure():
         resolve_job(request)
         ports = LocalPorts(request.pop("forwardings"))
+        reversals = request.pop("reversals")
         with contextlib.ExitStack() as stack:
             runner = stack.enter_context(contextlib.closing(TaskRunner(task)))
             calls = stack.enter_context(leased(needs=CONSOLE if task.takes_console else None, **request))
             if task.takes_console:
                 calls = with_streams(calls).lead
             stack.enter_context(ports.forwarded(calls))
+            stack.enter_context(reversed_ports(calls, reversals))
             ended = runner.run_here(calls, result, with_terminal=with_terminal, with_input=with_input)
     return shell_code(ended.returncode)
 
@@ -121,7 +126,7 @@ def _run_once(task: Task, request: dict[str, Any], with_terminal: bool, with_inp
 def _run_everywhere(task: Task, request: dict[str, Any]) -> int:
     """Returns the highest exit code."""
     address, sessions = request.pop("tracker"), list[Calls]()
-    del request["lease"], request["job"], request["forwardings"]
+    del request["lease"], request["job"], request["forwardings"], request["reversals"]
     around = [described(each, address) for each in enclosing_leases() if each.is_at(address)]
 
     def run_on(name: str, result: TaskResult) -> int:

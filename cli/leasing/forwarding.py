@@ -20,13 +20,13 @@ class LocalPorts:
 
     @property
     def numbers(self) -> list[int]:
-        return [server.getsockname()[1] for _, server in self._servers]
+        return [servers[0].getsockname()[1] for _, servers in self._servers]
 
     @contextlib.contextmanager
     def forwarded(self, calls: Caller, *, on_stdout: bool = False) -> Generator[None]:
         with contextlib.ExitStack() as tunnels:
-            for (local, remote), server in self._servers:
-                tunnel = tunnels.enter_context(Tunnel(with_streams(calls), connection_to(*remote), server))
+            for (local, remote), servers in self._servers:
+                tunnel = tunnels.enter_context(Tunnel(with_streams(calls), connection_to(*remote), servers))
                 if on_stdout or not local.port:
                     text = f"forwarding {Address(tunnel.host, tunnel.port)} to {remote} on {calls.worker}"
                     click.echo(text if on_stdout else f"fleetrpc: {text}", err=not on_stdout)

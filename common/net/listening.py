@@ -5,6 +5,7 @@ too many, the oldest goes, so that a crowd of silent ones cannot keep a real pee
 """
 
 import asyncio
+import contextlib
 import errno
 import logging
 import socket
@@ -14,7 +15,7 @@ from typing import Any
 from .. import limits
 from ..errors import ConfigError
 from ..tasks import Tasks
-from .addresses import Address
+from .addresses import LOOPBACK, Address
 from .sockets import explain
 from .tcp import configure, hang_up
 
@@ -41,6 +42,25 @@ def bind(host: str, ports: range) -> socket.socket:
         "stop what uses it or choose another --port" if problem.errno == errno.EADDRINUSE else "check --host and --port"
     )
     raise ConfigError(f"cannot listen on {Address(host, ports.start)}: {explain(problem)}; {advice}")
+
+
+def bind_for_forwarding(host: str, port: int) -> list[socket.socket]:
+    """Listen at `host`, and also at `::1` if `localhost` is to lead there. Another program could otherwise have it."""
+    while True:
+        with contextlib.ExitStack() as undo:
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            servers = [undo.enter_context(socket.create_server((host, port), family=family, backlog=_BACKLOG))]
+            bound_host, bound_port = servers[0].getsockname()[:2]
+            try:
+                if bound_host in (LOOPBACK, "0.0.0.0"):
+                    servers.append(socket.create_server(("::1", bound_port), family=socket.AF_INET6, backlog=_BACKLOG))
+            except OSError as error:  # any other cause is a machine without IPv6
+                if error.errno == errno.EADDRINUSE and port:
+                    raise OSError(f"another program listens on [::1]:{port}") from None
+                if error.errno == errno.EADDRINUSE:
+                    continue
+            undo.pop_all()
+            return servers
 
 
 class Listener:

@@ -35,6 +35,7 @@ CONSOLE = "console"  # the worker was given --console; or the tracker passes a j
 POWER = "power"  # the worker was given --power-on and --power-off
 ACTIONS = "actions"  # the worker was given --action
 SERIAL_CONTROL = "serial-control"  # the worker takes `borrowconsole`, and `is_rfc2217` and `last_bytes` for a console
+LISTENING = "listening"  # the worker takes the streams `listen` and `accept`
 EPHEMERAL = "ephemeral"  # the worker was given --ephemeral; or the tracker forgets such a worker when it leaves
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
@@ -58,6 +59,7 @@ OF_WORKERS = (
     LONG_JOBS,
     SERIAL_CONTROL,
     PARTS,
+    LISTENING,
 )
 OF_TRACKERS = (
     HELD_LEASES,

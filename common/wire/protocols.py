@@ -69,6 +69,10 @@ LEASE_PROTOCOL = MessageTable(
     # Of streams.
     ("runcommand", streams.RunCommand),
     ("connectport", streams.ConnectPort),
+    ("listen", streams.Listen),
+    ("listening", streams.Listening),
+    ("incoming", streams.Incoming),
+    ("accept", streams.Accept),
     ("openconsole", streams.OpenConsole),
     ("borrowconsole", streams.BorrowConsole),
     ("switchpower", streams.SwitchPower),

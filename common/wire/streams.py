@@ -55,6 +55,37 @@ class ConnectPort(Message):
 
 
 @dataclass
+class Listen(Message):
+    """The worker listens on the device's loopback until this stream's bytes end.
+
+    After `Opened` it sends `Listening`, and then an `Incoming` for each connection.
+    """
+
+    port: int | None = None  # 0 for any that is free; without one, it is a Unix socket that only the lease can reach
+
+
+@dataclass
+class Listening(Message):
+    port: int | None = None
+    path: str | None = None
+
+
+@dataclass
+class Incoming(Message):
+    number: int
+
+
+@dataclass
+class Accept(Message):
+    """This stream carries the connection of an `Incoming`."""
+
+    number: int
+
+
+PortRequest = ConnectPort | Listen | Accept
+
+
+@dataclass
 class OpenConsole(Message):
     history: bool = True  # begin with what it has printed since the lease began
     is_rfc2217: bool | None = None  # the bytes are in that protocol, and so can set the port's speed and lines

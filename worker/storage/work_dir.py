@@ -149,15 +149,15 @@ class WorkDir:
         os.chown(folder, user.uid, user.gid)
         return folder, f"{LEASE_MOUNT}/{folder.name}"
 
-    def listen_for_programs(self) -> tuple[socket.socket, str]:
+    def listen_for_programs(self, name: str) -> tuple[socket.socket, str]:
         """Returns a Unix socket that the lease's programs can reach, and the path at which they see it."""
         if not self.session_user:
-            (path := self._short_path() / f"{_SESSION}board").unlink(missing_ok=True)
+            (path := self._short_path() / f"{_SESSION}{name}").unlink(missing_ok=True)
             return socket.create_server(str(path), family=socket.AF_UNIX), str(path)
-        (path := self._short_path() / self.private_folder.name / "lease" / "board").unlink(missing_ok=True)
+        (path := self._short_path() / self.private_folder.name / "lease" / name).unlink(missing_ok=True)
         server = socket.create_server(str(path), family=socket.AF_UNIX)
         os.chown(path, self.session_user.uid, self.session_user.gid)
-        return server, f"{LEASE_MOUNT}/board"
+        return server, f"{LEASE_MOUNT}/{name}"
 
     def make_private_folder(self, user: SessionUser) -> None:
         """Make what a session user sees of a lease.

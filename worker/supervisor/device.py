@@ -230,7 +230,7 @@ class Device:
     def open_board_to_programs(self, attachments: Attachments) -> None:
         """Let the lease's programs reach the console and the switches, if there are any."""
         if self.settings.console or self.settings.power_on or self.settings.actions:
-            server, path = self.work_dir.listen_for_programs()
+            server, path = self.work_dir.listen_for_programs("board")
             attachments.board.accept_programs(server)
             variables = {
                 BOARD_VARIABLE: path,

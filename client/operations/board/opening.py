@@ -6,13 +6,15 @@ from ....common.errors import FleetError
 from ....common.net.nonblocking import NonBlocking
 from ....common.net.stream import StreamConnection
 from ....common.tasks import in_daemon_thread
-from ....common.wire.features import ACTIONS, CONSOLE, POWER, SERIAL_CONTROL, STREAMS
+from ....common.wire.features import ACTIONS, CONSOLE, LISTENING, POWER, SERIAL_CONTROL, STREAMS
 from ....common.wire.streams import (
     BoardRequest,
     BorrowConsole,
     ConnectPort,
+    Listen,
     OpenConsole,
     Opened,
+    PortRequest,
     RunAction,
     SwitchPower,
 )
@@ -22,6 +24,7 @@ log = logging.getLogger("fleetrpc")
 
 _FEATURES = {
     ConnectPort: (STREAMS, "forwarding a port"),
+    Listen: (LISTENING, "forwarding from the device"),
     OpenConsole: (CONSOLE, "a console"),
     BorrowConsole: (CONSOLE, "a console"),
     SwitchPower: (POWER, "switching power"),
@@ -29,13 +32,13 @@ _FEATURES = {
 }
 
 
-def feature_for(request: ConnectPort | BoardRequest) -> str:
+def feature_for(request: PortRequest | BoardRequest) -> str:
     return _FEATURES[type(request)][0]
 
 
-def calls_for(calls: Calls, request: ConnectPort | BoardRequest) -> Calls:
+def calls_for(calls: Calls, request: PortRequest | BoardRequest) -> Calls:
     """Returns those of the worker that serves the request. Raises if it cannot."""
-    calls = calls if isinstance(request, ConnectPort) else calls.lead
+    calls = calls if isinstance(request, PortRequest) else calls.lead
     calls.lease_for_stream(*_FEATURES[type(request)])
     is_plain = not isinstance(request, OpenConsole) or not (request.is_rfc2217 or request.last_bytes)
     if isinstance(request, BorrowConsole) or not is_plain:
@@ -44,7 +47,7 @@ def calls_for(calls: Calls, request: ConnectPort | BoardRequest) -> Calls:
 
 
 async def open_stream(
-    calls: Calls, request: ConnectPort | BoardRequest, waiting: type[NonBlocking] = NonBlocking
+    calls: Calls, request: PortRequest | BoardRequest, waiting: type[NonBlocking] = NonBlocking
 ) -> StreamConnection:
     lease = calls.lease
     if lease.needs_attaching_again:
@@ -58,7 +61,7 @@ async def open_stream(
     return stream
 
 
-def heed(opened: Opened, request: ConnectPort | BoardRequest, worker: str | None) -> None:
+def heed(opened: Opened, request: PortRequest | BoardRequest, worker: str | None) -> None:
     """Raise the failure of a switch. A console that is away may come back, so that is only a warning."""
     if opened.failure and isinstance(request, SwitchPower | RunAction):
         raise FleetError(opened.failure, worker=worker)

@@ -11,7 +11,7 @@ from concurrent.futures import Future, InvalidStateError
 from ....common.backports import Self
 from ....common.errors import ConfigError, FleetError
 from ....common.net.addresses import Address
-from ....common.net.listening import Listener
+from ....common.net.listening import Listener, bind_for_forwarding
 from ....common.net.sockets import explain
 from ....common.net.stream import bridge
 from ....common.net.tcp import reset_on_close
@@ -32,30 +32,29 @@ def connection_to(host: str, port: int) -> ConnectPort:
     return ConnectPort(host, port)
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> list[socket.socket]:
     try:
-        return socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=4096
-        )
+        return bind_for_forwarding(host, port)
     except (OSError, OverflowError) as error:
         raise ConfigError(f"cannot listen on {Address(host, port)} on this host: {explain(error)}") from None
 
 
 class TunnelBase:
-    """It takes over `server`, which is listening."""
+    """It takes over `servers`, which are listening."""
 
-    def __init__(self, calls: Calls, request: ConnectPort | OpenConsole, server: socket.socket) -> None:
-        self.host, self.port = server.getsockname()[:2]
+    def __init__(self, calls: Calls, request: ConnectPort | OpenConsole, servers: list[socket.socket]) -> None:
+        self.host, self.port = servers[0].getsockname()[:2]
         self.url = f"socket://{Address(self.host, self.port)}"
         try:
             self._calls = calls_for(calls, request)
         except BaseException:
-            server.close()
+            for server in servers:
+                server.close()
             raise
         self._session = calls  # which keeps the lease
         self._request = request
         self._stopping = Future[None]()
-        self._servings = [background.submit(self._serve(server, request))]
+        self._servings = [background.submit(self._serve(server, request)) for server in servers]
         calls.on_end.add(self._stop)
 
     def __repr__(self) -> str:
@@ -68,9 +67,9 @@ class TunnelBase:
             raise AttributeError("only a console has an rfc2217_url")
         request = OpenConsole(history=False, is_rfc2217=True)
         self._calls.require(SERIAL_CONTROL, "controlling the serial port")
-        server = listen(self.host, 0)
-        url = f"rfc2217://{Address(*server.getsockname()[:2])}"
-        self._servings.append(background.submit(self._serve(server, request)))
+        servers = listen(self.host, 0)
+        url = f"rfc2217://{Address(*servers[0].getsockname()[:2])}"
+        self._servings += [background.submit(self._serve(server, request)) for server in servers]
         return url
 
     def _stop(self) -> None:

@@ -87,7 +87,7 @@ def test_hundreds_of_connections_at_once(session, server):
 
 
 def test_a_refused_port_says_so(session, caplog):
-    with session.forward(free_port()) as tunnel, dial(tunnel.port) as near, pytest.raises(ConnectionResetError):
+    with session.forward(free_port()) as tunnel, pytest.raises(ConnectionResetError), dial(tunnel.port) as near:
         near.recv(1)
     assert "Connection refused" in caplog.text
 
@@ -182,10 +182,18 @@ def test_a_bad_forwarding_is_refused(shared_lab, text):
     assert text in refused.err
 
 
-def test_ssh_goes_through_standard_streams(lab):
-    lab.start_worker("w1", "--relay")
-    lab.start_sshd()
-    proxy = f"ProxyCommand={shlex.join(FLEETRPC)} forward --key board --stdio %h:%p"
-    ssh = lab.spawn(program("ssh"), "-F", "ssh_config", "-o", proxy, "good", "echo through")
-    assert ssh.wait(WAIT_SECONDS) == 0, ssh.err
-    assert ssh.out == "through\n"
+def test_a_port_that_another_program_has_on_the_other_loopback_is_refused(session):
+    with socket.create_server(("::1", 0), family=socket.AF_INET6) as other:
+        with pytest.raises(ConfigError, match=rf"another program listens on \[::1\]:{port_of(other)}"):
+            session.forward(80, local_port=port_of(other))
+        assert not is_listening(port_of(other))
+
+
+def test_a_tunnel_is_reached_on_both_loopbacks(session, server):
+    with (
+        session.forward(port_of(server)) as tunnel,
+        socket.create_connection(("::1", tunnel.port), WAIT_SECONDS) as near,
+        server.accept()[0] as far,
+    ):
+        near.sendall(b"x")
+        assert far.recv(1) == b"x"

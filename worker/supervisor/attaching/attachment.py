@@ -88,6 +88,8 @@ class Attachment:
         self.ticket = ticket  # for the next channel that it opens
         self.stream_ticket = ticket  # which opens any number of streams
         self.commands: dict[int, RunningCommand] = {}  # of its streams, by id
+        # Connections to ports on which it listens, by number, each with what is set once a stream has taken it.
+        self.incoming: dict[int, tuple[socket.socket, asyncio.Future[None]]] = {}
         self.holder: Holder | None = None
         self.data: socket.socket | None = None
         self.slot = 0

@@ -19,12 +19,13 @@ from ....common.wire.control import Failure
 from ....common.wire.environments import Environment
 from ....common.wire.lease import STREAM_CHANNEL
 from ....common.wire.schema import Message
-from ....common.wire.streams import BYTES, ConnectPort, Opened, RunCommand
+from ....common.wire.streams import BYTES, Accept, ConnectPort, Listen, Opened, RunCommand
 from .. import environments, holding
 from ..attaching.attachment import Attachment
 from ..attaching.attachments import Attachments
 from ..device import Device
 from .command import serve_command
+from .listening import serve_accept, serve_listen
 
 
 async def serve_stream(device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket) -> None:
@@ -60,6 +61,10 @@ async def _serve(
             await serve_command(stream, request, device, attachments, attachment)
         case ConnectPort():
             await _connect_port(stream, Address(request.host, request.port))
+        case Listen():
+            await serve_listen(stream, request, device.work_dir, attachment)
+        case Accept():
+            await serve_accept(stream, request, attachment)
         case Environment():
             await _set_up_environment(stream, request, device, attachments)
         case _:
