@@ -77,7 +77,7 @@ def _arguments():
     choice.add_argument("--seeds", type=int, default=200, help="run the seeds from 1 to this")
     choice.add_argument("--hours", type=float, help="run fresh seeds until so much time has been simulated")
     parser.add_argument("--keep-going", action="store_true", help="do not stop at the first failure")
-    parser.add_argument("--plant", choices=planted.FAULTS, help="first put this fault into the product")
+    parser.add_argument("--plant", choices=planted.FAULTS, help="put this fault in, and look for its own promise")
     return parser.parse_args()
 
 
@@ -102,7 +102,8 @@ def main():
                 hours, runs = hours + seconds / 3600, runs + 1
                 broken.update([promise] if promise else [])
                 print(text, end="", flush=True)
-                if broken and not options.keep_going:
+                is_sought = promise and (not options.plant or planted.FAULTS[options.plant].promise in promise)
+                if is_sought and not options.keep_going:
                     return 1
     print(f"{runs} seeds, {hours:.1f} simulated hours, {broken.total()} failures", *broken.items(), sep="\n")
     return 1 if broken else 0

@@ -34,7 +34,8 @@ def test_a_seed_replays_exactly(seed):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_caught_and_its_seed_fails_again(name):
     run = simulate("--plant", name, "--seeds", 1000)
-    caught = re.search(r"^seed (\d+) breaks the promise that (.*)", run.stdout, re.MULTILINE)
+    promise = re.escape(FAULTS[name].promise)  # the fault may break others too, and sooner
+    caught = re.search(rf"^seed (\d+) breaks the promise that [^:]*{promise}.*", run.stdout, re.MULTILINE)
     assert caught, run.stdout + run.stderr
-    assert FAULTS[name].promise in caught[2]
     assert caught[0] in simulate("--plant", name, "--seed", caught[1]).stdout
+    assert simulate("--seed", caught[1]).returncode == 0
