@@ -130,7 +130,8 @@ def test_it(fleet_session, fleet_console):
 def test_a_board_with_a_companion_is_hung_cycled_and_logged_in_to_in_one_lease(lab):
     monitor = "echo {} | socat - UNIX-CONNECT:monitor".format
     switches = "--power-off", monitor("stop"), "--power-on", f"{monitor('system_reset')}; {monitor('cont')}"
-    lab.start_worker("bench", "--console", f"socket://127.0.0.1:{lab.board.console_port}", *switches, key="bench")
+    console = "--console", f"socket://127.0.0.1:{lab.board.console_port}"
+    bench = lab.start_worker("bench", *console, *switches, key="bench")
     inventory = lab.folder / "lab.toml"
     inventory.write_text(inventory.read_text().replace('key = "my-board"', 'key = "my-board"\ncompanion = "bench"'))
     launch(lab, "--only", "as-root")
@@ -138,6 +139,8 @@ def test_a_board_with_a_companion_is_hung_cycled_and_logged_in_to_in_one_lease(l
     (lab.folder / "test_boot.py").write_text(BOOT_TEST)
     test = lab.spawn(sys.executable, "-m", "pytest", "--fleet-key", "my-board", "test_boot.py")
     assert test.wait() == 0, test.out
+    bench.terminate()
+    bench.wait()
 
 
 class TestTheShippedUnits:

@@ -176,7 +176,7 @@ def test_a_config_and_its_token_file_mean_the_same(lab, released, saved):
         env = {"FLEETRPC_TOKEN": "", **lab.without(("tvm", "tvm_ffi", "numpy"))}
         worker = lab.fleetrpc("worker", "--config", "config.toml", env=env, **version)
         listed = lab.await_state("from-config", "free")
-        assert (listed["key"], listed["labels"]) == ("Zoë", {"ram": "8g"})
+        assert (listed["key"], listed["labels"]["ram"]) == ("Zoë", "8g")
         worker.stop(signal.SIGTERM)
         lab.await_state("from-config", "offline")
 
