@@ -30,6 +30,8 @@ _MODULE_BY_COMMAND = {
     "cp": "commands.cp",
     "sync": "commands.sync",
     "forward": "commands.forward",
+    "ssh-config": "ssh.commands",
+    "ssh-proxy": "ssh.commands",
     "console": "commands.board",
     "power": "commands.board",
     "action": "commands.board",
@@ -78,9 +80,10 @@ class _Commands(click.Group):
         return list(_MODULE_BY_COMMAND)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = _MODULE_BY_COMMAND.get(cmd_name)
+        if not (module := _MODULE_BY_COMMAND.get(cmd_name)):
+            return None
         with _importing_quickly():
-            return getattr(importlib.import_module(f".{module}", __package__), cmd_name) if module else None
+            return getattr(importlib.import_module(f".{module}", __package__), cmd_name.replace("-", "_"))
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name, command, rest = super().resolve_command(ctx, args)

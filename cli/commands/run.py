@@ -22,7 +22,7 @@ from ..leasing.forwarding import LocalPorts
 from ..leasing.result import TaskResult, result_option, writing
 from ..leasing.reversing import reversed_ports
 from ..leasing.sessions import attached, described, from_flags, leased, matching_workers, resolve_job, with_streams
-from ..leasing.task import Task, TaskRunner, task_from
+from ..leasing.task import USERS_SHELL, Task, TaskRunner, task_from
 from ..options.flags import (
     COMMAND_SETTINGS,
     all_option,
@@ -38,10 +38,6 @@ from ..options.flags import (
 from ..options.ports import forward_option, reverse_option
 from ..options.variables import env_option
 from ..terminal.streams import Labelled, is_output_one_file
-
-# A service's user often has a "shell" that only refuses logins.
-_USERS_SHELL = '''case $SHELL in "" | */nologin | */false) export SHELL="$(command -v bash || command -v sh)"; esac
-exec "$SHELL"'''
 
 
 @click.command(context_settings=COMMAND_SETTINGS)
@@ -90,7 +86,7 @@ def run(
 @reverse_option
 def shell(**options: Any) -> None:
     """Open a shell on a device, in the lease's folder."""
-    sys.exit(_run_once(task_from(["sh", "-c", _USERS_SHELL], options), options, os.isatty(0), True))
+    sys.exit(_run_once(task_from(["sh", "-c", USERS_SHELL], options), options, os.isatty(0), True))
 
 
 def _run_on_this_device(command: tuple[str, ...], board_socket: str, options: dict[str, Any]) -> int:

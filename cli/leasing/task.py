@@ -27,6 +27,10 @@ from ..terminal.streams import Outlet, Screen, is_output_one_file, standard_inpu
 from .result import TaskResult
 from .sessions import with_streams
 
+# For `sh -c`. A service's user often has a "shell" that only refuses logins.
+USERS_SHELL = '''case $SHELL in "" | */nologin | */false) export SHELL="$(command -v bash || command -v sh)"; esac
+exec "$SHELL" "$@"'''
+
 _INTERRUPTS_TO_ABANDON = 3
 _CARRIED_ON_SECONDS = 5.0
 _LONGEST_LINE = 4095  # that Linux's terminals keep, unless a program reads single keys

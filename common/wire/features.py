@@ -36,6 +36,7 @@ POWER = "power"  # the worker was given --power-on and --power-off
 ACTIONS = "actions"  # the worker was given --action
 SERIAL_CONTROL = "serial-control"  # the worker takes `borrowconsole`, and `is_rfc2217` and `last_bytes` for a console
 LISTENING = "listening"  # the worker takes the streams `listen` and `accept`
+SFTP = "sftp"  # the worker takes `is_sftp` in `runcommand`
 EPHEMERAL = "ephemeral"  # the worker was given --ephemeral; or the tracker forgets such a worker when it leaves
 PREPARING_STATE = "preparing-state"  # the client knows that state of a worker
 
@@ -60,6 +61,7 @@ OF_WORKERS = (
     SERIAL_CONTROL,
     PARTS,
     LISTENING,
+    SFTP,
 )
 OF_TRACKERS = (
     HELD_LEASES,

@@ -45,6 +45,7 @@ class RunCommand(Message):
     ends_with_program: bool = True  # and does not wait for the daemons that have its pipes
     inherits: bool = False  # the variables and the folder that calls have given the session process
     then_downloads: bool = False  # so at the lease's time limit, its client gets time to fetch files
+    is_sftp: bool | None = None  # the worker's own SFTP server runs in place of `args`
     surroundings: Surroundings | None = None  # a client of release 0.2.0 fetches them itself, for its own `cwd`
 
 

@@ -16,7 +16,7 @@ import safetensors.numpy
 
 from fleetrpc.client import LimitError, SessionCrashedError
 from guest import DEVICE_GROUP, UID, USER, start_isolated, with_a_guest
-from lab import TOKEN, Lab, is_alive, until
+from lab import TOKEN, WAIT_SECONDS, Lab, is_alive, program, until
 from tvm_peers import OPEN
 
 
@@ -273,3 +273,23 @@ def test_a_job_has_guests_and_a_checkpoint_that_is_never_half_written(shared_lab
     job.cancel()
     job.fetch(tmp_path, checkpoint=True)
     assert (tmp_path / "ck/a").read_text() == "whole\n"
+
+
+def test_the_user_gets_no_port_that_needs_root(lab):
+    start_isolated(lab, "w1")
+    refused = lab.run("run", "--key", "board", "-R", "1023:localhost:1", "true")
+    assert refused.returncode == 2
+    assert "may not listen on port 1023" in refused.err
+
+
+def test_ssh_sftp_and_an_agents_socket_are_the_users(lab):
+    start_isolated(lab, "w1")
+    host = f"{(lease := lab.acquire())}.fleetrpc"
+    (lab.folder / "config").write_text(lab.run("ssh-config").out)
+    agent = {"SSH_AUTH_SOCK": str(lab.folder / "agent")}
+    lab.spawn(program("ssh-agent"), "-D", "-a", agent["SSH_AUTH_SOCK"]).says("Agent pid")
+    assert lab.spawn(program("scp"), "-F", "config", "config", f"{host}:copy").wait(WAIT_SECONDS) == 0
+    ssh = lab.spawn(program("ssh"), "-AnF", "config", host, "stat -c %u copy $SSH_AUTH_SOCK; ssh-add -l", env=agent)
+    ssh.wait(WAIT_SECONDS)
+    user = lab.attach(lease).run(["id", "-u"], text=True).stdout
+    assert (ssh.out, user == "0\n") == (f"{user}{user}The agent has no identities.\n", False)

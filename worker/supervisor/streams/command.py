@@ -2,6 +2,9 @@
 
 import asyncio
 import contextlib
+import os
+import sys
+from pathlib import Path
 
 from ....common.errors import ConfigError, FleetError
 from ....common.net.stream import StreamConnection
@@ -17,6 +20,8 @@ from ..lease.eviction import EVICTED, Eviction
 from ..lease.machine import LeaseEvent
 from ..program import Program
 
+_SFTP_SERVER = Path(__file__).parents[2] / "sftp_server.py"
+
 
 async def serve_command(
     stream: StreamConnection,
@@ -28,6 +33,8 @@ async def serve_command(
     """Run a command, until the client closes the stream. Closing first could discard output that it has yet to read."""
     if not command.args or command.id in attachment.commands:
         raise ConfigError("a command needs a program, and an id of its own")
+    if command.is_sftp:
+        command.args = [os.fsencode(each) for each in (sys.executable, "-I", "-S", _SFTP_SERVER)]
     program = attachment.commands[command.id] = Program(command)
     attachment.has_downloads |= command.then_downloads
     tasks = Tasks()

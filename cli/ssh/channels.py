@@ -1,0 +1,99 @@
+"""An SSH channel as something to read and write, and carrying one over a stream."""
+
+import asyncio
+import contextlib
+from collections import deque
+from typing import Any
+
+import asyncssh
+
+from ...common.net.stream import StreamConnection
+from ...common.wire.streams import BYTES, NO_MORE_BYTES
+
+_UNREAD_PIECES = 16
+
+
+class ChannelEnd(asyncssh.SSHTCPSession[bytes]):
+    """asyncssh calls the plain methods. A slow reader, on either side, holds its sender back."""
+
+    channel: Any
+
+    def __init__(self) -> None:
+        self.is_made, self.is_lost = asyncio.Event(), asyncio.Event()
+        self._unread = deque[bytes]()
+        self._has_news, self._has_room = asyncio.Event(), asyncio.Event()
+        self._has_room.set()
+
+    def connection_made(self, chan: Any) -> None:
+        self.channel = chan
+        self.is_made.set()
+
+    def data_received(self, data: bytes, datatype: int | None) -> None:
+        self._unread.append(data)
+        self._has_news.set()
+        if len(self._unread) > _UNREAD_PIECES:
+            self.channel.pause_reading()
+
+    def eof_received(self) -> bool:
+        self.data_received(b"", None)
+        return True  # the other direction stays open
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        for event in self.is_lost, self._has_news, self._has_room:
+            event.set()
+
+    def pause_writing(self) -> None:
+        self._has_room.clear()
+
+    def resume_writing(self) -> None:
+        self._has_room.set()
+
+    async def read(self) -> bytes:
+        """Returns the next bytes, or none at their true end. Raises if the channel is closed before that."""
+        while not self._unread:
+            if self.is_lost.is_set():
+                raise ConnectionError("the channel was closed")
+            self._has_news.clear()
+            self.channel.resume_reading()
+            await self._has_news.wait()
+        return self._unread.popleft()
+
+    async def write(self, data: bytes, datatype: int | None = None) -> None:
+        self.channel.write(data, datatype)
+        await self._has_room.wait()
+        await asyncio.sleep(0)  # neither reading nor writing yields while it has work, and heartbeats must run
+
+    async def pass_input_to(self, stream: StreamConnection) -> None:
+        """A failure to send is left for the stream's reader to notice, since a reply may still be on its way."""
+        while True:
+            data = await self.read()
+            try:
+                await stream.send(BYTES if data else NO_MORE_BYTES, data)
+            except OSError:
+                return
+            if not data:
+                return
+
+
+async def carry(end: ChannelEnd, stream: StreamConnection) -> None:
+    """Carry a connection until both of its directions have ended, or either side has broken it off."""
+
+    async def inward() -> None:
+        while (received := await stream.receive())[0] == BYTES:
+            await end.write(received[1])
+        end.channel.write_eof()
+
+    async def outward() -> None:
+        await end.pass_input_to(stream)
+        await end.is_lost.wait()
+        raise ConnectionError("the channel was closed")
+
+    await end.is_made.wait()
+    directions = asyncio.create_task(inward()), asyncio.create_task(outward())
+    try:
+        with contextlib.suppress(OSError):
+            await asyncio.gather(*directions)
+    finally:
+        for direction in directions:
+            direction.cancel()
+        end.channel.close()
