@@ -16,7 +16,7 @@ FAULTS = {
         "worker/supervisor/lease/machine.py",
         "(_A.CANCEL, _A.STOP_PROCESSES)",
         "(_A.STOP_PROCESSES,)",
-        "no limit is passed",
+        "every request is served",
     ),
     "programs-are-not-swept": Fault(
         "worker/supervisor/process/session_process.py",
