@@ -60,7 +60,9 @@ def with_project(project: Listing, uploads: Listing) -> Listing:
 
 
 def _workspace_above(folder: Path) -> Path | None:
-    for root in [] if (folder / "uv.lock").exists() else folder.parents:
+    if (folder / "uv.lock").exists():
+        return None
+    for root in folder.parents:
         if (root / "uv.lock").is_file():
             place = json.dumps(folder.relative_to(root).as_posix(), ensure_ascii=False)
             return root if re.search(f"(editable|virtual) = {re.escape(place)} ", read_text(root / "uv.lock")) else None
