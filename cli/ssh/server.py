@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import asyncssh
+from asyncssh.constants import DISC_BY_APPLICATION, OPEN_CONNECT_FAILED
 
 from ...client import Session as LeaseSession
 from ...client.internal import Calls, DeviceListener, calls_of, open_stream
@@ -35,7 +36,7 @@ async def serve(sock: socket.socket, attaching: Future[LeaseSession]) -> None:
                 sock,
                 config=None,
                 server_factory=lambda: server,
-                server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
+                server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],  # pyright: ignore[reportUnknownMemberType]
                 encryption_algs=["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"],
                 encoding=None,
                 line_editor=False,
@@ -90,7 +91,7 @@ class _Server(asyncssh.SSHServer):
             stream = await open_stream(self._calls, ConnectPort(dest_host, dest_port))
         except FleetError as error:
             log.warning("%s", error)  # ssh, at the block's LogLevel, would not show it
-            raise asyncssh.ChannelOpenError(asyncssh.OPEN_CONNECT_FAILED, str(error)) from None
+            raise asyncssh.ChannelOpenError(OPEN_CONNECT_FAILED, str(error)) from None
         end = ChannelEnd()
         self._tasks.start(carry_and_close())
         return end
@@ -146,7 +147,7 @@ class _Server(asyncssh.SSHServer):
 
     def _disconnect(self, error: FleetError) -> None:
         """ssh shows this also where it hides a ProxyCommand's own output, as it does with ControlPersist."""
-        self._connection.disconnect(asyncssh.DISC_BY_APPLICATION, f"fleetrpc: {error}")
+        self._connection.disconnect(DISC_BY_APPLICATION, f"fleetrpc: {error}")
 
 
 class _Forwarding(asyncssh.SSHListener):

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 import asyncssh
+from asyncssh.constants import EXTENDED_DATA_STDERR
 
 from ...client.internal import Calls
 from ...common.errors import FleetError
@@ -114,7 +115,7 @@ class Session(ChannelEnd, asyncssh.SSHServerSession[bytes]):
         try:
             while (received := await stream.receive())[0] != NO_MORE_BYTES:
                 with contextlib.suppress(BrokenPipeError):  # the client has left, which `_follow` notices
-                    await self.write(received[1], None if received[0] == BYTES else asyncssh.EXTENDED_DATA_STDERR)
+                    await self.write(received[1], None if received[0] == BYTES else EXTENDED_DATA_STDERR)
         except OSError as error:
             cause = await self._calls.lease.streams.cause_of(error)
             raise (self._ending.exception() if self._ending.done() else None) or cause from None

@@ -22,7 +22,7 @@ from ...transport.calls import Calls
 
 log = logging.getLogger("fleetrpc")
 
-_FEATURES = {
+_FEATURES: dict[type, tuple[str, str]] = {
     ConnectPort: (STREAMS, "forwarding a port"),
     Listen: (LISTENING, "forwarding from the device"),
     OpenConsole: (CONSOLE, "a console"),
