@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..common.errors import LimitError, NotFoundError, RefusedError, StorageError
+from ..common.settings.credentials import new_secret, proof
 from ..common.wire.control import Offer, OfferForRepair, PastLease, Profile, State
 from ..common.wire.environments import EnvironmentUsed
 from ..common.wire.schema import Message
@@ -33,6 +34,7 @@ log = logging.getLogger("fleetrpc")
 # Longer than the longest pause between a waiting client's attempts to reconnect.
 RESTART_PAUSE_SECONDS = 2.0
 NOT_STORED = "it is done, but a restart of the tracker may undo it"
+_RELAY_SECRET = new_secret()  # after a restart, a client that has an older key opens a WebSocket
 
 
 class Fleet:
@@ -101,10 +103,14 @@ class Fleet:
 
     def offer_for(self, worker: WorkerRecord, lease: LeaseRecord, ticket: str) -> Offer:
         offer = worker.offer(lease.id, ticket)
+        offer.relay_key = self.relay_key(lease.id) if offer.relay else None
         if lease.runs_on != worker.name:
             board = self.workers.get(lease.runs_on)
             offer.board = replace(board.profile, share=None) if board else Profile(lease.runs_on, lease.asked_key)
         return offer
+
+    def relay_key(self, lease_id: str) -> str:
+        return proof(_RELAY_SECRET, lease_id).hex()
 
     # What workers do.
 

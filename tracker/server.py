@@ -6,6 +6,7 @@ import functools
 import logging
 import resource
 import socket
+from asyncio.sslproto import SSLProtocol
 from collections.abc import AsyncGenerator, Awaitable, Callable
 
 from aiohttp import web
@@ -19,6 +20,7 @@ from ..common.net.sockets import first_byte
 from ..common.settings.credentials import find_or_make_token
 from ..common.tasks import Tasks, repeat
 from ..common.wire import tvm
+from ..common.wire.relay import MAGIC as RELAY_MAGIC
 from .auth.access import Access
 from .auth.certificates import tracker_context
 from .control.listener import ControlListener
@@ -49,6 +51,7 @@ log = logging.getLogger("fleetrpc")
 
 _EXPIRY_SECONDS = 600
 _LEAST_CLOCK_SECONDS = 1
+_TLS_BUFFER_BYTES = 16 * limits.KIB
 
 
 @contextlib.asynccontextmanager
@@ -62,6 +65,8 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
         first = await first_byte(sock)
         if first == tvm.FIRST_BYTE:
             await tvm_listener.serve(sock, peer)
+        elif first == RELAY_MAGIC[:1]:
+            await relay.serve_plain(sock)
         else:
             assert runner.server
             secured = context if first == tls.FIRST_BYTE else None
@@ -74,7 +79,7 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
         stack.push_async_callback(listener.close)
         if not (context or is_loopback(address.host)):
             log.warning("tokens sent to %s cross the network unencrypted; add --tls-cert and --tls-key", address)
-        runner, tvm_listener = await _assemble(settings, stack, listener)
+        runner, tvm_listener, relay = await _assemble(settings, stack, listener)
         stack.push_async_callback(listener.close)  # again, so that it is also the first thing to close
         ready.set()
         yield address
@@ -82,7 +87,7 @@ async def running_tracker(settings: TrackerSettings) -> AsyncGenerator[Address]:
 
 async def _assemble(
     settings: TrackerSettings, stack: contextlib.AsyncExitStack, listener: Listener
-) -> tuple[web.AppRunner, TvmListener]:
+) -> tuple[web.AppRunner, TvmListener, Relay]:
     token, is_secure = find_or_make_token(), bool(settings.tls_cert)
     jobs_folder = settings.state_dir / "jobs"
     database = stack.enter_context(contextlib.closing(Database(settings.state_dir, lambda: check_unused(jobs_folder))))
@@ -110,7 +115,7 @@ async def _assemble(
     chores = Tasks()
     orders = Orders()
     control_listener = ControlListener(fleet, orders, access, SignedStamps(token), settings.heartbeat, tls=is_secure)
-    relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat)
+    relay = Relay(fleet, metrics.relayed.inc, settings.heartbeat, listener.trust)
     lease_api = LeaseApi(fleet, orders, history, dispatcher.is_attempt)
     token_api = TokenApi(access, fleet, dispatcher)
     apis = FleetApi(fleet, database), lease_api, JobApi(fleet, dispatcher, store), token_api
@@ -133,13 +138,14 @@ async def _assemble(
         chores.start(
             repeat(functools.partial(expire, delete_before), lambda: min(settings.retention / 2, _EXPIRY_SECONDS))
         )
-    return runner, tvm_listener
+    return runner, tvm_listener, relay
 
 
 def _make_room_for_many_connections() -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # macOS reports a limit that it will not grant
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    SSLProtocol.max_size = _TLS_BUFFER_BYTES  # asyncio gives each connection a buffer of 256 KiB
 
 
 def _quiet_http_log() -> logging.Logger:

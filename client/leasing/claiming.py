@@ -17,6 +17,7 @@ from ...common.net.addresses import Address, Contact, parse_address
 from ...common.net.dialling import dial
 from ...common.net.endpoint import Endpoint
 from ...common.net.link import SocketLink
+from ...common.net.relaying import join_plainly
 from ...common.net.sockets import explain, read_message, readable, write_message
 from ...common.net.splicing import splice
 from ...common.net.tcp import keep_alive
@@ -25,6 +26,7 @@ from ...common.wire import lease as wire
 from ...common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
 from ...common.wire.lease import Start
 from ...common.wire.protocols import LEASE_PROTOCOL, preamble
+from ...common.wire.relay import JoinRelay
 from ..transport import background
 from ..transport.api import path_of
 from ..transport.lease_channel import LeaseChannel
@@ -42,9 +44,10 @@ class Openers(NamedTuple):
 
 _CONNECT_SECONDS = 4.0  # under the time that a worker keeps an offer
 _DIRECT_SECONDS = 0.5  # before the relay is tried
-_REMEMBER_SECONDS = 600.0
+# Before the direct way is tried again. The first is short, since only one packet may have been lost.
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 5.0, 600.0
 
-_relayed_until: dict[tuple[str, ...], float] = {}  # by addresses that did not work
+_pauses: dict[tuple[str, ...], tuple[float, float]] = {}  # by addresses that did not work: its start and its length
 
 
 async def claim_all(
@@ -82,12 +85,16 @@ async def _reach(
     failure = None
     if not (contact and offer.relay):
         return await through(Openers(lambda: dial(addresses, _CONNECT_SECONDS), dial_later))
-    if addresses and _relayed_until.get(tuple(offer.addresses), 0) < time.monotonic():
+    failed_at, pause = _pauses.get(tuple(offer.addresses), (0, 0))
+    if addresses and failed_at + pause < time.monotonic():
         try:
-            return await through(Openers(lambda: dial(addresses, _DIRECT_SECONDS), dial_later))
+            lease = await through(Openers(lambda: dial(addresses, _DIRECT_SECONDS), dial_later))
         except FleetError as error:
             failure = error
-    relay = functools.partial(_relayed, contact, offer.lease)
+        else:
+            _pauses.pop(tuple(offer.addresses), None)
+            return lease
+    relay = functools.partial(_relayed, contact, offer)
     try:
         lease = await through(Openers(relay, relay))
     except FleetError as error:
@@ -95,7 +102,8 @@ async def _reach(
             failure.message += f", nor through the relay: {error.message}"
         raise failure or error from None
     if failure:
-        _relayed_until[tuple(offer.addresses)] = time.monotonic() + _REMEMBER_SECONDS
+        longer = min(max(2 * pause, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+        _pauses[tuple(offer.addresses)] = time.monotonic(), longer
     lease.relayed = True
     return lease
 
@@ -246,11 +254,18 @@ async def _make_ready(data: socket.socket, ticket: str, pin: str | None, channel
     data.setblocking(True)
 
 
-async def _relayed(contact: Contact, lease: str) -> socket.socket:
-    """Returns a socket that leads to the worker through the tracker.
+async def _relayed(contact: Contact, offer: Offer) -> socket.socket:
+    """Returns a socket that leads to the worker through the tracker."""
 
-    The bridge has a connection pool of its own, since a session outlives its `Tracker`.
-    """
+    def answer(nonce: str) -> JoinRelay:
+        return JoinRelay(offer.lease, proof(offer.relay_key or "", nonce))
+
+    plain = offer.relay_key and await join_plainly(contact.url, answer, has_own_tls=bool(offer.certificate))
+    return plain or await _through_websocket(contact, offer.lease)
+
+
+async def _through_websocket(contact: Contact, lease: str) -> socket.socket:
+    """The bridge has a connection pool of its own, since a session outlives its `Tracker`."""
 
     async def bridge() -> None:
         try:

@@ -4,7 +4,7 @@ import functools
 import ipaddress
 import os
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
@@ -52,6 +52,11 @@ def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
         return ipaddress.ip_address(host)
     except ValueError:
         return None
+
+
+def address_of(name: tuple[Any, ...]) -> Address:
+    """From a socket's own name, or its peer's."""
+    return Address(name[0].removeprefix("::ffff:"), name[1])
 
 
 def is_loopback(host: str) -> bool:

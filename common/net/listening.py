@@ -15,7 +15,7 @@ from typing import Any
 from .. import limits
 from ..errors import ConfigError
 from ..tasks import Tasks
-from .addresses import LOOPBACK, Address
+from .addresses import LOOPBACK, Address, address_of
 from .sockets import explain
 from .tcp import configure, hang_up
 
@@ -128,7 +128,7 @@ class Listener:
                 asyncio.get_running_loop().remove_reader(server)
                 asyncio.get_running_loop().call_later(0.5, self._watch)
                 return
-            self.admit(sock, Address(peer[0].removeprefix("::ffff:"), peer[1]))
+            self.admit(sock, address_of(peer))
 
     async def _serve(self, sock: socket.socket, peer: Address) -> None:
         try:

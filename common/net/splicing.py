@@ -45,7 +45,7 @@ async def _carry(source: End, sink: End, count: Callable[[int], None]) -> None:
         while piece := await _read(source):
             count(len(piece))
             with contextlib.suppress(OSError):  # the sink's last words may still be on their way back
-                await _write(sink, piece)
+                await write(sink, piece)
             await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
 
 
@@ -58,7 +58,7 @@ async def _read(source: End) -> bytes:
     return message.data if message.type is WSMsgType.BINARY else b""
 
 
-async def _write(sink: End, piece: bytes) -> None:
+async def write(sink: End, piece: bytes) -> None:
     if isinstance(sink, socket.socket):
         await asyncio.get_running_loop().sock_sendall(sink, piece)
     else:

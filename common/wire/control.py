@@ -199,6 +199,7 @@ class DialBack(Message):
     """Asks a worker for a connection through the relay."""
 
     id: str = field(repr=False)
+    may_be_plain: bool | None = None  # in place of a WebSocket
 
 
 @dataclass
@@ -328,6 +329,7 @@ class Offer(Message):
     certificate: str | None = None  # its SHA-256; the session must then use TLS
     board: Profile | None = None  # this is its companion; commands and calls are for the board, by an attachment
     warning: str | None = None
+    relay_key: str | None = field(default=None, repr=False)  # with which the relay takes plain connections
 
 
 @dataclass

@@ -1,6 +1,6 @@
 """The name on the wire of every message. A name that has been released is never changed, nor used for anything else."""
 
-from . import control, environments, holding, jobs, lease, parts, streams
+from . import control, environments, holding, jobs, lease, parts, relay, streams
 from .schema import MessageTable
 
 # Between the tracker and its workers and clients.
@@ -66,6 +66,9 @@ LEASE_PROTOCOL = MessageTable(
     ("dataended", lease.DataEnded),
     ("restart", lease.Restart),
     ("restarted", lease.Restarted),
+    # With the tracker, to open a connection through the relay.
+    ("relaychallenge", relay.RelayChallenge),
+    ("joinrelay", relay.JoinRelay),
     # Of streams.
     ("runcommand", streams.RunCommand),
     ("connectport", streams.ConnectPort),

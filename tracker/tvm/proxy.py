@@ -75,7 +75,7 @@ class Proxy:
         if isinstance(worker.connection, _DialledIn):
             return await worker.connection.join(client, greeting)
         if worker.can_dial_back:
-            return await self._relay.join(client, worker, greeting.encode())
+            return await self._relay.join_tvm(client, worker, greeting.encode())
         with await dial([parse_address(each, 0) for each in worker.profile.addresses], limits.CLAIM_SECONDS) as server:
             await asyncio.get_running_loop().sock_sendall(server, greeting.encode())
             return await splice(client, server, self._relay.count)

@@ -63,6 +63,7 @@ class OfferShape:
     certificate: str | None
     board: dict[str, Any] | None
     warning: str | None
+    relay_key: str | None
 
 
 @dataclass

@@ -279,7 +279,8 @@ class _Supervisor:
                 self._notices.add(text)
                 log.warning("%s", text)
             case DialBack() if self._tracker:
-                self._tasks.start(self._tracker.dial_back(message.id, self._admit_relayed))
+                has_own_tls = bool(self._listener.certificate)
+                self._tasks.start(self._tracker.dial_back(message, self._admit_relayed, has_own_tls=has_own_tls))
             case Drained(drained=is_drained):
                 self.device.is_drained = is_drained
             case OfferForRepair() if self.device.fitness.is_quarantined:

@@ -11,11 +11,13 @@ from typing import Any, NoReturn
 
 from ...common.errors import FleetError, RefusedError, UnreachableError
 from ...common.net.endpoint import Endpoint
+from ...common.net.relaying import join_plainly
 from ...common.net.splicing import splice
 from ...common.net.websocket import WebSocketLink
 from ...common.retry import retrying
 from ...common.tasks import in_daemon_thread, repeat
-from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, Hello, Probe, Profile, State
+from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, DialBack, Hello, Probe, Profile, State
+from ...common.wire.relay import JoinRelay
 from ...common.wire.schema import Message
 from ..storage.endings import RecentEndings
 
@@ -77,10 +79,14 @@ class TrackerConnection:
 
         await repeat(update, lambda: self.heartbeat)
 
-    async def dial_back(self, call: str, admit: Callable[[socket.socket], None]) -> None:
-        """Bridge the relay to a socket pair, whose other end is then a connection like any other."""
+    async def dial_back(self, order: DialBack, admit: Callable[[socket.socket], None], *, has_own_tls: bool) -> None:
+        """Give `admit` a connection like any other. A WebSocket is bridged to a socket pair for that."""
+        url, joining = self.endpoint.contact.url, JoinRelay(call=order.id)
+        if order.may_be_plain and (sock := await join_plainly(url, lambda _: joining, has_own_tls=has_own_tls)):
+            admit(sock)
+            return
         with contextlib.suppress(FleetError):
-            async with await self.endpoint.websocket(f"{DIAL_BACK_ROUTE}/{call}") as websocket:
+            async with await self.endpoint.websocket(f"{DIAL_BACK_ROUTE}/{order.id}") as websocket:
                 ours, theirs = socket.socketpair()
                 with ours:
                     ours.setblocking(False)

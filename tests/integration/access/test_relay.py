@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import os
@@ -11,7 +12,11 @@ from tvm import rpc
 import tvm_peers
 from fleetrpc.client import SessionCrashedError, UnreachableError, WorkerLostError, connect_tracker
 from fleetrpc.client.leasing import claiming
+from fleetrpc.common.errors import FleetError
 from fleetrpc.common.net.dialling import dial
+from fleetrpc.common.net.relaying import join_plainly
+from fleetrpc.common.settings.credentials import proof
+from fleetrpc.common.wire.relay import JoinRelay
 from lab import TOKEN, free_port, until
 
 
@@ -55,7 +60,8 @@ def test_a_reader_that_stalls_holds_the_sender_back_and_nobody_else(lab, threads
 
 
 @pytest.mark.parametrize("answer", ["refused", "another program"])
-def test_the_client_falls_back_and_remembers(lab, answer):
+def test_the_client_falls_back_and_remembers(lab, answer, monkeypatch):
+    monkeypatch.setattr(claiming, "_FIRST_PAUSE_SECONDS", 600)
     lab.start_tracker()
     wrong = lab.forward(lab.tracker.port)
     lab.start_worker("w1", "--custom-addr", f"127.0.0.1:{free_port()}" if answer == "refused" else wrong.address)
@@ -131,7 +137,68 @@ def test_the_relay_takes_over_when_only_one_of_two_direct_connections_is_made(la
         return await dial(addresses, seconds)
 
     monkeypatch.setattr(claiming, "dial", dial_but_for_the_first)
-    monkeypatch.setattr(claiming, "_relayed_until", {})
+    monkeypatch.setattr(claiming, "_pauses", {})
     with lab.request() as session:
         assert session.relayed
         assert session.get_function("scale")(1) == 2
+
+
+def test_the_direct_way_is_soon_tried_again_after_one_failure(lab, monkeypatch):
+    monkeypatch.setattr(claiming, "_FIRST_PAUSE_SECONDS", 0.2)
+    _, _, to_worker = lab.start_forwarded_worker()
+
+    def is_relayed():
+        with lab.client.request("board") as session:
+            return session.relayed
+
+    to_worker.cut()
+    assert is_relayed()
+    to_worker.restore()
+    until(lambda: not is_relayed())
+
+
+def data_goes_straight_to(session):
+    """The port at the other end of the data socket, or None if a WebSocket's bridge is there."""
+    assert session.get_function("scale")(1) == 2
+    peer = session._calls._channel._socket.getpeername()
+    return peer[1] if peer else None
+
+
+def test_a_relayed_session_is_a_plain_connection_to_the_tracker(lab):
+    lab.start_worker("w1", "--relay")
+    assert data_goes_straight_to(lab.request()) == lab.tracker.port
+
+
+def test_through_a_proxy_of_tcp_it_is_a_websocket(lab):
+    lab.start_worker("w1", "--relay")
+    with lab.connect(lab.forward(lab.tracker.port).address).request("board") as session:
+        assert data_goes_straight_to(session) is None
+
+
+async def test_a_plain_connection_needs_the_key_of_its_lease(lab):
+    lab.start_worker("w1", "--relay")
+    lease = lab.acquire()
+    key = lab.http("POST", f"/api/v1/leases/{lease}/attach", {}).json["relay_key"]
+    url = f"http://{lab.address}"
+    assert not await join_plainly(url, lambda nonce: JoinRelay(lease, proof("wrong", nonce)), has_own_tls=False)
+    assert not await join_plainly(url, lambda _: JoinRelay(lease, proof(key, "an old nonce")), has_own_tls=False)
+    (await join_plainly(url, lambda nonce: JoinRelay(lease, proof(key, nonce)), has_own_tls=False)).close()
+
+
+async def test_a_session_that_only_the_trackers_tls_protects_is_never_plain(lab):
+    lab.start_tracker()
+    link = lab.forward(lab.tracker.port)
+    assert not await join_plainly(f"https://{link.address}", lambda _: JoinRelay(), has_own_tls=False)
+    assert link.carried == 0
+
+
+def test_a_user_with_too_many_connections_is_refused_and_no_other(lab):
+    lab.start_tracker(under=["prlimit", "--nofile=128"])
+    lab.start_workers(2, "--relay")
+    greedy = lab.closing.enter_context(lab.connect(user="ann").request("board"))
+    with contextlib.ExitStack() as commands:
+        for _ in range(128 // 8 - 2):
+            commands.callback(commands.enter_context(greedy.popen(["sleep", "600"])).kill)
+        with pytest.raises(FleetError, match="the leases of ann have 16 connections through the relay"):
+            greedy.popen(["true"])
+        assert lab.request().run(["true"]).returncode == 0
