@@ -27,6 +27,7 @@ class HostShare:
     process: str  # its supervisor, by which another worker there can tell whether it is alive
     cpus: list[int] = field(default_factory=list[int])
     gpus: list[str] = field(default_factory=list[str])
+    most_seconds: float | None = None  # its --max-session-time
 
 
 @dataclass
@@ -39,6 +40,7 @@ class Parts:
     runs_on_board: bool = False  # so commands and calls go to the part
     cpus: list[int] = field(default_factory=list[int])  # of the parts, on the lead's host
     gpus: list[str] = field(default_factory=list[str])
+    most_seconds: float | None = None  # the shortest --max-session-time of the parts with which it ends
 
 
 @dataclass

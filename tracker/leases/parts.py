@@ -98,7 +98,7 @@ class PartRules:
         key = first.profile.key
         if others:
             shares = [each.profile.share for each in others if each.profile.share]
-            parts = Parts(PartKind.SAME_HOST, [each.name for each in others], key)
+            parts = Parts(PartKind.SAME_HOST, [each.name for each in others], key, most_seconds=_shortest(others))
             parts.cpus = sorted({cpu for share in shares for cpu in share.cpus})
             parts.gpus = list(dict.fromkeys(gpu for share in shares for gpu in share.gpus))
             return first, parts, others
@@ -108,8 +108,9 @@ class PartRules:
             is_ready = partner.own_state is WorkerState.FREE
             return first, Parts(PartKind.BOARD, [partner.name], key), [partner] if is_ready else []
         if can_run_on_part:
-            return partner, Parts(PartKind.BOARD, [first.name], key, runs_on_board=True), [first]
-        return first, Parts(PartKind.COMPANION, [partner.name], key), [partner]
+            parts = Parts(PartKind.BOARD, [first.name], key, runs_on_board=True, most_seconds=_shortest([first]))
+            return partner, parts, [first]
+        return first, Parts(PartKind.COMPANION, [partner.name], key, most_seconds=_shortest([partner])), [partner]
 
     def lead_for(self, lease: LeaseRecord) -> Lead:
         assert lease.parts
@@ -198,7 +199,9 @@ class PartRules:
         for name in parts.workers:
             worker, part = self._workers.get(name), self.part_on(name, lease)
             if not (worker and worker.connection):
-                if is_waiting:
+                # The lead may have begun and switched its board off, before its report of that has come.
+                has_board_begun = parts.kind is PartKind.BOARD and part and part.held
+                if is_waiting and not has_board_begun:
                     return EndTogether(lease.id, Outcome.LOST, f"{name}, which has a part of it, went offline")
             elif not part:
                 last = worker.last_lease
@@ -228,3 +231,8 @@ class PartRules:
         if lead and lead.held and lead.held.length and lead.standing is Standing.OVERDUE:
             return EndTogether(part.id, Outcome.TIMEOUT, "the lease reached its end")
         return EndTogether(part.id, Outcome.LOST, _LEAD_GONE) if of.kind is PartKind.COMPANION else None
+
+
+def _shortest(workers: Sequence[WorkerRecord]) -> float | None:
+    """Returns the shortest --max-session-time among them."""
+    return min(filter(None, (each.profile.share and each.profile.share.most_seconds for each in workers)), default=None)

@@ -133,6 +133,7 @@ class Worker:
             work_dir.kill_leftovers()  # first, since they may hold the GPU, or leave no room for a thread or a process
             settings, profile.targets = self._detected
             profile.share = sharing.own_share(settings.gpu_uuids)
+            profile.share.most_seconds = settings.max_session_time or None
             self._supervisor = _Supervisor(settings, profile, work_dir, self._announce)
             await self._supervisor.run(self._ready, self._idle_clock)
 

@@ -146,3 +146,14 @@ def test_a_board_without_its_companion_is_not_offered(lab):
     assert lab.worker("pi")["reason"] == "its companion bench has not joined"
     lab.start_worker("bench", key="host")
     lab.await_state("pi", "free")
+
+
+def test_a_board_can_be_switched_off_as_soon_as_it_is_granted(lab):
+    lab.start_worker("bench", "--power-on", "true", "--power-off", "kill -9 $(cat board.pid)", key="host")
+    (lab.folder / "board.pid").write_text(str(start_board(lab).pid))
+    session = lab.request()
+    session.power("off")
+    lab.await_state("pi", "offline")
+    session.power("on")
+    start_board(lab, state=None)
+    assert session.run(WHERE).stdout == b"pi\n"

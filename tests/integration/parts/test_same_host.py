@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from fleetrpc.client import ConfigError, LeaseRevokedError, RefusedError, WaitTimeoutError, WorkerLostError
+from fleetrpc.client import ConfigError, LeaseRevokedError, LimitError, RefusedError, WaitTimeoutError, WorkerLostError
 from lab import Lab, leave_out, until
 
 GPUS = "printenv", "CUDA_VISIBLE_DEVICES"
@@ -137,3 +137,21 @@ def test_a_held_one_outlasts_a_restart_of_everything(lab):
     assert lab.attach(lease).run(GPUS).stdout == b"w1,w2\n"
     lab.client.release(lease)
     all_free(lab)
+
+
+def test_the_shortest_limit_of_its_workers_bounds_a_lease(lab, caplog):
+    start(lab, "w1")
+    start(lab, "w2", "--max-session-time", 100)
+    lease = lab.acquire(600, same_host=2)
+    assert "--max-session-time" in caplog.text
+    with pytest.raises(LimitError, match="the limit is 100 s"):
+        lab.client.extend(lease, 60)
+
+
+def test_a_lease_with_a_drained_part_cannot_be_extended(lab):
+    start(lab, "w1")
+    start(lab, "w2")
+    lease = lab.acquire(same_host=2)
+    lab.client.drain("w2")
+    with pytest.raises(RefusedError, match=r"w2, .* is drained"):
+        lab.client.extend(lease, 60)

@@ -88,8 +88,8 @@ class Lease:
         if self._allowed_seconds < math.inf:
             again = now - self._started_at + self._asked_seconds
             wanted = again if seconds is None else self._allowed_seconds + seconds
-            if wanted > self.most_seconds:
-                limit = f"{self.most_seconds:g} s (--max-session-time)"
+            if wanted > self._most_seconds:
+                limit = f"{self._most_seconds:g} s (--max-session-time)"
                 raise LimitError(f"cannot extend the session to {wanted:.1f} s: the limit is {limit}")
             if wanted > self.token_seconds:
                 raise LimitError(f"cannot extend the session to {wanted:.1f} s: {self._token_limit}")
@@ -103,7 +103,7 @@ class Lease:
         self.policy = for_script(absence) if absence else ACQUIRED
         if seconds:
             self._asked_seconds = seconds
-            self._allowed_seconds = min(now - self._started_at + seconds, self.most_seconds)
+            self._allowed_seconds = min(now - self._started_at + seconds, self._most_seconds)
 
     @property
     def is_held(self) -> bool:
@@ -196,20 +196,24 @@ class Lease:
         if self.session_deadline < self.ends_at:
             absence = self.policy.absence_seconds
             return Ended(Outcome.ABANDONED, f"the client went away, and stayed away for {absence:g} s")
-        if self.token_seconds < min(self._allowed_seconds, self.most_seconds):
+        if self.token_seconds < min(self._allowed_seconds, self._most_seconds):
             return Ended(Outcome.TIMEOUT, f"the lease has run out of time: {self._token_limit}")
         if self.policy.has_set_end and not self.lead:
             length = format_duration(self.ends_at - self._started_at)
             return Ended(Outcome.TIMEOUT, f"the lease reached its end after {length}; `fleetrpc extend` puts that off")
-        if self._allowed_seconds <= self.most_seconds:
+        if self._allowed_seconds <= self._most_seconds:
             advice = "raise session_timeout (--timeout) or call extend()"
             return Ended(Outcome.TIMEOUT, f"the session passed its limit of {self._allowed_seconds:g} s; {advice}")
-        limit = f"{self.most_seconds:g} s (--max-session-time)"
+        limit = f"{self._most_seconds:g} s (--max-session-time)"
         return Ended(Outcome.TIMEOUT, f"the session passed the worker's limit of {limit}")
 
     @property
+    def _most_seconds(self) -> float:
+        return min(self.most_seconds, (self.parts and self.parts.most_seconds) or math.inf)
+
+    @property
     def ends_at(self) -> float:
-        return self._started_at + min(self._allowed_seconds, self.most_seconds, self.token_seconds)
+        return self._started_at + min(self._allowed_seconds, self._most_seconds, self.token_seconds)
 
     @property
     def _token_limit(self) -> str:
