@@ -11,7 +11,10 @@ import statistics
 import threading
 import time
 
-from tests.lab import Forwarder, Lab
+import psutil
+
+from fleetrpc.client import connect_tracker
+from tests.lab import TOKEN, Forwarder, Lab
 
 from .leases import cycle
 from .report import compare, seconds, target
@@ -97,8 +100,24 @@ def run(lab):
         figures = compare(f"{title}, by path", unit, contenders, 7)
         for name, most in (("direct, TLS", 2), ("relayed, TLS", 4)) if measure is lease else ():
             target(f"the time of {name} against plain", figures[name] / figures["direct, plain"], most=most)
+        relayed = figures["relayed, plain"] / figures["direct, plain"]
+        if measure is call:
+            target("the time of a relayed call against a direct one", relayed, most=5)
+        elif measure is upload:
+            target("the rate of a relayed transfer against a direct one", relayed, least=0.5)
+    memory_for_tls(secure)
     beside_a_relayed_transfer(lab)
     over_a_slow_link(lab)
+
+
+def memory_for_tls(lab, count=500):
+    tracker = psutil.Process(lab.tracker.pid)
+    before = tracker.memory_info().rss
+    with contextlib.ExitStack() as clients:
+        for _ in range(count):
+            clients.enter_context(connect_tracker(lab.address, token=TOKEN, tls_ca=lab.ca))
+        print(f"\n{count} clients connect with TLS")
+        target("the tracker's memory for each, in KiB,", (tracker.memory_info().rss - before) / count / 1024, most=80)
 
 
 def beside_a_relayed_transfer(lab):

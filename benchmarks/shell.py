@@ -46,7 +46,7 @@ def run(lab):
     environments = {"fleetrpc": lab.environment(FLEETRPC_LEASE=lab.acquire(3600)), "fleetrpc, TLS": with_tls}
     for environment in environments.values():
         del environment["SSL_CERT_FILE"]  # which the lab sets to start quicker than a user would
-    for section in keystrokes, bulk_output, forwarded_port, starting, syncing:
+    for section in keystrokes, bulk_output, forwarded_port, starting, through_ssh, syncing:
         section(lab, environments)
 
 
@@ -109,16 +109,33 @@ def forwarded_port(lab, environments):
 def starting(lab, environments):
     contenders = {
         "ssh": timed(lab, *SSH, "good", "true"),
-        "Python with click and msgpack": timed(lab, sys.executable, "-c", "import click, msgpack"),
+        "Python with its imports": timed(lab, sys.executable, "-c", "import asyncio, click, msgpack"),
     }
     for name, env in environments.items():
         contenders[name] = timed(lab, FLEETRPC, "run", "--key", "board", "true", env={**env, "FLEETRPC_LEASE": ""})
         contenders[f"{name}, in a lease"] = timed(lab, FLEETRPC, "run", "true", env=env)
     times = compare("Running `true`", "ms", contenders, rounds=15)
     target("a fresh lease's time over ssh's", times["fleetrpc"] / times["ssh"], most=1)
-    target(
-        "that in a lease over Python's", times["fleetrpc, in a lease"] / times["Python with click and msgpack"], most=2
-    )
+    target("its time over Python's", times["fleetrpc"] / times["Python with its imports"], most=1.8)
+
+
+def through_ssh(lab, environments):
+    def kept(config, host, env=None):
+        ssh = "ssh", "-F", config, "-S", host
+        lab.spawn(*ssh, "-MN", host, env=env)
+        until((lab.folder / host).exists)
+        return timed(lab, *ssh, host, "true")
+
+    env = environments["fleetrpc"]
+    host = f"{env['FLEETRPC_LEASE']}.fleetrpc"
+    (lab.folder / "lease_config").write_text(lab.run("ssh-config").out)
+    contenders = {
+        "sshd, kept": kept("ssh_config", "good"),
+        "a lease, kept": kept("lease_config", host, env),
+        "a lease, connecting": timed(lab, "ssh", "-F", "lease_config", host, "true", env=env),
+    }
+    times = compare("`ssh HOST true`", "ms", contenders, rounds=15)
+    target("a lease's time over sshd's, with a kept connection", times["a lease, kept"] / times["sshd, kept"], most=2)
 
 
 def syncing(lab, environments):
