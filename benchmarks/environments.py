@@ -16,7 +16,7 @@ MODULES = 200  # in each package
 
 def run(lab):
     index, numbers = lab.folder / "index", itertools.count()
-    os.environ.update(only_from(index), UV_NO_INDEX="1", UV_FIND_LINKS=str(index), RAY_USAGE_STATS_ENABLED="0")
+    os.environ.update(only_from(index), UV_FIND_LINKS=str(index), RAY_USAGE_STATS_ENABLED="0")
 
     def new_package():
         name = f"package{next(numbers)}"
@@ -51,7 +51,12 @@ def beside_ray(lab, new_package, kept):
 
     def with_ray(installer):
         task = ray.remote(max_calls=1)(lambda package: __import__(package).version)  # a fresh process, as a lease has
-        return lambda package: ray.get(task.options(runtime_env={installer: [package]}).remote(package))
+        flags = {"uv_pip_install_options": ["--no-index"]} if installer == "uv" else {}
+
+        def start(package):
+            return ray.get(task.options(runtime_env={installer: {"packages": [package], **flags}}).remote(package))
+
+        return start
 
     def timed(start, choose):
         def measure():

@@ -31,7 +31,7 @@ while True:
 
 def run(lab):
     """fleetrpc is measured with TLS too, since ssh always encrypts."""
-    lab.start_sshd()
+    lab.start_sshd(variables=f"HOME={lab.folder}")  # or the time of the user's .bashrc would count against ssh
     lab.start_tracker(heartbeat=5)
     lab.start_workers(2)
     secure = type(lab)(lab.folder / "secure")
