@@ -7,6 +7,7 @@ from typing import Any
 
 import asyncssh
 
+from ...client.internal import Calls
 from ...common.net.stream import StreamConnection
 from ...common.wire.streams import BYTES, NO_MORE_BYTES
 
@@ -75,25 +76,33 @@ class ChannelEnd(asyncssh.SSHTCPSession[bytes]):
                 return
 
 
-async def carry(end: ChannelEnd, stream: StreamConnection) -> None:
+async def carry(end: ChannelEnd, stream: StreamConnection, calls: Calls) -> None:
     """Carry a connection until both of its directions have ended, or either side has broken it off."""
 
     async def inward() -> None:
-        while (received := await stream.receive())[0] == BYTES:
-            await end.write(received[1])
+        try:
+            while (received := await stream.receive())[0] == BYTES:
+                with contextlib.suppress(BrokenPipeError):  # the channel is closed, which `leaving` notices
+                    await end.write(received[1])
+        except OSError as error:
+            await calls.lease.streams.cause_of(error)  # which waits for the worker to say that the lease has ended
+            if calls.lease.ended:  # ssh takes a closed channel for a success, so it must be disconnected instead
+                await end.is_lost.wait()
+            raise
         end.channel.write_eof()
 
-    async def outward() -> None:
-        await end.pass_input_to(stream)
-        await end.is_lost.wait()
-        raise ConnectionError("the channel was closed")
-
-    await end.is_made.wait()
-    directions = asyncio.create_task(inward()), asyncio.create_task(outward())
-    try:
+    async def both_ways() -> None:
         with contextlib.suppress(OSError):
             await asyncio.gather(*directions)
+
+    await end.is_made.wait()
+    directions = asyncio.create_task(inward()), asyncio.create_task(end.pass_input_to(stream))
+    carrying, leaving = asyncio.create_task(both_ways()), asyncio.create_task(end.is_lost.wait())
+    try:
+        await asyncio.wait([carrying, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if end.is_lost.is_set():
+            await asyncio.wait([directions[1]])  # for what came before the close
     finally:
-        for direction in directions:
-            direction.cancel()
+        for task in *directions, carrying, leaving:
+            task.cancel()
         end.channel.close()

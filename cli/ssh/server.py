@@ -38,6 +38,7 @@ async def serve(sock: socket.socket, attaching: Future[LeaseSession]) -> None:
                 server_factory=lambda: server,
                 server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],  # pyright: ignore[reportUnknownMemberType]
                 encryption_algs=["aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes128-ctr", "aes256-ctr"],
+                server_version="OpenSSH_compatible_fleetrpc",  # ssh tells only such a server that its output is closed
                 encoding=None,
                 line_editor=False,
                 gss_host=None,
@@ -84,7 +85,7 @@ class _Server(asyncssh.SSHServer):
     async def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         async def carry_and_close() -> None:
             with contextlib.closing(stream):
-                await carry(end, stream)
+                await carry(end, stream, self._calls)
 
         try:
             self._calls.require(STREAMS, "forwarding a port")
@@ -133,7 +134,7 @@ class _Server(asyncssh.SSHServer):
         async def carry_to_client(stream: StreamConnection) -> None:
             with contextlib.suppress(asyncssh.ChannelOpenError):  # of which ssh tells its user
                 await open_channel(end := ChannelEnd())
-                await carry(end, stream)
+                await carry(end, stream, self._calls)
 
         self._calls.require(LISTENING, "forwarding an agent or a port from the device")
         self._listeners.append(listener := DeviceListener(self._calls, request, carry_to_client))

@@ -30,8 +30,17 @@ class Session(ChannelEnd, asyncssh.SSHServerSession[bytes]):
         self._tasks = tasks
         self._agent_socket = agent_socket
         self._id, self._ending = calls.lease.streams.new_command()
-        self._is_running = False
+        self._is_running = self._is_output_closed = False
         self._early: list[Resize | SignalCommand] = []  # orders for a command that the worker does not know yet
+
+    def connection_made(self, chan: Any) -> None:
+        super().connection_made(chan)
+        # asyncssh finds a request's handler by this name, and has none of its own for it.
+        chan._process_eow_at_openssh_dot_com_request = self._note_closed_output
+
+    def _note_closed_output(self, _packet: object) -> bool:
+        self._is_output_closed = True
+        return True
 
     def shell_requested(self) -> bool:
         return True
@@ -114,6 +123,9 @@ class Session(ChannelEnd, asyncssh.SSHServerSession[bytes]):
     async def _deliver(self, stream: StreamConnection) -> CommandEnded:
         try:
             while (received := await stream.receive())[0] != NO_MORE_BYTES:
+                if self._is_output_closed and received[0] == BYTES and received[1]:
+                    self._order(SignalCommand(self._id, "SIGPIPE"))
+                    continue
                 with contextlib.suppress(BrokenPipeError):  # the client has left, which `_follow` notices
                     await self.write(received[1], None if received[0] == BYTES else EXTENDED_DATA_STDERR)
         except OSError as error:

@@ -145,6 +145,29 @@ def test_a_local_port_leads_to_the_device_and_passes_a_half_close(remote, server
     ssh.wait(WAIT_SECONDS)
 
 
+def test_a_connection_on_standard_streams_ends_with_both_of_its_directions(remote, server, threads):
+    asking = threads.submit(remote.run, "", "-W", f"127.0.0.1:{server.getsockname()[1]}", input=b"question")
+    with server.accept()[0] as far:
+        assert far.recv(9, socket.MSG_WAITALL) == b"question"
+        far.sendall(b"answer")
+    assert outcome(asking.result()) == (0, b"answer", b"")
+
+
+def test_a_connection_that_the_workers_death_cuts_short_fails(lab, tmp_path, server):
+    worker = lab.start_worker("w1", "--relay")
+    remote = Remote(lab, tmp_path)
+    with open("/dev/zero") as zeros:
+        ssh = lab.spawn(*remote.ssh, "-W", f"127.0.0.1:{server.getsockname()[1]}", remote.host, stdin=zeros)
+    with server.accept()[0] as far:
+        far.recv(1)
+        worker.stop()
+        assert ssh.wait(WAIT_SECONDS) == 255
+
+
+def test_a_command_whose_reader_has_gone_ends(remote):
+    assert remote.tool("sh", "-c", '"$@" yes | head -1', "sh", *remote.ssh, "-n", remote.host).stdout == b"y\n"
+
+
 def test_a_port_that_the_device_refuses_is_named(remote):
     done = remote.run("", "-W", f"127.0.0.1:{free_port()}")
     assert done.returncode == 255
