@@ -11,7 +11,7 @@ from typing import Any
 import asyncssh
 from asyncssh.constants import DISC_BY_APPLICATION, OPEN_CONNECT_FAILED
 
-from ...client import Session as LeaseSession
+from ...client import Session
 from ...client.internal import Calls, DeviceListener, calls_of, open_stream
 from ...common.errors import FleetError, RefusedError
 from ...common.net.addresses import LOOPBACK, is_loopback
@@ -20,14 +20,14 @@ from ...common.tasks import Tasks
 from ...common.wire.features import LISTENING, STREAMS
 from ...common.wire.streams import ConnectPort, Listen, Listening
 from .channels import ChannelEnd, carry
-from .session import Session
+from .session import CommandChannel
 
 log = logging.getLogger("fleetrpc")
 
 _LAST_WORDS_SECONDS = 1.0  # for sessions to say why they end
 
 
-async def serve(sock: socket.socket, attaching: Future[LeaseSession]) -> None:
+async def serve(sock: socket.socket, attaching: Future[Session]) -> None:
     """Serve one client until it leaves, or the attachment ends."""
     server = _Server(attaching)
     try:
@@ -54,7 +54,7 @@ class _Server(asyncssh.SSHServer):
     _connection: asyncssh.SSHServerConnection
     _calls: Calls
 
-    def __init__(self, attaching: Future[LeaseSession]) -> None:
+    def __init__(self, attaching: Future[Session]) -> None:
         self._attaching = attaching
         self._tasks, self._sessions = Tasks(), Tasks()
         self._listeners: list[DeviceListener] = []
@@ -79,8 +79,8 @@ class _Server(asyncssh.SSHServer):
             self._tasks.start(self._end_with_attachment())
         return False
 
-    def session_requested(self) -> Session:
-        return Session(self._calls, self._sessions, self._agent_socket)
+    def session_requested(self) -> CommandChannel:
+        return CommandChannel(self._calls, self._sessions, self._agent_socket)
 
     async def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         async def carry_and_close() -> None:

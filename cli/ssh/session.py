@@ -21,7 +21,7 @@ _FAILED = 255  # as ssh exits for a fault that is not the command's
 _HANG_UP_SECONDS = 0.5
 
 
-class Session(ChannelEnd, asyncssh.SSHServerSession[bytes]):
+class CommandChannel(ChannelEnd, asyncssh.SSHServerSession[bytes]):
     """`agent_socket` gives the path on the device at which the client's agent is reached."""
 
     def __init__(self, calls: Calls, tasks: Tasks, agent_socket: Callable[[], Awaitable[str]]) -> None:
