@@ -218,6 +218,11 @@ class Socket:
             raise BlockingIOError
         return b""
 
+    def recv_into(self, buffer):
+        data = self.recv(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
     def shutdown(self, how):
         self._check_open()
         self.end.shut()
