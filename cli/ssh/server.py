@@ -58,9 +58,13 @@ class _Server(asyncssh.SSHServer):
         self._attaching = attaching
         self._tasks, self._sessions = Tasks(), Tasks()
         self._listeners: list[DeviceListener] = []
+        self._watch: asyncio.Task[None] | None = None
         self._agent: asyncio.Task[Listening] | None = None
 
     async def close(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+            await asyncio.wait([self._watch])
         await self._tasks.close()
         await self._sessions.close()
         for listener in self._listeners:
@@ -74,9 +78,8 @@ class _Server(asyncssh.SSHServer):
         try:
             self._calls = calls_of(await asyncio.shield(asyncio.wrap_future(self._attaching)))
         except FleetError as error:
-            self._disconnect(error)
-        else:
-            self._tasks.start(self._end_with_attachment())
+            raise _disconnection(error) from None
+        self._watch = self._connection.create_task(self._end_with_attachment())
         return False
 
     def session_requested(self) -> CommandChannel:
@@ -144,11 +147,15 @@ class _Server(asyncssh.SSHServer):
         lease = self._calls.lease
         await asyncio.wait([asyncio.wrap_future(lease.finished)])
         await asyncio.wait([self._tasks.start(self._sessions.wait())], timeout=_LAST_WORDS_SECONDS)
-        self._disconnect(await lease.streams.cause_of(ConnectionError()))
+        raise _disconnection(await lease.streams.cause_of(ConnectionError()))
 
-    def _disconnect(self, error: FleetError) -> None:
-        """ssh shows this also where it hides a ProxyCommand's own output, as it does with ControlPersist."""
-        self._connection.disconnect(DISC_BY_APPLICATION, f"fleetrpc: {error}")
+
+def _disconnection(error: FleetError) -> asyncssh.DisconnectError:
+    """Raised in a task of the connection, it disconnects without first closing channels, which ssh takes for success.
+
+    ssh shows its text also where it hides a ProxyCommand's own output, as it does with ControlPersist.
+    """
+    return asyncssh.DisconnectError(DISC_BY_APPLICATION, f"fleetrpc: {error}")
 
 
 class _Forwarding(asyncssh.SSHListener):
