@@ -27,6 +27,7 @@ from ...common.files.local import delete, whole_file
 from ...common.wire.environments import Resolved
 from ...common.wire.schema import from_plain, to_plain
 from ..host.disk import disk_used, free_bytes
+from ..storage.locking import locked
 from .orders import CONTENTS
 
 _SEAL, _USERS, _SIZE = "seal.json", "users", "size"
@@ -128,15 +129,9 @@ class EnvironmentStore:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.chmod(0o700)
 
-    @contextlib.contextmanager
-    def _locked(self) -> Generator[None]:
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
         self.make_folder()
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+        return locked(self.folder)
 
 
 def _has_downloads(entry: Path) -> bool:

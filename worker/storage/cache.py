@@ -7,7 +7,6 @@ added to, and they are counted again when it reaches the limit, and when a worke
 """
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import math
@@ -19,6 +18,7 @@ from typing import BinaryIO
 from ...common.errors import LimitError, is_full_disk
 from ...common.files.store import STAMP, check_digest, delete_entry, open_entry, place_entry
 from ...common.wire.values import Buffer
+from .locking import locked
 
 _NAME_BYTES = 256  # what the names of an entry and its stamp take in the folder
 _FULL_SHARE = 0.9  # a full cache is shrunk to this, so that the next count is far off
@@ -100,15 +100,9 @@ class Cache:
             hashlib.sha256(f"{digest} {self._owner}".encode()).hexdigest() if self._owner else digest
         )
 
-    @contextlib.contextmanager
-    def _locked(self) -> Generator[None]:
+    def _locked(self) -> contextlib.AbstractContextManager[None]:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self._folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+        return locked(self._folder)
 
     def _shrink_to(self, limit: int) -> int:
         """Returns the size that is left. The entries unused for longest go first, and so do killed sessions' drafts."""
