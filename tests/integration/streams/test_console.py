@@ -8,15 +8,6 @@ import serial
 
 from fleetrpc.client import RefusedError
 from lab import FLEETRPC, WAIT_SECONDS, until
-from serial_board import Board
-
-
-@pytest.fixture
-def board(lab):
-    board = Board(lab.folder / "ttyUSB0")
-    lab.start_worker("w1", "--console", board.path)
-    yield board
-    board.unplug()
 
 
 def opened(lab, session, **options):

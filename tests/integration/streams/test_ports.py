@@ -17,14 +17,6 @@ from lab import FLEETRPC, TOKEN, WAIT_SECONDS, free_port, is_listening, program,
 WEB_SERVER = [sys.executable, "-um", "http.server", "--bind", "127.0.0.1"]
 
 
-@pytest.fixture
-def server(no_leaks):
-    """A listening socket, which on loopback is as much the device's as this host's."""
-    with socket.create_server(("127.0.0.1", 0), backlog=1000) as sock:
-        sock.settimeout(WAIT_SECONDS)
-        yield sock
-
-
 def port_of(sock):
     return sock.getsockname()[1]
 

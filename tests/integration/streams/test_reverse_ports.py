@@ -9,13 +9,6 @@ import pytest
 from lab import WAIT_SECONDS, free_port, is_listening, until
 
 
-@pytest.fixture
-def server(no_leaks):
-    with socket.create_server(("127.0.0.1", 0), backlog=1000) as sock:
-        sock.settimeout(WAIT_SECONDS)
-        yield sock
-
-
 def reversal(port, server):
     return "-R", f"{port}:127.0.0.1:{server.getsockname()[1]}"
 

@@ -25,14 +25,6 @@ with serial.Serial(os.environ["FLEETRPC_CONSOLE"], 9600, timeout=20) as port:
 """
 
 
-@pytest.fixture
-def board(lab):
-    board = Board(lab.folder / "ttyUSB0")
-    lab.start_worker("w1", "--console", board.path)
-    yield board
-    board.unplug()
-
-
 def opened(lab, url, **options):
     return lab.closing.enter_context(serial.serial_for_url(url, timeout=WAIT_SECONDS, **options))
 

@@ -49,13 +49,6 @@ def remote(shared_lab, tmp_path, no_leaks):
         shared_lab.client.release(remote.lease)
 
 
-@pytest.fixture
-def server(no_leaks):
-    with socket.create_server(("127.0.0.1", 0)) as sock:
-        sock.settimeout(WAIT_SECONDS)
-        yield sock
-
-
 def outcome(done):
     return done.returncode, done.stdout, done.stderr
 
