@@ -12,7 +12,8 @@ from ...client.internal import Caller, Calls, DeviceListener, background, calls_
 from ...common import limits
 from ...common.errors import FleetError, UnreachableError
 from ...common.net.dialling import dial
-from ...common.net.stream import StreamConnection, bridge
+from ...common.net.pumping import bridge
+from ...common.net.stream import StreamConnection
 from ...common.wire.streams import Listen
 from ..options.ports import Reversal
 from .sessions import with_streams

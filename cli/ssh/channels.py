@@ -8,8 +8,8 @@ from typing import Any
 import asyncssh
 
 from ...client.internal import Calls
+from ...common.net.pumping import StreamEnd, pump_and_end
 from ...common.net.stream import StreamConnection
-from ...common.wire.streams import BYTES, NO_MORE_BYTES
 
 _UNREAD_PIECES = 16
 
@@ -62,47 +62,36 @@ class ChannelEnd(asyncssh.SSHTCPSession[bytes]):
     async def write(self, data: bytes, datatype: int | None = None) -> None:
         self.channel.write(data, datatype)
         await self._has_room.wait()
-        await asyncio.sleep(0)  # neither reading nor writing yields while it has work, and heartbeats must run
 
-    async def pass_input_to(self, stream: StreamConnection) -> None:
-        """A failure to send is left for the stream's reader to notice, since a reply may still be on its way."""
-        while True:
-            data = await self.read()
-            try:
-                await stream.send(BYTES if data else NO_MORE_BYTES, data)
-            except OSError:
-                return
-            if not data:
-                return
+    async def end_writing(self) -> None:
+        self.channel.write_eof()
 
 
 async def carry(end: ChannelEnd, stream: StreamConnection, calls: Calls) -> None:
     """Carry a connection until both of its directions have ended, or either side has broken it off."""
+    device = StreamEnd(stream)
 
-    async def inward() -> None:
+    async def from_device() -> None:
         try:
-            while (received := await stream.receive())[0] == BYTES:
-                with contextlib.suppress(BrokenPipeError):  # the channel is closed, which `leaving` notices
-                    await end.write(received[1])
+            await pump_and_end(device, end)
         except OSError as error:
             await calls.lease.streams.cause_of(error)  # which waits for the worker to say that the lease has ended
             if calls.lease.ended:  # ssh takes a closed channel for a success, so it must be disconnected instead
                 await end.is_lost.wait()
             raise
-        end.channel.write_eof()
 
     async def both_ways() -> None:
         with contextlib.suppress(OSError):
-            await asyncio.gather(*directions)
+            await asyncio.gather(receiving, sending)
 
     await end.is_made.wait()
-    directions = asyncio.create_task(inward()), asyncio.create_task(end.pass_input_to(stream))
+    receiving, sending = asyncio.create_task(from_device()), asyncio.create_task(pump_and_end(end, device))
     carrying, leaving = asyncio.create_task(both_ways()), asyncio.create_task(end.is_lost.wait())
     try:
         await asyncio.wait([carrying, leaving], return_when=asyncio.FIRST_COMPLETED)
         if end.is_lost.is_set():
-            await asyncio.wait([directions[1]])  # for what came before the close
+            await asyncio.wait([sending])  # what ssh sent before it closed the channel must still reach the device
     finally:
-        for task in *directions, carrying, leaving:
+        for task in receiving, sending, carrying, leaving:
             task.cancel()
         end.channel.close()

@@ -10,6 +10,7 @@ from asyncssh.constants import EXTENDED_DATA_STDERR
 
 from ...client.internal import Calls
 from ...common.errors import FleetError
+from ...common.net.pumping import StreamEnd, pump_and_end
 from ...common.net.stream import StreamConnection
 from ...common.tasks import Tasks
 from ...common.wire.features import SFTP, STREAMS
@@ -107,7 +108,7 @@ class CommandChannel(ChannelEnd, asyncssh.SSHServerSession[bytes]):
 
         async def feed() -> None:
             with contextlib.suppress(OSError):
-                await self.pass_input_to(stream)
+                await pump_and_end(self, StreamEnd(stream))
 
         feeding, delivering = asyncio.create_task(feed()), asyncio.create_task(self._deliver(stream))
         leaving = asyncio.create_task(self.is_lost.wait())
@@ -128,6 +129,7 @@ class CommandChannel(ChannelEnd, asyncssh.SSHServerSession[bytes]):
                     continue
                 with contextlib.suppress(BrokenPipeError):  # the client has left, which `_follow` notices
                     await self.write(received[1], None if received[0] == BYTES else EXTENDED_DATA_STDERR)
+                await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
         except OSError as error:
             cause = await self._calls.lease.streams.cause_of(error)
             raise (self._ending.exception() if self._ending.done() else None) or cause from None

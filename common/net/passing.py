@@ -1,4 +1,4 @@
-"""Joining two plain sockets with as little work for each piece as the event loop allows."""
+"""The relay's fast path. It joins two plain sockets by callbacks, which cost less for each piece than `splice`."""
 
 import asyncio
 import contextlib

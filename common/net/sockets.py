@@ -6,9 +6,8 @@ import socket
 
 from .. import limits
 from ..wire.control import M, expect
-from ..wire.framing import HEADER, message_size
-from ..wire.protocols import LEASE_PROTOCOL
 from ..wire.schema import Message
+from .stream import StreamConnection
 
 
 def explain(error: BaseException) -> str:
@@ -41,20 +40,12 @@ async def readable(sock: socket.socket) -> None:
 
 
 async def read_exactly(sock: socket.socket, size: int) -> bytes:
-    """Never reads ahead, so the socket can be handed on afterwards."""
-    data = b""
-    while len(data) < size:
-        more = await asyncio.get_running_loop().sock_recv(sock, size - len(data))
-        if not more:
-            raise ConnectionError("the connection was closed")
-        data += more
-    return data
+    return await StreamConnection(sock).read_exactly(size)
 
 
 async def read_message(sock: socket.socket, kind: type[M]) -> M:
-    size = message_size(await read_exactly(sock, HEADER.size), limits.GREETING_BYTES)
-    return expect(LEASE_PROTOCOL.decode(await read_exactly(sock, size)), kind)
+    return expect(await StreamConnection(sock).receive_message(limits.GREETING_BYTES), kind)
 
 
 async def write_message(sock: socket.socket, message: Message) -> None:
-    await asyncio.get_running_loop().sock_sendall(sock, LEASE_PROTOCOL.framed(message))
+    await StreamConnection(sock).send_message(message)

@@ -1,20 +1,15 @@
-"""One stream's connection. Nothing is read until the last piece is passed on, so TCP holds a fast sender back."""
+"""Frames on a socket. Nothing is read ahead, so TCP holds a fast sender back, and the socket can be handed on."""
 
-import asyncio
-import contextlib
 import functools
 import socket
 import ssl
 from collections.abc import Callable
 
 from .. import limits
-from ..errors import ProtocolError
-from ..wire.framing import HEADER, MESSAGE, check_size, frame
+from ..wire.framing import HEADER, check_size, frame, message_size
 from ..wire.protocols import LEASE_PROTOCOL
 from ..wire.schema import Message
-from ..wire.streams import BYTES, NO_MORE_BYTES
 from .nonblocking import NonBlocking
-from .tcp import reset_on_close
 
 PIECE_BYTES = 256 * limits.KIB
 
@@ -45,11 +40,9 @@ class StreamConnection:
         self.on_traffic()
         return kind, await self.read_exactly(size)
 
-    async def receive_message(self) -> Message:
-        kind, body = await self.receive()
-        if kind != MESSAGE:
-            raise ProtocolError("a stream must begin with a message")
-        return LEASE_PROTOCOL.decode(body)
+    async def receive_message(self, most: int = limits.STREAM_FRAME_BYTES) -> Message:
+        size = message_size(await self.read_exactly(HEADER.size), most)
+        return LEASE_PROTOCOL.decode(await self.read_exactly(size))
 
     async def write(self, data: bytes) -> None:
         await self._io.write_all(self.socket.send, data)
@@ -68,43 +61,3 @@ class StreamConnection:
 
     def close(self) -> None:
         self._io.close()
-
-
-async def bridge(stream: StreamConnection, sock: socket.socket) -> None:
-    """Carry a plain connection over a stream until both directions have ended, and close it.
-
-    A side that takes no more may still have a reply on its way, so only a failure to read ends both directions. The
-    plain connection is then reset, so that its peer cannot take what it got for the whole.
-    """
-    plain = StreamConnection(sock)
-
-    async def outward() -> None:
-        while data := await plain.read(PIECE_BYTES):
-            try:
-                await stream.send(BYTES, data)
-            except OSError:
-                return
-            await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
-        with contextlib.suppress(OSError):
-            await stream.send(NO_MORE_BYTES)
-
-    async def inward() -> None:
-        while (received := await stream.receive())[0] == BYTES:
-            try:
-                await plain.write(received[1])
-            except OSError:
-                return
-            await asyncio.sleep(0)
-        with contextlib.suppress(OSError):
-            sock.shutdown(socket.SHUT_WR)
-
-    directions = asyncio.create_task(outward()), asyncio.create_task(inward())
-    try:
-        await asyncio.gather(*directions)
-    except BaseException:
-        reset_on_close(sock)
-        raise
-    finally:
-        for direction in directions:
-            direction.cancel()
-        plain.close()

@@ -13,8 +13,8 @@ from ...common import limits
 from ...common.errors import FleetError
 from ...common.net.addresses import Address, parse_address
 from ...common.net.dialling import dial
+from ...common.net.pumping import SocketEnd, splice
 from ...common.net.sockets import first_byte
-from ...common.net.splicing import splice
 from ...common.net.tcp import hang_up
 from ...common.settings.credentials import new_secret
 from ...common.tasks import settle
@@ -78,7 +78,7 @@ class Proxy:
             return await self._relay.join_tvm(client, worker, greeting.encode())
         with await dial([parse_address(each, 0) for each in worker.profile.addresses], limits.CLAIM_SECONDS) as server:
             await asyncio.get_running_loop().sock_sendall(server, greeting.encode())
-            return await splice(client, server, self._relay.count)
+            return await splice(SocketEnd(client), SocketEnd(server), self._relay.count)
 
 
 class _DialledIn:
@@ -101,7 +101,7 @@ class _DialledIn:
             client, greeting = self._client.result()
             await loop.sock_sendall(self._socket, greeting.encode())
             await loop.sock_sendall(client, self._greeting.encode())
-            await splice(client, self._socket, count)
+            await splice(SocketEnd(client), SocketEnd(self._socket), count)
             ended = worker.lease and LeaseEnd(worker.lease.id, Outcome.ENDED, "the session's connection was closed")
             self._fleet.report(worker, State(WorkerState.OFFLINE, last=ended))
         finally:

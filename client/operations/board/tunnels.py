@@ -12,8 +12,8 @@ from ....common.backports import Self
 from ....common.errors import ConfigError, FleetError
 from ....common.net.addresses import Address
 from ....common.net.listening import Listener, bind_for_forwarding
+from ....common.net.pumping import bridge
 from ....common.net.sockets import explain
-from ....common.net.stream import bridge
 from ....common.net.tcp import reset_on_close
 from ....common.wire.features import SERIAL_CONTROL
 from ....common.wire.streams import ConnectPort, OpenConsole

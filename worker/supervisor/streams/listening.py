@@ -11,8 +11,9 @@ from ....common import limits
 from ....common.errors import ConfigError, RefusedError
 from ....common.net.addresses import LOOPBACK
 from ....common.net.listening import bind_for_forwarding
+from ....common.net.pumping import bridge
 from ....common.net.sockets import explain
-from ....common.net.stream import StreamConnection, bridge
+from ....common.net.stream import StreamConnection
 from ....common.net.tcp import configure, reset_on_close
 from ....common.tasks import Tasks
 from ....common.wire.streams import Accept, Incoming, Listen, Listening, Opened

@@ -12,8 +12,9 @@ from ....common.errors import AuthError, FleetError, RefusedError, UnreachableEr
 from ....common.net import tls
 from ....common.net.addresses import Address
 from ....common.net.dialling import dial
+from ....common.net.pumping import bridge
 from ....common.net.sockets import explain
-from ....common.net.stream import StreamConnection, bridge
+from ....common.net.stream import StreamConnection
 from ....common.settings.credentials import inner_proof
 from ....common.wire.control import Failure
 from ....common.wire.environments import Environment
