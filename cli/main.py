@@ -4,7 +4,6 @@ import contextlib
 import gc
 import importlib
 import logging
-import os
 import signal
 import sys
 from collections.abc import Generator
@@ -57,22 +56,13 @@ _MODULE_BY_COMMAND = {
 
 @contextlib.contextmanager
 def _importing_quickly() -> Generator[None]:
-    """Imports are most of a short command's time.
-
-    They make no garbage, so none is searched for, now or at exit. aiohttp reads the system's certificates when it is
-    imported, for a default that fleetrpc never uses, so it is shown none.
-    """
-    certificates = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
+    """Keep the garbage collector away from imports. They are most of a short command's time, and make no garbage."""
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
+        gc.freeze()  # so that they are not searched at exit either
         gc.enable()
-        del os.environ["SSL_CERT_FILE"]
-        if certificates is not None:
-            os.environ["SSL_CERT_FILE"] = certificates
 
 
 class _Commands(click.Group):

@@ -5,17 +5,16 @@ import contextlib
 import functools
 import io
 import json
-from collections.abc import AsyncIterator
+import os
+import secrets
 from pathlib import Path
 from typing import IO, Any
-
-import aiohttp
 
 from ..common.errors import FleetError, MissingFileError, NotFoundError, UnreachableError
 from ..common.files.archive import write_archive
 from ..common.files.entries import Listing
 from ..common.files.local import temporary_file
-from ..common.files.manifest import LARGE_BYTES, Manifest, Span
+from ..common.files.manifest import LARGE_BYTES, Manifest, Span, joined
 from ..common.net.endpoint import Endpoint
 from ..common.retry import retrying
 from ..common.stored_files import ask_which_are_missing, send_contents
@@ -73,10 +72,15 @@ def _span_of(source: Source, size: int) -> Span:
 
 
 async def _post(endpoint: Endpoint, submission: dict[str, Any], part: str | None, file: IO[bytes]) -> str:
-    def form(contents: AsyncIterator[bytes]) -> aiohttp.FormData:
-        fields = aiohttp.FormData({"job": json.dumps(submission)}, default_to_multipart=True)
-        if part:
-            fields.add_field(part, contents, filename=part)
-        return fields
+    """Post the job as a multipart form, in which `file` is the part named `part`, if there is one."""
+    boundary = secrets.token_hex()
 
-    return (await endpoint.upload("POST", "jobs", file, form))["id"]
+    def opening(parameters: str) -> str:
+        return f"--{boundary}\r\nContent-Disposition: form-data; {parameters}\r\n\r\n"
+
+    form = [Span.of_bytes((opening('name="job"') + json.dumps(submission)).encode())]
+    if part:
+        form.append(Span.of_bytes(("\r\n" + opening(f'name="{part}"; filename="{part}"')).encode()))
+        form.append(Span.of(file, 0, file.seek(0, os.SEEK_END)))
+    form.append(Span.of_bytes(f"\r\n--{boundary}--\r\n".encode()))
+    return (await endpoint.upload("POST", "jobs", joined(form), f"multipart/form-data; boundary={boundary}"))["id"]

@@ -318,11 +318,9 @@ class Lab:
         return worker, to_tracker, to_worker
 
     def idle_connections(self):
-        """How many HTTP connections the lab's client keeps for reuse. aiohttp closes them after 15 s, so in a lab
-        that tests share, one test may open again what expired during another. That is not a leak."""
-        connector = self.client and self.client._api.link.endpoint._http.connector
-        pooled = [each for group in list(connector._conns.values()) for each, _ in list(group)] if connector else []
-        return sum(each.is_connected() for each in pooled)
+        """How many HTTP connections the lab's client keeps for reuse. It closes them after 15 s, so in a lab that
+        tests share, one test may open again what expired during another. That is not a leak."""
+        return sum(each.is_open for each in list(self.client._api.link.endpoint.pool.idle)) if self.client else 0
 
     def close(self):
         Lab.open_labs.discard(self)

@@ -19,8 +19,8 @@ from ...common.net.endpoint import Endpoint
 from ...common.net.link import SocketLink
 from ...common.net.relaying import join_plainly
 from ...common.net.sockets import explain, read_message, readable, write_message
-from ...common.net.splicing import splice
 from ...common.net.tcp import keep_alive
+from ...common.net.websocket import relay
 from ...common.settings.credentials import inner_proof, proof
 from ...common.wire import lease as wire
 from ...common.wire.control import RELAY_ROUTE, Offer, Welcome, check_version
@@ -269,9 +269,9 @@ async def _through_websocket(contact: Contact, lease: str) -> socket.socket:
 
     async def bridge() -> None:
         try:
-            async with websocket:
-                with ours:
-                    await splice(ours, websocket)
+            with ours:
+                await relay(ours, websocket)
+            await websocket.close()
         finally:
             await endpoint.close()
 

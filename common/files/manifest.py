@@ -53,6 +53,10 @@ class Span(NamedTuple):
         """Returns a span of a file that is open, and stays so."""
         return Span(lambda: contextlib.nullcontext(file), start, size)
 
+    @staticmethod
+    def of_bytes(data: bytes) -> "Span":
+        return Span(functools.partial(io.BytesIO, data), 0, len(data))
+
 
 class Joined(io.RawIOBase):
     """Spans of other files, read as one."""
@@ -97,11 +101,7 @@ def as_archive(manifest: Manifest, span_of: Callable[[str, int], Span]) -> IO[by
     spans: list[Span] = []
     padding = b""
     for entry in manifest.entries:
-        spans.append(_span_of_bytes(padding + member_of(entry).tobuf()))
+        spans.append(Span.of_bytes(padding + member_of(entry).tobuf()))
         spans += [span_of(entry.digest, entry.size)] if entry.digest else []
         padding = bytes(-entry.size % tarfile.BLOCKSIZE)
-    return joined([*spans, _span_of_bytes(padding + bytes(2 * tarfile.BLOCKSIZE))])
-
-
-def _span_of_bytes(data: bytes) -> Span:
-    return Span(functools.partial(io.BytesIO, data), 0, len(data))
+    return joined([*spans, Span.of_bytes(padding + bytes(2 * tarfile.BLOCKSIZE))])

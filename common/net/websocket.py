@@ -1,35 +1,83 @@
-"""Control messages as binary WebSocket messages."""
+"""What fleetrpc sends in binary WebSocket messages: control messages, and the bytes of a relayed connection."""
 
 import asyncio
 import contextlib
 import socket
+from abc import ABC, abstractmethod
 from collections import deque
-from typing import TYPE_CHECKING, Any
-
-from aiohttp import ClientWebSocketResponse, WSMsgType
+from collections.abc import Callable
 
 from ..backports import timeout
 from ..wire.protocols import TRACKER_PROTOCOL
 from .link import Link
+from .pumping import End, SocketEnd, splice
 
-if TYPE_CHECKING:
-    from aiohttp.web import WebSocketResponse
+GOODBYE_SECONDS = 1.0
 
-_GOODBYE_SECONDS = 1.0
+
+class WebSocket(ABC):
+    """Either end of one. Every failure is an OSError."""
+
+    @abstractmethod
+    async def read(self) -> bytes:
+        """Returns the next message. It is empty once the WebSocket has closed, or has brought text."""
+
+    @abstractmethod
+    async def write(self, data: bytes, /) -> None: ...
+
+    @abstractmethod
+    async def pong(self) -> None: ...
+
+    @abstractmethod
+    async def say_goodbye(self) -> None:
+        """Send the closing frame, and wait for the peer's."""
+
+    @abstractmethod
+    def abort(self) -> None: ...
+
+    async def close(self) -> None:
+        try:
+            with contextlib.suppress(asyncio.TimeoutError, OSError):
+                async with timeout(GOODBYE_SECONDS):
+                    await self.say_goodbye()
+        finally:
+            self.abort()
+
+
+async def relay(
+    one: socket.socket | WebSocket,
+    other: socket.socket | WebSocket,
+    count: Callable[[int], None] = lambda _: None,
+    keep_alive: float = 5.0,
+) -> None:
+    """Carry bytes both ways, until those of either side end. A WebSocket gets a frame every `keep_alive` seconds."""
+    beats = [asyncio.create_task(_beat(each, keep_alive)) for each in (one, other) if isinstance(each, WebSocket)]
+    try:
+        await splice(end_of(one), end_of(other), count)
+    finally:
+        for beat in beats:
+            beat.cancel()
+
+
+def end_of(connection: socket.socket | WebSocket) -> End:
+    return connection if isinstance(connection, WebSocket) else SocketEnd(connection)
+
+
+async def _beat(websocket: WebSocket, seconds: float) -> None:
+    """Keep NATs and proxies from forgetting a connection. Unlike a ping, a pong asks nothing of a busy peer."""
+    with contextlib.suppress(OSError):
+        while True:
+            await asyncio.sleep(seconds)
+            await websocket.pong()
 
 
 class WebSocketLink(Link):
-    def __init__(self, websocket: "ClientWebSocketResponse | WebSocketResponse") -> None:
+    def __init__(self, websocket: WebSocket) -> None:
         super().__init__(TRACKER_PROTOCOL)
         self._websocket = websocket
-        self._socket: Any = websocket.get_extra_info("socket")
         self._waiting: deque[bytes] = deque()
         self._unsent = 0
         self._sender: asyncio.Task[None] | None = None
-
-    @property
-    def local_host(self) -> str:
-        return self._websocket.get_extra_info("sockname", ("",))[0]
 
     @property
     def unsent(self) -> int:
@@ -45,28 +93,23 @@ class WebSocketLink(Link):
             while self._waiting:
                 body = self._waiting.popleft()
                 self._unsent -= len(body)
-                await self._websocket.send_bytes(body)
+                await self._websocket.write(body)
         self._sender = None
 
     async def _read(self) -> bytes | None:
         try:
-            message = await self._websocket.receive()
+            return await self._websocket.read() or None
         except OSError:
             return None
-        return message.data if message.type is WSMsgType.BINARY else None
 
     def _abort(self) -> None:
-        if self._socket:
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
+        self._websocket.abort()
 
     async def close(self) -> None:
         self.stop_beating()
         try:
-            with contextlib.suppress(asyncio.TimeoutError, OSError):
-                async with timeout(_GOODBYE_SECONDS):
-                    if self._sender:
-                        await self._sender
-                    await self._websocket.close()
+            if self._sender:
+                await asyncio.wait([self._sender], timeout=GOODBYE_SECONDS)
+            await self._websocket.close()
         finally:
             self._abort()

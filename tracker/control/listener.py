@@ -28,6 +28,7 @@ from ..leases.records import LeaseRecord
 from ..scheduling.queue import Waiter, on_one_host, rank_of, selector_of
 from ..scheduling.scheduler import QueuedRequest
 from ..storage.state_history import TRACKER_STOPPED
+from .accepting import accept_websocket
 from .orders import Orders
 from .stamps import SignedStamps
 
@@ -61,8 +62,7 @@ class ControlListener:
     async def _serve(
         self, request: web.Request, serve: Callable[[WebSocketLink, Hello, TokenHolder], Awaitable[None]]
     ) -> web.StreamResponse:
-        websocket = web.WebSocketResponse(compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES)
-        await websocket.prepare(request)
+        websocket = await accept_websocket(request)
         link = WebSocketLink(websocket)
         self._links.add(link)
         try:
@@ -78,7 +78,7 @@ class ControlListener:
         finally:
             self._links.discard(link)
             await link.close()
-        return websocket
+        return websocket.response
 
     def _welcome(self, link: WebSocketLink, identity: control.Identity | None = None, user: str | None = None) -> None:
         link.send(Welcome(control.VERSION, self._heartbeat, list(features.OF_TRACKERS), identity, user))

@@ -17,8 +17,8 @@ from ...common.errors import FleetError, LimitError, RefusedError
 from ...common.net.addresses import address_of
 from ...common.net.passing import pass_between
 from ...common.net.sockets import read_exactly, read_message, write_message
-from ...common.net.splicing import End, splice, write
 from ...common.net.tcp import keep_alive
+from ...common.net.websocket import WebSocket, end_of, relay
 from ...common.settings.credentials import new_secret, proof
 from ...common.tasks import settle
 from ...common.wire.control import DialBack
@@ -27,10 +27,12 @@ from ...common.wire.relay import MAGIC, JoinRelay, RelayChallenge
 from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..leases.records import LeaseRecord, WorkerRecord
+from .accepting import accept_websocket
 
 log = logging.getLogger("fleetrpc")
 
-_GOODBYE_SECONDS = 1.0
+_Arrival = socket.socket | WebSocket
+
 _DESCRIPTORS_FOR_EACH_CONNECTION = 8  # it takes two, so one user gets a quarter of them
 
 
@@ -44,7 +46,7 @@ class Relay:
         self.count = count
         self._fleet = fleet
         self._trust = trust
-        self._expected: dict[str, tuple[asyncio.Future[End], asyncio.Event]] = {}
+        self._expected: dict[str, tuple[asyncio.Future[_Arrival], asyncio.Event]] = {}
         self._open_by_user = Counter[str]()
         self._most_for_a_user = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // _DESCRIPTORS_FOR_EACH_CONNECTION
 
@@ -52,14 +54,14 @@ class Relay:
         lease = self._fleet.lease(request.match_info["lease"])
         request[CALLER].check_may_attach(self._fleet.rules.whole_of(lease))
         with self._counted(lease.user):
-            await self._join_to(lease, websocket := await _accept(request))
-        return websocket
+            await self._join_to(lease, websocket := await accept_websocket(request))
+        return websocket.response
 
     async def worker(self, request: web.Request) -> web.StreamResponse:
         arrival, over = self._take_expected(request.match_info["id"])
-        settle(arrival, websocket := await _accept(request))
+        settle(arrival, websocket := await accept_websocket(request))
         await over.wait()
-        return websocket
+        return websocket.response
 
     async def serve_plain(self, sock: socket.socket) -> None:
         """A refusal only closes the connection. Its peer then tries a WebSocket, and is told why."""
@@ -81,23 +83,23 @@ class Relay:
     async def join_tvm(self, client: socket.socket, worker: WorkerRecord, opening: bytes) -> None:
         """`opening` is what was already read from the client. TVM has no TLS of its own, so it takes a WebSocket."""
         async with self._dialled_back(worker, may_be_plain=False) as server:
-            await write(server, opening)
-            await splice(client, server, self.count, self._heartbeat)
+            await end_of(server).write(opening)
+            await relay(client, server, self.count, self._heartbeat)
 
-    async def _join_to(self, lease: LeaseRecord, client: End) -> None:
+    async def _join_to(self, lease: LeaseRecord, client: _Arrival) -> None:
         try:
             async with self._dialled_back(self._fleet.worker(lease.worker), may_be_plain=True) as worker:
                 if isinstance(client, socket.socket) and isinstance(worker, socket.socket):
                     await pass_between(client, worker, self.count)
                 else:
-                    await splice(client, worker, self.count, self._heartbeat)
+                    await relay(client, worker, self.count, self._heartbeat)
         except RefusedError as error:
             log.warning("cannot relay lease %s: %s", lease.id, error)
 
     @contextlib.asynccontextmanager
-    async def _dialled_back(self, worker: WorkerRecord, *, may_be_plain: bool) -> AsyncGenerator[End]:
+    async def _dialled_back(self, worker: WorkerRecord, *, may_be_plain: bool) -> AsyncGenerator[_Arrival]:
         call = new_secret()
-        arrival, over = self._expected[call] = asyncio.Future[End](), asyncio.Event()
+        arrival, over = self._expected[call] = asyncio.Future[_Arrival](), asyncio.Event()
         try:
             if worker.connection:
                 worker.connection.send(DialBack(call, may_be_plain or None))
@@ -111,7 +113,7 @@ class Relay:
             self._expected.pop(call, None)
             over.set()
 
-    def _take_expected(self, call: str) -> tuple[asyncio.Future[End], asyncio.Event]:
+    def _take_expected(self, call: str) -> tuple[asyncio.Future[_Arrival], asyncio.Event]:
         if not (expected := self._expected.pop(call, None)):
             raise RefusedError("nobody is waiting for that connection")
         return expected
@@ -133,11 +135,3 @@ class Relay:
             yield
         finally:
             self._open_by_user -= Counter([user])
-
-
-async def _accept(request: web.Request) -> web.WebSocketResponse:
-    websocket = web.WebSocketResponse(
-        compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES, timeout=_GOODBYE_SECONDS
-    )
-    await websocket.prepare(request)
-    return websocket

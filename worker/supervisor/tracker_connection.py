@@ -12,8 +12,7 @@ from typing import Any, NoReturn
 from ...common.errors import FleetError, RefusedError, UnreachableError
 from ...common.net.endpoint import Endpoint
 from ...common.net.relaying import join_plainly
-from ...common.net.splicing import splice
-from ...common.net.websocket import WebSocketLink
+from ...common.net.websocket import WebSocketLink, relay
 from ...common.retry import retrying
 from ...common.tasks import in_daemon_thread, repeat
 from ...common.wire.control import DIAL_BACK_ROUTE, VERSION, WORKER_ROUTE, DialBack, Hello, Probe, Profile, State
@@ -86,12 +85,14 @@ class TrackerConnection:
             admit(sock)
             return
         with contextlib.suppress(FleetError):
-            async with await self.endpoint.websocket(f"{DIAL_BACK_ROUTE}/{order.id}") as websocket:
+            websocket = await self.endpoint.websocket(f"{DIAL_BACK_ROUTE}/{order.id}")
+            try:
                 ours, theirs = socket.socketpair()
                 with ours:
-                    ours.setblocking(False)
                     admit(theirs)
-                    await splice(ours, websocket)
+                    await relay(ours, websocket)
+            finally:
+                await websocket.close()
 
     def _beat(self) -> State:
         return dataclasses.replace(self._state(), telemetry=self._telemetry)
@@ -124,8 +125,8 @@ class TrackerConnection:
         self._handle_message(welcome)
         return link
 
-    def _hello(self, link: WebSocketLink) -> Hello:
-        profile = self._profile(link.local_host)
+    def _hello(self, local_host: str) -> Hello:
+        profile = self._profile(local_host)
         past_leases = self._endings.past_leases()
         return Hello(VERSION, profile=profile, state=self._beat(), past_leases=past_leases)
 
