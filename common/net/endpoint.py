@@ -166,9 +166,7 @@ class Endpoint:
             features.HEADER: features.PREPARING_STATE,
             **headers,
         }
-        pairs = [
-            (name.encode(), text.encode(errors="surrogateescape")) for name, text in texts.items()
-        ]
+        pairs = [(name.encode(), text.encode(errors="surrogateescape")) for name, text in texts.items()]
         try:
             return h11.Request(method=method, target=target, headers=pairs)
         except h11.LocalProtocolError:  # whose text would show the token

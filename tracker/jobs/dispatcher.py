@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any
 
 from ...common import limits
 from ...common.errors import FleetError, LimitError, NotFoundError, RefusedError, StorageError
@@ -79,20 +78,23 @@ class JobDispatcher:
             return job
         raise NotFoundError(f"there is no job {job_id!r}; `fleetrpc job list` lists them")
 
-    def describe(self, job: JobRecord) -> dict[str, Any]:
+    def why_it_waits(self, job: JobRecord) -> str | None:
         waiter = self._waiters.get(job.id) if job.state == JobState.QUEUED else None
-        reasons = [self._rules.obstacles.get(job.id), waiter and self._fleet.queue.why_it_waits(waiter)]
+        reasons = [self._rules.obstacles.get(job.id), waiter and self._fleet.queue.place(waiter).detail]
         if not job.result and (awaited := self._rules.awaited_by(job)):
             reasons.append(f"it follows {', '.join(awaited)}, which must succeed first")
         if job.running and job.running.worker in self._absence_timers:
             reasons.append(f"its worker {job.running.worker} is out of touch, and loses it unless it returns soon")
+        return "; ".join(filter(None, reasons)) or None
+
+    def without_gone_outputs(self, job: JobRecord) -> JobRecord:
+        """Returns the job with its kept outputs counted as lost, if they cannot be had any more."""
         if job.kept and (why := self.why_gone(job.kept)):
-            job = replace(job, kept=None, lost=[*(job.lost or ()), f"{job.kept.files} {why}"])
-        return {
-            **job.describe(),
-            "waiting": "; ".join(filter(None, reasons)) or None,
-            "has_outputs": bool(job.result and (job.kept or self._store.outputs(job.id, len(job.attempts)).exists())),
-        }
+            return replace(job, kept=None, lost=[*(job.lost or ()), f"{job.kept.files} {why}"])
+        return job
+
+    def has_outputs(self, job: JobRecord) -> bool:
+        return bool(job.result and (job.kept or self._store.outputs(job.id, len(job.attempts)).exists()))
 
     def is_attempt(self, lease: str) -> bool:
         return bool(self._rules.attempted_as(lease))

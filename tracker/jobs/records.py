@@ -1,7 +1,6 @@
 """What the tracker knows of one job. A record is never changed: its successor is committed, and then replaces it."""
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from ...common import limits
 from ...common.wire.jobs import AttemptReport, Files, Inputs, JobResult, JobSpec
@@ -122,16 +121,6 @@ class JobRecord:
             return self
         ended = replace(running, ended=max(now, running.started), result=result, is_free=is_free)
         return self.without_last_attempt().with_attempt(ended)
-
-    def describe(self) -> dict[str, Any]:
-        """Returns it for the API. The environment's values are left out, since people keep secrets there."""
-        plain = asdict(self)
-        plain["spec"]["command"]["env"] = dict.fromkeys(self.spec.command.env)
-        for attempt in plain["attempts"]:
-            del attempt["run"], attempt["is_on_borrowed_host"], attempt["is_free"]
-        del plain["stamp"], plain["is_closing"], plain["retried"]
-        plain |= {"submitted": self.submitted_at, "tags": self.spec.tags or {}, "retries_used": self.retries_used}
-        return {"state": self.state, **plain}
 
 
 def without_values(spec: JobSpec) -> JobSpec:

@@ -1,7 +1,6 @@
 """What the tracker knows of one worker and of one lease."""
 
 import math
-import time
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -10,7 +9,7 @@ from ...common.wire.control import NATIVE, Offer, Profile, State
 from ...common.wire.features import EPHEMERAL
 from ...common.wire.holding import Attached
 from ...common.wire.parts import Lead, Parts
-from ...common.wire.schema import Message, to_plain
+from ...common.wire.schema import Message
 from ...common.wire.selectors import HOST
 from ...common.wire.states import REPAIRABLE, WORKER_STATES, Outcome, WorkerState
 from ..scheduling.scheduler import OUT_OF_SERVICE, WorkerTraits
@@ -52,7 +51,6 @@ class HeldRecord:
 
 
 _NOT_HELD = HeldRecord()
-_PRIVATE = ("began", "standing", "guests", "has_client", "ticket", "lead", "freed", "told")
 
 
 @dataclass(eq=False)
@@ -109,23 +107,6 @@ class LeaseRecord:
     @property
     def attached_users(self) -> list[str]:
         return [each.user for each in (self.held or _NOT_HELD).attached]
-
-    def describe(self) -> dict[str, Any]:
-        public = {name: value for name, value in vars(self).items() if name not in _PRIVATE}
-        held = self.held or _NOT_HELD
-        age = self.age(time.monotonic())
-        return public | {
-            "age": age,
-            "tags": self.tags or {},
-            "parts": self.parts.workers if self.parts else [],
-            "part_of": self.lead and self.lead.lease,
-            "runs_on": self.runs_on,
-            "held": bool(self.held),
-            "until": held.length and self.started + held.length,
-            "remaining": max(0, held.length - age) if held.length and not self.ended else None,
-            "shared_with": held.shared_with,
-            "attached": [] if self.ended or self.unconfirmed_since else self.attached_users,
-        }
 
 
 @dataclass(eq=False)
@@ -217,21 +198,6 @@ class WorkerRecord:
 
     def offer(self, lease: str, ticket: str) -> Offer:
         return Offer(self.name, lease, ticket, self.profile.addresses, self.can_dial_back, self.certificate)
-
-    def describe(self) -> dict[str, Any]:
-        return {
-            **{name: value for name, value in vars(self.profile).items() if name not in ("run", "share")},
-            "state": self.state,
-            "reason": self.reason,
-            "fault": self.fault,
-            "stopping": bool(self.report.is_stopping),
-            "drain": to_plain(self.drain),
-            "lease": self.lease and self.lease.describe(),
-            "last_lease": self.last_lease and self.last_lease.describe(),
-            "last_seen": self.last_seen,
-            "joined": self.joined,
-            "telemetry": self.telemetry,
-        }
 
 
 def traits_of(profile: Profile) -> WorkerTraits:

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ...common import limits
 from ...common.errors import ConfigError, FleetError, LimitError, RefusedError
@@ -198,8 +197,11 @@ class Queue:
                 pending[key] += count
         return pending
 
+    def key_of(self, selector: Selector) -> str:
+        return self._worker_counts.key_of(selector)
+
     def keys_of(self, request: QueuedRequest) -> list[str]:
-        return list(dict.fromkeys(map(self._worker_counts.key_of, request.selectors)))
+        return list(dict.fromkeys(map(self.key_of, request.selectors)))
 
     def in_order(self, most: int = sys.maxsize, keys: Collection[str] = ()) -> Iterator[tuple[Waiter, int]]:
         """Each request, or each for one of `keys`, with its place: the furthest back that it stands for any key.
@@ -220,30 +222,24 @@ class Queue:
                 ahead.update(lines)
                 yield self._waiters[request.id], max(ahead[key] for key in lines)
 
-    def describe(self, waiter: Waiter, position: int) -> dict[str, Any]:
-        request, place = waiter.request, self._place(waiter, position)
-        wants = [self._describe_selector(each) for each in request.selectors]
-        return {
-            "id": request.id,
-            "user": request.user,
-            **wants[0],
-            "wants": wants,
-            "tags": waiter.tags or {},
-            "devices": len(wants),
-            "priority": -request.rank,
-            "waited": waiter.waited,
-            "position": position,
-            "reason": place.reason,
-            "detail": place.detail,
-        }
-
-    def why_it_waits(self, waiter: Waiter) -> str:
-        return self._place(waiter, 0).detail
-
-    def _describe_selector(self, selector: Selector) -> dict[str, Any]:
-        excluded = [(f"{name}!", value) for name, value in selector.excluded if name]
-        labels = dict(sorted([*selector.labels, *excluded]))
-        return {"key": self._worker_counts.key_of(selector), "name": selector.name, "labels": labels}
+    def place(self, waiter: Waiter, position: int = 0) -> Waiting:
+        """Returns what a request is told while it waits: its position, as given, and why it waits."""
+        request = self._scheduler.waiting.get(waiter.request.id, waiter.request)
+        if not self._scheduler.is_within_count(request):
+            most, own = self._scheduler.most_devices(request.user), self._leases_of(request.user, None)
+            detail = (
+                f"{request.user}'s limit of devices is {most} (--max-devices), so it waits for their own {_named(own)}"
+            )
+            return Waiting(request.id, position, "over_limit", detail, self._worker_counts.keys())
+        scarcest = min(request.selectors, key=lambda each: self._spare_workers(request, each))
+        reason, detail = self._worker_counts.explain(scarcest, request.selectors.count(scarcest))
+        if reason == "all_busy" and len(request.selectors) > 1 and not self._reservations.is_feasible(request):
+            reason = "too_few"
+            where = " on any one host" if request.is_on_one_host else ""
+            detail = f"fewer workers are in service{where} than the {len(request.selectors)} asked for"
+        elif reason == "all_busy":
+            detail = "; ".join([detail, *self._other_obstacles(waiter, request, scarcest)])
+        return Waiting(request.id, position, reason, detail, self._worker_counts.keys())
 
     def _announce(self, waiter: Waiter, *, waiting: bool) -> None:
         self._changes.tell(self.on_waiter, waiter, waiting)
@@ -279,24 +275,6 @@ class Queue:
             if is_lacking and self._worker_counts.in_service(Selector(key, name)):
                 raise RefusedError(f"{name or key!r} has workers, but none {ability}")
 
-    def _place(self, waiter: Waiter, position: int) -> Waiting:
-        request = self._scheduler.waiting.get(waiter.request.id, waiter.request)
-        if not self._scheduler.is_within_count(request):
-            most, own = self._scheduler.most_devices(request.user), self._leases_of(request.user, None)
-            detail = (
-                f"{request.user}'s limit of devices is {most} (--max-devices), so it waits for their own {_named(own)}"
-            )
-            return Waiting(request.id, position, "over_limit", detail, self._worker_counts.keys())
-        scarcest = min(request.selectors, key=lambda each: self._spare_workers(request, each))
-        reason, detail = self._worker_counts.explain(scarcest, request.selectors.count(scarcest))
-        if reason == "all_busy" and len(request.selectors) > 1 and not self._reservations.is_feasible(request):
-            reason = "too_few"
-            where = " on any one host" if request.is_on_one_host else ""
-            detail = f"fewer workers are in service{where} than the {len(request.selectors)} asked for"
-        elif reason == "all_busy":
-            detail = "; ".join([detail, *self._other_obstacles(waiter, request, scarcest)])
-        return Waiting(request.id, position, reason, detail, self._worker_counts.keys())
-
     def _spare_workers(self, request: QueuedRequest, selector: Selector) -> tuple[bool, int]:
         """Whether any fit, and how many more are free than the request needs."""
         free = self._worker_counts.states(selector)[WorkerState.FREE]
@@ -325,12 +303,12 @@ class Queue:
     def _tell_places(self) -> None:
         self._telling = None
         for waiter, position in list(self.in_order()):
-            if waiter.moved and (place := self._place(waiter, position)) != waiter.told:
+            if waiter.moved and (place := self.place(waiter, position)) != waiter.told:
                 waiter.told = place
                 waiter.moved(place)
 
     def _expire(self, waiter: Waiter) -> None:
-        place = self._place(waiter, 0)
+        place = self.place(waiter)
         self.cancel(waiter)
         waiter.expired(place)
 

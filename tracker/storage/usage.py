@@ -4,13 +4,12 @@ import asyncio
 import sqlite3
 import time
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...common.errors import ConfigError
 from .database import Database
 from .state_history import periods_in_service
-
-Series = dict[str, list[float]]
 
 _END = "coalesce(ended, unconfirmed_since, :now)"
 _IN_SPAN = "(ended IS NULL OR ended >= :since) AND started < :until AND (:key IS NULL OR key = :key)"
@@ -41,12 +40,42 @@ class Period(NamedTuple):
     buckets: int
 
 
+@dataclass
+class SeriesShape:
+    """Each list has a value for each bucket of the period."""
+
+    busy: list[float]
+    leases: list[int]
+    mean_wait: list[float]
+    max_wait: list[float]
+    in_service: list[float]
+
+
+@dataclass
+class GroupShape:
+    name: str | None
+    leases: int = 0
+    device_seconds: float = 0
+    waiting_seconds: float = 0
+    max_wait: float = 0
+    service_seconds: float = 0
+    share: float = 0
+
+
+@dataclass
+class UsageShape:
+    since: float
+    step: float
+    keys: dict[str, SeriesShape]
+    groups: list[GroupShape]
+
+
 class Usage:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._one_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
 
-    async def report(self, period: Period, key: str | None, by: str | None) -> dict[str, Any]:
+    async def report(self, period: Period, key: str | None, by: str | None) -> UsageShape:
         """`by` is user, key or tag:NAME."""
         if by not in (None, "user", "key") and not (by.startswith("tag:") and by != "tag:"):
             raise ConfigError(f"usage is by user, key or tag:NAME, and not by {by[:80]!r}")
@@ -54,38 +83,43 @@ class Usage:
             return await self._database.read(lambda connection: _report(connection, period, key, by))
 
 
-def _report(connection: sqlite3.Connection, period: Period, key: str | None, by: str | None) -> dict[str, Any]:
+def _report(connection: sqlite3.Connection, period: Period, key: str | None, by: str | None) -> UsageShape:
     until = period.since + period.step * period.buckets
     values = {"since": period.since, "step": period.step, "until": until, "now": time.time(), "key": key}
     keys = _series_by_key(connection, period, values)
-    in_service = {name: sum(series["in_service"]) * period.step for name, series in keys.items()}
-    groups: list[dict[str, Any]] = []
-    if by:
-        query = _GROUPS.format(group=by if by in ("user", "key") else _TAG)
-        groups = [dict(row) for row in connection.execute(query, {**values, "tag": by.removeprefix("tag:")})]
-    if by == "key":
-        unused = keys.keys() - {group["name"] for group in groups}
-        nothing = dict.fromkeys(("leases", "device_seconds", "waiting_seconds", "max_wait"), 0)
-        groups += [{"name": name, **nothing} for name in sorted(unused)]
+    in_service = {name: sum(series.in_service) * period.step for name, series in keys.items()}
+    groups = _groups(connection, values, by, sorted(keys)) if by else []
     for group in groups:
-        group["service_seconds"] = in_service.get(group["name"], 0) if by == "key" else sum(in_service.values())
-        group["share"] = group["device_seconds"] / (group["service_seconds"] or 1)
-    return {"since": period.since, "step": period.step, "keys": keys, "groups": groups}
+        group.service_seconds = in_service.get(group.name or "", 0) if by == "key" else sum(in_service.values())
+        group.share = group.device_seconds / (group.service_seconds or 1)
+    return UsageShape(period.since, period.step, keys, groups)
 
 
-def _series_by_key(connection: sqlite3.Connection, period: Period, values: dict[str, Any]) -> dict[str, Series]:
-    names = "busy", "leases", "mean_wait", "max_wait", "in_service"
-    keys = defaultdict[str, Series](lambda: {name: [0] * period.buckets for name in names})
+def _groups(connection: sqlite3.Connection, values: dict[str, Any], by: str, keys: list[str]) -> list[GroupShape]:
+    values = {**values, "tag": by.removeprefix("tag:")}
+    query = _GROUPS.format(group=by if by in ("user", "key") else _TAG)
+    groups = {row["name"]: GroupShape(**dict(row)) for row in connection.execute(query, values)}
+    for name in keys if by == "key" else ():  # so that a key that nobody used is seen
+        groups.setdefault(name, GroupShape(name))
+    return list(groups.values())
+
+
+def _series_by_key(connection: sqlite3.Connection, period: Period, values: dict[str, Any]) -> dict[str, SeriesShape]:
+    def zeros() -> list[Any]:
+        return [0] * period.buckets
+
+    keys = defaultdict[str, SeriesShape](lambda: SeriesShape(zeros(), zeros(), zeros(), zeros(), zeros()))
     for key, bucket, count, mean_wait, max_wait, held in connection.execute(_BEGUN, values).fetchall():
-        for name, value in zip(names, (held / period.step, count, mean_wait or 0, max_wait or 0), strict=False):
-            keys[key][name][min(bucket, period.buckets - 1)] = value
+        series, bucket = keys[key], min(bucket, period.buckets - 1)
+        series.busy[bucket], series.leases[bucket] = held / period.step, count
+        series.mean_wait[bucket], series.max_wait[bucket] = mean_wait or 0, max_wait or 0
     for key, end, start in connection.execute(_RAN_ON, values).fetchall():
-        _spread(keys[key]["busy"], period, start, end)
+        _spread(keys[key].busy, period, start, end)
     for key, start, end in periods_in_service(connection, values):
         if values["key"] in (None, key):
-            _spread(keys[key]["in_service"], period, start, end)
+            _spread(keys[key].in_service, period, start, end)
     for series in keys.values():  # a leased worker was in service, also while no tracker recorded it
-        series["in_service"] = list(map(max, series["in_service"], series["busy"]))
+        series.in_service = list(map(max, series.in_service, series.busy))
     return keys
 
 

@@ -1,6 +1,5 @@
 """What happens around every route: the check of the token, and errors as answers."""
 
-import json
 import logging
 from collections.abc import Callable
 
@@ -22,7 +21,8 @@ from ...common.wire.control import REFUSAL_HEADER
 from ...common.wire.exceptions import name_of
 from ..auth.access import CALLER, Access
 from .events import EVENT_STREAM
-from .openapi import API, Route
+from .route import API, Route, to_json
+from .shapes import ErrorShape
 from .token_api import token_of
 
 log = logging.getLogger("fleetrpc")
@@ -42,7 +42,7 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
             if tls and not request.secure and route.path != "/healthz":
                 return _refusal(AuthError(f"this tracker takes only TLS; use https://{request.host}"), 426)
             if not route.roles:
-                return await route.handler(request)
+                return await route.serve(request)
             if not ((caller := access.identify(token_of(request))) and request.transport):
                 return _refusal(AuthError("send a token of this tracker as `Authorization: Bearer TOKEN`"), 401)
             try:
@@ -55,7 +55,7 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
                 if sock := request.get_extra_info("socket"):
                     trust(sock.fileno())
                 with access.serving(caller, request.transport):
-                    return await route.handler(request)
+                    return await route.serve(request)
             except FleetError as error:
                 if isinstance(error, StorageError):
                     return _own_failure(error, route)
@@ -73,7 +73,7 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
         # The default pattern bars braces. A name may also hold a slash, which some proxies decode on the way.
         path = route.path.replace("}", ":[^/]+}").replace("{name:[^/]+}", "{name:.+}")
         if route.method == "GET":
-            app.router.add_get(path, guarded(route), allow_head=route.answer != EVENT_STREAM)
+            app.router.add_get(path, guarded(route), allow_head=route.gives != EVENT_STREAM)
         else:
             app.router.add_route(route.method, path, guarded(route))
     app.router.add_route("*", API + "/{rest:.*}", _no_such_route)
@@ -97,5 +97,5 @@ def _own_failure(error: StorageError, route: Route) -> web.Response:
 
 def _refusal(error: FleetError, status: int) -> web.Response:
     """It is in a header too, as WebSocket clients do not read a refusal's body."""
-    refusal = {"error": name_of(error), "message": error.message}
-    return web.json_response(refusal, status=status, headers={REFUSAL_HEADER: json.dumps(refusal)})
+    refusal = to_json(ErrorShape(name_of(error), error.message))
+    return web.json_response(text=refusal, status=status, headers={REFUSAL_HEADER: refusal})

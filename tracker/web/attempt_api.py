@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from aiohttp import web
 
@@ -20,7 +21,13 @@ from ..jobs.store import JobStore
 from .archives import TAR, archive_response, stream_response
 from .file_api import FileApi, FileDigests
 from .outputs import Outputs
-from .queries import body_of, number, read_body, read_bytes, read_json
+from .queries import body_of, number, read_bytes, read_json
+from .shapes import NothingShape
+
+
+@dataclass
+class LogSizeShape:
+    size: int
 
 
 class AttemptApi:
@@ -51,9 +58,9 @@ class AttemptApi:
         manifest = await asyncio.to_thread(self._inputs.manifest, self._attempted(request).id)
         return web.json_response(to_plain(manifest))
 
-    async def send_files(self, request: web.Request) -> web.StreamResponse:
-        job_id, wanted = self._attempted(request).id, await read_body(request, FileDigests, limits.MANIFEST_BYTES)
-        with await asyncio.to_thread(self._inputs.open_files, job_id, wanted.digests) as files:
+    async def send_files(self, request: web.Request, body: FileDigests) -> web.StreamResponse:
+        job_id = self._attempted(request).id
+        with await asyncio.to_thread(self._inputs.open_files, job_id, body.digests) as files:
             return await stream_response(request, files, {"Content-Type": "application/octet-stream"})
 
     async def send_earlier_outputs(self, request: web.Request) -> web.StreamResponse:
@@ -65,22 +72,22 @@ class AttemptApi:
         async with self._dispatcher.checkpoints.reading(self._attempted(request)) as archive:
             return await stream_response(request, archive, {"Content-Type": TAR})
 
-    async def take_checkpoint(self, request: web.Request) -> web.Response:
+    async def take_checkpoint(self, request: web.Request) -> NothingShape:
         self._attempted(request)
         manifest = from_plain(Manifest, await read_json(body_of(request), limits.MANIFEST_BYTES))
         await self._dispatcher.save_checkpoint(request.match_info["lease"], int(number(request, "number", 0)), manifest)
-        return web.json_response({})
+        return NothingShape()
 
-    async def take_log(self, request: web.Request) -> web.Response:
+    async def take_log(self, request: web.Request) -> LogSizeShape:
         job = self._attempted(request)
         piece = await read_bytes(body_of(request), limits.MIB)
         path = self._store.log(job.id, len(job.attempts))
         offset = int(number(request, "offset", 0))
         size = await asyncio.to_thread(self._store.extend_log, path, offset, piece)
         self._announce(job.id)
-        return web.json_response({"size": size})
+        return LogSizeShape(size)
 
-    async def take_outputs(self, request: web.Request) -> web.Response:
+    async def take_outputs(self, request: web.Request) -> NothingShape:
         job = self._attempted(request)
         path = self._store.outputs(job.id, len(job.attempts))
         size = request.content_length or 0
@@ -93,13 +100,13 @@ class AttemptApi:
         except LimitError as error:
             self._dispatcher.note_obstacle(job, f"its {format_size(size)} of outputs wait on the worker: {error}")
             raise
-        return web.json_response({})
+        return NothingShape()
 
-    async def take_result(self, request: web.Request) -> web.Response:
+    async def take_result(self, request: web.Request) -> NothingShape:
         self._attempted(request)
         result = from_plain(AttemptReport, await read_json(body_of(request)))  # a newer worker may say more
         await self._dispatcher.report(request.match_info["lease"], result)
-        return web.json_response({})
+        return NothingShape()
 
     def _attempted(self, request: web.Request) -> JobRecord:
         job = self._dispatcher.attempted_as(request.match_info["lease"])

@@ -2,11 +2,9 @@
 
 import asyncio
 import contextlib
-import json
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 from aiohttp import web
 
@@ -16,7 +14,10 @@ from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
 from ..leases.records import WorkerRecord
 from ..scheduling.queue import Waiter
+from .job_shapes import job_shape
 from .queries import choices, limit_stalls_of_answer
+from .route import to_json
+from .shapes import lease_shape, worker_shape
 
 KINDS = ("worker", "lease", "request", "job", "tick")
 _TICK_SECONDS = 1.0
@@ -45,8 +46,8 @@ class Events:
         self._closed = False
         fleet.on_state.append(self._worker_changed)
         fleet.queue.on_waiter.append(self._request_changed)
-        fleet.on_lease.append(lambda lease: self._publish("lease", [lease.key], lease.describe))
-        dispatcher.on_job.append(lambda job: self._publish("job", [job.key], lambda: dispatcher.describe(job)))
+        fleet.on_lease.append(lambda lease: self._publish("lease", [lease.key], lambda: lease_shape(lease)))
+        dispatcher.on_job.append(lambda job: self._publish("job", [job.key], lambda: job_shape(dispatcher, job)))
 
     def close(self) -> None:
         self._closed = True
@@ -78,7 +79,7 @@ class Events:
         return response
 
     def _worker_changed(self, worker: WorkerRecord) -> None:
-        self._publish("worker", [worker.profile.key], worker.describe)
+        self._publish("worker", [worker.profile.key], lambda: worker_shape(worker))
 
     def _request_changed(self, waiter: Waiter, waiting: bool) -> None:
         request = waiter.request
@@ -87,13 +88,13 @@ class Events:
             "request", keys, lambda: {"id": request.id, "user": request.user, "key": keys[0], "waiting": waiting}
         )
 
-    def _publish(self, kind: str, keys: list[str], describe: Callable[[], dict[str, Any]]) -> None:
+    def _publish(self, kind: str, keys: list[str], make_data: Callable[[], object]) -> None:
         self._changes += 1
         event = None
         for reader in self._readers:
             if kind in reader.kinds and (not reader.keys or any(key in reader.keys for key in keys)):
-                reader.add(event := event or _event(kind, describe()))
+                reader.add(event := event or _event(kind, make_data()))
 
 
-def _event(kind: str, data: dict[str, Any]) -> bytes:
-    return f"event: {kind}\ndata: {json.dumps(data)}\n\n".encode()
+def _event(kind: str, data: object) -> bytes:
+    return f"event: {kind}\ndata: {to_json(data)}\n\n".encode()

@@ -5,19 +5,24 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from ...common import limits
 from ...common.files.manifest import BATCH_BYTES
 from ...common.wire.framing import unpack
 from ...common.wire.schema import from_plain
 from ..jobs.inputs import JobInputs
 from ..jobs.store import JobStore
-from .queries import body_of, read_body, read_bytes
+from .queries import body_of, read_bytes
+from .shapes import NothingShape
 
 
 @dataclass
 class OfferedFiles:
     sizes: dict[str, int]  # by digest
     archive_size: int
+
+
+@dataclass
+class MissingShape:
+    missing: list[str]
 
 
 @dataclass
@@ -38,21 +43,19 @@ class FileApi:
         self._store = store
         self._sender_of = sender_of
 
-    async def missing(self, request: web.Request) -> web.Response:
-        sender, offered = self._sender_of(request), await read_body(request, OfferedFiles, limits.MANIFEST_BYTES)
-        return web.json_response({"missing": await self._inputs.missing(sender, offered.sizes, offered.archive_size)})
+    async def missing(self, request: web.Request, body: OfferedFiles) -> MissingShape:
+        return MissingShape(await self._inputs.missing(self._sender_of(request), body.sizes, body.archive_size))
 
-    async def take_one(self, request: web.Request) -> web.Response:
+    async def take_one(self, request: web.Request) -> NothingShape:
         digest = request.match_info["digest"]
         await self._inputs.receive_file(self._sender_of(request), digest, body_of(request), request.content_length)
-        return web.json_response({})
+        return NothingShape()
 
-    async def take_many(self, request: web.Request) -> web.Response:
+    async def take_many(self, request: web.Request) -> NothingShape:
         sender, body = self._sender_of(request), await read_bytes(body_of(request), 2 * BATCH_BYTES)
         await self._inputs.receive_files(sender, from_plain(_SmallFiles, unpack(body)).contents)
-        return web.json_response({})
+        return NothingShape()
 
-    async def withdraw(self, request: web.Request) -> web.Response:
-        wanted = await read_body(request, FileDigests, limits.MANIFEST_BYTES)
-        await self._store.files.withdraw(self._sender_of(request), wanted.digests)
-        return web.json_response({})
+    async def withdraw(self, request: web.Request, body: FileDigests) -> NothingShape:
+        await self._store.files.withdraw(self._sender_of(request), body.digests)
+        return NothingShape()

@@ -3,8 +3,7 @@
 import heapq
 import time
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 from aiohttp import web
 
@@ -16,9 +15,10 @@ from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..leases.records import Drain, WorkerRecord
 from ..storage.database import Database
-from ..storage.usage import Period, Usage
+from ..storage.usage import Period, Usage, UsageShape
 from . import compat, stored_lists
-from .queries import bounds, choices, number, page, pairs, read_body
+from .queries import Page, bounds, choices, number, page, pairs
+from .shapes import NothingShape, RequestShape, WorkerShape, request_shape, worker_shape
 
 _SUMMARY_ROWS = 100
 _DAY = 86400
@@ -30,7 +30,24 @@ class Order:
     deadline: float | None = None  # seconds from now
 
 
-def summarise(fleet: Fleet) -> dict[str, Any]:
+@dataclass
+class SummaryShape:
+    keys: dict[str, dict[str, int]]
+    workers: list[WorkerShape]
+    requests: list[RequestShape]
+
+
+@dataclass
+class StateChangeShape:
+    worker: str
+    key: str
+    at: float
+    state: str
+    reason: str
+    drain: str | None
+
+
+def summarise(fleet: Fleet) -> dict[str, dict[str, int]]:
     states = fleet.worker_counts.by_key()
     pending = fleet.queue.pending_by_key()
     keys: dict[str, dict[str, int]] = {}
@@ -56,14 +73,14 @@ class FleetApi:
         self._database = database
         self._usage = Usage(database)
 
-    async def summary(self, request: web.Request) -> web.Response:
+    async def summary(self, request: web.Request) -> SummaryShape:
         fleet = self._fleet
         rows = int(min(number(request, "limit", _SUMMARY_ROWS), limits.PAGE_ROWS))
-        workers = [fleet.workers[name].describe() for name in heapq.nsmallest(rows, fleet.workers)] if rows else []
-        requests = [fleet.queue.describe(*place) for place in fleet.queue.in_order(rows)]
-        return web.json_response({"keys": summarise(fleet), "workers": workers, "requests": requests})
+        workers = [worker_shape(fleet.workers[name]) for name in heapq.nsmallest(rows, fleet.workers)] if rows else []
+        requests = [request_shape(fleet.queue, *place) for place in fleet.queue.in_order(rows)]
+        return SummaryShape(summarise(fleet), workers, requests)
 
-    async def workers(self, request: web.Request) -> web.Response:
+    async def workers(self, request: web.Request) -> Page[WorkerShape]:
         query = request.query
         found = list(self._fleet.workers.values())
         if labels := pairs(request, "label"):
@@ -78,55 +95,57 @@ class FleetApi:
             found = [worker for worker in found if worker.lease and worker.lease.user in users]
         if text := query.get("search", "").casefold():
             found = [worker for worker in found if text in worker.name.casefold()]
-        describe = compat.describer_of_workers(request)
-        return web.json_response(page(request, sorted(found, key=lambda each: each.name), describe))
+        return page(request, sorted(found, key=lambda each: each.name), compat.shaper_of_workers(request))
 
-    async def worker(self, request: web.Request) -> web.Response:
-        return web.json_response(self._fleet.worker(request.match_info["name"]).describe())
+    async def worker(self, request: web.Request) -> WorkerShape:
+        return worker_shape(self._fleet.worker(request.match_info["name"]))
 
-    async def states(self, request: web.Request) -> web.Response:
+    async def states(self, request: web.Request) -> Page[StateChangeShape]:
         conditions = {"at >= ?": number(request, "since", 0)}
-        return web.json_response(await stored_lists.WORKER_STATES.page(request, self._database, dict, conditions))
+        return await stored_lists.WORKER_STATES.page(
+            request, self._database, lambda row: StateChangeShape(**dict(row)), conditions
+        )
 
-    async def requests(self, request: web.Request) -> web.Response:
+    async def requests(self, request: web.Request) -> Page[RequestShape]:
         queue = self._fleet.queue
         keys = request.query.getall("key", ())
         users = request.query.getall("user", ())
         tags = pairs(request, "tag")
         text = request.query.get("search", "").casefold()
         if not (keys or users or tags or text):  # the dashboard asks every second, so sort no more than it shows
-            first = page(request, list(queue.in_order(sum(bounds(request)))), lambda place: queue.describe(*place))
-            return web.json_response(first | {"total": len(queue)})
+            first = page(
+                request, list(queue.in_order(sum(bounds(request)))), lambda place: request_shape(queue, *place)
+            )
+            return replace(first, total=len(queue))
         found = [
             (waiter, position)
             for waiter, position in queue.in_order(keys=keys)
             if not users or waiter.request.user in users
             if tags <= (waiter.tags or {}).items() and text in f"{waiter.request.id} {waiter.request.user}".casefold()
         ]
-        return web.json_response(page(request, found, lambda place: queue.describe(*place)))
+        return page(request, found, lambda place: request_shape(queue, *place))
 
-    async def usage(self, request: web.Request) -> web.Response:
+    async def usage(self, request: web.Request) -> UsageShape:
         until = number(request, "until", time.time())
         since = number(request, "since", until - _DAY)
         buckets = int(number(request, "buckets", 96))
         if not (since < until and 0 < buckets <= limits.PAGE_ROWS):
             raise ConfigError(f"since must be before until, and buckets from 1 to {limits.PAGE_ROWS}")
         period = Period(since, (until - since) / buckets, buckets)
-        return web.json_response(await self._usage.report(period, request.query.get("key"), request.query.get("by")))
+        return await self._usage.report(period, request.query.get("key"), request.query.get("by"))
 
-    async def drain(self, request: web.Request) -> web.Response:
-        order = await read_body(request, Order)
-        if (order.deadline or 0) < 0:
+    async def drain(self, request: web.Request, body: Order) -> WorkerShape:
+        if (body.deadline or 0) < 0:
             raise ConfigError("a deadline is seconds from now, and not below 0")
-        deadline = None if order.deadline is None else time.time() + order.deadline
+        deadline = None if body.deadline is None else time.time() + body.deadline
         worker = self._fleet.worker(request.match_info["name"])
-        reason = order.reason or (worker.drain.reason if worker.drain else "no reason given")
+        reason = body.reason or (worker.drain.reason if worker.drain else "no reason given")
         drain = Drain(reason, request[CALLER].name, deadline, time.time())
-        return web.json_response((await self._fleet.drain(worker.name, drain)).describe())
+        return worker_shape(await self._fleet.drain(worker.name, drain))
 
-    async def resume(self, request: web.Request) -> web.Response:
-        return web.json_response((await self._fleet.drain(request.match_info["name"], None)).describe())
+    async def resume(self, request: web.Request) -> WorkerShape:
+        return worker_shape(await self._fleet.drain(request.match_info["name"], None))
 
-    async def forget(self, request: web.Request) -> web.Response:
+    async def forget(self, request: web.Request) -> NothingShape:
         await self._fleet.forget(request.match_info["name"])
-        return web.json_response({})
+        return NothingShape()

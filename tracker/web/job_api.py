@@ -7,7 +7,6 @@ import time
 import weakref
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
 
 from aiohttp import BodyPartReader, web
 
@@ -29,8 +28,10 @@ from ..jobs.store import JobStore, job_of
 from .archives import TAR, stream_response
 from .attempt_api import AttemptApi
 from .file_api import FileApi
+from .job_shapes import CancelledShape, JobShape, LogEntryShape, LogPageShape, job_shape
 from .outputs import PARTS, Outputs
-from .queries import choices, limit_stalls_of_answer, number, read_body, read_json, unless_stalled
+from .queries import Page, choices, limit_stalls_of_answer, number, read_body, read_json, unless_stalled
+from .shapes import NothingShape
 from .stored_lists import JOBS
 
 _LONGEST_WAIT_SECONDS = 20
@@ -57,7 +58,7 @@ class JobApi:
         self._job_changes = weakref.WeakValueDictionary[str, asyncio.Event]()
         dispatcher.on_job.append(lambda job: self._announce(job.id))
 
-    async def submit(self, request: web.Request) -> web.Response:
+    async def submit(self, request: web.Request) -> JobShape:
         """The same id again gives the same job, so a client that got no answer can safely ask again."""
         submission, inputs = await _read_submission(request)
         job_id = submission.id or secrets.token_hex(6)
@@ -70,33 +71,32 @@ class JobApi:
                 job = await self._accept(request[CALLER], job_id, user, submission.spec, inputs)
             elif not (_is_same(job, user, submission.spec) and await self._inputs.are_those_of(job, sender, inputs)):
                 raise RefusedError(f"another job already has the id {job_id!r}")
-        return web.json_response(self._dispatcher.describe(job), status=201)
+        return job_shape(self._dispatcher, job)
 
-    async def page(self, request: web.Request) -> web.Response:
+    async def page(self, request: web.Request) -> Page[JobShape]:
         choices(request, "state", tuple(JobState))
-        describe = self._dispatcher.describe
-        return web.json_response(await JOBS.page(request, self._store.database, lambda row: describe(job_of(row))))
+        return await JOBS.page(request, self._store.database, lambda row: job_shape(self._dispatcher, job_of(row)))
 
-    async def counts(self, request: web.Request) -> web.Response:
+    async def counts(self, request: web.Request) -> dict[str, int]:
         source, values = JOBS.source(request)
         statement = f"SELECT state, count(*) {source} GROUP BY state"
         found = await self._store.database.read(lambda connection: connection.execute(statement, values).fetchall())
-        return web.json_response(dict.fromkeys(JobState, 0) | dict(found))
+        return {state.value: 0 for state in JobState} | dict(found)
 
-    async def show(self, request: web.Request) -> web.Response:
+    async def show(self, request: web.Request) -> JobShape:
         job = await self._await_end(request.match_info["id"], number(request, "wait", 0))
-        return web.json_response(self._dispatcher.describe(job))
+        return job_shape(self._dispatcher, job)
 
-    async def logs(self, request: web.Request) -> web.Response:
+    async def logs(self, request: web.Request) -> LogPageShape:
         """The job is read before its log, so that an attempt said to be over has nothing more to come."""
         changed = self._next_change(request.match_info["id"])
         page = await self._log_page(request)
-        if not (page["entries"] or page["complete"]):
+        if not (page.entries or page.complete):
             with contextlib.suppress(asyncio.TimeoutError):
                 async with timeout(min(number(request, "wait", 0), _LONGEST_WAIT_SECONDS)):
                     await changed.wait()
             page = await self._log_page(request)
-        return web.json_response(page)
+        return page
 
     async def log_file(self, request: web.Request) -> web.StreamResponse:
         job = await self._dispatcher.get(request.match_info["id"])
@@ -125,17 +125,17 @@ class JobApi:
         async with self._dispatcher.checkpoints.reading(job) as archive:
             return await stream_response(request, archive, {"Content-Type": TAR})
 
-    async def retry(self, request: web.Request) -> web.Response:
+    async def retry(self, request: web.Request) -> JobShape:
         job = await self._own(request)
         request[CALLER].check_may_ask([job.spec.selector])
-        return web.json_response(self._dispatcher.describe(await self._dispatcher.retry(job.id)))
+        return job_shape(self._dispatcher, await self._dispatcher.retry(job.id))
 
-    async def cancel(self, request: web.Request) -> web.Response:
+    async def cancel(self, request: web.Request) -> JobShape:
         job = await self._own(request)
         await self._dispatcher.end(job.id, _cancelled_by(request))
-        return web.json_response(self._dispatcher.describe(await self._await_end(job.id, _LONGEST_WAIT_SECONDS)))
+        return job_shape(self._dispatcher, await self._await_end(job.id, _LONGEST_WAIT_SECONDS))
 
-    async def cancel_all(self, request: web.Request) -> web.Response:
+    async def cancel_all(self, request: web.Request) -> CancelledShape:
         """Those that are queued go first, or each that stops would let the next begin."""
         if not any(request.query.values()):
             raise ConfigError("say which jobs to cancel, with key, user, tag or search")
@@ -147,12 +147,12 @@ class JobApi:
         for job_id in own:
             with contextlib.suppress(NotFoundError):
                 cancelled += (await self._dispatcher.end(job_id, result)).result is result
-        return web.json_response({"cancelled": cancelled, "of_others": len(found) - len(own)})
+        return CancelledShape(cancelled, of_others=len(found) - len(own))
 
-    async def delete(self, request: web.Request) -> web.Response:
+    async def delete(self, request: web.Request) -> NothingShape:
         async with self._submitting.setdefault(request.match_info["id"], asyncio.Lock()):
             await self._dispatcher.delete((await self._own(request)).id)
-        return web.json_response({})
+        return NothingShape()
 
     async def _accept(
         self, caller: TokenHolder, job_id: str, user: str, spec: JobSpec, submitted: Submitted | None
@@ -177,7 +177,7 @@ class JobApi:
                     await self._store.files.withdraw(sender, submitted.sizes)
             raise
 
-    async def _log_page(self, request: web.Request) -> dict[str, Any]:
+    async def _log_page(self, request: web.Request) -> LogPageShape:
         job = await self._dispatcher.get(request.match_info["id"])
         attempt = int(number(request, "attempt", len(job.attempts) or 1))
         offset = int(number(request, "offset", 0))
@@ -187,14 +187,14 @@ class JobApi:
         is_over = self._dispatcher.is_over(job) or not is_last or is_retried
         before, last = (int(number(request, name, 0)) if name in request.query else None for name in ("before", "last"))
         part = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset, before, last)
-        return {
-            "attempt": attempt,
-            "entries": part.entries,
-            "start": part.start,
-            "offset": part.end,
-            "complete": is_over and not part.entries,
-            "last": bool(job.result) and is_last,
-        }
+        return LogPageShape(
+            attempt=attempt,
+            entries=[LogEntryShape(each["stream"], each["text"]) for each in part.entries],
+            start=part.start,
+            offset=part.end,
+            complete=is_over and not part.entries,
+            last=bool(job.result) and is_last,
+        )
 
     async def _await_end(self, job_id: str, seconds: float) -> JobRecord:
         """The job once it is over, or as it is after `seconds`."""

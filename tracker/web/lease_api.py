@@ -7,7 +7,6 @@ import sqlite3
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from aiohttp import web
 
@@ -17,7 +16,6 @@ from ...common.wire.control import NATIVE, Offer, check_name
 from ...common.wire.features import HELD_LEASES, LONG_JOBS
 from ...common.wire.holding import Hold, Invite, Prolong
 from ...common.wire.parts import ATTACH_HEADER
-from ...common.wire.schema import to_plain
 from ...common.wire.states import Outcome
 from ..auth.access import CALLER
 from ..control.orders import Orders
@@ -25,7 +23,8 @@ from ..fleet import NOT_STORED, Fleet
 from ..leases.records import HeldRecord, LeaseRecord
 from ..leases.standing import Standing
 from ..storage.history import History, lease_from
-from .queries import choices, number, read_body
+from .queries import Page, choices, number
+from .shapes import LeaseShape, lease_shape
 from .stored_lists import LEASES, Conditions
 
 _ORDINARY = ", ".join(f"'{outcome}'" for outcome in Outcome if outcome.meaning.is_ordinary)
@@ -65,6 +64,11 @@ class Acting:
     user: str = ""  # by which a holder of the tracker's own token goes
 
 
+@dataclass
+class OrderedLeaseShape(LeaseShape):
+    warning: str | None
+
+
 class LeaseApi:
     def __init__(self, fleet: Fleet, orders: Orders, history: History, is_of_job: Callable[[str], bool]) -> None:
         self._is_of_job = is_of_job
@@ -72,10 +76,10 @@ class LeaseApi:
         self._orders = orders
         self._history = history
 
-    async def page(self, request: web.Request) -> web.Response:
-        def describe(row: sqlite3.Row) -> dict[str, Any]:
+    async def page(self, request: web.Request) -> Page[LeaseShape]:
+        def shape_of(row: sqlite3.Row) -> LeaseShape:
             current = None if row["ended"] else self._fleet.leases.get(row["id"])  # which knows who is attached
-            return (current or lease_from(row)).describe()
+            return lease_shape(current or lease_from(row))
 
         choices(request, "outcome", tuple(Outcome))
         conditions: Conditions = {}
@@ -88,13 +92,12 @@ class LeaseApi:
                 raise ConfigError(f"a lease's state is one of {', '.join(_STATES)}")
             conditions[f"({_STATES[state]}) AND ?"] = True
         overlay = functools.partial(self._history.overlay, self._fleet.leases.values())
-        return web.json_response(await LEASES.page(request, self._history.database, describe, conditions, overlay))
+        return await LEASES.page(request, self._history.database, shape_of, conditions, overlay)
 
-    async def show(self, request: web.Request) -> web.Response:
-        return web.json_response((await self._find(request)).describe())
+    async def show(self, request: web.Request) -> LeaseShape:
+        return lease_shape(await self._find(request))
 
-    async def revoke(self, request: web.Request) -> web.Response:
-        body = await read_body(request, Revocation)
+    async def revoke(self, request: web.Request, body: Revocation) -> OrderedLeaseShape:
         lease = self._fleet.rules.whole_of(self._fleet.lease(request.match_info["id"]))
         request[CALLER].check_owns(lease.user, "lease")
         if NATIVE not in self._fleet.workers[lease.worker].profile.protocols:
@@ -102,8 +105,7 @@ class LeaseApi:
         self._fleet.revoke(lease, f"{request[CALLER].name} revoked the lease: {body.reason or 'no reason given'}")
         return await self._once_stored(lease)
 
-    async def hold(self, request: web.Request) -> web.Response:
-        body = await read_body(request, Holding)
+    async def hold(self, request: web.Request, body: Holding) -> LeaseShape:
         given = [each for each in (body.seconds, body.absence) if each is not None]
         if len(given) != 1 or given[0] <= 0:
             raise ConfigError("give either seconds or absence, and more than 0")
@@ -114,11 +116,11 @@ class LeaseApi:
             raise RefusedError(f"worker {worker.name} is too old to hold a lease; upgrade it")
         await self._orders.give(worker, Hold(_order_id(), lease.id, lease.user, body.seconds, body.absence))
         await self._history.database.catch_up()  # briefly, since the worker has stored it
-        return web.json_response(lease.describe())
+        return lease_shape(lease)
 
-    async def attach(self, request: web.Request) -> web.Response:
+    async def attach(self, request: web.Request, body: Acting) -> Offer:
         caller = request[CALLER]
-        user = caller.user((await read_body(request, Acting)).user)
+        user = caller.user(body.user)
         lease = await self._find_whole(request)
         caller.check_may_attach(lease)
         if ending := self._ending_of(lease):
@@ -135,9 +137,9 @@ class LeaseApi:
             raise RefusedError(f"worker {worker.name} is too old to let anyone into a job; upgrade it")
         if lease.standing is Standing.OVERDUE and lease.ends_at < math.inf:  # unless an attachment has extended it
             raise SessionTimeoutError(f"lease {lease.id} has run out of time while {lease.worker} is out of touch")
-        return _answer_with(await self._invite(lease, user, is_owner))
+        return await self._invite(lease, user, is_owner)
 
-    async def _attach_to_board(self, lease: LeaseRecord, user: str, is_owner: bool) -> web.Response:
+    async def _attach_to_board(self, lease: LeaseRecord, user: str, is_owner: bool) -> Offer:
         if not (part := self._fleet.rules.parts.part_on(lease.runs_on, lease)):
             board = self._fleet.workers.get(lease.runs_on)
             state = f"{board.own_state}: {board.report.reason}".removesuffix(": ") if board else "offline"
@@ -145,15 +147,14 @@ class LeaseApi:
         offer = await self._invite(part, user, is_owner)
         offer.warning = None if user in lease.told else lease.detail or None
         lease.told.add(user)
-        return _answer_with(offer)
+        return offer
 
     async def _invite(self, lease: LeaseRecord, user: str, is_owner: bool) -> Offer:
         worker = self._fleet.workers[lease.worker]
         done = await self._orders.give(worker, Invite(_order_id(), lease.id, user, is_owner))
         return self._fleet.offer_for(worker, lease, done.ticket)
 
-    async def extend(self, request: web.Request) -> web.Response:
-        body = await read_body(request, Extension)
+    async def extend(self, request: web.Request, body: Extension) -> LeaseShape:
         if body.seconds <= 0:
             raise ConfigError("an extension must be more than 0 seconds")
         lease = await self._own_held_lease(request)
@@ -162,10 +163,10 @@ class LeaseApi:
                 raise RefusedError(f"{name}, which has a part of the lease, is drained, so it cannot be extended")
         await self._orders.give(self._fleet.workers[lease.worker], Prolong(_order_id(), lease.id, body.seconds))
         await self._history.database.catch_up()
-        return web.json_response(lease.describe())
+        return lease_shape(lease)
 
-    async def share(self, request: web.Request) -> web.Response:
-        user = (await read_body(request, Sharing)).user
+    async def share(self, request: web.Request, body: Sharing) -> OrderedLeaseShape:
+        user = body.user
         check_name("a user's name", user)
         lease = await self._own_held_lease(request)
         if user not in (shared_with := _held(lease).shared_with):
@@ -175,17 +176,17 @@ class LeaseApi:
         self._history.save(lease)
         return await self._once_stored(lease)
 
-    async def release(self, request: web.Request) -> web.Response:
-        user = request[CALLER].user((await read_body(request, Acting)).user)
+    async def release(self, request: web.Request, body: Acting) -> OrderedLeaseShape:
+        user = request[CALLER].user(body.user)
         lease = await self._own_held_lease(request)
         self._fleet.revoke(lease, f"{user} released the lease", is_release=True)
         return await self._once_stored(lease)
 
-    async def _once_stored(self, lease: LeaseRecord) -> web.Response:
+    async def _once_stored(self, lease: LeaseRecord) -> OrderedLeaseShape:
         """Answer an order that only the tracker keeps. It holds also if it cannot be stored yet, with a warning."""
         failure = await self._history.try_to_commit()
         warning = f"{NOT_STORED}: {failure.message}" if failure and not lease.ended else None
-        return web.json_response(lease.describe() | {"warning": warning})
+        return OrderedLeaseShape(**vars(lease_shape(lease)), warning=warning)
 
     async def _find(self, request: web.Request) -> LeaseRecord:
         lease_id = request.match_info["id"]
@@ -220,10 +221,6 @@ def _held(lease: LeaseRecord) -> HeldRecord:
     if not lease.held:
         raise RefusedError(f"lease {lease.id} belongs to one program; `fleetrpc acquire` gives one that others can use")
     return lease.held
-
-
-def _answer_with(offer: Offer) -> web.Response:
-    return web.json_response(vars(offer) | {"board": to_plain(offer.board)})
 
 
 def _order_id() -> str:

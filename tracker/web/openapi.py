@@ -1,4 +1,4 @@
-"""A route, and the OpenAPI description of a table of them."""
+"""The OpenAPI document of a table of routes."""
 
 import dataclasses
 import enum
@@ -6,16 +6,14 @@ import importlib.metadata
 import re
 import types
 import typing
-from dataclasses import dataclass
 from typing import Any
 
-from aiohttp.typedefs import Handler
-
+from .queries import Page
+from .route import Route
 from .shapes import ErrorShape
 
-API = "/api/v1"
-
 _TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_INTEGER = {"type": "integer"}
 _PARAMETERS: dict[str, tuple[Any, str]] = {
     "key": (str, "Only for this key."),
     "user": (str, "Only this user's."),
@@ -40,28 +38,6 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "last": (int, "Only about this many bytes, up to 1 MiB, from the end of a log."),
     "limit": (int, "The most items to give: 100 by default, and up to 1000."),
 }
-
-
-@dataclass
-class Route:
-    """`roles` is empty where no token is needed. `answer` and `body` are a dataclass or a media type.
-
-    An answer of `list[X]` is a page of X.
-    """
-
-    method: str
-    path: str
-    roles: tuple[str, ...]
-    handler: Handler
-    summary: str = ""
-    answer: Any = None
-    query: str = ""
-    body: Any = None
-    form: dict[str, Any] | None = None  # the parts of a form that may stand for the body, the first of which it needs
-
-    @property
-    def parameters(self) -> list[str]:
-        return self.query.split() + (["offset", "limit"] if typing.get_origin(self.answer) is list else [])
 
 
 def describe(routes: list[Route]) -> dict[str, Any]:
@@ -115,11 +91,7 @@ def _bodies(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
 def _content(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
     if isinstance(kind, str):
         return {kind: {}}
-    schema = _schema(kind, schemas)
-    if typing.get_origin(kind) is list:
-        parts = {"items": schema, "total": {"type": "integer"}, "offset": {"type": "integer"}}
-        schema = {"type": "object", "properties": parts, "required": list(parts)}
-    return {"application/json": {"schema": schema}}
+    return {"application/json": {"schema": _schema(kind, schemas)}}
 
 
 def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
@@ -129,6 +101,9 @@ def _schema(kind: Any, schemas: dict[str, Any]) -> dict[str, Any]:
         return {"anyOf": arguments}
     if origin is list:
         return {"type": "array", "items": arguments[0]}
+    if origin is Page:
+        parts = {"items": {"type": "array", "items": arguments[0]}, "total": _INTEGER, "offset": _INTEGER}
+        return {"type": "object", "properties": parts, "required": list(parts)}
     if origin is dict:
         return {"type": "object", "additionalProperties": arguments[1]}
     if isinstance(kind, enum.EnumMeta):

@@ -25,7 +25,8 @@ from ..jobs.inputs import chunks_of
 from ..jobs.records import JobRecord, Kept
 from ..jobs.store import JobStore
 from .archives import TAR, archive_response
-from .queries import body_of, limit_stalls_of_answer, read_body
+from .queries import body_of, limit_stalls_of_answer
+from .shapes import NothingShape
 
 PARTS = "stored", "kept"
 
@@ -55,17 +56,17 @@ class Outputs:
         with path.open("rb") as archive:
             return await archive_response(request, archive, path, self._store.bounds.size)
 
-    async def take_kept(self, request: web.Request) -> web.Response:
+    async def take_kept(self, request: web.Request) -> NothingShape:
         if not (expected := self._expected.pop(request.match_info["id"], None)):
             raise NotFoundError("nobody is waiting for those outputs")
         arrival, is_over = expected
         settle(arrival, request)
         await is_over.wait()
-        return web.json_response({})
+        return NothingShape()
 
-    async def say_which_are_wanted(self, request: web.Request) -> web.Response:
-        found = await self._store.kept_as((await read_body(request, KeptLeases, limits.MANIFEST_BYTES)).leases)
-        return web.json_response({"leases": [each.lease for each in found if not self._dispatcher.has_expired(each)]})
+    async def say_which_are_wanted(self, request: web.Request, body: KeptLeases) -> KeptLeases:
+        found = await self._store.kept_as(body.leases)
+        return KeptLeases([each.lease for each in found if not self._dispatcher.has_expired(each)])
 
     async def _with_kept(
         self, request: web.Request, job: JobRecord, kept: Kept, *, has_stored: bool

@@ -4,7 +4,8 @@ import asyncio
 import itertools
 import json
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from aiohttp import web
 
@@ -15,9 +16,16 @@ from ...common.net.tcp import give_up_when_stalled
 from ...common.wire.schema import from_options
 
 T = TypeVar("T")
-Page = dict[str, Any]
+Shape = TypeVar("Shape")
 
 _DEFAULT_ROWS = 100
+
+
+@dataclass
+class Page(Generic[T]):
+    items: list[T]
+    total: int
+    offset: int
 
 
 async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
@@ -87,13 +95,9 @@ def bounds(request: web.Request) -> tuple[int, int]:
     return offset, rows
 
 
-def page(request: web.Request, found: Sequence[T], describe: Callable[[T], Any]) -> Page:
+def page(request: web.Request, found: Sequence[T], shape_of: Callable[[T], Shape]) -> Page[Shape]:
     offset, rows = bounds(request)
-    return {
-        "items": list(map(describe, itertools.islice(found, offset, offset + rows))),
-        "total": len(found),
-        "offset": offset,
-    }
+    return Page(list(map(shape_of, itertools.islice(found, offset, offset + rows))), len(found), offset)
 
 
 def limit_stalls_of_answer(request: web.Request) -> None:

@@ -1,13 +1,14 @@
-"""The shapes of the API's answers, for its OpenAPI description. A test holds real answers against them."""
+"""The API's answers about leases, workers and requests, and how each is made from the tracker's records."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
 from ...common.wire.environments import Resolved
-from ...common.wire.jobs import Inputs, JobResult
-from ..jobs.records import Checkpoint, Kept
-from ..leases.records import Drain
-from ..scheduling.admission import Limits
+from ...common.wire.schema import from_plain
+from ..leases.records import Drain, HeldRecord, LeaseRecord, WorkerRecord
+from ..scheduling.queue import Queue, Waiter
+from ..scheduling.scheduler import Selector
 
 
 @dataclass
@@ -48,22 +49,33 @@ class LeaseShape:
     attached: list[str]
 
 
-@dataclass
-class OrderedLeaseShape(LeaseShape):
-    warning: str | None
-
-
-@dataclass
-class OfferShape:
-    worker: str
-    lease: str
-    ticket: str
-    addresses: list[str]
-    relay: bool
-    certificate: str | None
-    board: dict[str, Any] | None
-    warning: str | None
-    relay_key: str | None
+def lease_shape(lease: LeaseRecord) -> LeaseShape:
+    held, age = lease.held or HeldRecord(), lease.age(time.monotonic())
+    return LeaseShape(
+        id=lease.id,
+        worker=lease.worker,
+        key=lease.key,
+        user=lease.user,
+        started=lease.started,
+        waited=lease.waited,
+        ended=lease.ended,
+        outcome=lease.outcome,
+        detail=lease.detail,
+        failure=lease.failure,
+        environment=from_plain(Resolved, lease.environment) if lease.environment else None,
+        unconfirmed_since=lease.unconfirmed_since,
+        ending=lease.ending,
+        age=age,
+        tags=lease.tags or {},
+        parts=lease.parts.workers if lease.parts else [],
+        part_of=lease.lead.lease if lease.lead else None,
+        runs_on=lease.runs_on,
+        held=bool(lease.held),
+        until=held.length and lease.started + held.length,
+        remaining=max(0, held.length - age) if held.length and not lease.ended else None,
+        shared_with=held.shared_with,
+        attached=[] if lease.ended or lease.unconfirmed_since else lease.attached_users,
+    )
 
 
 @dataclass
@@ -89,14 +101,29 @@ class WorkerShape:
     telemetry: dict[str, Any]
 
 
-@dataclass
-class StateChangeShape:
-    worker: str
-    key: str
-    at: float
-    state: str
-    reason: str
-    drain: str | None
+def worker_shape(worker: WorkerRecord) -> WorkerShape:
+    profile = worker.profile
+    return WorkerShape(
+        name=profile.name,
+        key=profile.key,
+        labels=profile.labels,
+        protocols=profile.protocols,
+        addresses=profile.addresses,
+        versions=profile.versions,
+        targets=profile.targets,
+        features=profile.features,
+        companion=profile.companion,
+        state=worker.state,
+        reason=worker.reason,
+        fault=worker.fault,
+        stopping=bool(worker.report.is_stopping),
+        drain=worker.drain,
+        lease=worker.lease and lease_shape(worker.lease),
+        last_lease=worker.last_lease and lease_shape(worker.last_lease),
+        last_seen=worker.last_seen,
+        joined=worker.joined,
+        telemetry=worker.telemetry,
+    )
 
 
 @dataclass
@@ -108,6 +135,8 @@ class WantedShape:
 
 @dataclass
 class RequestShape(WantedShape):
+    """Its own key, name and labels are those of the first device that it wants."""
+
     id: str
     user: str
     wants: list[WantedShape]
@@ -120,121 +149,23 @@ class RequestShape(WantedShape):
     detail: str
 
 
-@dataclass
-class SummaryShape:
-    keys: dict[str, dict[str, int]]
-    workers: list[WorkerShape]
-    requests: list[RequestShape]
+def request_shape(queue: Queue, waiter: Waiter, position: int) -> RequestShape:
+    def wanted(selector: Selector) -> WantedShape:
+        excluded = [(f"{name}!", value) for name, value in selector.excluded if name]
+        return WantedShape(queue.key_of(selector), selector.name, dict(sorted([*selector.labels, *excluded])))
 
-
-@dataclass
-class SeriesShape:
-    busy: list[float]
-    leases: list[int]
-    mean_wait: list[float]
-    max_wait: list[float]
-    in_service: list[float]
-
-
-@dataclass
-class GroupShape:
-    name: str | None
-    leases: int
-    device_seconds: float
-    waiting_seconds: float
-    max_wait: float
-    service_seconds: float
-    share: float
-
-
-@dataclass
-class UsageShape:
-    since: float
-    step: float
-    keys: dict[str, SeriesShape]
-    groups: list[GroupShape]
-
-
-@dataclass
-class AttemptShape:
-    lease: str
-    worker: str
-    started: float
-    ended: float | None
-    result: JobResult | None
-
-
-@dataclass
-class JobShape:
-    id: str
-    state: str
-    user: str
-    key: str
-    submitted: float
-    tags: dict[str, str]
-    spec: dict[str, Any]
-    inputs: Inputs | None
-    attempts: list[AttemptShape]
-    waiting: str | None
-    has_outputs: bool
-    retries_used: int
-    checkpoint: Checkpoint | None
-    kept: Kept | None
-    lost: list[str] | None
-    ended: float | None
-    result: JobResult | None
-
-
-@dataclass
-class CancelledShape:
-    cancelled: int
-    of_others: int
-
-
-@dataclass
-class MissingShape:
-    missing: list[str]
-
-
-@dataclass
-class LogEntryShape:
-    stream: str
-    text: str
-
-
-@dataclass
-class LogPageShape:
-    attempt: int
-    entries: list[LogEntryShape]
-    start: int
-    offset: int
-    complete: bool
-    last: bool
-
-
-@dataclass
-class LogSizeShape:
-    size: int
-
-
-@dataclass
-class TokenShape:
-    name: str
-    role: str
-    created: float
-    limits: Limits
-
-
-@dataclass
-class CreatedTokenShape(TokenShape):
-    token: str
-
-
-@dataclass
-class WhoamiShape:
-    name: str
-    role: str
-    limits: Limits
-    version: str
-    protocol: int
-    time: float
+    request, place = waiter.request, queue.place(waiter, position)
+    wants = list(map(wanted, request.selectors))
+    return RequestShape(
+        **vars(wants[0]),
+        id=request.id,
+        user=request.user,
+        wants=wants,
+        tags=waiter.tags or {},
+        devices=len(wants),
+        priority=-request.rank,
+        waited=waiter.waited,
+        position=position,
+        reason=place.reason,
+        detail=place.detail,
+    )

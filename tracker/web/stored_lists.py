@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 
 from ..storage.database import Database
-from .queries import Page, bounds, pairs
+from .queries import Page, Shape, bounds, pairs
 
 Conditions = dict[str, Any]  # clauses, each with the value of its one placeholder
 
@@ -25,10 +25,10 @@ class StoredList:
         self,
         request: web.Request,
         database: Database,
-        describe: Callable[[sqlite3.Row], Any],
+        shape_of: Callable[[sqlite3.Row], Shape],
         conditions: Conditions | None = None,
         overlay: Callable[[], tuple[str, list[Any]]] = lambda: ("", []),
-    ) -> Page:
+    ) -> Page[Shape]:
         """While writes are stuck, each query begins with what `overlay` returns."""
         source, values = self.source(request, conditions)
         offset, rows = bounds(request)
@@ -41,7 +41,7 @@ class StoredList:
             return total, connection.execute(statement, [*values, rows, offset]).fetchall()
 
         total, found = await database.read_stored(read)
-        return {"items": list(map(describe, found)), "total": total, "offset": offset}
+        return Page(list(map(shape_of, found)), total, offset)
 
     def source(self, request: web.Request, conditions: Conditions | None = None) -> tuple[str, list[Any]]:
         """The FROM and WHERE that select what the request asks for, and the values of their placeholders."""

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
 from aiohttp import web
@@ -11,11 +11,11 @@ from ...common.wire.control import VERSION
 from ...common.wire.jobs import JobResult
 from ...common.wire.schema import from_options
 from ...common.wire.states import Outcome
-from ..auth.access import CALLER, USER_ROLES, Access
+from ..auth.access import CALLER, USER_ROLES, Access, TokenHolder
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
 from ..scheduling.admission import Limits
-from .queries import body_of, page, read_body, read_json
+from .queries import Page, body_of, page, read_json
 
 _COOKIE_SECONDS = 30 * 86400
 _PAGE_HEADER = "X-Requested-With"
@@ -26,6 +26,33 @@ class NewToken:
     name: str
     role: str = "user"
     limits: Limits = field(default_factory=Limits)
+
+
+@dataclass
+class TokenShape:
+    name: str
+    role: str
+    created: float
+    limits: Limits
+
+
+@dataclass
+class CreatedTokenShape(TokenShape):
+    token: str
+
+
+@dataclass
+class WhoamiShape:
+    name: str
+    role: str
+    limits: Limits
+    version: str
+    protocol: int
+    time: float
+
+
+def _shape_of(holder: TokenHolder) -> TokenShape:
+    return TokenShape(holder.name, holder.role, holder.created or 0, holder.limits)
 
 
 def token_of(request: web.Request) -> str:
@@ -51,24 +78,22 @@ class TokenApi:
         self._dispatcher = dispatcher
         self._version = importlib.metadata.version("fleetrpc")
 
-    async def whoami(self, request: web.Request) -> web.Response:
+    async def whoami(self, request: web.Request) -> WhoamiShape:
         caller = request[CALLER]
-        about = {"version": self._version, "protocol": VERSION, "time": time.time()}
-        return web.json_response({"name": caller.name, "role": caller.role, "limits": asdict(caller.limits), **about})
+        return WhoamiShape(caller.name, caller.role, caller.limits, self._version, VERSION, time.time())
 
-    async def page(self, request: web.Request) -> web.Response:
-        return web.json_response(page(request, self._access.named(), asdict))
+    async def page(self, request: web.Request) -> Page[TokenShape]:
+        return page(request, self._access.named(), _shape_of)
 
-    async def create(self, request: web.Request) -> web.Response:
-        wanted = await read_body(request, NewToken)
-        caller, token = await self._access.create(wanted.name, wanted.role, wanted.limits)
+    async def create(self, request: web.Request, body: NewToken) -> CreatedTokenShape:
+        caller, token = await self._access.create(body.name, body.role, body.limits)
         self._fleet.limits_changed(caller.name)  # a holder of the tracker's own token may have gone by that name
         for worker in self._fleet.workers.values():
             if worker.connection and (notice := self._access.notice_for(worker.token)):
                 worker.connection.send(notice)
-        return web.json_response({**asdict(caller), "token": token}, status=201)
+        return CreatedTokenShape(**vars(_shape_of(caller)), token=token)
 
-    async def update(self, request: web.Request) -> web.Response:
+    async def update(self, request: web.Request) -> TokenShape:
         changes = await read_json(body_of(request))
         from_options(Limits, changes)
         caller = await self._access.update(request.match_info["name"], changes)
@@ -76,14 +101,14 @@ class TokenApi:
         for worker in self._fleet.workers.values():
             if worker.connection and worker.token == caller.name and not caller.limits.allows(worker.profile.key):
                 worker.connection.cut(caller.limits.why_not(caller.name, worker.profile.key))
-        return web.json_response(asdict(caller))
+        return _shape_of(caller)
 
-    async def revoke(self, request: web.Request) -> web.Response:
+    async def revoke(self, request: web.Request) -> TokenShape:
         """Sessions do not pass through the tracker, so they are ended by their leases."""
         caller = await self._access.revoke(request.match_info["name"], sparing=request.transport)
         if caller.role in USER_ROLES:  # under any other's name, the work is a namesake's
             await self._end_work_of(caller.name, f"{request[CALLER].name} revoked the token {caller.name}")
-        return web.json_response(asdict(caller))
+        return _shape_of(caller)
 
     async def sign_in(self, request: web.Request) -> web.Response:
         return _setting_cookie(request, token_of(request), _COOKIE_SECONDS)
