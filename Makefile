@@ -27,6 +27,7 @@ explore: packages-for-test .venv/installed
 		tests/integration/client/test_same_as_local.py
 	EXAMPLES=$(or $(EXAMPLES),500) .venv/bin/pytest --numprocesses 2 --timeout 0 --hypothesis-profile exploring \
 		tests/integration/client/test_same_as_rsync.py tests/integration/streams/test_same_as_subprocess.py
+	EXAMPLES=$(or $(EXAMPLES),100) .venv/bin/pytest --numprocesses 2 tests/integration/tracker/test_generated_requests.py
 
 lint: .venv/installed
 	.venv/bin/ruff check

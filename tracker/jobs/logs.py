@@ -2,20 +2,28 @@
 
 import json
 import mmap
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ...common import limits
-from ...common.errors import ConfigError
+from ...common.errors import ConfigError, ProtocolError
+from ...common.wire.schema import from_plain
+
+
+@dataclass
+class LogEntry:
+    stream: str
+    text: str
 
 
 class LogPart(NamedTuple):
-    entries: list[dict[str, str]]
+    entries: list[LogEntry]
     start: int
     end: int
 
     def as_printed(self) -> bytes:
-        return "".join(entry["text"] for entry in self.entries).encode(errors="surrogateescape")
+        return "".join(entry.text for entry in self.entries).encode(errors="surrogateescape")
 
 
 def read_log(path: Path, offset: int, before: int | None = None, last: int | None = None) -> LogPart:
@@ -30,4 +38,12 @@ def read_log(path: Path, offset: int, before: int | None = None, last: int | Non
             end = log.find(b"\n", start + limits.MIB, end) + 1 or end
         else:
             start = max(start, log.rfind(b"\n", 0, max(0, end - min(last, limits.MIB))) + 1)
-        return LogPart([json.loads(line) for line in log[start:end].splitlines()], start, max(start, end))
+        return LogPart(list(map(_entry_of, log[start:end].splitlines())), start, max(start, end))
+
+
+def _entry_of(line: bytes) -> LogEntry:
+    """A line that is damaged is shown as it is, so that it does not hide the rest of the log."""
+    try:
+        return from_plain(LogEntry, json.loads(line))
+    except (ValueError, RecursionError, ProtocolError):
+        return LogEntry("stderr", line.decode(errors="replace") + "\n")

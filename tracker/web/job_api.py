@@ -28,7 +28,7 @@ from ..jobs.store import JobStore, job_of
 from .archives import TAR, stream_response
 from .attempt_api import AttemptApi
 from .file_api import FileApi
-from .job_shapes import CancelledShape, JobShape, LogEntryShape, LogPageShape, job_shape
+from .job_shapes import CancelledShape, JobShape, LogPageShape, job_shape
 from .outputs import PARTS, Outputs
 from .queries import Page, choices, limit_stalls_of_answer, number, read_body, read_json, unless_stalled
 from .shapes import NothingShape
@@ -36,6 +36,7 @@ from .stored_lists import JOBS
 
 _LONGEST_WAIT_SECONDS = 20
 _PART_BYTES = limits.MIB
+_FORM_ERRORS = ValueError, RuntimeError, AssertionError  # aiohttp raises each of them for some broken form
 
 
 @dataclass
@@ -189,7 +190,7 @@ class JobApi:
         part = await asyncio.to_thread(read_log, self._store.log(job.id, attempt), offset, before, last)
         return LogPageShape(
             attempt=attempt,
-            entries=[LogEntryShape(each["stream"], each["text"]) for each in part.entries],
+            entries=part.entries,
             start=part.start,
             offset=part.end,
             complete=is_over and not part.entries,
@@ -237,7 +238,7 @@ async def _read_submission(request: web.Request) -> tuple[Submission, Submitted 
         form = await request.multipart()
         submission = await read_json(_chunks(await unless_stalled(form.next()), "job"), limits.JOB_SPEC_BYTES)
         inputs = await unless_stalled(form.next())
-    except ValueError as error:
+    except _FORM_ERRORS as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None
     if isinstance(inputs, BodyPartReader) and inputs.name in ("manifest", "segments"):
         listed = await read_json(_chunks(inputs, inputs.name), limits.MANIFEST_BYTES)
@@ -252,5 +253,5 @@ async def _chunks(part: object, name: str) -> AsyncIterator[bytes]:
     try:
         while chunk := await unless_stalled(part.read_chunk(_PART_BYTES)):
             yield chunk
-    except ValueError as error:
+    except _FORM_ERRORS as error:
         raise ProtocolError(f"the form cannot be read: {error}") from None

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...common.wire.jobs import Inputs, JobResult
 from ..jobs.dispatcher import JobDispatcher
+from ..jobs.logs import LogEntry
 from ..jobs.records import Checkpoint, JobRecord, Kept
 
 
@@ -72,15 +73,9 @@ class CancelledShape:
 
 
 @dataclass
-class LogEntryShape:
-    stream: str
-    text: str
-
-
-@dataclass
 class LogPageShape:
     attempt: int
-    entries: list[LogEntryShape]
+    entries: list[LogEntry]
     start: int
     offset: int
     complete: bool

@@ -13,6 +13,7 @@ from .route import Route
 from .shapes import ErrorShape
 
 _TYPES: dict[Any, str] = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+_FILE = {"type": "string", "format": "binary"}
 _INTEGER = {"type": "integer"}
 _PARAMETERS: dict[str, tuple[Any, str]] = {
     "key": (str, "Only for this key."),
@@ -76,11 +77,10 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
 
 
 def _bodies(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
-    bodies = _content(route.body, schemas)
+    bodies = {route.body: {"schema": _FILE}} if isinstance(route.body, str) else _content(route.body, schemas)
     if route.form:
         parts = {name: next(iter(_content(kind, schemas).items())) for name, kind in route.form.items()}
-        file = {"type": "string", "format": "binary"}
-        properties = {name: about.get("schema", file) for name, (_, about) in parts.items()}
+        properties = {name: about.get("schema", _FILE) for name, (_, about) in parts.items()}
         bodies["multipart/form-data"] = {
             "schema": {"type": "object", "properties": properties, "required": list(parts)[:1]},
             "encoding": {name: {"contentType": media_type} for name, (media_type, _) in parts.items()},

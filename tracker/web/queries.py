@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from ...common import limits
 from ...common.backports import timeout
@@ -37,6 +38,8 @@ async def unless_stalled(reading: Awaitable[T]) -> T:
     try:
         async with timeout(limits.STALL_SECONDS):
             return await reading
+    except (HttpProcessingError, web.RequestPayloadError) as error:
+        raise ProtocolError(f"the body cannot be read: {str(error)[:200]!r}") from None
     except asyncio.TimeoutError:
         raise UnreachableError(f"no more of the request came for {limits.STALL_SECONDS:g} s") from None
 

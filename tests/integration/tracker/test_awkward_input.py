@@ -89,3 +89,19 @@ def test_a_reason_that_is_not_utf8_is_kept_and_shown(lab):
     lab.restart_tracker()
     assert lab.api("worker-states")["items"][0]["drain"] == "admin: caf\udce9"
     assert r"caf\udce9" in lab.run("status").out
+
+
+FORM = {"Content-Type": "multipart/form-data; boundary=b"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'--b\r\nContent-Disposition: form-data; name="\x06"\r\n\r\n{}\r\n--b--\r\n',
+        b'--b\r\nContent-Disposition: form-data; name="job"\r\n\r\n{',
+        b'--b\r\nContent-Disposition: form-data; name="_charset_"\r\n\r\n' + b"x" * 99 + b"\r\n--b--\r\n",
+        b"--b\r\nContent-Type: multipart/mixed\r\n\r\n\r\n--b--\r\n",
+    ],
+)
+def test_a_broken_form_is_refused(shared_lab, body):
+    assert shared_lab.http("POST", "/api/v1/jobs", body, headers=FORM).json["error"] == "ProtocolError"

@@ -20,7 +20,7 @@ def test_reading_backwards_gives_every_entry_once(log):
     while part.start:
         part = read_log(log, 0, before=part.start, last=100)
         entries = part.entries + entries
-    assert [entry["text"] for entry in entries] == TEXTS
+    assert [entry.text for entry in entries] == TEXTS
 
 
 def test_the_end_is_read_from_no_earlier_than_the_offset(log):
@@ -31,3 +31,8 @@ def test_the_end_is_read_from_no_earlier_than_the_offset(log):
 def test_a_half_written_line_is_left_for_later(log):
     end = read_log(log, 0).end
     assert read_log(log, end) == ([], end, end)
+
+
+def test_a_damaged_line_is_shown_and_hides_nothing(tmp_path):
+    (path := tmp_path / "log").write_bytes(b'\xff{\n[]\n{"stream": "stdout", "text": "whole"}\n')
+    assert [entry.text for entry in read_log(path, 0).entries] == ["\ufffd{\n", "[]\n", "whole"]
