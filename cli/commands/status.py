@@ -164,6 +164,7 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
     )
     notes = [
         unconfirmed,
+        lease and lease.get("ending") and f"the lease is to end: {lease['ending']}",
         worker.get("stopping") and "stopping",
         drain,
         reason or (not drain and failed),
@@ -182,14 +183,16 @@ def _worker_row(worker: dict[str, Any]) -> list[object]:
 
 
 def _holder_cells(lease: dict[str, Any]) -> list[object]:
-    attached = ", ".join(lease.get("attached", ()))
-    return [lease["user"], format_duration(lease["age"]), until(lease), attached, lease["id"], pairs(lease.get("tags"))]
+    length, attached = format_duration(lease["age"]), ", ".join(lease.get("attached", ()))
+    if confirmed := lease.get("unconfirmed_since"):
+        length, attached = f"at least {format_duration(max(0, confirmed - lease['started']))}", "not known"
+    return [lease["user"], length, until(lease), attached, lease["id"], pairs(lease.get("tags"))]
 
 
 def _request_row(request: dict[str, Any]) -> list[object]:
     waited = format_duration(request["waited"])
     return [
-        request["position"],
+        request["position"] if request["reason"] == "all_busy" else "-",  # else no worker could serve it at present
         request["key"],
         request["user"],
         request["priority"],

@@ -40,8 +40,12 @@ def pairs(mapping: dict[str, str] | None) -> str:
 
 
 def until(lease: dict[str, Any]) -> str | None:
-    """The end of a held lease, by this host's clock."""
-    if (remaining := lease.get("remaining")) is None:
+    """Says when a lease ends, by this host's clock: at its own end, or at a drain's deadline if that is earlier."""
+    remaining = lease.get("remaining")
+    if deadline := lease.get("drain_deadline"):
+        until_deadline = max(0, deadline - lease["started"] - lease["age"])
+        remaining = until_deadline if remaining is None else min(remaining, until_deadline)
+    if remaining is None:
         return None
     form = "%a %H:%M" if remaining < 6 * 86400 else "%b %d %H:%M"
     return f"{time.strftime(form, time.localtime(time.time() + remaining))} (in {format_duration(remaining)})"

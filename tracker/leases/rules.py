@@ -278,12 +278,19 @@ class FleetRules:
             return self._move(worker.lease, News.TIME_UP)
         return []
 
+    def drain_deadline(self, lease: LeaseRecord) -> float | None:
+        """Returns the wall-clock time at which the drain of one of a current lease's workers will end it, if any."""
+        whole = self.whole_of(lease)
+        parts = [self.parts.part_on(name, whole) for name in (whole.parts.workers if whole.parts else ())]
+        members = [each for each in (whole, *parts) if each and each.id in self.leases]
+        return min(
+            filter(None, (_deadline_for(each, self.workers[each.worker].drain) for each in members)), default=None
+        )
+
     def _drain_ends(self, worker: WorkerRecord, lease: LeaseRecord, now: Now) -> float:
-        """Returns when a drain's deadline ends the lease. One that was forced during the drain is spared."""
-        drain = worker.drain
-        if not (drain and drain.deadline) or (lease.waited is not None and lease.started > (drain.since or math.inf)):
-            return math.inf
-        return now.monotonic + (drain.deadline - now.wall)
+        """Returns when its own worker's drain ends the lease, on the monotonic clock."""
+        deadline = _deadline_for(lease, worker.drain)
+        return now.monotonic + (deadline - now.wall) if deadline else math.inf
 
     def _limit_ends(self, worker: WorkerRecord, lease: LeaseRecord) -> float:
         """Returns when --max-time ends the lease on a worker of release 0.1.0. Later ones keep the time themselves."""
@@ -439,3 +446,10 @@ def _record_end(lease: LeaseRecord, end: LeaseEnd, now: Now) -> None:
     lease.failure = end.failure
     lease.ending = None
     lease.unconfirmed_since = None
+
+
+def _deadline_for(lease: LeaseRecord, drain: Drain | None) -> float | None:
+    """Returns the drain's deadline, unless the lease was forced during the drain, and so is spared."""
+    if not drain or (lease.waited is not None and lease.started > (drain.since or math.inf)):
+        return None
+    return drain.deadline

@@ -43,10 +43,12 @@ class Events:
         self._fleet = fleet
         self._readers: set[_Reader] = set()
         self._changes = 0
+        self._details: dict[str, int] = {}  # by worker, a hash of what is shown of it besides its state
         self._closed = False
+        fleet.on_worker.append(self._count_change_of_details)
         fleet.on_state.append(self._worker_changed)
         fleet.queue.on_waiter.append(self._request_changed)
-        fleet.on_lease.append(lambda lease: self._publish("lease", [lease.key], lambda: lease_shape(lease)))
+        fleet.on_lease.append(lambda lease: self._publish("lease", [lease.key], lambda: lease_shape(fleet, lease)))
         dispatcher.on_job.append(lambda job: self._publish("job", [job.key], lambda: job_shape(dispatcher, job)))
 
     def close(self) -> None:
@@ -79,7 +81,14 @@ class Events:
         return response
 
     def _worker_changed(self, worker: WorkerRecord) -> None:
-        self._publish("worker", [worker.profile.key], lambda: worker_shape(worker))
+        self._publish("worker", [worker.profile.key], lambda: worker_shape(self._fleet, worker))
+
+    def _count_change_of_details(self, worker: WorkerRecord) -> None:
+        """Have the ticks tell of a change that has no event of its own, such as an extension or a drain."""
+        before = self._details.pop(worker.name, None)
+        if worker.name in self._fleet.workers:
+            self._details[worker.name] = hash(_details_of(worker))
+        self._changes += self._details.get(worker.name) != before
 
     def _request_changed(self, waiter: Waiter, waiting: bool) -> None:
         request = waiter.request
@@ -94,6 +103,13 @@ class Events:
         for reader in self._readers:
             if kind in reader.kinds and (not reader.keys or any(key in reader.keys for key in keys)):
                 reader.add(event := event or _event(kind, make_data()))
+
+
+def _details_of(worker: WorkerRecord) -> tuple[object, ...]:
+    details = str(worker.drain), worker.reason, worker.report.is_stopping, str(worker.telemetry.get("warnings"))
+    if lease := worker.lease:
+        return *details, lease.held and lease.held.length, lease.ending, lease.unconfirmed_since, *lease.attached_users
+    return details
 
 
 def _event(kind: str, data: object) -> bytes:

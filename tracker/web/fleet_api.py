@@ -76,7 +76,9 @@ class FleetApi:
     async def summary(self, request: web.Request) -> SummaryShape:
         fleet = self._fleet
         rows = int(min(number(request, "limit", _SUMMARY_ROWS), limits.PAGE_ROWS))
-        workers = [worker_shape(fleet.workers[name]) for name in heapq.nsmallest(rows, fleet.workers)] if rows else []
+        workers = (
+            [worker_shape(fleet, fleet.workers[name]) for name in heapq.nsmallest(rows, fleet.workers)] if rows else []
+        )
         requests = [request_shape(fleet.queue, *place) for place in fleet.queue.in_order(rows)]
         return SummaryShape(summarise(fleet), workers, requests)
 
@@ -95,10 +97,12 @@ class FleetApi:
             found = [worker for worker in found if worker.lease and worker.lease.user in users]
         if text := query.get("search", "").casefold():
             found = [worker for worker in found if text in worker.name.casefold()]
-        return page(request, sorted(found, key=lambda each: each.name), compat.shaper_of_workers(request))
+        listed = page(request, sorted(found, key=lambda each: each.name), lambda each: worker_shape(self._fleet, each))
+        compat.hide_preparing_state(request, listed.items)
+        return listed
 
     async def worker(self, request: web.Request) -> WorkerShape:
-        return worker_shape(self._fleet.worker(request.match_info["name"]))
+        return worker_shape(self._fleet, self._fleet.worker(request.match_info["name"]))
 
     async def states(self, request: web.Request) -> Page[StateChangeShape]:
         conditions = {"at >= ?": number(request, "since", 0)}
@@ -141,10 +145,10 @@ class FleetApi:
         worker = self._fleet.worker(request.match_info["name"])
         reason = body.reason or (worker.drain.reason if worker.drain else "no reason given")
         drain = Drain(reason, request[CALLER].name, deadline, time.time())
-        return worker_shape(await self._fleet.drain(worker.name, drain))
+        return worker_shape(self._fleet, await self._fleet.drain(worker.name, drain))
 
     async def resume(self, request: web.Request) -> WorkerShape:
-        return worker_shape(await self._fleet.drain(request.match_info["name"], None))
+        return worker_shape(self._fleet, await self._fleet.drain(request.match_info["name"], None))
 
     async def forget(self, request: web.Request) -> NothingShape:
         await self._fleet.forget(request.match_info["name"])

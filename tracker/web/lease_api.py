@@ -79,7 +79,7 @@ class LeaseApi:
     async def page(self, request: web.Request) -> Page[LeaseShape]:
         def shape_of(row: sqlite3.Row) -> LeaseShape:
             current = None if row["ended"] else self._fleet.leases.get(row["id"])  # which knows who is attached
-            return lease_shape(current or lease_from(row))
+            return lease_shape(self._fleet, current or lease_from(row))
 
         choices(request, "outcome", tuple(Outcome))
         conditions: Conditions = {}
@@ -95,7 +95,7 @@ class LeaseApi:
         return await LEASES.page(request, self._history.database, shape_of, conditions, overlay)
 
     async def show(self, request: web.Request) -> LeaseShape:
-        return lease_shape(await self._find(request))
+        return lease_shape(self._fleet, await self._find(request))
 
     async def revoke(self, request: web.Request, body: Revocation) -> OrderedLeaseShape:
         lease = self._fleet.rules.whole_of(self._fleet.lease(request.match_info["id"]))
@@ -116,7 +116,7 @@ class LeaseApi:
             raise RefusedError(f"worker {worker.name} is too old to hold a lease; upgrade it")
         await self._orders.give(worker, Hold(_order_id(), lease.id, lease.user, body.seconds, body.absence))
         await self._history.database.catch_up()  # briefly, since the worker has stored it
-        return lease_shape(lease)
+        return lease_shape(self._fleet, lease)
 
     async def attach(self, request: web.Request, body: Acting) -> Offer:
         caller = request[CALLER]
@@ -163,7 +163,7 @@ class LeaseApi:
                 raise RefusedError(f"{name}, which has a part of the lease, is drained, so it cannot be extended")
         await self._orders.give(self._fleet.workers[lease.worker], Prolong(_order_id(), lease.id, body.seconds))
         await self._history.database.catch_up()
-        return lease_shape(lease)
+        return lease_shape(self._fleet, lease)
 
     async def share(self, request: web.Request, body: Sharing) -> OrderedLeaseShape:
         user = body.user
@@ -186,7 +186,7 @@ class LeaseApi:
         """Answer an order that only the tracker keeps. It holds also if it cannot be stored yet, with a warning."""
         failure = await self._history.try_to_commit()
         warning = f"{NOT_STORED}: {failure.message}" if failure and not lease.ended else None
-        return OrderedLeaseShape(**vars(lease_shape(lease)), warning=warning)
+        return OrderedLeaseShape(**vars(lease_shape(self._fleet, lease)), warning=warning)
 
     async def _find(self, request: web.Request) -> LeaseRecord:
         lease_id = request.match_info["id"]

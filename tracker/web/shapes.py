@@ -6,6 +6,7 @@ from typing import Any
 
 from ...common.wire.environments import Resolved
 from ...common.wire.schema import from_plain
+from ..fleet import Fleet
 from ..leases.records import Drain, HeldRecord, LeaseRecord, WorkerRecord
 from ..scheduling.queue import Queue, Waiter
 from ..scheduling.scheduler import Selector
@@ -45,11 +46,12 @@ class LeaseShape:
     held: bool
     until: float | None
     remaining: float | None
+    drain_deadline: float | None
     shared_with: list[str]
     attached: list[str]
 
 
-def lease_shape(lease: LeaseRecord) -> LeaseShape:
+def lease_shape(fleet: Fleet, lease: LeaseRecord) -> LeaseShape:
     held, age = lease.held or HeldRecord(), lease.age(time.monotonic())
     return LeaseShape(
         id=lease.id,
@@ -73,6 +75,7 @@ def lease_shape(lease: LeaseRecord) -> LeaseShape:
         held=bool(lease.held),
         until=held.length and lease.started + held.length,
         remaining=max(0, held.length - age) if held.length and not lease.ended else None,
+        drain_deadline=None if lease.ended else fleet.rules.drain_deadline(lease),
         shared_with=held.shared_with,
         attached=[] if lease.ended or lease.unconfirmed_since else lease.attached_users,
     )
@@ -101,7 +104,7 @@ class WorkerShape:
     telemetry: dict[str, Any]
 
 
-def worker_shape(worker: WorkerRecord) -> WorkerShape:
+def worker_shape(fleet: Fleet, worker: WorkerRecord) -> WorkerShape:
     profile = worker.profile
     return WorkerShape(
         name=profile.name,
@@ -118,8 +121,8 @@ def worker_shape(worker: WorkerRecord) -> WorkerShape:
         fault=worker.fault,
         stopping=bool(worker.report.is_stopping),
         drain=worker.drain,
-        lease=worker.lease and lease_shape(worker.lease),
-        last_lease=worker.last_lease and lease_shape(worker.last_lease),
+        lease=worker.lease and lease_shape(fleet, worker.lease),
+        last_lease=worker.last_lease and lease_shape(fleet, worker.last_lease),
         last_seen=worker.last_seen,
         joined=worker.joined,
         telemetry=worker.telemetry,
