@@ -101,6 +101,27 @@ def _named(leases: list[str]) -> str:
     return f"lease{'s' if len(leases) > 1 else ''} {named}"
 
 
+class _Rivals:
+    """Counts the requests that could take a given worker. Those that name theirs are many, so they are kept apart."""
+
+    def __init__(self) -> None:
+        self._by_name = Counter[str | None]()
+        self._by_selectors = Counter[tuple[Selector, ...]]()
+
+    def add(self, request: QueuedRequest) -> None:
+        if all(selector.name for selector in request.selectors):
+            self._by_name.update({selector.name for selector in request.selectors})
+        else:
+            self._by_selectors[request.selectors] += 1
+
+    def of(self, worker: WorkerTraits) -> int:
+        total = self._by_name[worker.name]
+        for selectors, count in self._by_selectors.items():
+            if any(selector.fits(worker) for selector in selectors):
+                total += count
+        return total
+
+
 class Queue:
     def __init__(
         self,
@@ -206,9 +227,11 @@ class Queue:
     def in_order(self, most: int = sys.maxsize, keys: Collection[str] = ()) -> Iterator[tuple[Waiter, int]]:
         """Each request, or each for one of `keys`, with its place: the furthest back that it stands for any key.
 
-        A request that nothing could serve at present is ahead only of those that ask for the same.
+        A request that nothing could serve at present is ahead only of those that ask for the same. One that names a
+        worker stands behind only those that could take that worker.
         """
         ahead = Counter[object]()
+        rivals = _Rivals()
         in_service = functools.cache(self._worker_counts.in_service)
         for request in self._scheduler.first(most):
             if not (lines := [key for key in self.keys_of(request) if not keys or key in keys]):
@@ -220,7 +243,9 @@ class Queue:
                 yield self._waiters[request.id], max(ahead[key] for key in lines) + ahead[request.selectors]
             else:
                 ahead.update(lines)
-                yield self._waiters[request.id], max(ahead[key] for key in lines)
+                rivals.add(request)
+                named = not others and self._worker_counts.traits_of(first.name)
+                yield self._waiters[request.id], rivals.of(named) if named else max(ahead[key] for key in lines)
 
     def place(self, waiter: Waiter, position: int = 0) -> Waiting:
         """Returns what a request is told while it waits: its position, as given, and why it waits."""

@@ -52,6 +52,9 @@ class WorkerCounts:
         named = self._counted.get(selector.name or "")
         return selector.key or (named[0].key if named else "")
 
+    def traits_of(self, name: str | None) -> WorkerTraits | None:
+        return self._counted[name][0] if name and name in self._counted else None
+
     def keys(self) -> list[str]:
         return sorted(self._counts)[:_MOST_KEYS_NAMED]
 

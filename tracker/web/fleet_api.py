@@ -14,6 +14,7 @@ from ...common.wire.states import WORKER_STATES
 from ..auth.access import CALLER
 from ..fleet import Fleet
 from ..leases.records import Drain, WorkerRecord
+from ..scheduling.queue import Waiter
 from ..storage.database import Database
 from ..storage.usage import Period, Usage, UsageShape
 from . import compat, stored_lists
@@ -125,9 +126,14 @@ class FleetApi:
             (waiter, position)
             for waiter, position in queue.in_order(keys=keys)
             if not users or waiter.request.user in users
-            if tags <= (waiter.tags or {}).items() and text in f"{waiter.request.id} {waiter.request.user}".casefold()
+            if tags <= (waiter.tags or {}).items() and text in self._searched_text(waiter)
         ]
         return page(request, found, lambda place: request_shape(queue, *place))
+
+    def _searched_text(self, waiter: Waiter) -> str:
+        request, tags = waiter.request, map("=".join, (waiter.tags or {}).items())
+        names = filter(None, (selector.name for selector in request.selectors))
+        return " ".join([request.id, request.user, *self._fleet.queue.keys_of(request), *names, *tags]).casefold()
 
     async def usage(self, request: web.Request) -> UsageShape:
         until = number(request, "until", time.time())

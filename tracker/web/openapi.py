@@ -22,7 +22,7 @@ _PARAMETERS: dict[str, tuple[Any, str]] = {
     "tag": (list[str], "NAME=VALUE. All that are given must match."),
     "id": (list[str], "Only those with one of these ids."),
     "label": (list[str], "Only with all these labels, each as NAME=VALUE or NAME!=VALUE."),
-    "search": (str, "Only with this text in a worker's name, or in an id, a user's name, a tag or a command."),
+    "search": (str, "Only with this text in a name, an id, a tag, a job's command or a request's key."),
     "worker": (list[str], "Only on these workers."),
     "outcome": (list[str], "Only with these outcomes."),
     "type": (list[str], "Only these events: worker, lease, request, job, tick."),
