@@ -30,7 +30,16 @@ def usage(tracker: str | None, as_json: bool, since: float, by: str, key: str | 
     if as_json:
         click.echo(json.dumps(groups, indent=2))
     elif groups:
-        headings = [by, "leases", "device time", "in service", "share", "waiting time", "longest wait"]
+        headings = [
+            by,
+            "leases",
+            "device time",
+            "in service",
+            "share",
+            "waiting time",
+            "longest wait",
+            "jobs without a device",
+        ]
         show(table(headings, map(_row, groups)))
     else:
         click.echo(f"No leases in the last {format_exact_duration(since)}.")
@@ -41,4 +50,7 @@ def _row(group: dict[str, Any]) -> list[object]:
         format_exact_duration(group[name])
         for name in ("device_seconds", "service_seconds", "waiting_seconds", "max_wait")
     )
-    return [group["name"] or "(none)", group["leases"], used, in_service, f"{group['share']:.1%}", waited, longest]
+    jobs = group.get("jobs_without_device")
+    unserved = f"{jobs}, waited {format_exact_duration(group['seconds_without_device'])}" if jobs else None
+    share = f"{group['share']:.1%}"
+    return [group["name"] or "(none)", group["leases"], used, in_service, share, waited, longest, unserved]

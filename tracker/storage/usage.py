@@ -31,7 +31,17 @@ _GROUPS = f"""
         coalesce(max(waited * (started >= :since)), 0) AS max_wait
     FROM leases WHERE {_IN_SPAN} GROUP BY 1 ORDER BY device_seconds DESC
 """
-_TAG = "(SELECT tag.value FROM json_each(leases.tags) AS tag WHERE tag.key = :tag)"
+# Such jobs have no lease, in which their waiting could be recorded.
+_JOBS_WITHOUT_DEVICE = """
+    SELECT {group} AS name, count(*), total(max(0, min(coalesce(ended, :now), :until) - max(started, :since)))
+    FROM (
+        SELECT user, key, ended, json_extract(record, '$.spec.tags') AS tags,
+            coalesce(json_extract(record, '$.submitted'), stamp / 1e6) AS started
+        FROM jobs WHERE (ended IS NULL OR ended >= :since) AND NOT json_array_length(record, '$.attempts')
+    )
+    WHERE started < :until AND (:key IS NULL OR key = :key) GROUP BY 1
+"""
+_TAG = "(SELECT tag.value FROM json_each(tags) AS tag WHERE tag.key = :tag)"
 
 
 class Period(NamedTuple):
@@ -60,6 +70,8 @@ class GroupShape:
     max_wait: float = 0
     service_seconds: float = 0
     share: float = 0
+    jobs_without_device: int = 0
+    seconds_without_device: float = 0
 
 
 @dataclass
@@ -79,6 +91,8 @@ class Usage:
         """`by` is user, key or tag:NAME."""
         if by not in (None, "user", "key") and not (by.startswith("tag:") and by != "tag:"):
             raise ConfigError(f"usage is by user, key or tag:NAME, and not by {by[:80]!r}")
+        if by and "=" in by:
+            raise ConfigError(f"usage is grouped by a tag's name alone, such as {by.partition('=')[0][:80]}")
         async with self._one_at_a_time:
             return await self._database.read(lambda connection: _report(connection, period, key, by))
 
@@ -97,8 +111,11 @@ def _report(connection: sqlite3.Connection, period: Period, key: str | None, by:
 
 def _groups(connection: sqlite3.Connection, values: dict[str, Any], by: str, keys: list[str]) -> list[GroupShape]:
     values = {**values, "tag": by.removeprefix("tag:")}
-    query = _GROUPS.format(group=by if by in ("user", "key") else _TAG)
-    groups = {row["name"]: GroupShape(**dict(row)) for row in connection.execute(query, values)}
+    column = by if by in ("user", "key") else _TAG
+    groups = {row["name"]: GroupShape(**dict(row)) for row in connection.execute(_GROUPS.format(group=column), values)}
+    for name, jobs, seconds in connection.execute(_JOBS_WITHOUT_DEVICE.format(group=column), values):
+        group = groups.setdefault(name, GroupShape(name))
+        group.jobs_without_device, group.seconds_without_device = jobs, seconds
     for name in keys if by == "key" else ():  # so that a key that nobody used is seen
         groups.setdefault(name, GroupShape(name))
     return list(groups.values())
