@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 
 from ...common import limits
@@ -118,6 +118,9 @@ class JobDispatcher:
     def unfinished_of(self, user: str) -> list[JobRecord]:
         return [job for job in self._rules.unfinished.values() if job.user == user]
 
+    def followers_of(self, job_id: str) -> list[str]:
+        return self._rules.followers_of(job_id)
+
     def attempted_as(self, lease: str) -> JobRecord:
         if job := self._rules.attempted_as(lease):
             return job
@@ -180,11 +183,11 @@ class JobDispatcher:
             if why := rules.why_it_cannot_follow(job_id, earlier):
                 raise RefusedError(f"job {job.id} cannot run again: {why}")
 
-    async def end(self, job_id: str, result: JobResult) -> JobRecord:
-        """Give a job this result, unless it has one."""
+    async def end(self, job_id: str, result: JobResult, states: Collection[str] = tuple(JobState)) -> JobRecord:
+        """Give a job this result, unless it has one, or is not in one of these states."""
         async with self._changing:
             job = await self.get(job_id)
-            if job.result:
+            if job.result or job.state not in states:
                 return job
             if job.running:
                 self._fleet.give_up(job.running.lease)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import secrets
 import time
 import weakref
@@ -44,6 +45,11 @@ class Submission:
     spec: JobSpec
     id: str | None = None
     user: str = ""
+
+
+@dataclass
+class JobIds:
+    ids: list[str] | None = None
 
 
 class JobApi:
@@ -136,18 +142,20 @@ class JobApi:
         await self._dispatcher.end(job.id, _cancelled_by(request))
         return job_shape(self._dispatcher, await self._await_end(job.id, _LONGEST_WAIT_SECONDS))
 
-    async def cancel_all(self, request: web.Request) -> CancelledShape:
-        """Those that are queued go first, or each that stops would let the next begin."""
-        if not any(request.query.values()):
-            raise ConfigError("say which jobs to cancel, with key, user, tag or search")
-        source, values = JOBS.source(request)
+    async def cancel_all(self, request: web.Request, body: JobIds) -> CancelledShape:
+        """Cancel the jobs that match. Queued ones go first, or each that stops would let the next begin."""
+        if body.ids is None and not any(request.query.values()):
+            raise ConfigError("say which jobs to cancel, with ids, key, user, state, tag or search")
+        states = choices(request, "state", tuple(JobState)) or tuple(JobState)
+        listed = {} if body.ids is None else {"id IN (SELECT value FROM json_each(?))": json.dumps(body.ids)}
+        source, values = JOBS.source(request, listed)
         statement = f"SELECT id, user {source} AND ended IS NULL ORDER BY state = '{JobState.RUNNING}', stamp DESC"
         found = await self._store.database.read(lambda connection: connection.execute(statement, values).fetchall())
         own = [job_id for job_id, user in found if request[CALLER].owns(user)]
         result, cancelled = _cancelled_by(request), 0
         for job_id in own:
             with contextlib.suppress(NotFoundError):
-                cancelled += (await self._dispatcher.end(job_id, result)).result is result
+                cancelled += (await self._dispatcher.end(job_id, result, states)).result is result
         return CancelledShape(cancelled, of_others=len(found) - len(own))
 
     async def delete(self, request: web.Request) -> NothingShape:

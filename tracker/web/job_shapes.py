@@ -30,6 +30,7 @@ class JobShape:
     inputs: Inputs | None
     attempts: list[AttemptShape]
     waiting: str | None
+    followers: list[str]  # the unfinished jobs that follow it
     has_outputs: bool
     retries_used: int
     checkpoint: Checkpoint | None
@@ -56,6 +57,7 @@ def job_shape(dispatcher: JobDispatcher, job: JobRecord) -> JobShape:
             AttemptShape(each.lease, each.worker, each.started, each.ended, each.result) for each in job.attempts
         ],
         waiting=dispatcher.why_it_waits(job),
+        followers=dispatcher.followers_of(job.id),
         has_outputs=dispatcher.has_outputs(job),
         retries_used=job.retries_used,
         checkpoint=job.checkpoint,

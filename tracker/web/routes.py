@@ -93,7 +93,8 @@ def routes_of(
         Route("GET", API + "/job-counts", _VIEWER, jobs.counts,
               "How many jobs are in each state", "key user tag search"),
         Route("POST", API + "/jobs/cancel", _USER, jobs.cancel_all,
-              "Cancel every job that matches; users their own", "key user tag search"),
+              "Cancel every job that matches, and is among `ids` if given; users their own",
+              "key user state tag search"),
         Route("POST", API + "/jobs", _USER, jobs.submit,
               "Submit a job; with files, as a form of `job` (this JSON) and `inputs` (a tar archive) "
               "or `manifest` (of files that were sent before)", takes=Submission, status=201,
