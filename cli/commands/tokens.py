@@ -16,7 +16,7 @@ from ...common.net.endpoint import Endpoint
 from ...common.settings.contact import login_file, save_login, url_of
 from ...common.settings.credentials import ROLES, find_token
 from ...common.units import format_exact_duration
-from ...common.wire.features import LIMITS
+from ...common.wire.features import LIMITS, TOKEN_EFFECTS
 from ..options.flags import json_option, tracker_option
 from ..options.limits import limit_options, take_limits
 from ..terminal.tables import ago, show, table
@@ -51,17 +51,35 @@ def create(tracker: str | None, as_json: bool, name: str, role: str, **options: 
 @json_option
 @click.argument("name")
 @limit_options()
-def update(tracker: str | None, as_json: bool, name: str, **options: Any) -> None:
-    """Change a token's limits, with effect at once. `none` lifts one, and those that are not given stay."""
+@click.option("--dry-run", is_flag=True, help="Say what this would end, and change nothing.")
+def update(tracker: str | None, as_json: bool, name: str, dry_run: bool, **options: Any) -> None:
+    """Change a token's limits, with effect at once. `none` lifts one, and those that are not given stay.
+
+    It first names any keys that no worker has, and the leases, jobs and requests that the change ends.
+    """
     if not (changes := take_limits(options)):
         raise click.UsageError("give --max-devices, --max-priority, --max-time or --keys")
     with connect_tracker(tracker) as connection:
-        api_of(connection).link.require(LIMITS, "limit a token")
-        changed = api_of(connection).call("PATCH", "tokens", name, json=changes)
+        api = api_of(connection)
+        api.link.require(LIMITS, "limit a token")
+        if dry_run or not api.link.lacks(TOKEN_EFFECTS):
+            api.link.require(TOKEN_EFFECTS, "say what a change of limits would end")
+            effects = api.call("POST", "token-effects", json={"name": name, "limits": changes})
+            if dry_run:
+                click.echo(json.dumps(effects) if as_json else "\n".join(_lines_of(effects)) or "It would end nothing.")
+                return
+            for line in _lines_of(effects):
+                click.echo(f"fleetrpc: {line}", err=True)
+        changed = api.call("PATCH", "tokens", name, json=changes)
     if as_json:
         click.echo(json.dumps(changed))
     else:
         show(table(_COLUMNS, [_row(changed)]))
+
+
+def _lines_of(effects: dict[str, Any]) -> list[str]:
+    unknown = [f"no worker has the key {key!r}; keys are separated by commas" for key in effects["unknown_keys"]]
+    return unknown + [f"this ends {each['what']}: {each['why']}" for each in effects["endings"]]
 
 
 @token.command("list")

@@ -26,6 +26,7 @@ MANIFESTS = "manifests"  # the tracker takes a job's inputs as a manifest; the w
 OWN_FOLDERS = "own-folders"  # the worker has the built-ins `fleetrpc.own_folder.*`
 LONG_JOBS = "long-jobs"  # the worker or the tracker knows checkpoints, jobs that follow others, and guests in a job
 LIMITS = "limits"  # the tracker keeps limits on tokens
+TOKEN_EFFECTS = "token-effects"  # the tracker says what a change of a token would end
 REPAIR = "repair"  # the tracker lets an admin lease a worker that is out of service
 USAGE = "usage"  # the tracker sums up its history by user, key or tag
 EXCLUSIONS = "exclusions"  # the tracker understands `NAME!=VALUE` among a request's labels
@@ -73,6 +74,7 @@ OF_TRACKERS = (
     LONG_JOBS,
     EXCLUSIONS,
     LIMITS,
+    TOKEN_EFFECTS,
     REPAIR,
     USAGE,
     ENVIRONMENTS,

@@ -39,6 +39,12 @@ class TokenHolder:
         check_name("a user's name", claimed)
         return claimed
 
+    def limits_after(self, changes: dict[str, Any]) -> Limits:
+        """`changes` has fields of `Limits`. None lifts a limit, and those that are left out stay."""
+        limits = from_options(Limits, to_plain(self.limits) | changes)
+        _check_limits(self.role, limits)
+        return limits
+
     def owns(self, owner: str) -> bool:
         return self.role == "admin" or owner == self.name
 
@@ -113,8 +119,17 @@ class Access:
     def named(self) -> list[TokenHolder]:
         return [self._named[name] for name in sorted(self._named)]
 
+    def find(self, name: str) -> TokenHolder:
+        if name not in self._named:
+            raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")
+        return self._named[name]
+
     async def create(self, name: str, role: str, limits: Limits) -> tuple[TokenHolder, str]:
         check_name("a token's name", name)
+        if name != name.strip() or name in (".", ".."):  # it could not be told from another, or stand in an address
+            raise ConfigError(
+                f"a token cannot be named {name!r}; a name has no space at either end, and is not . or .."
+            )
         if role not in ROLES:
             raise ConfigError(f"the role must be one of {', '.join(ROLES)}")
         _check_limits(role, limits)
@@ -131,11 +146,9 @@ class Access:
         return caller, token
 
     async def update(self, name: str, changes: dict[str, Any]) -> TokenHolder:
-        """`changes` has fields of `Limits`. None lifts a limit, and those that are left out stay."""
         async with self._changing:
-            caller = self._find(name)
-            limits = from_options(Limits, to_plain(caller.limits) | changes)
-            _check_limits(caller.role, limits)
+            caller = self.find(name)
+            limits = caller.limits_after(changes)
             await self._database.execute(
                 "UPDATE tokens SET limits = ? WHERE name = ?", [json.dumps(to_plain(limits)), name]
             )
@@ -144,7 +157,7 @@ class Access:
 
     async def revoke(self, name: str, sparing: object) -> TokenHolder:
         async with self._changing:
-            caller = self._find(name)
+            caller = self.find(name)
             await self._database.execute("DELETE FROM tokens WHERE name = ?", [name])
             del self._named[name]
             self._callers = {digest: each for digest, each in self._callers.items() if each is not caller}
@@ -155,11 +168,6 @@ class Access:
 
     def _add(self, digest: str, caller: TokenHolder) -> None:
         self._callers[digest] = self._named[caller.name] = caller
-
-    def _find(self, name: str) -> TokenHolder:
-        if name not in self._named:
-            raise NotFoundError(f"no token is named {name!r}; `fleetrpc token list` lists them")
-        return self._named[name]
 
 
 def _check_limits(role: str, limits: Limits) -> None:

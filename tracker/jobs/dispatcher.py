@@ -44,7 +44,7 @@ def selector_for(spec: JobSpec) -> Selector:
     return selector_of({**spec.selector, "protocol": jobs.PROTOCOL, **dict(map(label_for, needs))})
 
 
-def _request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> QueuedRequest:
+def request_for(user: str, spec: JobSpec, stamp: int = 0, job_id: str = "") -> QueuedRequest:
     request = QueuedRequest(rank_of(spec.priority), stamp, f"job {job_id}", user, (selector_for(spec),))
     return on_one_host(request, spec.same_host)
 
@@ -131,7 +131,7 @@ class JobDispatcher:
 
     def check(self, user: str, spec: JobSpec) -> None:
         spec.check()
-        self._fleet.queue.check(_request_for(user, spec))
+        self._fleet.queue.check(request_for(user, spec))
 
     async def submit(self, job: JobRecord) -> JobRecord:
         async with self._changing:
@@ -285,7 +285,7 @@ class JobDispatcher:
 
         if self._rules.unfinished.get(job.id) is not job:  # it was cancelled during a delay
             return
-        request = _request_for(job.user, job.spec, job.stamp, job.id)
+        request = request_for(job.user, job.spec, job.stamp, job.id)
         waited = max(0, self._clock.trusted_now() - max(job.waiting_since, ready_since))
         self._waiters[job.id] = Waiter(
             request, granted, refused, expired, arrived=time.monotonic() - waited, tags=job.spec.tags

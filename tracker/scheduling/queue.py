@@ -194,7 +194,10 @@ class Queue:
                 self.carry_out(self._scheduler.cancel(waiter.request.id))
 
     def limits_changed(self, user: str) -> None:
-        self._submit_again([waiter for waiter in self._waiters.values() if waiter.request.user == user])
+        self._submit_again(self.waiters_of(user))
+
+    def waiters_of(self, user: str) -> list[Waiter]:
+        return [waiter for waiter in self._waiters.values() if waiter.request.user == user]
 
     def carry_out(self, matches: list[Match]) -> None:
         """Act on the result of an event, which may also have moved those who still wait."""

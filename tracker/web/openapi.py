@@ -17,6 +17,7 @@ _FILE = {"type": "string", "format": "binary"}
 _INTEGER = {"type": "integer"}
 _PARAMETERS: dict[str, tuple[Any, str]] = {
     "key": (str, "Only for this key."),
+    "name": (str, "The token's name."),
     "user": (str, "Only this user's."),
     "state": (list[str], "Only in these states. A lease is `current`, `held`, `past` or `failed`."),
     "tag": (list[str], "NAME=VALUE. All that are given must match."),

@@ -157,6 +157,9 @@ def routes_of(
               "Change the limits that are given; null lifts one", takes=Limits),
         Route("DELETE", API + "/tokens/{name}", _ADMIN, tokens.revoke,
               "Revoke a token, and end its connections, leases and jobs"),
+        Route("DELETE", API + "/tokens", _ADMIN, tokens.revoke, "The same, for a name that no path can hold", "name"),
+        Route("POST", API + "/token-effects", _ADMIN, tokens.effects,
+              "What a change of limits would end; without `limits`, what a revocation would"),
     ]
     # fmt: on
     return routes

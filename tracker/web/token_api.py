@@ -3,6 +3,7 @@
 import importlib.metadata
 import time
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import quote, unquote
 
 from aiohttp import web
@@ -16,6 +17,7 @@ from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher
 from ..scheduling.admission import Limits
 from .queries import Page, body_of, page, read_json
+from .token_effects import EffectsShape, TokenEffects
 
 _COOKIE_SECONDS = 30 * 86400
 _PAGE_HEADER = "X-Requested-With"
@@ -26,6 +28,12 @@ class NewToken:
     name: str
     role: str = "user"
     limits: Limits = field(default_factory=Limits)
+
+
+@dataclass
+class TokenChange:
+    name: str
+    limits: dict[str, Any] | None = None  # the fields of `Limits` that are to change; without them, a revocation
 
 
 @dataclass
@@ -103,9 +111,15 @@ class TokenApi:
                 worker.connection.cut(caller.limits.why_not(caller.name, worker.profile.key))
         return _shape_of(caller)
 
+    async def effects(self, _: web.Request, body: TokenChange) -> EffectsShape:
+        holder = self._access.find(body.name)
+        limits = None if body.limits is None else holder.limits_after(body.limits)
+        return TokenEffects(self._fleet, self._dispatcher, holder, limits).shape()
+
     async def revoke(self, request: web.Request) -> TokenShape:
-        """Sessions do not pass through the tracker, so they are ended by their leases."""
-        caller = await self._access.revoke(request.match_info["name"], sparing=request.transport)
+        """Revoke a token. Sessions do not pass through the tracker, so they are ended by their leases."""
+        name = request.match_info.get("name") or request.query.get("name", "")
+        caller = await self._access.revoke(name, sparing=request.transport)
         if caller.role in USER_ROLES:  # under any other's name, the work is a namesake's
             await self._end_work_of(caller.name, f"{request[CALLER].name} revoked the token {caller.name}")
         return _shape_of(caller)

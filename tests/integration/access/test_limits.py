@@ -227,3 +227,40 @@ def test_only_a_worker_with_an_admin_token_warns_and_only_once_there_are_other_u
     lab.token("ann")
     careless.says("holds an admin token")
     assert "admin token" not in careful.err
+
+
+def start_work_of_alice(lab):
+    """She holds one board, runs a job on the other, and has a job waiting for a GPU with another after it."""
+    lab.start_workers(2)
+    alice = lab.connect(token=lab.token("alice"))
+    lease = alice.acquire("board", duration=600)
+    running = alice.submit("board", ["sleep", "600"])
+    until(lambda: running.info()["state"] == "running")
+    queued = alice.submit("gpu", ["true"])
+    return lease, running, queued, alice.submit("board", ["true"], after=queued)
+
+
+@pytest.mark.parametrize("keys", ["board gpu", "board", "gpu", "board,gpu"])
+def test_new_limits_end_what_was_named_first_and_nothing_else(lab, keys):
+    lease, *jobs = start_work_of_alice(lab)
+
+    def ended():
+        return {job.id for job in jobs if job.info()["result"]} | (
+            {lease} if lab.api(f"leases/{lease}")["ended"] else set()
+        )
+
+    effects = json.loads(lab.run("token", "update", "alice", "--keys", keys, "--dry-run", "--json").out)
+    assert effects["unknown_keys"] == [key for key in keys.split(",") if key != "board"]
+    assert ended() == set()
+    named = {each["id"] for each in effects["endings"]}
+    assert len(named) == {"board gpu": 4, "board": 2, "gpu": 2, "board,gpu": 0}[keys]
+    told = lab.run("token", "update", "alice", "--keys", keys).err
+    assert all(each in told for each in named)
+    until(lambda: ended() == named)
+
+
+@pytest.mark.parametrize("name", ["alice ", " ", ".", ".."])
+def test_a_token_cannot_have_a_name_that_would_be_hard_to_revoke(lab, name):
+    lab.start_tracker()
+    assert "a token cannot be named" in lab.run("token", "create", name).err
+    assert lab.api("tokens")["items"] == []

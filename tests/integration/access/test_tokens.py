@@ -29,7 +29,7 @@ POLICY = [
     (r"GET /(dashboard/.*|healthz|api/v1/openapi.json|)", {None, *ROLES}),
     (r"GET /api/v1/whoami", set(ROLES)),
     (r".* /(ws/worker|ws/dial-back/.*|api/v1/attempts/.*|api/v1/kept-outputs.*)", {"admin", "worker"}),
-    (r".* /api/v1/tokens.*|(POST|DELETE) /api/v1/workers/.*", {"admin"}),
+    (r".* /api/v1/token.*|(POST|DELETE) /api/v1/workers/.*", {"admin"}),
     (
         r"GET /ws/.*|(POST|PUT|DELETE) /api/v1/(jobs|leases|files).*|GET /api/v1/jobs/.*/(outputs|checkpoint)",
         {"admin", "user"},
