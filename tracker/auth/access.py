@@ -127,9 +127,7 @@ class Access:
     async def create(self, name: str, role: str, limits: Limits) -> tuple[TokenHolder, str]:
         check_name("a token's name", name)
         if name != name.strip() or name in (".", ".."):  # it could not be told from another, or stand in an address
-            raise ConfigError(
-                f"a token cannot be named {name!r}; a name has no space at either end, and is not . or .."
-            )
+            raise ConfigError(f"a token cannot be named {name!r}; use no space at either end, and not . or ..")
         if role not in ROLES:
             raise ConfigError(f"the role must be one of {', '.join(ROLES)}")
         _check_limits(role, limits)

@@ -60,7 +60,8 @@ class TokenEffects:
         for job in jobs.values():
             lease = job.running and self._fleet.leases.get(job.running.lease)
             why = self._why_lease_ends(lease) if lease else self._why_refused(request_for(job.user, job.spec))
-            reasons[job.id] = why
+            is_held_back = any(earlier in jobs for earlier in job.spec.after or ())
+            reasons[job.id] = f"once its turn comes, {why}" if why and is_held_back and self._limits else why
         ending = [job_id for job_id, why in reasons.items() if why]
         for job_id in ending:  # which grows by their followers
             for follower in self._dispatcher.followers_of(job_id):

@@ -253,10 +253,13 @@ def test_new_limits_end_what_was_named_first_and_nothing_else(lab, keys):
     assert effects["unknown_keys"] == [key for key in keys.split(",") if key != "board"]
     assert ended() == set()
     named = {each["id"] for each in effects["endings"]}
-    assert len(named) == {"board gpu": 4, "board": 2, "gpu": 2, "board,gpu": 0}[keys]
+    assert len(named) == {"board gpu": 4, "board": 2, "gpu": 3, "board,gpu": 0}[keys]
     told = lab.run("token", "update", "alice", "--keys", keys).err
     assert all(each in told for each in named)
-    until(lambda: ended() == named)
+    if keys == "gpu":  # the last job is refused only after the one that it follows
+        lab.start_worker("w3", key="gpu", state=None)
+    until(lambda: ended() - {jobs[1].id} == named - {jobs[1].id})
+    assert (jobs[1].info()["state"] == "failed") == (jobs[1].id in named)
 
 
 @pytest.mark.parametrize("name", ["alice ", " ", ".", ".."])
