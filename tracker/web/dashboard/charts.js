@@ -9,7 +9,12 @@ export const percent = (fraction) => `${(100 * Math.min(1, Math.max(0, fraction)
 export function stateBar(states, counts, linkTo) {
   const present = states.filter((state) => counts[state]);
   const part = (state) => h(`span.${toneOf(state)}`, { style: `flex-grow: ${counts[state]}` });
-  const entry = (state) => linkTo(state, h(`i.${toneOf(state)}`), `${counts[state].toLocaleString()} ${state}`);
+  const entry = (state) =>
+    h(
+      "span",
+      { "data-key": state },
+      linkTo(state, h(`i.${toneOf(state)}`), `${counts[state].toLocaleString()} ${state}`),
+    );
   return [h("div.bar", {}, present.map(part)), h("div.legend", {}, present.map(entry))];
 }
 
@@ -24,15 +29,51 @@ export function columns({ title, headline, values, behind = [], tone, since, ste
   const fill = (kind, value) => value > 0 && h(kind, { style: `height: ${percent(value / top)}` });
   const column = (value, index) => {
     const hint = `${dateAndTime(since + index * step)}: ${describe(value, index)}`;
-    return h("div", { title: hint }, fill("span.behind", behind[index]), fill("span", value));
+    return h(
+      "div",
+      { title: hint, "data-key": `column ${index}` },
+      fill("span.behind", behind[index]),
+      fill("span", value),
+    );
   };
+  const readout = h("output", { "data-draws-itself": true, ondraw: showChosen });
   const plot = [
     h("div.scale", {}, h("span", {}, label(top)), h("span", {}, "0")),
-    h(`div.columns.${tone}`, { role: "img", "aria-label": `${title}: ${headline}` }, values.map(column)),
+    h(
+      `div.columns.${tone}`,
+      { ...READING, "aria-label": `${title}: ${headline}. The arrow keys read its values.` },
+      values.map(column),
+    ),
     h("span"),
     axis(since, step * values.length, 2),
   ];
-  return h("figure", {}, h("figcaption.caption", {}, title, h("b", {}, headline)), h("div.plot", {}, plot));
+  return h("figure", {}, h("figcaption.caption", {}, title, h("b", {}, headline)), h("div.plot", {}, plot), readout);
+}
+
+// The arrow keys, or a tap, choose one of a plot's columns. The plot keeps that choice, and the readout shows it.
+const READING = {
+  role: "group",
+  tabindex: 0,
+  onfocus: ({ currentTarget: plot }) => choose(plot, plot.chosen ?? Infinity),
+  onclick: ({ currentTarget: plot, target }) => choose(plot, [...plot.children].indexOf(target.closest("[title]"))),
+  onkeydown(event) {
+    const step = { ArrowLeft: -1, ArrowRight: 1, Home: -Infinity, End: Infinity }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    choose(event.currentTarget, event.currentTarget.chosen + step);
+  },
+};
+
+function choose(plot, index) {
+  plot.chosen = Math.max(0, Math.min(plot.children.length - 1, index));
+  showChosen(plot.closest("figure").querySelector("output"));
+}
+
+function showChosen(readout) {
+  const plot = readout.closest("figure").querySelector(".columns");
+  for (const [index, column] of [...plot.children].entries()) column.classList.toggle("chosen", index === plot.chosen);
+  const text = plot.children[plot.chosen]?.title ?? "";
+  if (readout.textContent !== text) readout.textContent = text;
 }
 
 // Devices in use, against those that were in service at the time.

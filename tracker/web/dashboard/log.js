@@ -1,9 +1,9 @@
 // A job's log: its end at first, then what is added, and earlier parts when they are asked for.
 
 import { get, pathOf, reloadPage } from "./api.js";
-import { h } from "./dom.js";
+import { h, update } from "./dom.js";
 import { Terminal } from "./terminal.js";
-import { card, empty } from "./widgets.js";
+import { card, empty, muted } from "./widgets.js";
 
 const PART_BYTES = 256 * 1024;
 const MOST_PARTS = 16; // in one go: a progress bar can fill many, and leave one line
@@ -18,32 +18,60 @@ class Log {
   isComplete = false;
   isReadBack = false;
   wanted = ENOUGH_CHARACTERS;
+  element = null;
+  drawn = {};
 
   constructor(id, attempt) {
-    this.read = (range) => get(["jobs", id, "logs"], { attempt, last: PART_BYTES, ...range });
+    this.read = (range) => get(["jobs", id, "logs"], { attempt, ...range });
   }
 
+  get isFollowed() {
+    const { element } = this;
+    return !element?.isConnected || element.scrollHeight - element.scrollTop - element.clientHeight < 4;
+  }
+
+  // While its reader is further up, a log only grows, and so must stop somewhere.
+  get isPaused() {
+    return !this.isComplete && !this.isFollowed && this.terminal.size > MOST_CHARACTERS;
+  }
+
+  // One update adds to the start or to the end. With both, the reader's place could not be found again.
   async update() {
-    if (!this.isComplete) await this.readNew();
+    if (!(this.isComplete || this.isPaused || (this.element && this.wanted))) await this.readNew();
     const wanted = this.wanted;
     this.wanted = 0;
     for (let parts = 0; parts < MOST_PARTS && this.start > 0 && this.terminal.size < wanted; parts++) {
-      const part = await this.read({ before: this.start });
+      const part = await this.read({ before: this.start, last: PART_BYTES });
       this.show(part.start, part.entries.concat(this.entries));
     }
   }
 
   async readNew() {
-    const part = await this.read({ offset: this.end });
+    const part = await this.read({ offset: this.end, last: this.isFollowed && PART_BYTES });
+    const hasGap = this.start === null || part.start > this.end;
     const isTooLong = part.entries.length > 0 && !this.isReadBack && this.terminal.size > MOST_CHARACTERS;
-    if (this.start === null || part.start > this.end || isTooLong) {
+    if (this.isFollowed && (hasGap || isTooLong)) {
       this.show(part.start, part.entries);
       this.wanted = ENOUGH_CHARACTERS;
+    } else if (hasGap) {
+      return; // the reader has just scrolled up, so the next update reads on from `end`
     } else {
       this.entries = this.entries.concat(part.entries);
       this.terminal.print(part.entries);
     }
     Object.assign(this, { end: part.offset, isComplete: part.complete });
+  }
+
+  draw(element) {
+    const { start, end } = this;
+    if (element === this.element && start === this.drawn.start && end === this.drawn.end) return;
+    const staysAtEnd = element !== this.element || this.isFollowed;
+    const fromEnd = element.scrollHeight - element.scrollTop;
+    const runs = this.terminal.runs().map(({ text, look }) => h("span", look, text));
+    update(element, [h("pre", {}, runs)]);
+    if (staysAtEnd) element.scrollTop = element.scrollHeight;
+    else if (start < this.drawn.start) element.scrollTop = element.scrollHeight - fromEnd;
+    Object.assign(this, { element, drawn: { start, end } });
   }
 
   show(start, entries) {
@@ -68,15 +96,15 @@ export async function logCard(job, attempt) {
   shown = { identity, log };
   const address = pathOf(["jobs", job.id, "log.txt"], { attempt });
   const controls = log.end > 0 && [
+    log.isPaused && muted("It goes on when you scroll to its end."),
     log.start > 0 && h("button", { type: "button", onclick: () => log.readBack() }, "Show earlier"),
     h("a", { href: address, download: `${job.id}-${attempt}.log` }, "Download"),
   ];
-  const runs = log.terminal.runs().map(({ text, look }) => h("span", look, text));
   return card(
     job.attempts.length > 1 ? `Log of attempt ${attempt}` : "Log",
     h("span.buttons", { "data-live": !log.isComplete && job.state !== "queued" }, controls),
     log.end > 0
-      ? h("div.log", { tabindex: 0 }, h("pre", {}, runs))
+      ? h("div.log", { tabindex: 0, "data-draws-itself": true, ondraw: (element) => log.draw(element) })
       : empty(log.isComplete ? "Nothing was printed." : "Nothing was printed so far."),
   );
 }
