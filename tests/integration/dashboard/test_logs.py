@@ -19,6 +19,7 @@ SHOWN_FOR = {
     ("\x1b", "[3", "1mred"): "red\n",
     ("\x1b]8;;http://x\x1b\\link\x1b]8;;\x07 \x1b[?25l\x1b(B\x07.",): "link .\n",
     ("ab\bc\t\U0001f600",): "ac\t\U0001f600\n",
+    ("a 1\nb 1\nc 1\n", "\x1b[2F\x1b[Jb 2\n"): "a 1\nb 2\n\n",
     ("\x1b[999999999A\x1b[38;5m\x1b[48mx",): "x\n",
 }
 
@@ -49,6 +50,19 @@ def test_a_progress_bar_is_one_line_and_pushes_nothing_away(lab, page):
     shows(page, "10000/10000")
     first, _bar = page.locator(".log").inner_text().strip().splitlines()
     assert first == "first"
+
+
+@pytest.mark.parametrize("flags", [[], ["-u"]])
+def test_lines_that_are_written_above_a_bar_leave_no_stale_bar(lab, page, flags):
+    lab.start_worker()
+    code = "import tqdm\nfor n in tqdm.trange(2000, mininterval=0, miniters=1): tqdm.tqdm.write(f'line {n}')"
+    (job := lab.client.submit("board", [sys.executable, *flags, "-c", code])).wait()
+    visit(page, lab, f"jobs/{job.id}")
+    shows(page, "2000/2000", "line 1999")
+    lines = [line.strip() for line in page.locator(".log").inner_text().strip().splitlines()]
+    numbers = [int(line.removeprefix("line ")) for line in lines if "2000/2000" not in line]
+    assert numbers == list(range(numbers[0], 2000))
+    assert len(lines) == len(numbers) + 1
 
 
 def test_a_long_log_is_read_from_its_end_and_downloads_whole(lab, page):

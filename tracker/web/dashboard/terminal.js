@@ -15,16 +15,13 @@ export class Terminal {
   #column = 0;
   #pen = {};
   #unfinished = {}; // the start of an escape sequence, by stream
+  #redrawing = null; // the stream that keeps writing over the cursor's line, as for a progress bar
+  #columnAbove = null; // where the other stream has got to in the line above that, if it has not ended that line
 
   print(entries) {
     for (const { stream, text } of entries) {
-      const all = (this.#unfinished[stream] ?? "") + text;
-      this.#unfinished[stream] = all.match(UNFINISHED)?.[0] ?? "";
-      for (const piece of all.slice(0, all.length - this.#unfinished[stream].length).matchAll(PIECE)) {
-        const { text, numbers, order } = piece.groups;
-        if (text) this.#write(text, lookOf(this.#pen, stream));
-        else this.#obey(order ?? piece[0], order && numbers.split(/[;:]/).map(Number));
-      }
+      if (this.#redrawing && this.#redrawing !== stream) this.#printAboveCursor(text, stream);
+      else this.#print(text, stream);
     }
   }
 
@@ -39,6 +36,31 @@ export class Terminal {
       runs.at(-1).text += "\n";
     }
     return runs;
+  }
+
+  #print(text, stream) {
+    const all = (this.#unfinished[stream] ?? "") + text;
+    this.#unfinished[stream] = all.match(UNFINISHED)?.[0] ?? "";
+    for (const piece of all.slice(0, all.length - this.#unfinished[stream].length).matchAll(PIECE)) {
+      const { text, numbers, order } = piece.groups;
+      if (text) this.#write(text, lookOf(this.#pen, stream));
+      else this.#obey(order ?? piece[0], order && numbers.split(/[;:]/).map(Number));
+      if (piece[0] === "\r" || order === "A" || order === "F") this.#redrawing = stream;
+    }
+  }
+
+  // A program takes its bar away, prints a line, and draws the bar again. A log does not keep the order between two
+  // streams, so that line may come at any time.
+  #printAboveCursor(text, stream) {
+    const [redrawing, column] = [this.#redrawing, this.#column];
+    const below = this.#lines.splice(this.#row);
+    if (this.#columnAbove === null) this.#moveTo(this.#lines.length, 0);
+    else this.#moveTo(this.#lines.length - 1, this.#columnAbove);
+    this.#print(text, stream);
+    this.#columnAbove = this.#lines.at(-1).length > 0 ? this.#column : null;
+    if (this.#columnAbove === null) this.#eraseFrom(this.#lines.length - 1);
+    [this.#redrawing, this.#row, this.#column] = [redrawing, this.#lines.length, column];
+    this.#lines.push(...below);
   }
 
   #write(text, look) {
@@ -59,13 +81,24 @@ export class Terminal {
     else if (order === "G") this.#column = steps - 1;
     else if (order === "A") this.#moveTo(Math.max(0, this.#row - steps), this.#column);
     else if (order === "B") this.#moveTo(Math.min(this.#lines.length - 1, this.#row + steps), this.#column);
-    else if (order === "K" && numbers[0] === 1) line.fill([" ", PLAIN], 0, this.#column + 1);
+    else if (order === "F") this.#moveTo(Math.max(0, this.#row - steps), 0);
+    else if (order === "E") this.#moveTo(Math.min(this.#lines.length - 1, this.#row + steps), 0);
+    else if (order === "J" && !numbers[0]) {
+      this.size -= line.splice(this.#column).length;
+      this.#eraseFrom(this.#row + 1);
+    } else if (order === "K" && numbers[0] === 1) line.fill([" ", PLAIN], 0, this.#column + 1);
     else if (order === "K") this.size -= line.splice(numbers[0] === 2 ? 0 : this.#column).length;
     else if (order === "m") this.#pen = penAfter(this.#pen, numbers);
   }
 
+  #eraseFrom(row) {
+    for (const line of this.#lines.splice(row)) this.size -= line.length + 1;
+  }
+
   #moveTo(row, column) {
+    if (row !== this.#row) this.#columnAbove = null;
     if (row === this.#lines.length) {
+      this.#redrawing = null;
       this.#lines.push([]);
       this.size++;
     }
