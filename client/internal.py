@@ -1,6 +1,7 @@
 """The parts of the client that the `fleetrpc` command uses, beyond the public ones. They may change in any release."""
 
 from ..common.settings.contact import find_contact
+from ..common.settings.credentials import login_name
 from ..common.wire.features import HELD_LEASES
 from .leasing import holding
 from .leasing.environments import WantedEnvironment, environment_for, send_project
@@ -23,7 +24,7 @@ from .operations.files.transfers import (
     with_target,
 )
 from .session import Session
-from .tracker import Sessions, Tracker, login_name
+from .tracker import Sessions, Tracker
 from .transport import background
 from .transport.api import Api
 from .transport.calls import Caller, Calls, Operation, current_operation

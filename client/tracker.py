@@ -1,7 +1,6 @@
 """A tracker, as a host uses it."""
 
 import functools
-import getpass
 import logging
 import os
 import queue
@@ -15,6 +14,7 @@ from ..common.backports import Self, Unpack
 from ..common.errors import ConfigError, NotFoundError
 from ..common.net.addresses import LOOPBACK, Address
 from ..common.settings.contact import find_contact
+from ..common.settings.credentials import login_name
 from ..common.wire import tvm
 from ..common.wire.control import Offer, Waiting
 from ..common.wire.features import HELD_LEASES, TAGS, label_for
@@ -545,10 +545,3 @@ async def open_tracker(
         url = str(Address(url or LOOPBACK, int(port)))
     contact = find_contact(url, token, os.fspath(tls_ca) if tls_ca else None)
     return kind(await TrackerLink.open(contact, user or login_name()))
-
-
-def login_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return ""

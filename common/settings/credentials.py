@@ -1,6 +1,7 @@
 """Where tokens are kept, and how a secret is proved without showing it."""
 
 import contextlib
+import getpass
 import hmac
 import logging
 import os
@@ -85,3 +86,11 @@ def _checked(text: str, source: str) -> str:
     if not re.fullmatch(r"[!-~]+", token):
         raise AuthError(f"{source} must hold one token, in ASCII and without spaces, and nothing else")
     return token
+
+
+def login_name() -> str:
+    """Returns the name by which a holder of the tracker's own token goes, unless they give another."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

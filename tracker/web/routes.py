@@ -155,9 +155,11 @@ def routes_of(
         Route("POST", API + "/tokens", _ADMIN, tokens.create, "Make a token, which is shown only now", status=201),
         Route("PATCH", API + "/tokens/{name}", _ADMIN, tokens.update,
               "Change the limits that are given; null lifts one", takes=Limits),
+        Route("PATCH", API + "/tokens", _ADMIN, tokens.update, "The same, with the name in the query", "name",
+              takes=Limits),
         Route("DELETE", API + "/tokens/{name}", _ADMIN, tokens.revoke,
               "Revoke a token, and end its connections, leases and jobs"),
-        Route("DELETE", API + "/tokens", _ADMIN, tokens.revoke, "The same, for a name that no path can hold", "name"),
+        Route("DELETE", API + "/tokens", _ADMIN, tokens.revoke, "The same, with the name in the query", "name"),
         Route("POST", API + "/token-effects", _ADMIN, tokens.effects,
               "What a change of limits would end; without `limits`, what a revocation would"),
     ]

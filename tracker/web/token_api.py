@@ -8,6 +8,7 @@ from urllib.parse import quote, unquote
 
 from aiohttp import web
 
+from ...common.settings.credentials import login_name
 from ...common.wire.control import VERSION
 from ...common.wire.jobs import JobResult
 from ...common.wire.schema import from_options
@@ -57,6 +58,12 @@ class WhoamiShape:
     version: str
     protocol: int
     time: float
+    login: str | None  # for the tracker's own token, the login name of the user who runs the tracker
+
+
+def _name_in(request: web.Request) -> str:
+    """Returns the token's name from the path, or else from the query. A browser cannot put `..` in a path."""
+    return request.match_info.get("name") or request.query.get("name", "")
 
 
 def _shape_of(holder: TokenHolder) -> TokenShape:
@@ -88,7 +95,8 @@ class TokenApi:
 
     async def whoami(self, request: web.Request) -> WhoamiShape:
         caller = request[CALLER]
-        return WhoamiShape(caller.name, caller.role, caller.limits, self._version, VERSION, time.time())
+        login = login_name() if caller.created is None else None
+        return WhoamiShape(caller.name, caller.role, caller.limits, self._version, VERSION, time.time(), login)
 
     async def page(self, request: web.Request) -> Page[TokenShape]:
         return page(request, self._access.named(), _shape_of)
@@ -104,7 +112,7 @@ class TokenApi:
     async def update(self, request: web.Request) -> TokenShape:
         changes = await read_json(body_of(request))
         from_options(Limits, changes)
-        caller = await self._access.update(request.match_info["name"], changes)
+        caller = await self._access.update(_name_in(request), changes)
         self._fleet.limits_changed(caller.name)
         for worker in self._fleet.workers.values():
             if worker.connection and worker.token == caller.name and not caller.limits.allows(worker.profile.key):
@@ -118,8 +126,7 @@ class TokenApi:
 
     async def revoke(self, request: web.Request) -> TokenShape:
         """Revoke a token. Sessions do not pass through the tracker, so they are ended by their leases."""
-        name = request.match_info.get("name") or request.query.get("name", "")
-        caller = await self._access.revoke(name, sparing=request.transport)
+        caller = await self._access.revoke(_name_in(request), sparing=request.transport)
         if caller.role in USER_ROLES:  # under any other's name, the work is a namesake's
             await self._end_work_of(caller.name, f"{request[CALLER].name} revoked the token {caller.name}")
         return _shape_of(caller)

@@ -96,6 +96,7 @@ def test_the_description_is_true_of_the_routes(lab):
     check("POST", "token-effects", {"name": "t", "limits": {"keys": ["k"]}})
     check("DELETE", "tokens/{name}", name="t")
     lab.token("u")
+    check("PATCH", "tokens", {}, query="?name=u")
     check("DELETE", "tokens", query="?name=u")
     lab.start_worker("gone").stop()
     lab.await_state("gone", "offline")
