@@ -19,6 +19,19 @@ def visit(page, lab, place="", token=TOKEN):
     expect(page.get_by_role("button", name="Sign out")).to_be_visible()
 
 
+def go(page, place):
+    """Follow a link within the dashboard, and wait until its page is drawn."""
+    page.evaluate(
+        """async (hash) => {
+            if (hash === location.hash) return;
+            location.hash = hash;
+            await new Promise((resolve) => addEventListener("hashchange", resolve));
+        }""",
+        f"#/{place}",
+    )
+    expect(page.locator("h1")).to_be_visible()
+
+
 def shows(page, *texts):
     for text in texts:
         expect(page.locator("body")).to_contain_text(text)

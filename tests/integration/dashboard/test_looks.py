@@ -1,7 +1,6 @@
 import pytest
-from playwright.sync_api import expect
 
-from browser import visit
+from browser import go, visit
 
 pytestmark = pytest.mark.slow
 
@@ -30,22 +29,44 @@ FAINT_TEXT = """() => {
 COLOURS = r"for n in 30 31 32 33 34 35 36 37 40 44 '38;5;16' '48;2;0;0;0'; do printf '\033[%sm%s\033[0m\n' $n $n; done"
 
 
-@pytest.mark.parametrize(("scheme", "width"), [("light", 360), ("dark", 1280)])
-def test_every_page_can_be_read_and_fits_its_screen(lab, page, scheme, width):
-    lab.start_worker("w1", "--label", "long=" + "x" * 60)
-    lab.start_worker("sick", "--health-probe", "false", state="quarantined")
-    job = lab.client.submit("board", ["sh", "-c", f"{COLOURS}; echo error >&2; false"], tags={"sweep": "a"})
+# What is cut off, leaves its card, or is a sentence in a narrow column.
+CRAMPED = """() => [...document.querySelectorAll("main :is(td, dd, button, a, .chip)")].filter((each) => {
+    const box = each.getBoundingClientRect(), card = each.closest(".card")?.getBoundingClientRect();
+    const isSqueezed = each.matches("td, dd") && each.textContent.length > 80 && box.width < 150;
+    return isSqueezed || box.right > (card?.right ?? innerWidth) + 1;
+}).map((each) => each.textContent.slice(0, 40))"""
+LONG = "a-name-that-goes-on-" + "x" * 60
+REASON = "the fan of the third board in the second rack rattles, and a new one is on its way " * 2
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_every_page_can_be_read_and_fits_its_screen(lab, page, scheme):
+    lab.start_worker(LONG, "--label", f"long={LONG}", key=LONG)
+    lab.start_worker("sick", "--health-probe", f"echo {REASON}; false", state="quarantined")
+    client, tags = lab.connect(user=LONG), {"sweep": "a", "note": LONG}
+    job = client.submit(LONG, ["sh", "-c", f"{COLOURS}; echo error >&2; false"], tags=tags)
     job.wait()
-    lease = lab.acquire()
-    lab.client.submit("board", ["true"], tags={"sweep": "a"})
-    lab.token("ci", max_devices=2)
-    page.set_viewport_size({"width": width, "height": 800})
+    lease = client.acquire(LONG, duration=600, tags=tags)
+    client.submit(LONG, ["true"], tags=tags)
+    client.drain(LONG, reason=REASON, deadline=500)
+    lab.token(LONG + "2", max_devices=2, keys=[LONG, "board"])
     page.emulate_media(color_scheme=scheme)
     visit(page, lab)
-    lists = "workers", "timeline", "queue", "leases", "jobs?tag=sweep%3Da", "usage", "tokens", ""
-    for place in *lists, "workers/w1", "workers/sick", f"jobs/{job.id}", f"leases/{lease}":
-        page.goto(f"http://{lab.address}/#/{place}")
-        page.reload()
-        expect(page.locator("h1")).to_be_visible()
+    lists = (
+        "workers",
+        "timeline",
+        "queue",
+        "leases",
+        f"jobs?tag=note%3D{LONG}",
+        f"leases?user={LONG}",
+        "usage",
+        "tokens",
+    )
+    for place in *lists, "", f"workers/{LONG}", "workers/sick", f"jobs/{job.id}", f"leases/{lease}":
+        go(page, place)
         assert (place, page.evaluate(FAINT_TEXT)) == (place, [])
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, place
+        for width in 360, 768, 1024, 1920:
+            page.set_viewport_size({"width": width, "height": 800})
+            page.evaluate("new Promise(requestAnimationFrame)")
+            assert (place, width, page.evaluate(CRAMPED)) == (place, width, [])
+            assert page.evaluate("document.documentElement.scrollWidth") <= width, (place, width)

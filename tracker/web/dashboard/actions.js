@@ -1,10 +1,13 @@
 // What admins and owners can do to leases, jobs and workers.
 
-import { pathOf, send, viewer } from "./api.js";
+import { get, getAll, pathOf, send, viewer } from "./api.js";
 import { action, field, tell } from "./dialogs.js";
 import { h } from "./dom.js";
+import { endingsOfJobs, endingsOfLease, tally } from "./endings.js";
 import { count } from "./format.js";
 import { href } from "./widgets.js";
+
+export const UNFINISHED = ["queued", "running"];
 
 export const owns = (owner) => viewer.role === "admin" || (viewer.role === "user" && viewer.name === owner);
 
@@ -15,63 +18,137 @@ export function buttons(...candidates) {
 
 const post = (parts, body) => send("POST", pathOf(parts), { body });
 
-const reasonField = () => field("Reason, for others to see", "reason");
+// What will end does not depend on it, so the dialog need not hear of each key.
+const reasonField = () => field("Reason, for others to see", "reason", { oninput: (event) => event.stopPropagation() });
 
 export function leaseActions(lease) {
-  if (!lease || lease.ended || !owns(lease.user)) return [];
-  const order = (verb, body) => post(["leases", lease.id, verb], body);
+  if (!lease || lease.ended || lease.ending || !owns(lease.user)) return [];
   const which = `${lease.user}'s lease on ${lease.worker}`;
-  const minutesField = () => field("Minutes", "minutes", { type: "number", min: 1, value: 60, required: true });
-  return [
-    lease.until &&
-      action("Extend", `Extend ${which}?`, ({ minutes }) => order("extend", { seconds: 60 * minutes }), minutesField),
-    lease.held && lease.user === viewer.name
-      ? action("Release", `Give ${lease.worker} back, and delete the lease's files?`, () => order("release"))
-      : action("Revoke", `End ${which} now?`, (values) => order("revoke", values), reasonField),
-  ];
+  const common = { subject: lease.id, endings: () => endingsOfLease(lease.id) };
+  const end = async (verb, body) => {
+    const { ended, worker, unconfirmed_since, warning } = await post(["leases", lease.id, verb], body);
+    if (warning) tell("The order holds, but is not stored", warning);
+    else if (unconfirmed_since && !ended)
+      tell("The order is stored", `${worker} is out of touch. It ends the lease as soon as it is back.`);
+  };
+  const extend = {
+    label: "Extend",
+    subject: lease.id,
+    question: `Extend ${which}?`,
+    fields: () => field("Minutes", "minutes", { type: "number", min: 1, value: 60, required: true }),
+    act: ({ minutes }) => post(["leases", lease.id, "extend"], { seconds: 60 * minutes }),
+  };
+  const release = {
+    label: "Release",
+    question: `Give ${lease.worker} back, and delete the lease's files?`,
+    act: () => end("release", { user: viewer.user }),
+  };
+  const revoke = {
+    label: "Revoke",
+    question: `End ${which} now?`,
+    fields: reasonField,
+    act: (values) => end("revoke", values),
+  };
+  const isOwnHeldLease = lease.held && lease.user === viewer.user;
+  return [lease.until && action(extend), action({ ...common, ...(isOwnHeldLease ? release : revoke) })];
 }
 
 export function cancel(job) {
-  const act = async () => {
-    const { state } = await post(["jobs", job.id, "cancel"]);
-    if (state !== "cancelled") tell("Nothing was cancelled", `Job ${job.id} had already ${state}.`);
-  };
-  return !job.result && owns(job.user) && action("Cancel job", `Cancel job ${job.id}?`, act);
+  if (job.result || !owns(job.user)) return null;
+  return action({
+    label: "Cancel job",
+    question: `Cancel job ${job.id}?`,
+    endings: async () => endingsOfJobs([await get(["jobs", job.id])].filter((latest) => !latest.result)),
+    async act() {
+      const { state } = await post(["jobs", job.id, "cancel"]);
+      if (state !== "cancelled") tell("Nothing was cancelled", `Job ${job.id} had already ${state}.`);
+    },
+  });
 }
 
 export function retry(job) {
-  const canRunAgain = ["failed", "cancelled"].includes(job.state) && owns(job.user);
-  return canRunAgain && action("Retry job", `Run job ${job.id} again?`, () => post(["jobs", job.id, "retry"]));
+  if (!["failed", "cancelled"].includes(job.state) || !owns(job.user)) return null;
+  return action({
+    label: "Retry job",
+    question: `Run job ${job.id} again?`,
+    act: () => post(["jobs", job.id, "retry"]),
+  });
 }
 
+// Cancels the unfinished jobs that `filter` finds when the dialog opens, if they are still in its state.
 export function cancelAll(filter) {
-  const act = async () => {
-    const { cancelled, of_others } = await send("POST", pathOf(["jobs", "cancel"], filter));
-    const left = of_others ? `That leaves ${count(of_others, "job")} of other users.` : "None is left unfinished.";
-    tell(`Cancelled ${count(cancelled, "job")}`, left);
-  };
-  const whose = viewer.role === "admin" ? "every unfinished job" : "your unfinished jobs";
-  return viewer.role !== "viewer" && action("Cancel all", `Cancel ${whose} of ${filter.tag} in this list?`, act);
+  if (viewer.role === "viewer") return null;
+  const state = filter.state || UNFINISHED;
+  return action({
+    label: "Cancel all",
+    question: `Cancel the ${filter.state || "unfinished"} jobs in this list?`,
+    takesIds: true,
+    async endings() {
+      const listed = await getAll("jobs", { ...filter, state });
+      const own = listed.filter((job) => owns(job.user));
+      const others = listed.length - own.length;
+      const left = others ? ` That leaves ${count(others, "job")} of other users.` : "";
+      return [{ text: tally(own) + left }, ...(await endingsOfJobs(own))];
+    },
+    async act(_, shown) {
+      const ids = shown.filter(({ id, isFollower }) => id && !isFollower).map(({ id }) => id);
+      const { cancelled } = await send("POST", pathOf(["jobs", "cancel"], { state }), { body: { ids } });
+      const changed = `The other ${(ids.length - cancelled).toLocaleString()} had begun or ended meanwhile.`;
+      tell(`Cancelled ${count(cancelled, "job")}`, cancelled < ids.length ? changed : "That is all that were listed.");
+    },
+  });
 }
 
-export function workerActions({ name, state, drain, lease }) {
-  if (viewer.role !== "admin") return buttons(leaseActions(lease));
-  const drainFields = () => [
-    reasonField(),
-    lease &&
-      field("End its lease after this many minutes", "minutes", { type: "number", min: 0, placeholder: "never" }),
-  ];
-  const startDrain = ({ reason, minutes }) =>
-    post(["workers", name, "drain"], { reason, deadline: minutes ? 60 * minutes : null });
-  const remove = async () => {
-    await send("DELETE", pathOf(["workers", name]));
-    if (location.hash.split("?")[0] === href(["workers", name])) location.assign(href("workers"));
-  };
+export function workerActions(worker) {
+  if (viewer.role !== "admin") return buttons(leaseActions(worker.lease));
   return buttons(
-    leaseActions(lease),
-    drain
-      ? action("Resume", `Put ${name} back in service?`, () => post(["workers", name, "resume"]))
-      : action("Drain", `Give ${name} no new leases?`, startDrain, drainFields),
-    state === "offline" && action("Remove", `Remove ${name} from the list? It returns if it starts again.`, remove),
+    leaseActions(worker.lease),
+    worker.drain ? resume(worker) : drain(worker),
+    worker.state === "offline" && remove(worker),
   );
 }
+
+const resume = ({ name }) =>
+  action({
+    label: "Resume",
+    subject: name,
+    question: `Put ${name} back in service?`,
+    act: () => post(["workers", name, "resume"]),
+  });
+
+const drain = ({ name, lease }) =>
+  action({
+    label: "Drain",
+    subject: name,
+    question: `Give ${name} no new leases?`,
+    fields: () => [
+      reasonField(),
+      lease &&
+        field("End its lease after this many minutes", "minutes", { type: "number", min: 0, placeholder: "never" }),
+    ],
+    async endings({ minutes }) {
+      const latest = minutes && (await get(["workers", name])).lease;
+      return latest ? endingsOfLease(latest.id) : [];
+    },
+    act: ({ reason, minutes }) => post(["workers", name, "drain"], { reason, deadline: minutes ? 60 * minutes : null }),
+  });
+
+const remove = ({ name }) =>
+  action({
+    label: "Remove",
+    subject: name,
+    question: `Remove ${name} from the list?`,
+    async endings() {
+      const { lease, drain } = await get(["workers", name]);
+      const text = drain && `its drain by ${drain.by} (${drain.reason}), so it takes leases if it starts again`;
+      return [
+        { text: "It returns if it starts again. Until then, nobody can fetch the outputs that wait on it." },
+        ...(drain ? [{ id: "drain", text }] : []),
+        ...(lease ? await endingsOfLease(lease.id) : []),
+      ];
+    },
+    async act() {
+      await send("DELETE", pathOf(["workers", name]));
+      if (location.hash.split("?")[0] === href(["workers", name])) location.assign(href("workers"));
+    },
+  });

@@ -1,6 +1,8 @@
 // Addresses are relative, so the dashboard works under any prefix that a proxy gives it.
 
 const READ_MS = 30000;
+const MOST_ROWS = 1000;
+const IDS_IN_AN_ADDRESS = 100;
 
 export class Refusal extends Error {
   constructor(status, message) {
@@ -13,7 +15,8 @@ export class Unreachable extends Error {
   message = "The tracker cannot be reached.";
 }
 
-export const viewer = { name: "", role: "", clockError: 0 };
+// `name` is the token's. `user` is the name on the viewer's leases and jobs, which differs for the tracker's own token.
+export const viewer = { name: "", user: "", role: "", hasOwnToken: false, clockError: 0 };
 
 export const now = () => Date.now() / 1000 + viewer.clockError;
 
@@ -50,14 +53,36 @@ export function abandonReads() {
   reads = new AbortController();
 }
 
+// Every item of a list, however many pages that takes.
+export async function getAll(list, parameters) {
+  const items = new Map(); // by id, since new items push others onto the next page
+  for (let offset = 0, total = 1; offset < total; offset += MOST_ROWS) {
+    const page = await get(list, { ...parameters, offset, limit: MOST_ROWS });
+    for (const item of page.items) items.set(item.id, item);
+    total = page.total;
+  }
+  return [...items.values()];
+}
+
+// The jobs that have these ids, and still exist.
+export async function jobsWithIds(ids) {
+  const jobs = [];
+  for (let start = 0; start < ids.length; start += IDS_IN_AN_ADDRESS)
+    jobs.push(...(await getAll("jobs", { id: ids.slice(start, start + IDS_IN_AN_ADDRESS) })));
+  return jobs;
+}
+
 export const knownKeys = async () => Object.keys((await get("summary", { limit: 0 })).keys);
 
 const recent = new Map();
 
-// For answers that are costly and change slowly. `fetchIt` runs again once its last answer is `seconds` old.
-export async function atMostEvery(seconds, name, fetchIt) {
-  if (!(recent.get(name)?.until > Date.now()))
-    recent.set(name, { answer: await fetchIt(), until: Date.now() + seconds * 1000 });
+// For answers that can be costly. One is reused for fifty times as long as it took, but at most for `seconds`.
+export async function sparingly(seconds, name, fetchIt) {
+  if (!(recent.get(name)?.until > Date.now())) {
+    const start = Date.now();
+    const answer = await fetchIt();
+    recent.set(name, { answer, until: Date.now() + Math.min(1000 * seconds, 50 * (Date.now() - start)) });
+  }
   return recent.get(name).answer;
 }
 

@@ -6,6 +6,7 @@
 import { accountBar, identify, signInForm } from "./account.js";
 import { abandonReads, pathOf, Refusal, Unreachable, viewer } from "./api.js";
 import { showFilters } from "./controls.js";
+import { dialog } from "./dialogs.js";
 import { h, update } from "./dom.js";
 import { dateAndTime } from "./format.js";
 import { job } from "./job.js";
@@ -16,7 +17,7 @@ import { queue } from "./queue.js";
 import { timeline } from "./timeline.js";
 import { tokens } from "./tokens.js";
 import { usage } from "./usage.js";
-import { advanceTimers, card, empty, href, link } from "./widgets.js";
+import { advanceTimers, card, empty, href, link, stackWideTables } from "./widgets.js";
 import { worker } from "./worker.js";
 import { workers } from "./workers.js";
 
@@ -64,6 +65,7 @@ async function refresh() {
   view.loading = null;
   if (content) {
     update(main, [content]);
+    stackWideTables();
     view.loadedAt = Date.now();
   } else if (!view.loadedAt) main.replaceChildren();
   drawFrame();
@@ -85,6 +87,7 @@ function explain(error) {
   }
   if (error.status === 401) {
     Object.assign(viewer, { name: "", role: "" });
+    dialog.close();
     live.isLost = false;
     live.source?.close();
     return signInForm();
@@ -141,6 +144,11 @@ function drawFrame() {
 }
 
 addEventListener("hashchange", navigate);
+let width = innerWidth;
+addEventListener("resize", () => {
+  if (width !== innerWidth) stackWideTables({ afresh: true }); // a phone's height changes as it scrolls
+  width = innerWidth;
+});
 addEventListener("fleetchange", refresh);
 document.addEventListener("visibilitychange", () => {
   if (viewer.role) listen();

@@ -55,8 +55,8 @@ export function segments(page, query, name, choices, chosen = query[name] ?? "")
 }
 
 export function ownerPicker(page, query) {
-  const mine = viewer.role !== "viewer" && { Mine: viewer.name };
-  const other = query.user && query.user !== viewer.name && { [`${query.user}'s`]: query.user };
+  const mine = viewer.role !== "viewer" && { Mine: viewer.user };
+  const other = query.user && query.user !== viewer.user && { [`${query.user}'s`]: query.user };
   return (mine || other) && segments(page, query, "user", { "Everyone's": "", ...mine, ...other });
 }
 

@@ -1,7 +1,7 @@
 // Asking before an action, and saying what came of it.
 
 import { pathOf, reloadPage, send, Unreachable, viewer } from "./api.js";
-import { h } from "./dom.js";
+import { h, update } from "./dom.js";
 
 export const dialog = document.querySelector("dialog");
 
@@ -13,40 +13,81 @@ function show(form) {
 }
 
 export function tell(title, ...content) {
-  const paragraphs = content.map((each) => h("p", {}, each));
+  const paragraphs = content.map((each) => (each instanceof Node ? each : h("p", {}, each)));
   show(h("form", {}, h("h2", {}, title), paragraphs, h("div.buttons", {}, closeButton("Close"))));
 }
 
 export const field = (label, name, attributes = {}) => h("label", {}, label, h("input", { name, ...attributes }));
 
-// A button that asks `question`. `act` gets the values of the `fields`, and may `tell` what came of it.
-export function action(label, question, act, fields = () => []) {
-  const ask = () => {
-    const asker = viewer.name;
-    const refusal = h("p.refusal");
-    const confirm = h("button.primary", {}, label);
-    const onsubmit = async (event) => {
-      event.preventDefault();
-      confirm.disabled = true;
-      refusal.textContent = await attempt(asker, () => act(Object.fromEntries(new FormData(form))));
-      confirm.disabled = false;
-      if (refusal.textContent) return;
-      if (form.isConnected) dialog.close();
-      reloadPage();
-    };
-    const buttons = h("div.buttons", {}, closeButton("Back"), confirm);
-    const form = h("form", { onsubmit }, h("h2", {}, question), fields(), refusal, buttons);
-    show(form);
-  };
-  return h("button", { type: "button", onclick: ask }, label);
+// A button that asks `question`, and then calls `act` with the values of the `fields` and the endings that were shown.
+//
+// `endings` is given those values too, and lists what the action will end, each as `{ id, text }`, or as `{ text }` for
+// a remark. Nothing is ended that was not shown: if the list has grown by the time of the confirmation, it is shown
+// again. An action that `takesIds` ends only what it is given, and needs no second look.
+export function action({ label, subject = "", ...dialogue }) {
+  return h("button", { type: "button", "data-key": `${label} ${subject}`, onclick: () => ask(label, dialogue) }, label);
+}
+
+function ask(label, { question, fields = () => [], endings = () => [], takesIds = false, act }) {
+  const asker = viewer.name;
+  const list = h("div.endings", { "aria-live": "polite" });
+  const refusal = h("p.refusal", { role: "alert" });
+  const confirm = h("button.primary", {}, label);
+  const values = () => Object.fromEntries(new FormData(form));
+  let shown = null;
+  let latest;
+
+  function showEndings(found) {
+    shown = found;
+    const items = found.filter(({ id }) => id).map(({ text }) => h("li", {}, text));
+    const remarks = found.filter(({ id }) => !id).map(({ text }) => h("p", {}, text));
+    update(list, [remarks, items.length > 0 && [h("b", {}, "This ends:"), h("ul", { tabindex: 0 }, items)]]);
+  }
+
+  async function lookAhead() {
+    confirm.disabled = true;
+    const looking = Promise.resolve(endings(values())).catch((error) => error);
+    latest = looking;
+    const found = await looking;
+    if (looking !== latest) return; // a field has changed again
+    if (Array.isArray(found)) showEndings(found);
+    refusal.textContent = found.message ?? "";
+    confirm.disabled = false;
+  }
+
+  // Gives the reason not to act, or "".
+  async function lookAgain() {
+    const { name } = await send("GET", pathOf("whoami"));
+    if (name !== asker) return `Another tab has signed in as ${name}, so nothing was done.`;
+    if (takesIds && shown) return "";
+    const seen = new Set(shown?.map(({ id, text }) => id ?? text));
+    const found = await endings(values());
+    if (found.every(({ id, text }) => seen.has(id ?? text))) return "";
+    showEndings(found);
+    return "This has changed meanwhile, so nothing was done. Look at it again.";
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    confirm.disabled = true;
+    refusal.textContent = await attempt(lookAgain, () => act(values(), shown));
+    confirm.disabled = false;
+    if (!refusal.textContent && form.isConnected) dialog.close();
+    reloadPage();
+  }
+
+  const buttons = h("div.buttons", {}, closeButton("Back"), confirm);
+  const form = h("form", { onsubmit, oninput: lookAhead }, h("h2", {}, question), fields(), list, refusal, buttons);
+  show(form);
+  lookAhead();
 }
 
 // Gives what went wrong, or "".
-async function attempt(asker, act) {
+async function attempt(findObstacle, act) {
   let isSent = false;
   try {
-    const { name } = await send("GET", pathOf("whoami"));
-    if (name !== asker) return `Another tab has signed in as ${name}, so nothing was done.`;
+    const obstacle = await findObstacle();
+    if (obstacle) return obstacle;
     isSent = true;
     await act();
     return "";

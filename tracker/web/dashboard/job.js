@@ -1,18 +1,19 @@
 import { cancel, owns, retry } from "./actions.js";
-import { get, pathOf } from "./api.js";
+import { get, jobsWithIds, pathOf } from "./api.js";
 import { h } from "./dom.js";
 import { command, duration, exactTime, size } from "./format.js";
 import { took } from "./jobs.js";
+import { environment } from "./leases.js";
 import { logCard } from "./log.js";
-import { ago, badge, card, chips, facts, heading, link, table, userLink, when, workerLink } from "./widgets.js";
+import { ago, badge, card, chips, facts, heading, idLink, link, table, userLink, when, workerLink } from "./widgets.js";
 
 export async function job(query, id) {
   const found = await get(["jobs", id]);
-  const earlier = await earlierJobs(found);
   const attempt = Number(query.attempt) || found.attempts.length || 1;
   const columns = {
     Attempt: (_, index) => link(["jobs", id], { attempt: index + 1 }, index + 1),
     Worker: (each) => workerLink(each.worker),
+    Lease: (each) => idLink("leases", each.lease),
     Started: (each) => ago(each.started),
     Took: took,
     Outcome: (each) => badge(outcomeOf(each)),
@@ -22,27 +23,22 @@ export async function job(query, id) {
     heading([`Job ${id} `, badge(found.state)], cancel(found) || retry(found)),
     found.waiting && h("div.card.callout", {}, found.waiting),
     h("div.pair", {}, card("Request", "", request(found)), card("Progress", "", progress(found))),
-    earlier.length > 0 && card("Follows", "", table(earlier, earlierColumns)),
+    await relatedJobs("Follows", found.spec.after ?? []),
+    await relatedJobs("Waiting for it", found.followers),
     await logCard(found, attempt),
     card("Attempts", "", table(found.attempts, columns, "None yet.")),
   ];
 }
 
-const earlierColumns = {
-  Job: (each) => link(["jobs", each.id], {}, each.id),
-  State: (each) => badge(each.state),
-  Detail: (each) => each.result?.detail ?? each.waiting,
-};
-
-// Asks for a hundred at a time, since a job can follow more than one address can name.
-async function earlierJobs({ spec }) {
-  const ids = spec.after ?? [];
-  const found = new Map();
-  for (let start = 0; start < ids.length; start += 100) {
-    const page = await get(["jobs"], { id: ids.slice(start, start + 100), limit: 100 });
-    for (const each of page.items) found.set(each.id, each);
-  }
-  return ids.map((id) => found.get(id) ?? { id, state: "deleted" });
+async function relatedJobs(title, ids) {
+  const found = new Map((await jobsWithIds(ids)).map((each) => [each.id, each]));
+  const jobs = ids.map((id) => found.get(id) ?? { id, state: "deleted" });
+  const columns = {
+    Job: (each) => idLink("jobs", each.id),
+    State: (each) => badge(each.state),
+    Detail: (each) => each.result?.detail ?? each.waiting,
+  };
+  return jobs.length > 0 && card(title, "", table(jobs, columns));
 }
 
 function outcomeOf({ result }) {
@@ -58,10 +54,15 @@ const request = ({ spec, user, tags, inputs }) =>
     Tags: chips(tags, "jobs"),
     Priority: String(spec.priority),
     Threads: spec.threads,
+    Devices: spec.same_host > 1 && `${spec.same_host} on one host`,
+    Environment: spec.environment && askedEnvironment(spec.environment),
     "Time-out": duration(spec.command.timeout) || "none",
     "Longest wait": duration(spec.wait_timeout),
     Inputs: inputs && size(inputs.size),
   });
+
+const askedEnvironment = ({ project, python, packages }) =>
+  [project && "a project", python && `Python ${python}`, ...(packages ?? [])].filter(Boolean).join(", ");
 
 const progress = (found) =>
   facts({
@@ -70,8 +71,10 @@ const progress = (found) =>
     Ended: when(found.ended),
     Retries: `${found.retries_used} of ${found.spec.retries} used`,
     Result: found.result?.detail,
+    "Ran with": environment(found.result?.environment),
     Checkpoint: checkpoint(found),
     Outputs: outputs(found),
+    "Not made": found.has_outputs && found.result.missing?.join(", "),
     "On the worker": found.kept && kept(found.kept),
     Lost: found.lost?.join("; "),
   });
@@ -90,7 +93,8 @@ function kept({ worker, until, files }) {
 }
 
 function outputs({ id, user, spec, result, has_outputs }) {
-  const names = [...spec.download, ...(spec.console_log ? ["console.log"] : [])].join(", ");
-  if (!has_outputs) return result && names && `none (it asked for ${names})`;
+  const asked = [...spec.download, ...(spec.console_log ? ["console.log"] : [])];
+  if (!has_outputs) return result && asked.length > 0 && `none (it asked for ${asked.join(", ")})`;
+  const names = asked.filter((name) => !result.missing?.includes(name)).join(", ") || "all";
   return owns(user) ? h("a", { href: pathOf(["jobs", id, "outputs"]), download: `${id}.tar` }, names) : names;
 }

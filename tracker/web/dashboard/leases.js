@@ -1,7 +1,8 @@
 import { buttons, leaseActions } from "./actions.js";
 import { get, knownKeys } from "./api.js";
 import { filters, ownerPicker, pager, paging, TAG_FIELD } from "./controls.js";
-import { dateAndTime, duration, exactTime, leaseState } from "./format.js";
+import { h } from "./dom.js";
+import { count, dateAndTime, duration, exactTime, leaseState } from "./format.js";
 import {
   ago,
   badge,
@@ -9,8 +10,8 @@ import {
   chips,
   facts,
   heading,
+  href,
   idLink,
-  link,
   muted,
   table,
   timer,
@@ -21,30 +22,67 @@ import {
 
 const STATES = ["current", "held", "past", "failed"];
 
-const length = (lease) => (lease.ended ? duration(lease.age) : timer(lease.started));
+// While its worker is out of touch, nobody knows whether a lease still runs.
+function length(lease) {
+  if (lease.ended) return duration(lease.age);
+  if (lease.unconfirmed_since)
+    return `at least ${duration(Math.max(0, Math.floor(lease.unconfirmed_since - lease.started)))}`;
+  return timer(lease.started);
+}
 
-const attached = (lease) => lease.held && !lease.ended && (lease.attached.join(", ") || "nobody");
+function attached(lease) {
+  if (!lease.held || lease.ended) return null;
+  return lease.unconfirmed_since ? "not known" : lease.attached.join(", ") || "nobody";
+}
 
-const end = (lease, format) =>
-  lease.until && !lease.ended && [format(lease.until), " ", muted("(in ", timer(lease.until, -1), ")")];
+// Its own end, or a drain's deadline if that is earlier.
+function end({ ended, until, drain_deadline }, format) {
+  const moment = Math.min(until ?? Infinity, drain_deadline ?? Infinity);
+  if (ended || moment === Infinity) return null;
+  return [format(moment), " ", muted("(in ", timer(moment, -1), moment === drain_deadline && ", by a drain", ")")];
+}
+
+const ending = (lease) => lease.ending && `it is to end: ${lease.ending}`;
+
+const workersOf = (lease) => [lease.worker, ...lease.parts].map((name) => h("p", {}, workerLink(name)));
+
+const partOf = (lease) => lease.part_of && ["a part of ", idLink("leases", lease.part_of)];
 
 export function holder(lease) {
-  const until = lease.until && `, until ${dateAndTime(lease.until)}`;
-  const about = muted("for ", length(lease), until, lease.held && `, attached: ${attached(lease)}`);
-  return [link(["leases", lease.id], {}, lease.user), " ", about];
+  const until = end(lease, dateAndTime);
+  const about = [
+    ["for ", length(lease)],
+    until && ["until ", until],
+    attached(lease) && `attached: ${attached(lease)}`,
+    partOf(lease),
+    lease.parts.length > 0 && `with ${lease.parts.join(", ")}`,
+    ending(lease),
+  ];
+  return [
+    h("a.name", { href: href(["leases", lease.id]), "data-key": lease.id }, lease.user),
+    " ",
+    lease.unconfirmed_since && [badge("unconfirmed"), " "],
+    muted(about.filter(Boolean).map((each, index) => [index > 0 && ", ", each])),
+  ];
+}
+
+export function environment(resolved) {
+  if (!resolved) return null;
+  const summary = h("summary", {}, `Python ${resolved.python} with ${count(resolved.packages.length, "package")}`);
+  return h("details", {}, summary, h("pre", {}, resolved.packages.join("\n")));
 }
 
 export function leaseTable(items, overrides = {}, whenEmpty = "None yet.") {
   const columns = {
     Lease: (each) => idLink("leases", each.id),
     State: (each) => badge(leaseState(each)),
-    Worker: (each) => workerLink(each.worker),
+    Worker: workersOf,
     User: (each) => userLink("leases", each.user),
     Tags: (each) => chips(each.tags, "leases"),
     Started: (each) => ago(each.started),
     Length: length,
     Ends: (each) => end(each, dateAndTime),
-    Detail: (each) => each.failure || (each.outcome !== "released" && each.detail),
+    Detail: (each) => ending(each) || each.failure || (each.outcome !== "released" && each.detail) || partOf(each),
     "": (each) => buttons(leaseActions(each)),
   };
   return table(items, { ...columns, ...overrides }, whenEmpty);
@@ -66,7 +104,9 @@ export async function leases(query) {
 export async function lease(_, id) {
   const found = await get(["leases", id]);
   const about = facts({
-    Worker: workerLink(found.worker),
+    [found.parts.length ? "Workers" : "Worker"]: workersOf(found),
+    "Runs on": found.runs_on !== found.worker && workerLink(found.runs_on),
+    "Part of": found.part_of && idLink("leases", found.part_of),
     Key: found.key,
     User: userLink("leases", found.user),
     Tags: chips(found.tags, "leases"),
@@ -78,8 +118,16 @@ export async function lease(_, id) {
     "Last confirmed": when(found.unconfirmed_since),
     Attached: attached(found),
     "Shared with": found.shared_with.join(", "),
+    Environment: environment(found.environment),
     Outcome: [found.outcome, found.detail].filter(Boolean).join(": "),
     Failure: found.failure !== found.detail && found.failure,
   });
-  return [heading([`Lease ${id} `, badge(leaseState(found))], buttons(leaseActions(found))), card("", "", about)];
+  const notes = [found.unconfirmed_since && !found.ended && "its worker is out of touch", ending(found)].filter(
+    Boolean,
+  );
+  return [
+    heading([`Lease ${id} `, badge(leaseState(found))], buttons(leaseActions(found))),
+    notes.length > 0 && h("div.card.callout", {}, notes.join("; ")),
+    card("", "", about),
+  ];
 }

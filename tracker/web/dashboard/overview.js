@@ -1,5 +1,5 @@
 import { buttons, leaseActions } from "./actions.js";
-import { atMostEvery, get, now } from "./api.js";
+import { get, now, sparingly } from "./api.js";
 import { columns, stateBar, useOverTime } from "./charts.js";
 import { pager, paging, SPANS, spanOf, spanPicker } from "./controls.js";
 import { h } from "./dom.js";
@@ -16,12 +16,12 @@ const ROWS = 6;
 
 export async function overview(query) {
   const span = spanOf(query, "24h");
-  const [summary, out, busy, queue, usage] = await Promise.all([
+  const [summary, out, leases, queue, usage] = await Promise.all([
     get("summary", { limit: 0 }),
     get("workers", { state: OUT_OF_SERVICE, limit: ROWS }),
-    get("workers", { state: "busy", limit: ROWS }),
+    get("leases", { state: "current", limit: ROWS }),
     get("requests", { limit: ROWS }),
-    atMostEvery(SPANS[span] > 3600 ? 20 : 5, `usage ${span}`, () =>
+    sparingly(SPANS[span] > 3600 ? 20 : 5, `usage ${span}`, () =>
       get("usage", { since: now() - SPANS[span], buckets: BUCKETS }),
     ),
   ]);
@@ -31,17 +31,17 @@ export async function overview(query) {
   const waiting = card("Waiting", all("queue", {}, queue), queueTable(queue.items, "Nobody is waiting."));
   if (!total("total")) return [firstWorker(), queue.total > 0 && waiting];
 
-  const [busyOnes, outOnes] = [{ state: "busy" }, { state: OUT_OF_SERVICE.join() }];
+  const outOnes = { state: OUT_OF_SERVICE.join() };
   const tiles = [
     tile(total("free"), `free of ${total("total").toLocaleString()}`, "good", href("workers", { state: "free" })),
-    tile(total("busy"), "in use", "active", href("workers", busyOnes)),
+    tile(total("busy"), "in use", "active", href("workers", { state: "busy" })),
     tile(queue.total, "waiting", "warn", href("queue")),
     tile(out.total, "out of service", "bad", href("workers", outOnes)),
   ];
   const { offset } = paging(query, KEYS_PER_PAGE);
   const keyCards = keys.slice(offset, offset + KEYS_PER_PAGE).map(([key, counts]) => keyCard(key, counts, usage));
   const lists = [
-    card("In use", all("workers", busyOnes, busy), table(busy.items, HOLDERS, "Nobody holds a device.")),
+    card("In use", all("leases", { state: "current" }, leases), table(leases.items, HOLDERS, "Nobody holds a device.")),
     card("Out of service", all("workers", outOnes, out), table(out.items, FAULTS, "Every worker is in service.")),
   ];
   return [
@@ -55,9 +55,9 @@ export async function overview(query) {
 }
 
 const HOLDERS = {
-  Worker: (each) => workerLink(each.name),
-  Holder: (each) => each.lease && holder(each.lease),
-  "": (each) => buttons(leaseActions(each.lease)),
+  Worker: (lease) => workerLink(lease.worker),
+  Holder: holder,
+  "": (lease) => buttons(leaseActions(lease)),
 };
 
 const FAULTS = { Worker: (each) => workerLink(each.name), State: (each) => badge(each.state), Why: notes };

@@ -4,8 +4,9 @@ import { h } from "./dom.js";
 import { card, chips, heading, idLink, table, timer, userLink } from "./widgets.js";
 
 const ORDER =
-  "Places count within a key. Higher priority goes first, then whoever holds fewest devices, then whoever was " +
-  "served longest ago. A request that no worker could serve at present has no place, and holds nobody up.";
+  "Places count within a key, or for a named worker among those that could take it. Higher priority goes first, " +
+  "then whoever holds fewest devices, then whoever was served longest ago. " +
+  "A request that no worker could serve at present has no place, and holds nobody up.";
 
 export async function queue(query) {
   const { key, user, tag, search } = query;
@@ -37,5 +38,12 @@ export function queueTable(requests, whenEmpty) {
 function devices(alike) {
   const { key, name, labels } = alike[0];
   const asked = Object.entries(labels).filter(([label]) => label !== "protocol");
-  return h("p", {}, alike.length > 1 && `${alike.length} × `, name ?? key, " ", chips(Object.fromEntries(asked)));
+  return h(
+    "p",
+    {},
+    alike.length > 1 && `${alike.length} × `,
+    h("span.name", {}, name ?? key),
+    " ",
+    chips(Object.fromEntries(asked)),
+  );
 }

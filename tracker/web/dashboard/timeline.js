@@ -34,7 +34,10 @@ export const recentLeases = (name, span) =>
 
 export function lanes(names, histories, span) {
   const start = now() - SPANS[span];
-  const rows = histories.map(({ items }, index) => [names[index], lane(items, start, SPANS[span])]);
+  const rows = histories.map(({ items }, index) => [
+    names[index],
+    lane(names[index]?.textContent, items, start, SPANS[span]),
+  ]);
   const scale = [names.length > 0 && h("span"), axis(start, SPANS[span], 4)];
   const legend = Object.entries(MEANINGS).map(([tone, meaning]) => h("span", {}, h(`i.${tone}`), meaning));
   return [
@@ -45,16 +48,17 @@ export function lanes(names, histories, span) {
   ];
 }
 
-function lane(leases, start, span) {
+function lane(key, leases, start, span) {
   const block = (lease) => {
     const [from, to] = [Math.max(start, lease.started), lease.ended ?? lease.unconfirmed_since ?? now()];
     const state = leaseState(lease);
     const attributes = {
       href: href(["leases", lease.id]),
+      "data-key": lease.id,
       title: `${lease.user}, ${dateAndTime(lease.started)}, for ${duration(to - lease.started)}: ${state}`,
       style: `right: ${percent(1 - (to - start) / span)}; width: ${percent((to - from) / span)}`,
     };
     return h(`a.${toneOf(state)}`, attributes, (to - from) / span > 0.06 && lease.user);
   };
-  return h("div.lane", {}, leases.toReversed().map(block));
+  return h("div.lane", { "data-key": key }, leases.toReversed().map(block));
 }

@@ -11,7 +11,8 @@ const ROLES = ["user", "viewer", "worker", "admin"];
 export async function tokens(query) {
   const page = await get("tokens", paging(query));
   const columns = {
-    Name: (each) => (asksForDevices(each.role) ? link("leases", { user: each.name }, each.name) : each.name),
+    Name: (each) =>
+      asksForDevices(each.role) ? link("leases", { user: each.name }, visible(each.name)) : visible(each.name),
     Role: (each) => each.role,
     Created: (each) => exactTime(each.created),
     "Max devices": (each) => each.limits.max_devices,
@@ -27,6 +28,9 @@ export async function tokens(query) {
   ];
 }
 
+// An earlier release let a name begin or end with a space.
+const visible = (name) => (name === name.trim() ? name : JSON.stringify(name));
+
 const asksForDevices = (role) => role === "user" || role === "admin";
 
 function create() {
@@ -41,31 +45,62 @@ function create() {
     const role = h("label", {}, "Role", h("select", { name: "role", onchange }, options));
     return [field("Name", "name", { required: true }), role, limits];
   };
-  return action("New token", "Make a token", act, fields);
+  return action({ label: "New token", question: "Make a token", fields, act });
 }
 
+// Sends only the limits that were edited, since someone else may have changed the others meanwhile.
 function changeLimits({ name, role, limits }) {
-  const act = (values) => send("PATCH", pathOf(["tokens", name]), { body: limitsFrom(values) });
-  return action("Set limits", `The limits of ${name}`, act, () => limitFields(role, limits));
+  const before = limitsFrom(textsOf(limits));
+  const edited = (values) =>
+    Object.fromEntries(
+      Object.entries(limitsFrom(values)).filter(
+        ([limit, value]) => JSON.stringify(value) !== JSON.stringify(before[limit]),
+      ),
+    );
+  return action({
+    label: "Set limits",
+    question: `The limits of ${visible(name)}`,
+    fields: () => limitFields(role, limits),
+    endings: (values) => effects({ name, limits: edited(values) }),
+    act: (values) => send("PATCH", pathOf("tokens", { name }), { body: edited(values) }),
+  });
 }
 
-function revoke({ name }) {
-  const act = () => send("DELETE", pathOf(["tokens", name]));
-  return action("Revoke", `Revoke ${name}'s token, and end its connections, leases and jobs?`, act);
+const revoke = ({ name }) =>
+  action({
+    label: "Revoke",
+    question: `Revoke ${visible(name)}'s token, and end its connections, leases and jobs?`,
+    endings: () => effects({ name }),
+    act: () => send("DELETE", pathOf("tokens", { name })),
+  });
+
+async function effects(change) {
+  const { unknown_keys, endings } = await send("POST", pathOf("token-effects"), { body: change });
+  return [
+    ...unknown_keys.map((key) => ({ text: `No worker has the key "${key}".` })),
+    ...endings.map(({ id, what, why }) => ({ id, text: change.limits ? `${what}: ${why}` : what })),
+  ];
 }
 
 function limitFields(role, limits) {
-  const number = (label, name, value, more) =>
-    field(label, name, { type: "number", placeholder: "any", value, ...more });
-  const keys = field("Keys, separated by commas", "keys", { placeholder: "any", value: limits.keys?.join(", ") });
+  const texts = textsOf(limits);
+  const box = (label, name, more) => field(label, name, { placeholder: "any", value: texts[name], ...more });
+  const keys = box("Keys, separated by commas", "keys");
   if (!asksForDevices(role)) return role === "worker" ? [keys] : [];
   return [
-    number("Most devices at once", "devices", limits.max_devices, { min: 0 }),
-    number("Highest priority", "priority", limits.max_priority),
-    number("Longest lease, in minutes", "minutes", limits.max_time && limits.max_time / 60, { min: 0, step: "any" }),
+    box("Most devices at once", "devices", { type: "number", min: 0 }),
+    box("Highest priority", "priority", { type: "number" }),
+    box("Longest lease, in minutes", "minutes", { type: "number", min: 0, step: "any" }),
     keys,
   ];
 }
+
+const textsOf = ({ max_devices, max_priority, max_time, keys }) => ({
+  devices: String(max_devices ?? ""),
+  priority: String(max_priority ?? ""),
+  minutes: max_time ? String(max_time / 60) : "",
+  keys: keys?.join(", ") ?? "",
+});
 
 const limitsFrom = ({ devices, priority, minutes, keys }) => ({
   max_devices: devices ? Number(devices) : null,

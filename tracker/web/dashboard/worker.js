@@ -20,6 +20,7 @@ import {
   muted,
   table,
   trackerAddress,
+  workerLink,
 } from "./widgets.js";
 import { notes } from "./workers.js";
 
@@ -41,7 +42,11 @@ export async function worker(query, name) {
     Why: (each) => each.reason,
     "Drained by": (each) => each.drain,
   };
-  const readingsCard = card("Readings", muted(ago(found.last_seen)), readings(found.telemetry));
+  const readingsCard = card(
+    "Readings",
+    muted("heard from ", ago(found.last_seen)),
+    found.state === "offline" ? empty("They are not known while it is offline.") : readings(found.telemetry),
+  );
   const statePager = pager(["workers", name], query, states, ROWS);
   return [
     heading([name, " ", badge(found.state)], workerActions(found)),
@@ -81,6 +86,7 @@ function about(found) {
   return facts({
     Key: link("workers", { key: found.key }, found.key),
     Holder: found.lease && holder(found.lease),
+    Companion: found.companion && workerLink(found.companion),
     Labels: chips(found.labels),
     Address: found.addresses.join(", ") || "through the tracker",
     Joined: ago(found.joined),
@@ -92,7 +98,7 @@ function about(found) {
 
 function shellCommand({ name, state, lease, features }) {
   if (!features.includes("streams")) return null;
-  const mayAttach = lease?.held && [lease.user, ...lease.shared_with].includes(viewer.name);
+  const mayAttach = lease?.held && [lease.user, ...lease.shared_with].includes(viewer.user);
   const force = viewer.role === "admin" && ["drained", "quarantined"].includes(state) ? ["--force"] : [];
   const flags = mayAttach ? ["--lease", lease.id] : ["--name", name, ...force];
   const line = command(["fleetrpc", "shell", "--tracker", trackerAddress(), ...flags]);

@@ -15,7 +15,7 @@ export function findWorkers(query, rows) {
 
 // All that is wrong with a worker, or about to change. Any of it can hold together with the rest.
 export function notes({ state, fault, reason, drain, stopping, lease, telemetry }) {
-  const deadline = lease && drain?.deadline ? `; its lease ends by ${dateAndTime(drain.deadline)}` : "";
+  const deadline = lease?.drain_deadline ? `; its lease ends by ${dateAndTime(lease.drain_deadline)}` : "";
   const all = [
     state === "preparing" ? reason : fault,
     drain && `${lease ? "draining" : "drained"} by ${drain.by}: ${drain.reason}${deadline}`,
@@ -34,7 +34,7 @@ export async function workers(query) {
     h("p", {}, [Number.isFinite(use) && `${use}%`, memory_used && size(memory_used)].filter(Boolean).join(", "));
   const columns = {
     Worker: (each) => workerLink(each.name),
-    Key: (each) => each.key,
+    Key: (each) => h("span.name", {}, each.key),
     State: (each) => badge(each.state),
     Holder: (each) => each.lease && holder(each.lease),
     Tags: (each) => chips(each.lease?.tags, "workers"),
