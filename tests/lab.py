@@ -272,17 +272,21 @@ class Lab:
         folder.mkdir(exist_ok=True)
         return "unshare", "--mount", "sh", "-c", f'mount -t tmpfs -o {mount_options} none "$0" && exec "$@"', folder
 
-    def behind_nginx(self):
+    def behind_nginx(self, *, tls=False):
         """The tracker's URL through nginx, set up as deploy/ has it."""
         port, folder = free_port(), self.folder / "nginx"
         location = (REPOSITORY / "deploy/nginx/fleetrpc.conf").read_text().replace("127.0.0.1:9190", self.address)
         paths = "".join(f"{kind}_temp_path .;" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
-        server = f"access_log off; {paths} server {{ listen 127.0.0.1:{port}; {location} }}"
+        securing = ""
+        if tls:
+            self.make_certificate()
+            securing = f"ssl; ssl_certificate {self.folder}/cert.pem; ssl_certificate_key {self.folder}/key.pem"
+        server = f"access_log off; {paths} server {{ listen 127.0.0.1:{port} {securing}; {location} }}"
         folder.mkdir()
         (folder / "conf").write_text(f"daemon off; master_process off; pid pid; events {{}} http {{ {server} }}")
         self.spawn(program("nginx"), "-p", folder, "-c", "conf", "-e", "stderr")
         until(lambda: is_listening(port))
-        return f"http://127.0.0.1:{port}/fleet/"
+        return f"{'https' if tls else 'http'}://127.0.0.1:{port}/fleet/"
 
     def start_sshd(self, under=(), variables=""):
         """Gives its port. The lab's `ssh_config` names it `good`. Its sessions find no package index."""

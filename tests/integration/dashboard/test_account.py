@@ -50,7 +50,7 @@ def test_what_one_user_began_is_not_done_as_another(lab, page, context):
     assert job.info()["state"] == "queued"
 
 
-@pytest.mark.parametrize("way", ["tls", "prefix"])
+@pytest.mark.parametrize("way", ["tls", "prefix", "tls and prefix"])
 def test_signing_in_downloading_and_signing_out(lab, context, monkeypatch, way):
     if way == "tls":
         flags = lab.make_certificate()
@@ -58,14 +58,14 @@ def test_signing_in_downloading_and_signing_out(lab, context, monkeypatch, way):
         url = f"https://{lab.start_tracker(*flags).address}/"
     else:
         lab.start_tracker()
-        url = lab.behind_nginx()
+        url = lab.behind_nginx(tls="tls" in way)
     lab.start_worker()
     job, page = lab.client.submit("board", ["sh", "-c", "echo hi | tee out"], download=["out"]), context.new_page()
     sign_in(page, f"{url}#/jobs/{job.id}")
     with tarfile.open(download(page, "out")) as archive:
         assert archive.getmember("out").mtime == pytest.approx(time.time(), abs=600)
     assert download(page, "Download").read_text() == "hi\n"
-    assert [cookie["secure"] for cookie in context.cookies()] == [way == "tls"]
+    assert [cookie["secure"] for cookie in context.cookies()] == ["tls" in way]
     page.get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
     assert context.cookies() == []
