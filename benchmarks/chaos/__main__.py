@@ -20,7 +20,7 @@ from .fleet import TroubledFleet
 
 SETTLE_SECONDS = 60
 MOST_GROWTH_MIB = 8
-# Each open TLS connection has a buffer of 256 KiB, and the memory of the busiest moment stays resident.
+# Each open TLS connection has buffers, and the memory of the busiest moment stays resident.
 MOST_TRACKER_GROWTH_WITH_TLS_MIB = 20
 
 
