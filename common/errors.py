@@ -111,9 +111,9 @@ class RemoteError(FleetError):
 
 
 def remote_error_class(builtin: str, own: Sequence[type | None] = ()) -> type[RemoteError]:
-    """One that can also be caught as the first of the `own` classes that allows it, or else as the built-in one.
+    """Returns a RemoteError class that can also be caught as the first fitting one of `own`, or else as the built-in.
 
-    Those that steer the host's own loops or end its process stay plain.
+    Errors that steer the host's own loops, or end its process, stay plain RemoteErrors.
     """
     kind = getattr(builtins, builtin, None)
     if not (isinstance(kind, type) and issubclass(kind, Exception)) or builtin in _NEVER_BUILT_IN:
@@ -148,7 +148,7 @@ def _restore_remote_error(builtin: str, message: str, group: Any = None) -> Remo
 
 
 def fields_of(error: BaseException) -> dict[str, Any]:
-    """Its attributes, with those that Python's own exceptions keep outside their `__dict__`."""
+    """Returns an error's attributes, with those that Python's own exceptions keep outside their `__dict__`."""
     fields = dict(vars(error))
     for name in _BUILT_IN_FIELDS:
         with contextlib.suppress(Exception):

@@ -65,7 +65,7 @@ def settle(future: asyncio.Future[T], result: T) -> None:
 
 
 async def in_daemon_thread(work: Callable[[], T]) -> T:
-    """For work that may never return, and must not keep the process from ending."""
+    """Run work on a thread that does not keep the process from ending, since the work may never return."""
     return await asyncio.wrap_future(on_daemon_thread(work))
 
 

@@ -7,11 +7,11 @@ SHOW_BYTES = "backslashreplace"  # for output: a byte that is not UTF-8 is shown
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or what a byte order mark names. A stray byte is kept, for `is_utf8` to find where it matters."""
+    """Read a file as UTF-8, or as its byte order mark says. A stray byte is kept, for `is_utf8` to find."""
     raw = path.read_bytes()
     return raw.decode(json.detect_encoding(raw), "surrogateescape")
 
 
 def is_utf8(text: str) -> bool:
-    """Bytes of another encoding, in a file, a file's name or an argument, reach Python as surrogates."""
+    """Whether a text has no surrogates, which is how Python holds the bytes of another encoding."""
     return text.isascii() or text.encode(errors="ignore").decode() == text

@@ -11,7 +11,7 @@ _NUMBER = r"(\d+\.?\d*|\.\d+)\s*"
 
 
 def parse_duration(text: str) -> float:
-    """Seconds in `600`, `10m` or `1h 30m`."""
+    """Returns the seconds in `600`, `10m` or `1h 30m`."""
     cleaned = text.strip().lower()
     parts = re.findall(_NUMBER + "([a-z]*)", cleaned)
     well_formed = re.fullmatch(rf"({_NUMBER}[a-z]+\s*)+|{_NUMBER}", cleaned)
@@ -27,7 +27,7 @@ def checked_seconds(name: str, seconds: float | None) -> float | None:
 
 
 def parse_size(text: str) -> int:
-    """Bytes in `2048`, `2G`, `2GB` or `2GiB`. Every prefix is a power of 1024."""
+    """Returns the bytes in `2048`, `2G`, `2GB` or `2GiB`. Every prefix is a power of 1024."""
     match = re.fullmatch(rf"{_NUMBER}(?:([{_PREFIXES}])i?)?b?", text.strip().lower())
     if not match:
         raise ConfigError(f"{text!r} is not a size: write bytes (2048) or use K, M, G, T (2GiB)")
@@ -43,7 +43,7 @@ def format_duration(seconds: float) -> str:
 
 
 def format_exact_duration(seconds: float) -> str:
-    """For limits and totals, where rounding 150 s to 2m would mislead."""
+    """Write a duration in all its units. For limits and totals, rounding 150 s to 2m would mislead."""
     hours, rest = divmod(round(seconds, 1 if seconds < 60 else 0), 3600)
     parts = zip((hours, *divmod(rest, 60)), "hms", strict=True)
     return " ".join(f"{count:.10g}{unit}" for count, unit in parts if count) or "0s"

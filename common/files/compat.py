@@ -19,7 +19,7 @@ _ENTRY_BYTES = 512
 
 
 def links_as_copies(listing: list[tuple[Entry, Source]], most_bytes: int = sys.maxsize) -> list[tuple[Entry, Source]]:
-    """Each link is replaced by what it points to. One that points to nothing, or to a folder above it, is dropped."""
+    """Replace each link by what it points to. One that points to nothing, or to a folder above it, is dropped."""
     if not any(entry.link for entry, _ in listing):
         return listing
     by_name = {posixpath.normpath(entry.name): (entry, source) for entry, source in listing}

@@ -41,7 +41,7 @@ Listing = list[tuple[Entry, Path | memoryview]]
 
 
 def entry_of(name: str, status: os.stat_result) -> Entry:
-    """Of a file or a folder."""
+    """Returns the entry of a file or a folder."""
     is_folder = stat.S_ISDIR(status.st_mode)
     return Entry(
         name,

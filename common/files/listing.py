@@ -72,7 +72,7 @@ class Lister:
             self._visit(place, os.path.realpath(path), is_link=path.is_symlink())
 
     def add_folders_above(self, root: Path, name: str) -> None:
-        """Without their other contents. The receiver thus learns that they are folders, and not links."""
+        """List the folders above a name, but not their contents, so that the receiver knows that they are not links."""
         for parent in reversed(PurePosixPath(name).parents[:-1]):
             if not is_real_folder(root / parent):
                 break

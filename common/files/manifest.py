@@ -28,7 +28,7 @@ class Manifest:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """Of its distinct contents, by digest."""
+        """The sizes of its distinct contents, by digest."""
         return {each.digest: each.size for each in self.entries if each.digest}
 
     @property

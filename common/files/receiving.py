@@ -108,7 +108,7 @@ def _has_same_contents(one: Path, other: Path) -> bool:
 
 
 def _make_folder(entry: Entry, path: Path) -> None:
-    """A folder that exists keeps its mode, and a user's own link to one is followed."""
+    """Make a folder. A folder that exists keeps its mode, and a user's own link to one is followed."""
     if _was_sent_as_link(path):  # or its files would overwrite those to which the link leads
         path.unlink()
     if not path.is_dir():
@@ -118,7 +118,10 @@ def _make_folder(entry: Entry, path: Path) -> None:
 
 
 def _was_sent_as_link(path: Path) -> bool:
-    """A link that a transfer made has its sender's time. One that was made in place has the time of its making."""
+    """Whether a transfer made this link.
+
+    A link that a transfer made has its sender's time. One that was made in place has the time of its making.
+    """
     return path.is_symlink() and (status := path.lstat()).st_mtime_ns != status.st_ctime_ns
 
 
@@ -141,7 +144,7 @@ def _make_link(entry: Entry, locate: Locate) -> None:
 
 
 def _copy_into_folder(link: Entry, locate: Locate, admit: Admit, written: Written | None) -> None:
-    """A link cannot take the place of a folder without deleting it, so the folder gets what the link points to."""
+    """Copy what a link points to into the folder that has its name. To make the link would delete that folder."""
     listing = list_tree(Path(_target_of(link, locate)).resolve(), link.name, Path(locate(Entry("."))).resolve())
     write_files(read_files(links_as_copies(listing)), locate, admit, written)
 
@@ -153,7 +156,7 @@ def set_mode(path: Path | str, mode: int | None) -> None:
 
 
 def set_time(path: Path | str, modified: int | None, **options: Any) -> None:
-    """A 32-bit system may know no time after January 2038. The file then gets the nearest that it does know."""
+    """Set a file's time, or the nearest that the system knows. A 32-bit one may know none after January 2038."""
     if modified is None:
         return
     with contextlib.suppress(PermissionError):

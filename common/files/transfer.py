@@ -31,7 +31,7 @@ def read_chunks(file: io.RawIOBase | IO[bytes], size: int = sys.maxsize) -> Iter
 
 
 def open_each(listing: Listing, harmless: Harmless = ()) -> Iterator[tuple[Entry, io.FileIO | memoryview | None]]:
-    """Each entry with its contents, described as it is now: a file may have changed since it was listed.
+    """Yields each entry with its contents, described as it is now, since a file may have changed since it was listed.
 
     A file that cannot be opened for a `harmless` reason gives an entry that is `left_out`.
     """

@@ -62,7 +62,7 @@ def _type_code_in(capsule: Any) -> ctypes.c_uint8:
 
 
 def as_array(value: Any) -> Array:
-    """Any library's tensor on any device, or whatever `numpy.asarray` takes."""
+    """Returns an array for any library's tensor on any device, or for whatever `numpy.asarray` takes."""
     if torch_tensors.is_tensor(value):
         return torch_tensors.to_array(value)
     if hasattr(value, "mask") and hasattr(value, "filled"):
@@ -89,7 +89,7 @@ def is_viewable(tensor: Any) -> bool:
 
 
 def view_of(tensor: Any) -> Array:
-    """A tvm-ffi tensor's memory. A TVM client's tensor would crash tvm-ffi's own export."""
+    """Returns an array over a tvm-ffi tensor's memory. A TVM client's tensor would crash tvm-ffi's own export."""
     dtype = dtype_named(str(tensor.dtype))
     memory: Any = (ctypes.c_char * (tensor.numel() * dtype.itemsize)).from_address(tensor.data_ptr() or 0)
     memory.owner = tensor

@@ -82,7 +82,7 @@ _TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 
 
 def parse_targets(entries: Iterable[str]) -> dict[str, Target]:
-    """Each entry is `SPEC` or `DEVICE=SPEC`."""
+    """Returns the targets by device. Each entry is `SPEC` or `DEVICE=SPEC`."""
     targets: dict[str, Target] = {}
     sources: dict[str, str] = {}
     for entry in entries:
@@ -157,7 +157,10 @@ def _type_of(target: Target, name: str) -> type:
 
 
 def _kind_of(target: Target) -> str:
-    """A tag's kind is never written into the map, since TVM would then ignore the tag."""
+    """Returns a target's kind, or else its tag's.
+
+    A tag's kind is never written into the map, since TVM would then ignore the tag.
+    """
     tag = str(target.get("tag", ""))
     by_tag = (kind for prefix, kind in _KIND_BY_TAG_PREFIX.items() if tag.startswith(prefix))
     kind = str(target.get("kind") or next(by_tag, ""))

@@ -65,7 +65,7 @@ class Shard:
 
 
 def read_shards(path: Path) -> list[Shard]:
-    """`path` is a folder, a manifest or a safetensors file."""
+    """Returns the shards of the weights in a folder, a manifest or a safetensors file."""
     if path.is_dir():
         manifests = [found for pattern in _MANIFESTS for found in sorted(path.glob(pattern))]
         files = manifests[:1] or sorted(path.glob("*.safetensors"))

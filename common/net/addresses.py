@@ -55,7 +55,7 @@ def ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | Non
 
 
 def address_of(name: tuple[Any, ...]) -> Address:
-    """From a socket's own name, or its peer's."""
+    """Returns the address in what `getsockname` or `getpeername` gave."""
     return Address(name[0].removeprefix("::ffff:"), name[1])
 
 
@@ -79,7 +79,7 @@ def tracker_from_environment() -> str | None:
 
 
 def parse_tracker(text: str) -> tuple[Address, str]:
-    """Where a tracker listens and its base URL, from an address or a URL."""
+    """Returns where a tracker listens and its base URL, from an address or a URL."""
     scheme, _, rest = text.strip().partition("#")[0].rpartition("://")
     ports = {"": TRACKER_PORT, "http": 80, "https": 443}
     scheme = scheme.lower()

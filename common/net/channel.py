@@ -38,7 +38,7 @@ class Channel:
         self._unread = 0  # of the current frame's body
 
     def send_call(self, target: int | str, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> None:
-        """Errors of encoding are raised before anything is sent."""
+        """Send a call. Errors of encoding are raised before anything is sent."""
         self._send(CALL, self._encoder.encode_call(target, args, kwargs))
 
     def send(self, kind: int, value: Any) -> None:

@@ -11,7 +11,7 @@ from .stream import StreamConnection
 
 
 def explain(error: BaseException) -> str:
-    """An error's cause in a few words."""
+    """Returns an error's cause in a few words."""
     if isinstance(error, asyncio.TimeoutError):
         return "no answer"
     if isinstance(error, socket.gaierror):

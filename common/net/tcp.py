@@ -32,7 +32,10 @@ def give_up_when_stalled(sock: socket.socket, seconds: float) -> None:
 
 
 def acknowledge_now(sock: socket.socket) -> None:
-    """TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms."""
+    """Acknowledge what has come at once.
+
+    TVM writes small pieces with Nagle's algorithm on, so a delayed ACK costs it 40 ms.
+    """
     if sys.platform == "linux" and _is_tcp(sock):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
@@ -51,5 +54,5 @@ def reset_on_close(sock: socket.socket) -> None:
 
 
 def _is_tcp(sock: socket.socket) -> bool:
-    """A relayed connection is one end of a socket pair."""
+    """Whether a socket is TCP. One that is relayed through a WebSocket is an end of a socket pair instead."""
     return sock.family in (socket.AF_INET, socket.AF_INET6)

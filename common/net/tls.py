@@ -59,12 +59,12 @@ def server_context(certificate: Path | str, key: Path | None = None) -> ssl.SSLC
 
 @functools.lru_cache(4)
 def cached_server_context(certificate: Path | str) -> ssl.SSLContext:
-    """For a worker's certificate, whose file is named after its contents."""
+    """Returns the context for a worker's certificate. It can be cached, since the file is named after its contents."""
     return server_context(certificate)
 
 
 def trusting(authority: str | None) -> ssl.SSLContext:
-    """A lab's own authority, or else the system's."""
+    """Returns a context that trusts a lab's own authority, or else the system's."""
     try:
         context = ssl.create_default_context(cafile=authority)
     except OSError as error:

@@ -24,7 +24,10 @@ def parse_networks(text: str) -> list[Network]:
 
 
 def is_allowed(host: str, networks: Iterable[Network]) -> bool:
-    """TVM's protocol has no credentials, so its peers are known by address alone."""
+    """Whether a host is in one of the networks.
+
+    TVM's protocol has no credentials, so its address is all that counts.
+    """
     address = ip_address(host)
     if address and any(address in network for network in networks):
         return True

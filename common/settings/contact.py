@@ -31,7 +31,7 @@ def save_login(contact: Contact) -> None:
 
 
 def find_contact(tracker: str | None = None, token: str | None = None, tls_ca: str | None = None) -> Contact:
-    """A saved token goes only to the tracker that it was saved for."""
+    """Returns the tracker to use, with its token. A saved token goes only to the tracker that it was saved for."""
     tracker = tracker or tracker_from_environment()
     tls_ca = tls_ca or os.environ.get("FLEETRPC_TLS_CA")
     for login in _saved_logins():

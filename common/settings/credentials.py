@@ -66,7 +66,7 @@ def find_token(given: str | None = None, saved: str | None = None) -> str:
 
 
 def find_or_make_token() -> str:
-    """A server's own token. The first start makes one where local commands will find it."""
+    """Returns a server's own token. The first start makes one where local commands will find it."""
     path = token_file()
     if path and not os.environ.get("FLEETRPC_TOKEN") and not os.path.exists(path):
         try:

@@ -27,7 +27,7 @@ def wrong_architecture(path: Path) -> str | None:
 
 
 def promised_size(path: Path) -> int:
-    """Where the section table ends, which comes last. 0 for a file of another kind."""
+    """Returns the size of a whole ELF file, which its section table ends. Returns 0 for a file of another kind."""
     if not (header := _header(path, 64)):
         return 0
     layout = ("<" if header[5] == 1 else ">") + ("40xQ10xHH" if header[4] == 2 else "32xI10xHH")

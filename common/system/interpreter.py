@@ -4,7 +4,10 @@ import sys
 
 
 def module_command(module: str, *flags: str) -> list[str]:
-    """Without the current folder on its path, where a `signal.py` would pass for Python's own. 3.10 has no way."""
+    """Returns the command that runs a module in this Python.
+
+    From 3.11 on, the current folder is kept off its path, where a `signal.py` would pass for Python's own.
+    """
     return [sys.executable, *flags, *(["-P"] if sys.version_info >= (3, 11) else []), "-m", module]
 
 

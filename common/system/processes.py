@@ -33,7 +33,7 @@ def die_with_parent() -> None:
 
 
 def allow_debugging() -> None:
-    """A change of user forbids it, and also keeps the process from its own files in /proc."""
+    """Let debuggers attach again after a change of user, which also keeps a process from its own files in /proc."""
     _prctl(_PR_SET_DUMPABLE, 1)
 
 
@@ -48,7 +48,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def children(parent: int | None = None) -> set[int]:
-    """Of this process, by default."""
+    """Returns the ids of a process's children, by default of this one's."""
     folder, found = f"/proc/{parent or 'self'}/task", set[int]()
     try:
         for thread in os.listdir(folder):
@@ -63,7 +63,7 @@ def children(parent: int | None = None) -> set[int]:
 
 
 def descendants(parent: int) -> list[int]:
-    """Each comes before its own children."""
+    """Returns the descendants, each before its own children."""
     found = list(children(parent))
     for pid in found:  # which grows meanwhile
         found += children(pid)
@@ -78,7 +78,7 @@ def family_of(leader: int, adopter: int) -> list[int]:
 
 
 def thread_ids() -> list[int]:
-    """Of this process, with the main thread first."""
+    """Returns the ids of this process's threads, with the main thread first."""
     try:
         return [int(name) for name in os.listdir("/proc/self/task")]
     except OSError:
@@ -99,7 +99,7 @@ def kill(pid: int, number: int = _SIGKILL) -> None:
 
 
 def is_running(pid: int) -> bool:
-    """A process that has ended, but that its parent has not collected, is not."""
+    """Whether a process runs. One that has ended, but that its parent has not collected, does not."""
     import psutil
 
     with contextlib.suppress(psutil.Error):

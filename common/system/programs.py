@@ -41,13 +41,16 @@ def start_program(args: list[str], cwd: Path, env: Mapping[str, str], **options:
 
 
 def explain_exit(program: str, cwd: Path, env: Mapping[str, str], code: int) -> str | None:
-    """With `#!/usr/bin/env bash` and CRLF, it is `env` that starts and then finds no interpreter."""
+    """Says why a script exited as not found, if its line endings are the cause.
+
+    With `#!/usr/bin/env bash` and CRLF, it is `env` that starts and then finds no interpreter.
+    """
     path = _find(program, cwd, env) if code == NOT_FOUND else None
     return f"cannot run {program}: {_CRLF}" if path and _interpreter_line(path).endswith("\r") else None
 
 
 def environment_as_list() -> list[bytes]:
-    """This process's variables, each as NAME=VALUE."""
+    """Returns this process's variables, each as NAME=VALUE."""
     return [os.fsencode(f"{name}={value}") for name, value in os.environ.items()]
 
 

@@ -10,5 +10,5 @@ def is_only_in(container: Any, key: int) -> bool:
 
 
 def _count_references(container: Any, key: int) -> int:
-    """It includes those of the call itself, whose number depends on the version of Python."""
+    """Count the references to a value, with those of this call, whose number depends on the version of Python."""
     return sys.getrefcount(container[key])

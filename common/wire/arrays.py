@@ -16,7 +16,7 @@ _USER_DEFINED = 2
 
 
 def is_sendable(value: Any) -> bool:
-    """Objects are pointers, and a mask would be lost on the way."""
+    """Whether an array's bytes say all about it. Objects are pointers, and a mask would be lost on the way."""
     if not isinstance(value, np.ndarray | np.generic):
         return False
     array: Any = value  # pyright: ignore[reportUnknownVariableType]

@@ -104,7 +104,7 @@ class Profile:
     share: HostShare | None = None
 
     def matched_labels(self) -> frozenset[tuple[str, str]]:
-        """All that a request can ask for, but for the key and the name."""
+        """Returns all that a request can ask of this worker, apart from the key and the name."""
         spoken = (("protocol", each) for each in self.protocols)
         devices = (("device", each) for each in self.targets)
         return frozenset([*self.labels.items(), *spoken, *devices, *map(label_for, self.features)])

@@ -41,12 +41,12 @@ _CLASSES, _NAMES = two_way_table(
 
 
 def name_of(error: FleetError) -> str:
-    """An error of a class that is not in the table travels as its nearest base class that is."""
+    """Returns an error's name on the wire. A class that is not in the table goes by its nearest base class that is."""
     return next(_NAMES[kind] for kind in type(error).__mro__ if kind in _NAMES)
 
 
 def error_named(name: str) -> type[FleetError]:
-    """A newer peer's errors read as the base class."""
+    """Returns the error that has this name on the wire. One that only a newer peer knows is a plain FleetError."""
     return _CLASSES.get(name, FleetError)
 
 

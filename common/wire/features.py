@@ -93,7 +93,7 @@ def label_for(feature: str) -> tuple[str, str]:
 
 
 def remedy_for(feature: str) -> str:
-    """For workers that lack it."""
+    """Says what to do about workers that lack a feature."""
     if feature == ENVIRONMENTS:
         return "upgrade them, and install fleetrpc[environments] on them"
     return f"start them with {FLAGS[feature]}" if feature in FLAGS else "upgrade them"

@@ -33,7 +33,7 @@ def form_of(value: Any, convert: Convert) -> Form | None:
 
 
 def _form_of_dtype(pandas: Any, dtype: Any, convert: Convert) -> Form:
-    """As that of an empty column, which keeps its categories and its zone."""
+    """Returns a dtype's form as that of an empty column, which keeps its categories and its zone."""
     return Form(KIND, "dtype", form_of(pandas.array([], dtype), convert))
 
 

@@ -37,7 +37,7 @@ def message_size(header: bytes, limit: int) -> int:
 
 
 def pack(plain: Any, default: Callable[[Any], Any] | None = None) -> bytes:
-    """`default` lowers what msgpack does not know. Odd file names in error texts must not fail here."""
+    """Encode with msgpack. `default` converts what that does not know, and odd file names in errors are escaped."""
     return _Packer(default=default, unicode_errors="backslashreplace", buf_size=_FIRST_BUFFER_BYTES).pack(plain)
 
 

@@ -94,7 +94,7 @@ class JobSpec:
 
 
 def check_id(text: str) -> None:
-    """Ids of jobs and attempts name folders."""
+    """Refuse an id that could not safely name a folder, as those of jobs and attempts do."""
     if not re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", text):
         raise ConfigError(f"{text[:80]!r} is not an id: use up to 64 lower-case letters, digits, - and _")
 

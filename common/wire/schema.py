@@ -61,7 +61,7 @@ class MessageTable:
         return frame(MESSAGE, self.encode(message))
 
     def decode(self, body: bytes) -> Message:
-        """A message of an unknown kind reads as a bare `Message`, which every receiver passes over."""
+        """Read a message. One of an unknown kind becomes a bare `Message`, which every receiver passes over."""
         plain: Any = unpack(body)
         try:
             kind = self.classes.get(plain["op"])
@@ -96,7 +96,7 @@ def from_options(kind: type[T], plain: Any) -> T:
 
 
 def _refuse_unknown_fields(kind: Any, plain: Any, path: str = "") -> None:
-    """For options, of which none may be dropped in silence, whether it is a mistake or a newer peer's."""
+    """Refuse a field that `kind` lacks. No option may be dropped in silence, be it a mistake or a newer peer's."""
     kind = typing.get_args(kind)[0] if isinstance(kind, types.UnionType) else kind
     if not (dataclasses.is_dataclass(kind) and type(plain) is dict):
         return

@@ -16,7 +16,10 @@ _NOT = "!"
 
 
 def as_map(labels: Iterable[Label]) -> dict[str, str]:
-    """Of a wanted name that is given twice, the last value counts. Every exclusion is kept."""
+    """Returns the labels as a request carries them.
+
+    Of a wanted name that is given twice, the last value counts. Every exclusion is kept.
+    """
     mapped: dict[str, str] = {}
     for name, value in labels:
         while is_exclusion(name) and name in mapped:
@@ -30,7 +33,7 @@ def is_exclusion(name: str) -> bool:
 
 
 def split(labels: Collection[Label]) -> tuple[frozenset[Label], frozenset[Label]]:
-    """Those that a worker must have, and those that it must not."""
+    """Returns the labels that a worker must have, and those that it must not."""
     wanted = frozenset(label for label in labels if not is_exclusion(label[0]) and label != FORCE)
     return wanted, frozenset((name.rstrip(_NOT), value) for name, value in labels if is_exclusion(name))
 

@@ -22,7 +22,7 @@ def import_torch() -> Any:
 
 
 def to_array(tensor: Any) -> "Array":
-    """It shares the memory of a tensor on the CPU."""
+    """Returns a tensor as an array, which shares its memory if it is on the CPU."""
     from .arrays import dtype_named
 
     name = str(tensor.dtype).removeprefix("torch.")
@@ -36,7 +36,7 @@ def to_array(tensor: Any) -> "Array":
 
 
 def from_array(array: "Array") -> Any:
-    """A tensor on the CPU, which shares the array's memory."""
+    """Returns a tensor on the CPU, which shares the array's memory."""
     torch = import_torch()
     if not hasattr(torch, array.dtype.name):
         raise ConfigError(f"PyTorch has no tensors of {array.dtype}")
@@ -46,7 +46,7 @@ def from_array(array: "Array") -> Any:
 
 
 def arrive(array: "Array", device_type: str, requires_grad: bool) -> Any:
-    """A tensor like the one that was sent."""
+    """Returns a tensor like the one that was sent."""
     tensor = from_array(array)
     try:
         return tensor.to(device_type).requires_grad_(requires_grad)

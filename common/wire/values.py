@@ -65,21 +65,24 @@ class Handles(Protocol):
         return False
 
     def note_path_or_set(self) -> None:
-        """One has arrived."""
+        """Note that a path or a set has arrived."""
 
     def pickle(self, value: Any, *, is_last_resort: bool) -> bytes | None:
-        """None if it is not to be pickled. Unless that `is_last_resort`, it can also travel as its base class."""
+        """Returns a value's pickle, or None if it is to travel another way.
+
+        `is_last_resort` is false for a value that could also travel as its base class.
+        """
         return None
 
     def form_of(self, value: Any) -> Form | None:
-        """For a result that would otherwise travel as its base class."""
+        """Returns the form that keeps a result's class, if it would otherwise travel as its base class."""
         return None
 
     def from_form(self, kind: str, parts: list[Any]) -> Any:
         raise ProtocolError("only results have forms")
 
     def unpickle(self, data: bytes) -> Any:
-        """Only workers do, so that a device cannot run code on a host."""
+        """Load a pickle. Only workers do, so that a device cannot run code on a host."""
         raise ProtocolError("the worker sent a pickle, which a host never loads")
 
 
@@ -126,7 +129,7 @@ class Encoder:
             raise
 
     def _lower(self, value: Any, depth: int) -> Any:
-        """`value` in terms of what msgpack knows."""
+        """Returns `value` in terms of what msgpack knows."""
         if type(value) in SCALARS:
             return value
         if depth > limits.NESTING:
@@ -158,7 +161,7 @@ class Encoder:
         return self._lower_pickled(value, is_last_resort=True) or ExtType(_HANDLE, pack(self._handles.describe(value)))
 
     def _lower_special(self, value: Any, depth: int) -> Any:
-        """None if the value can travel as its base class, or as a handle."""
+        """Lower a value that has a way of its own to travel. Returns None if its base class or a handle will do."""
         if type(value) is AsHandle:
             return ExtType(_HANDLE, pack(self._handles.describe(value.value)))
         if form := value if type(value) is Form else self._handles.form_of(value):
@@ -206,7 +209,7 @@ def _big_int(value: int) -> ExtType:
 
 
 def decoder(handles: Handles, source: Source) -> Callable[[bytes | bytearray], Any]:
-    """A function that decodes one message, and reads its attachments from `source`."""
+    """Returns a function that decodes one message, and reads its attachments from `source`."""
 
     def decode(body: bytes | bytearray) -> Any:
         lists = sequence if body.find(_PACKED_TUPLE_MARK) >= 0 else None  # a hook for every list is slow

@@ -33,14 +33,14 @@ class TokenHolder:
     limits: Limits = field(default_factory=Limits)
 
     def user(self, claimed: str) -> str:
-        """A whole lab may share the tracker's own token, so its holders say who they are."""
+        """Returns the user's name. A whole lab may share the tracker's own token, so its holders say who they are."""
         if self.created is not None or not claimed:
             return self.name
         check_name("a user's name", claimed)
         return claimed
 
     def limits_after(self, changes: dict[str, Any]) -> Limits:
-        """`changes` has fields of `Limits`. None lifts a limit, and those that are left out stay."""
+        """Returns the limits with some fields changed. None lifts a limit."""
         limits = from_options(Limits, to_plain(self.limits) | changes)
         _check_limits(self.role, limits)
         return limits
@@ -94,7 +94,7 @@ class Access:
         return self._tvm_limits if user.startswith(tvm.USER_PREFIX) else NO_LIMITS
 
     def notice_for(self, token_name: str) -> Notice | None:
-        """For a worker that has joined with this token."""
+        """Returns a warning for a worker that has joined with this token, if the token can do too much."""
         is_admin = token_name == _OWN_NAME or (token_name in self._named and self._named[token_name].role == "admin")
         if is_admin and any(each.role != "worker" and each.name != token_name for each in self._named.values()):
             return Notice(
@@ -177,5 +177,5 @@ def _check_limits(role: str, limits: Limits) -> None:
 
 
 def _digest(token: str) -> str:
-    """Tokens are long and random, so a fast hash is enough."""
+    """Returns a token as it is stored. Tokens are long and random, so a fast hash is enough."""
     return hashlib.sha256(token.encode(errors="surrogatepass")).hexdigest()

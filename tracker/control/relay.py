@@ -64,7 +64,10 @@ class Relay:
         return websocket.response
 
     async def serve_plain(self, sock: socket.socket) -> None:
-        """A refusal only closes the connection. Its peer then tries a WebSocket, and is told why."""
+        """Relay a plain connection.
+
+        A refusal only closes the connection. Its peer then tries a WebSocket, and is told why.
+        """
         with sock, contextlib.suppress(FleetError):
             await read_exactly(sock, len(MAGIC))
             await write_message(sock, RelayChallenge(nonce := new_secret(), str(address_of(sock.getsockname()))))
@@ -81,7 +84,7 @@ class Relay:
                     await self._join_to(lease, sock)
 
     async def join_tvm(self, client: socket.socket, worker: WorkerRecord, opening: bytes) -> None:
-        """`opening` is what was already read from the client. TVM has no TLS of its own, so it takes a WebSocket."""
+        """Relay a TVM client, from which `opening` was already read. It has no TLS, so the worker opens a WebSocket."""
         async with self._dialled_back(worker, may_be_plain=False) as server:
             await end_of(server).write(opening)
             await relay(client, server, self.count, self._heartbeat)

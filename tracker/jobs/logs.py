@@ -42,7 +42,7 @@ def read_log(path: Path, offset: int, before: int | None = None, last: int | Non
 
 
 def _entry_of(line: bytes) -> LogEntry:
-    """A line that is damaged is shown as it is, so that it does not hide the rest of the log."""
+    """Read one line. A damaged one is shown as it is, so that it does not hide the rest of the log."""
     try:
         return from_plain(LogEntry, json.loads(line))
     except (ValueError, RecursionError, ProtocolError):

@@ -194,14 +194,14 @@ class JobRules:
         self.obstacles[job.id] = why
 
     def requeue(self, job: JobRecord) -> Enqueue:
-        """A job that fails to start on one worker again and again must not keep that worker busy."""
+        """Queue a job again. One that keeps failing to start on a worker is delayed, so as not to keep that busy."""
         failed = self._failed_starts.get(job.id, [])
         repeats = failed.count(failed[-1]) - 1 if failed else 0
         delay = min(2 ** (repeats - 1), _LONGEST_DELAY_SECONDS) if repeats else 0
         return Enqueue(job, sorted({*failed, *(attempt.worker for attempt in job.attempts)}), delay)
 
     def closed(self, job_id: str) -> list[Instruction]:
-        """Nothing more will come of a closing job."""
+        """Note that nothing more will come of a closing job."""
         if not (job := self.closing.pop(job_id, None)):
             return []
         self.obstacles.pop(job_id, None)

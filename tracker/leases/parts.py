@@ -129,7 +129,7 @@ class PartRules:
     # Offering.
 
     def traits_of(self, worker: WorkerRecord) -> WorkerTraits:
-        """A board has the console and the switches of its companion."""
+        """Returns a worker's traits. A board has the console and the switches of its companion."""
         traits = traits_of(worker.profile)
         if not (partner := self.partner_of(worker)):
             return traits

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def assign(choices: Sequence[Sequence[str]]) -> list[str | None]:
-    """One of its choices for as many places as can have one, with no choice used twice (Kuhn's algorithm)."""
+    """Give as many places as possible one of their choices, with no choice used twice (Kuhn's algorithm)."""
     place_of: dict[str, int] = {}
 
     def seat(place: int, tried: set[str]) -> bool:

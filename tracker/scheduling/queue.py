@@ -228,7 +228,7 @@ class Queue:
         return list(dict.fromkeys(map(self.key_of, request.selectors)))
 
     def in_order(self, most: int = sys.maxsize, keys: Collection[str] = ()) -> Iterator[tuple[Waiter, int]]:
-        """Each request, or each for one of `keys`, with its place: the furthest back that it stands for any key.
+        """Yields each request, or each for one of `keys`, with its place: the furthest back that it is for any key.
 
         A request that nothing could serve at present is ahead only of those that ask for the same. One that names a
         worker stands behind only those that could take that worker.

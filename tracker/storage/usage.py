@@ -88,7 +88,7 @@ class Usage:
         self._one_at_a_time = asyncio.Lock()  # so that viewers leave a core, and readers, for everyone else
 
     async def report(self, period: Period, key: str | None, by: str | None) -> UsageShape:
-        """`by` is user, key or tag:NAME."""
+        """Sum up a period. `by` is user, key or tag:NAME."""
         if by not in (None, "user", "key") and not (by.startswith("tag:") and by != "tag:"):
             raise ConfigError(f"usage is by user, key or tag:NAME, and not by {by[:80]!r}")
         if by and "=" in by:

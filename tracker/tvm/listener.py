@@ -75,7 +75,7 @@ class TvmListener:
                 await asyncio.get_running_loop().sock_sendall(sock, tvm.NO_MATCH)
 
     def _settle(self, sock: socket.socket) -> None:
-        """TVM peers may be silent for hours, so only the kernel's probes can find a dead one."""
+        """Keep a peer's connection. It may be silent for hours, so only the kernel's probes can find it dead."""
         self._trust(sock.fileno())
         keep_alive(sock, self._heartbeat)
 
@@ -84,7 +84,10 @@ class TvmListener:
             self._keys.add(worker.profile.key)
 
     def _probe_once(self, worker: WorkerRecord) -> None:
-        """A TVM client cannot fall back to the relay, so it is sent only to an address that is known to work."""
+        """Try to connect to a worker.
+
+        A TVM client cannot fall back to the relay, so it is sent only to an address that is known to work.
+        """
 
         async def probe() -> None:
             with contextlib.suppress(FleetError):

@@ -126,7 +126,7 @@ class _DialledIn:
 
 
 async def _unless_it_hangs_up(sock: socket.socket, future: asyncio.Future[Any]) -> None:
-    """Both kinds of peer are silent until they are paired, so anything readable is their end."""
+    """Wait for the future, but raise if the peer leaves. It is silent until it is paired, so any input means that."""
     watching = asyncio.create_task(first_byte(sock))
     try:
         await asyncio.wait([future, watching], return_when=asyncio.FIRST_COMPLETED)

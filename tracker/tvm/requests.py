@@ -22,7 +22,7 @@ def request_for(fleet: Fleet, key: str, host: str, priority: float = 1) -> Queue
 
 
 def address_for(worker: WorkerRecord, client_host: str) -> Address | None:
-    """`None` if the client must come through the tracker."""
+    """Returns where a client can reach a worker, or None if it must come through the tracker."""
     if worker.can_dial_back and not worker.is_reachable:
         return None
     addresses = (parse_address(each, 0) for each in worker.profile.addresses)

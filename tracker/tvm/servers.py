@@ -28,7 +28,7 @@ class TvmServer:
         self._workers: list[WorkerRecord] = []
 
     def send(self, message: Message) -> None:
-        """A TVM server can be told nothing."""
+        """Do nothing, since a TVM server can be told nothing."""
 
     def cut(self, why: str) -> None:
         self._hang_up()

@@ -90,12 +90,15 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 
 def _own_failure(error: StorageError, route: Route) -> web.Response:
-    """A worker keeps a job's result, and tries again, only after the errors that it knows to pass."""
+    """Answer that the tracker cannot store something.
+
+    A worker keeps a job's result, and tries again, only after the errors that it knows to pass.
+    """
     log.error("%s %s failed: %s", route.method, route.path, error)
     return _refusal(UnreachableError(error.message) if "worker" in route.roles else error, 500)
 
 
 def _refusal(error: FleetError, status: int) -> web.Response:
-    """It is in a header too, as WebSocket clients do not read a refusal's body."""
+    """Returns an error as an answer. It is in a header too, since WebSocket clients do not read a refusal's body."""
     refusal = to_json(ErrorShape(name_of(error), error.message))
     return web.json_response(text=refusal, status=status, headers={REFUSAL_HEADER: refusal})

@@ -20,7 +20,7 @@ _MOST_GROWTH = 10  # of an archive whose links become copies, as a multiple of -
 
 
 async def archive_response(request: web.Request, archive: IO[bytes], path: Path, size_limit: int) -> web.StreamResponse:
-    """`path` is where the archive is or would be as one file.
+    """Answer with an archive. `path` is where it is, or would be, as one file.
 
     Release 0.1.0 refuses an archive with links, so a caller gets copies in their place unless it asks.
     """

@@ -57,7 +57,10 @@ class Events:
             reader.changed.set()
 
     async def stream(self, request: web.Request) -> web.StreamResponse:
-        """A reader that falls too far behind is cut off, so that it knows that it has missed something."""
+        """Send events until the reader leaves.
+
+        A reader that falls too far behind is cut off, so that it knows that it has missed something.
+        """
         reader = _Reader(set(choices(request, "type", KINDS) or KINDS), request.query.getall("key", []))
         response, next_tick = web.StreamResponse(headers=_HEADERS), 0
         limit_stalls_of_answer(request)

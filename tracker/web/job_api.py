@@ -229,7 +229,7 @@ class JobApi:
 
 
 def _is_same(job: JobRecord, user: str, spec: JobSpec) -> bool:
-    """Of a job that has succeeded, the values of the variables are not known any more."""
+    """Whether a submission repeats this job. Once a job has succeeded, only its variables' names are known."""
     known = [spec, without_values(spec)] if job.state == JobState.SUCCEEDED else [spec]
     return job.user == user and job.spec in known
 

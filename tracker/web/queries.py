@@ -30,7 +30,7 @@ class Page(Generic[T]):
 
 
 async def read_body(request: web.Request, kind: type[T], most: int = limits.CONTROL_MESSAGE_BYTES) -> T:
-    """A body that a person or a program wrote. A field that is not known is refused."""
+    """Read a JSON body as a dataclass. A field that is not known is refused."""
     return from_options(kind, await read_json(body_of(request), most))
 
 
@@ -104,6 +104,6 @@ def page(request: web.Request, found: Sequence[T], shape_of: Callable[[T], Shape
 
 
 def limit_stalls_of_answer(request: web.Request) -> None:
-    """For a long answer, which a reader that has gone could otherwise hold open for ever."""
+    """Give up on a reader that takes nothing, who could otherwise hold a long answer open for ever."""
     if sock := request.get_extra_info("socket"):
         give_up_when_stalled(sock, limits.STALLED_READER_SECONDS)

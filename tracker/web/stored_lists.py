@@ -29,7 +29,7 @@ class StoredList:
         conditions: Conditions | None = None,
         overlay: Callable[[], tuple[str, list[Any]]] = lambda: ("", []),
     ) -> Page[Shape]:
-        """While writes are stuck, each query begins with what `overlay` returns."""
+        """Returns the page that a request asks for. While writes are stuck, `overlay` adds what is not stored yet."""
         source, values = self.source(request, conditions)
         offset, rows = bounds(request)
         start, first_values = ("", []) if await database.catch_up() else overlay()

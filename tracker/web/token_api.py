@@ -82,7 +82,7 @@ def token_of(request: web.Request) -> str:
 
 
 def _cookie_name(request: web.Request) -> str:
-    """Browsers keep cookies by host alone, and a host may have several trackers."""
+    """Returns a name with the port in it. Browsers keep cookies by host, and a host may have several trackers."""
     return f"fleetrpc-{request.get_extra_info('sockname', ('', 0))[1]}"
 
 
@@ -145,7 +145,10 @@ class TokenApi:
 
 
 def _setting_cookie(request: web.Request, token: str, seconds: int) -> web.Response:
-    """With no Path, it holds for the folder in which the browser sees this route, whatever prefix a proxy adds."""
+    """Returns an answer that sets the cookie.
+
+    With no Path, it holds for the folder in which the browser sees this route, whatever prefix a proxy adds.
+    """
     secure = "; Secure" if request.secure or request.headers.get("Origin", "").startswith("https:") else ""
     cookie = f"{_cookie_name(request)}={quote(token, safe='')}; Max-Age={seconds}; HttpOnly; SameSite=Strict{secure}"
     return web.json_response({}, headers={"Set-Cookie": cookie})
