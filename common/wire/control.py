@@ -21,7 +21,6 @@ CLIENT_ROUTE = "/ws/client"
 RELAY_ROUTE = "/ws/relay"
 DIAL_BACK_ROUTE = "/ws/dial-back"
 REFUSAL_HEADER = "Fleetrpc-Refusal"
-_MOST_PRIORITY = 2**63 - 1  # what msgpack can carry
 
 
 def check_version(theirs: int) -> None:
@@ -35,8 +34,8 @@ def check_name(what: str, text: str) -> None:
 
 
 def check_priority(priority: int) -> None:
-    if abs(priority) > _MOST_PRIORITY:
-        raise ConfigError(f"a priority must be from -{_MOST_PRIORITY} to {_MOST_PRIORITY}")
+    if abs(priority) > limits.PRIORITY:
+        raise ConfigError(f"a priority must be from -{limits.PRIORITY} to {limits.PRIORITY}")
 
 
 def check_same_host(count: object) -> None:

@@ -24,7 +24,6 @@ STAMP_STEP = 256  # microseconds, which leaves room for a signature in 64 bits
 
 _PLACES_SECONDS = 0.25
 _AVOID_SECONDS = 10.0
-_MOST_PRIORITY = 2**31
 _MOST_LEASES_SEARCHED, _MOST_LEASES_NAMED = 100, 3
 
 
@@ -93,7 +92,8 @@ def _abilities_among(labels: Labels) -> list[tuple[tuple[str, str], str]]:
 
 
 def rank_of(priority: int) -> int:
-    return -max(-_MOST_PRIORITY, min(priority, _MOST_PRIORITY))
+    """Returns the number by which the queue sorts, the lowest first. A client of TVM's can send any priority."""
+    return -max(-limits.PRIORITY, min(priority, limits.PRIORITY))
 
 
 def _named(leases: list[str]) -> str:

@@ -87,10 +87,10 @@ class LeaseApi:
             conditions["(ended IS NULL OR ended >= ?)"] = number(request, "since", 0)
         if "until" in request.query:
             conditions["started < ?"] = number(request, "until", 0)
-        if state := request.query.get("state"):
-            if state not in _STATES:
+        if states := list(filter(None, request.query.getall("state", ()))):
+            if not _STATES.keys() >= set(states):
                 raise ConfigError(f"a lease's state is one of {', '.join(_STATES)}")
-            conditions[f"({_STATES[state]}) AND ?"] = True
+            conditions[f"({' OR '.join(_STATES[state] for state in states)}) AND ?"] = True
         overlay = functools.partial(self._history.overlay, self._fleet.leases.values())
         return await LEASES.page(request, self._history.database, shape_of, conditions, overlay)
 

@@ -62,3 +62,16 @@ def test_a_user_cancels_their_own_jobs_of_a_sweep(lab):
 def test_cancelling_all_needs_a_filter(lab):
     lab.start_tracker()
     assert "say which jobs" in lab.http("POST", "/api/v1/jobs/cancel?search=").json["message"]
+
+
+def test_leases_in_any_of_several_states_are_listed(lab):
+    lab.start_worker()
+    lab.client.release(past := lab.acquire())
+    held = lab.acquire()
+    assert [each["id"] for each in lab.api("leases?state=held&state=past")["items"]] == [held, past]
+
+
+def test_the_highest_priorities_do_not_tie(lab):
+    lab.start_tracker()
+    lower, higher = (lab.client.submit("board", ["true"], priority=2**40 + more) for more in (0, 1))
+    assert [each["id"] for each in lab.api("requests")["items"]] == [f"job {higher.id}", f"job {lower.id}"]
