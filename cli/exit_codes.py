@@ -54,7 +54,7 @@ def exit_for(error: BaseException) -> NoReturn:
 
 
 def shell_code(returncode: int) -> int:
-    """As a shell reports a command that a signal ended."""
+    """Returns the exit code as a shell reports it, which is 128 + N for a command that signal N ended."""
     return 128 - returncode if returncode < 0 else returncode
 
 

@@ -35,7 +35,10 @@ server_options = together(
 
 
 def check_can_serve() -> None:
-    """The servers' own modules are imported only after this, so that every host can read their flags."""
+    """Raise an error if this system cannot run a tracker or a worker.
+
+    The servers' own modules are imported only after this, so that every host can read their flags.
+    """
     if sys.platform == "win32":
         raise ConfigError("trackers and workers run on Linux and macOS; on Windows, use WSL")
 
@@ -73,7 +76,7 @@ async def _until_stopped(work: Coroutine[Any, Any, None], has_owner: bool, wind_
             cancelled = task.cancel()
 
     async def stop_at_shutdown() -> None:
-        """Waiting for a lease would hold a reboot up, with sshd already gone."""
+        """Stop at once if the system shuts down. Waiting for a lease would delay a reboot, with sshd gone."""
         await is_winding_up.wait()
         await systemd.await_shutdown()
         logging.getLogger("fleetrpc").info("stopping at once, since the system is shutting down")

@@ -54,7 +54,7 @@ class JobSet(list[Job]):
         return JobSet(self[::-1])._each(Job.cancel, progress, "jobs cancelled")[::-1]
 
     def _each(self, work: Callable[[Job], T], progress: ProgressOption, title: str) -> list[T]:
-        """A job's failure is raised at the end, so that it does not cost the others."""
+        """Do `work` for each job. A job's failure is raised only at the end, so that the others are still done."""
         results: list[T] = []
         failures: list[FleetError] = []
         with reporting(progress, title, counts_bytes=False) as report:

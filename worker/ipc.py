@@ -222,7 +222,10 @@ def map_counters(descriptor: int) -> memoryview:
 
 
 def receive(sock: socket.socket) -> tuple[Message, list[int]]:
-    """In a session, which ends if the supervisor has. Descriptors keep their message apart from the next."""
+    """Receive a message and its descriptors in a session process, which exits if the supervisor has gone.
+
+    One read is enough, since the kernel does not join a message that has descriptors to the next.
+    """
     message, descriptors, _, _ = socket.recv_fds(sock, 4 * limits.GREETING_BYTES, 3)
     if not message:
         os._exit(0)

@@ -32,7 +32,10 @@ class JobPlan:
 
 @dataclass
 class Wish:
-    """Without a `result`, it asks for a snapshot of the checkpoint. With one, the command has ended."""
+    """What the supervisor asks of a job's session process.
+
+    Without a `result`, it asks for a snapshot of the checkpoint. With one, the command has ended.
+    """
 
     known: list[str] = field(default_factory=list[str])  # the digests that the tracker has
     has_failed: bool = False  # so the command may have died in a write

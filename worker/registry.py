@@ -78,7 +78,10 @@ def remove_global_func(name: str) -> bool:
 
 @contextlib.contextmanager
 def replacing(names: set[str]) -> Generator[None]:
-    """For a module that may be loaded again: what it registers joins `names`, which it may register anew."""
+    """Let the block register the functions in `names` again, and add those that it registers to `names`.
+
+    This is for a module that may be loaded more than once.
+    """
     global _replaceable
     _replaceable = names
     try:

@@ -164,7 +164,7 @@ def _rename_without_replacing(old: bytes, new: bytes) -> None:
 
 
 def _entries(folder: bytes, names: list[bytes]) -> Iterator[bytes]:
-    """Each has its name, its line as in `ls -l`, and its attributes."""
+    """Yields the SFTP entry of each file: its name, its line as in `ls -l`, and its attributes."""
     for name in names:
         try:
             found = os.lstat(os.path.join(folder, name))

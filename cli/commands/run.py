@@ -90,7 +90,10 @@ def shell(**options: Any) -> None:
 
 
 def _run_on_this_device(command: tuple[str, ...], board_socket: str, options: dict[str, Any]) -> int:
-    """For --take-console in a program of the lease, such as a job's script."""
+    """Run a command with the console borrowed, and return its exit code.
+
+    This serves --take-console in a program that already runs in the lease, such as a job's script.
+    """
     if from_flags(options):
         raise click.UsageError("on the device itself, --take-console takes no other flag")
     borrowing = DirectStream.open_on_device(board_socket, BorrowConsole())

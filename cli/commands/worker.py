@@ -178,7 +178,7 @@ def _default_folder(scratch: Path | None) -> Path:
 
 
 def _with_own_python(env: dict[str, str], is_first: bool) -> dict[str, str]:
-    """So that commands find the packages that are installed with the worker."""
+    """Returns `env` with this Python's folder on PATH, so that commands find the worker's own packages."""
     own, others = os.path.dirname(sys.executable), os.get_exec_path({**os.environ, **env})
     if not is_first:
         return {**env, "PATH": os.pathsep.join(others if own in others else [*others, own])}

@@ -156,7 +156,7 @@ class Systemd:
         _run("systemctl", self._scope, "restart", self._unit, what="systemd did not start it")
 
     def unit_text(self) -> str:
-        """systemd sets HOME, USER and SHELL in a system unit only if that names its user."""
+        """Returns the worker's systemd unit. A system unit names its user, or systemd sets no HOME, USER or SHELL."""
         user, target = ("User=root", "multi-user.target") if self._is_root else ("", "default.target")
         return _UNIT.format(folder=str(self._folder).replace("%", "%%"), user=user, target=target)
 
@@ -174,7 +174,10 @@ class Systemd:
 
 
 def _is_lingering() -> bool:
-    """Without polkit a user may not ask for lingering, even if root has granted it already."""
+    """True if systemd already keeps this user's services running after a logout.
+
+    Without polkit a user may not ask for that, even if root has granted it already.
+    """
     command = ["loginctl", "show-user", str(os.getuid()), "--property=Linger"]
     return subprocess.run(command, capture_output=True).stdout.strip() == b"Linger=yes"
 
@@ -186,7 +189,7 @@ class Installation:
         self._service = self._services[0 if systemd and self._services[0].is_available() else 1]
 
     def inspect(self) -> dict[str, Any]:
-        """Changes nothing."""
+        """Returns the facts about this device that a launch needs. It changes nothing."""
         machine, current = platform.machine(), self._folder / "current"
         if struct.calcsize("P") == 4:
             machine = {"aarch64": "armv7l", "armv8l": "armv7l", "x86_64": "i686"}.get(machine, machine)
@@ -256,7 +259,7 @@ class Installation:
             shutil.rmtree(path, ignore_errors=True)
 
     def lock(self) -> None:
-        """Until this process ends."""
+        """Make the folder, set its permissions, and lock it until this process ends."""
         os.umask(0o022)
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self._folder / "releases").mkdir(exist_ok=True)

@@ -34,7 +34,7 @@ class Host:
 
 @dataclass
 class Plan:
-    """`files` is everything that goes into a release's folder on the device."""
+    """What to install on one host. `files` is everything that goes into a release's folder on the device."""
 
     host: Host
     files: dict[str, bytes]
@@ -48,13 +48,13 @@ class Inventory:
     hosts: list[tuple[Host, Table, list[Table]]]
 
     def plans(self, tracker: str, tls_ca: str | None) -> list[Plan]:
-        """The arguments are for hosts for which the file names no tracker."""
+        """Returns a plan for each host. The arguments are the defaults for hosts for which the file gives none."""
         defaults = {"tracker": tracker, "join_timeout": "0", **({"tls_ca": tls_ca} if tls_ca else {})}
         return [_plan(host, defaults | shared, entries) for host, shared, entries in self.hosts]
 
 
 def read_inventory(path: Path) -> Inventory:
-    """Keys at the top are every host's, unless it has its own."""
+    """Read and check an inventory. Keys at the top apply to every host that does not set its own."""
     top = read_toml(path)
     listed = top.pop("host", None)
     if not listed:

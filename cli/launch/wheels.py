@@ -25,7 +25,10 @@ _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
 def own_wheel() -> tuple[str, bytes]:
-    """Made from the files that are running, so that it is this very version, however that was installed."""
+    """Build a wheel of fleetrpc, and return its name and bytes.
+
+    It is made from the files that are running, so it is this very version, however that was installed.
+    """
     root = Path(__file__).parents[2]
     distribution = importlib.metadata.distribution("fleetrpc")
     stem = f"fleetrpc-{distribution.version}"
@@ -77,7 +80,10 @@ def download(packages: list[str], device: dict[str, Any], folder: Path, own_whee
 
 
 def _pip() -> list[str]:
-    """An environment that uv made has no pip, but every Python carries one, which runs straight from its wheel."""
+    """Returns the command that runs pip.
+
+    An environment that uv made has no pip, but every Python carries one, which runs straight from its wheel.
+    """
     if importlib.util.find_spec("pip"):
         return [sys.executable, "-m", "pip"]
     folders = Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"), sysconfig.get_config_var("WHEEL_PKG_DIR")

@@ -14,7 +14,7 @@ from ...common.wire.schema import from_plain, to_plain
 
 @dataclass
 class EnclosingLease:
-    """Of a lease that its user named, only the id is known."""
+    """The lease inside which this command runs. If its user named the lease, only its id is known."""
 
     id: str = ""
     tracker: str = ""

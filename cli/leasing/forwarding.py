@@ -13,7 +13,7 @@ from .sessions import with_streams
 
 
 class LocalPorts:
-    """They are taken before the wait for a device, so that one that is in use shows at once."""
+    """The local ports to forward. They are bound before the wait for a device, so one in use fails at once."""
 
     def __init__(self, forwardings: Sequence[Forwarding]) -> None:
         self._servers = [(each, listen(*each.local)) for each in forwardings]

@@ -15,7 +15,7 @@ _WATCH_SECONDS = 0.1
 
 
 def start(tracker: str, lease: str, users: list[int]) -> "subprocess.Popen[bytes]":
-    """The lease is released once all these processes have ended."""
+    """Start a detached process that releases the lease once all the processes in `users` have ended."""
     command = [*module_command(__name__), tracker, lease, *map(str, users)]
     nothing = subprocess.DEVNULL
     return subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=nothing, start_new_session=True)

@@ -32,7 +32,7 @@ def stop(reaper: "subprocess.Popen[bytes]") -> None:
 
 
 def on_signals(numbers: list[int], handler: Callable[[], None]) -> None:
-    """One that is ignored, as under nohup, stays so."""
+    """Call `handler` on each of these signals. A signal that is ignored, as under nohup, stays ignored."""
     for number in numbers:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda _number, _frame: handler())
@@ -65,7 +65,10 @@ def _stop_descendants(pid: int) -> None:
 
 
 def _descendants(pid: int) -> list[int]:
-    """Daemons with a session of their own, such as adb's server, serve others too, and are left out."""
+    """Returns the running descendants of a process that are in this Unix session.
+
+    Daemons with a session of their own, such as adb's server, serve others too, and so are left out.
+    """
     running = filter(processes.is_running, processes.descendants(pid))
     return [each for each in running if sys.platform == "win32" or processes.is_in_session(each, os.getsid(0))]
 

@@ -18,7 +18,7 @@ from ...common.wire.states import IN_SERVICE, REPAIRABLE, JobState, Outcome, Wor
 from . import compat
 from .enclosing import EnclosingLease, enclosing_leases, labels_of
 
-_IN_SERVICE = (*IN_SERVICE, WorkerState.COOLING)  # which passes by itself
+_IN_SERVICE = (*IN_SERVICE, WorkerState.COOLING)  # a worker that is cooling comes back by itself
 
 
 @contextlib.contextmanager
@@ -155,7 +155,10 @@ def _check_environment(wanted: WantedEnvironment | None, of_lease: str | None) -
 
 
 def matching_workers(tracker: Tracker, request: dict[str, Any]) -> list[str]:
-    """For --all. Workers that are out of service, or that the token may not use, are named and left out."""
+    """Returns the names of the workers on which --all runs.
+
+    A worker that is out of service, or that the token may not use, is left out with a message.
+    """
     if request.get("same_host"):
         raise click.UsageError("--all runs on each worker by itself, so it cannot go with --same-host")
     allowed_keys = api_of(tracker).call("GET", "whoami").get("limits", {}).get("keys")

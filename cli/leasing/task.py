@@ -183,7 +183,10 @@ class TaskRunner:
         outlet.write(f"fleetrpc: {text}\n".encode(errors=SHOW_BYTES))
 
     def _pass_on(self, number: int, _frame: object) -> None:
-        """While a command runs, signals are its own to obey. Only the third that it ignores is this process's."""
+        """Pass a signal on to the running command.
+
+        KeyboardInterrupt is raised instead if no command runs, or if this is the third signal that it has not obeyed.
+        """
         if number == signal.SIGINT and self._has_carried_on():
             self._interrupts = 0
         self.was_interrupted = True

@@ -65,7 +65,7 @@ def _texts_in(value: Any) -> Iterator[str]:
 
 
 def options_of(command: click.Command) -> dict[str, click.Option]:
-    """By every name that a file may use: `label` as the flag is called, and `labels` too."""
+    """Returns a command's options by every name that a config file may use, such as `label` and `labels`."""
     options = [each for each in command.params if isinstance(each, click.Option) and not (each.hidden or each.is_eager)]
     by_flag = {option.opts[0].lstrip("-").replace("-", "_"): option for option in options}
     return by_flag | {f"{name}s": option for name, option in by_flag.items() if option.multiple}
@@ -101,7 +101,10 @@ def parse_settings(settings: Table, command: click.Command) -> Table:
 
 
 def apply_config(context: click.Context, _parameter: click.Parameter, given: Path | None) -> None:
-    """Keys at the top are for every command that has the flag. A table named after a command is for it alone."""
+    """Read the config file, and make its settings the defaults of the command's flags.
+
+    Keys at the top are for every command that has the flag. A table named after a command is for it alone.
+    """
     path = given or config_file("config.toml")
     if context.resilient_parsing or not path or not (given or os.path.exists(path)):
         return

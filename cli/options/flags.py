@@ -33,7 +33,7 @@ class Parsed(click.ParamType[Any]):
 
 
 def complete_file(_context: click.Context, _parameter: click.Parameter, begun: str) -> list[CompletionItem]:
-    """For flags that take a file or something else, and so are no `click.Path`."""
+    """Have the shell complete a file's name, for a flag that takes other values too and so is no `click.Path`."""
     return [CompletionItem(begun, type="file")]
 
 
@@ -87,7 +87,10 @@ def pairs_option(*names: str, help: str, refuses_repeats: bool = False) -> Calla
 
 
 def _exported(variable: str, overruled: str = "") -> Callable[[click.Context, click.Parameter, Path | None], None]:
-    """The library, and the commands that this one starts, read these from the environment."""
+    """Returns a click callback that puts a flag's path in `variable`, and unsets `overruled`.
+
+    The library, and the commands that this one starts, read these settings from the environment.
+    """
 
     def export(_context: click.Context, _parameter: click.Parameter, path: Path | None) -> None:
         if path:

@@ -94,7 +94,7 @@ class FleetConsole(_Spawn):
         self._tunnel.close()
 
     def _has_shell(self) -> bool:
-        """A line of a boot can look like a prompt."""
+        """True if a shell runs an empty command. Seeing a prompt is not enough, since a boot's line can look so."""
         with contextlib.suppress(TIMEOUT):
             return not self.run(":", timeout=_NUDGE_SECONDS).returncode
         return False

@@ -19,7 +19,10 @@ _OUTPUT_SECONDS = 0.2  # for output to arrive, since it travels apart from the a
 
 
 class FixtureSession(contextlib.ExitStack):
-    """`wanted` has the arguments of `Tracker.request`, or with a list of keys or a `count`, those of `request_many`."""
+    """The session or sessions behind one pytest fixture.
+
+    `wanted` has the arguments of `Tracker.request`, or with a list of keys or a `count`, those of `request_many`.
+    """
 
     def __init__(self, wanted: dict[str, Any]) -> None:
         super().__init__()

@@ -15,7 +15,10 @@ _UNREAD_PIECES = 16
 
 
 class ChannelEnd(asyncssh.SSHTCPSession[bytes]):
-    """asyncssh calls the plain methods. A slow reader, on either side, holds its sender back."""
+    """An SSH channel that can be read and written with `await`.
+
+    asyncssh calls the methods that are not coroutines. A slow reader, on either side, holds its sender back.
+    """
 
     channel: Any
 

@@ -74,7 +74,10 @@ class _Server(asyncssh.SSHServer):
         self._connection = conn
 
     async def begin_auth(self, username: str) -> bool:
-        """The token is the only credential, so the name does not matter, and nothing is asked for."""
+        """Wait for the attachment, and let ssh in without asking for anything.
+
+        The token is the only credential, so the user's name does not matter.
+        """
         try:
             self._calls = calls_of(await asyncio.shield(asyncio.wrap_future(self._attaching)))
         except FleetError as error:

@@ -23,7 +23,10 @@ _HANG_UP_SECONDS = 0.5
 
 
 class CommandChannel(ChannelEnd, asyncssh.SSHServerSession[bytes]):
-    """`agent_socket` gives the path on the device at which the client's agent is reached."""
+    """An SSH channel that runs a command, a shell or a subsystem on the device.
+
+    `agent_socket` gives the path on the device at which the client's agent is reached.
+    """
 
     def __init__(self, calls: Calls, tasks: Tasks, agent_socket: Callable[[], Awaitable[str]]) -> None:
         super().__init__()

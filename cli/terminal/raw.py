@@ -29,7 +29,10 @@ def on_resize(tell: Callable[[Terminal], object]) -> None:
 
 @contextlib.contextmanager
 def raw_mode(*, wanted: bool = True) -> Generator[None]:
-    """Every key is passed on as it is typed. The terminal is restored however the block ends, also by a signal."""
+    """Put the terminal in raw mode, so that every key is passed on as it is typed.
+
+    The terminal is restored however the block ends, also by a signal.
+    """
     with contextlib.ExitStack() as restoring:
         for number in _ENDING_SIGNALS:
             if signal.getsignal(number) != signal.SIG_IGN:

@@ -106,7 +106,10 @@ class _NeverWaiting(io.RawIOBase):
 
 @contextlib.contextmanager
 def output_that_never_waits() -> Generator[None]:
-    """For a server, whose heartbeats must go on although nobody reads its standard output or error."""
+    """Replace standard output and error with files whose writes never block.
+
+    A server needs this, since its heartbeats must go on even if nobody reads its output.
+    """
     files: list[Any] = [_NeverWaiting(1), _NeverWaiting(2)]
     stdout, stderr = (io.TextIOWrapper(file, errors=SHOW_BYTES, write_through=True) for file in files)
     try:

@@ -35,7 +35,7 @@ def ago(moment: float) -> str:
 
 
 def pairs(mapping: dict[str, str] | None) -> str:
-    """Labels or tags."""
+    """Format labels or tags as `name=value`, with spaces between them."""
     return " ".join(f"{name}={value}" for name, value in (mapping or {}).items())
 
 
@@ -63,7 +63,7 @@ def show(content: RenderableType) -> None:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
-    """Columns that are empty in every row are left out."""
+    """Build a table for the terminal. Columns that are empty in every row are left out."""
     result = Table(box=box.SIMPLE_HEAD, title=title, title_justify="left", title_style="bold", pad_edge=False)
     cells = [[cell if isinstance(cell, Text) else plain(cell) for cell in row] for row in rows]
     used = [index for index in range(len(headings)) if not cells or any(row[index] for row in cells)]

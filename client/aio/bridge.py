@@ -60,7 +60,7 @@ def awaitable(calls: Calls, function: Callable[P, T]) -> Callable[P, Coroutine[A
 
 
 def threaded(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """For a method of a session, or of one of its handles."""
+    """Make a blocking method of a session or a handle awaitable, by running it on the session's thread."""
 
     @functools.wraps(method)
     async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -70,7 +70,7 @@ def threaded(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[A
 
 
 def pooled(method: Callable[Concatenate[Any, P], T]) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
-    """For a short method that needs no order."""
+    """Make a blocking method awaitable, by running it in asyncio's thread pool. It must be short and need no order."""
 
     @functools.wraps(method)
     async def run(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -89,7 +89,7 @@ class RemoteProcess(popen.ProcessBase, Closing):
 
 
 class _Output(asyncio.StreamReader):
-    """Its end is an error if the output was cut short."""
+    """A reader of a command's output. It raises an error at the end if the output was cut short."""
 
     def __init__(self, kind: int, cut_short: CutShort) -> None:
         super().__init__()

@@ -134,7 +134,7 @@ class Session(session.SessionFacts, Closing):
         return Opening(lambda: asyncio.to_thread(Tunnel, self._calls, request, tunnels.listen(bind, port)))
 
     async def _run(self, method: Any, *arguments: Any, **options: Any) -> Any:
-        """For a method whose result has another type here."""
+        """Await a method of the blocking session, for a wrapper that gives the result another type."""
         return await awaitable(self._calls, method)(self, *arguments, **options)
 
 

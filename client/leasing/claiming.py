@@ -79,7 +79,10 @@ async def join(offer: Offer, contact: Contact, start: Start, on_output: OutputSi
 async def _reach(
     offer: Offer, contact: Contact | None, through: Callable[[Openers], Awaitable[LeaseChannel]]
 ) -> LeaseChannel:
-    """Whatever answers at a worker's address may be another machine, so any failure there leads to the relay."""
+    """Open the lease channel, directly if that works and otherwise through the relay.
+
+    Another machine may answer at a worker's address, so any failure there leads to the relay.
+    """
     addresses = [parse_address(address, 0) for address in offer.addresses]
     dial_later = functools.partial(dial, addresses, limits.HANDSHAKE_SECONDS)
     failure = None
@@ -173,7 +176,10 @@ def _lease_channel(
 
 
 async def _open_later(opener: Opener, offer: Offer, channel: str, ticket: str) -> socket.socket:
-    """TLS on a data connection may wait for another attachment's call, for any time."""
+    """Open a further connection to the worker, once the lease has been claimed.
+
+    Its TLS handshake has no time limit, since a data connection may have to wait for another attachment's call.
+    """
     with contextlib.ExitStack() as undo, _naming(offer.worker):
         sock = await _open_channel(await _connect(opener, undo), ticket, offer.certificate, channel, undo)
         await _make_ready(sock, ticket, offer.certificate, channel)
@@ -265,7 +271,10 @@ async def _relayed(contact: Contact, offer: Offer) -> socket.socket:
 
 
 async def _through_websocket(contact: Contact, lease: str) -> socket.socket:
-    """The bridge has a connection pool of its own, since a session outlives its `Tracker`."""
+    """Returns a socket that leads to the worker through a WebSocket to the tracker's relay.
+
+    The bridge has a connection pool of its own, since a session outlives its `Tracker`.
+    """
 
     async def bridge() -> None:
         try:
@@ -289,7 +298,7 @@ async def _through_websocket(contact: Contact, lease: str) -> socket.socket:
 
 
 async def _both(*openings: Awaitable[socket.socket]) -> list[socket.socket]:
-    """Fails only once all have finished, so that none is left running."""
+    """Await the openings together. A failure is raised only once all have finished, so that none is left running."""
     sockets: list[socket.socket] = []
     for result in await asyncio.gather(*openings, return_exceptions=True):
         if isinstance(result, BaseException):

@@ -92,7 +92,10 @@ async def make_ready(
 
 
 class Acquisition:
-    """One call of `acquire`. If that call does not return the id, nobody would release the lease, so it must."""
+    """The state of one call of `acquire`.
+
+    If that call does not return the lease's id, nobody else can release the lease, so this class does.
+    """
 
     def __init__(self, link: TrackerLink, request: LeaseRequest, seconds: float) -> None:
         self.request = request
@@ -144,7 +147,7 @@ class Acquisition:
 
 @dataclass
 class Attacher:
-    """All that it takes to attach, also long after the `Tracker` was closed."""
+    """Attaches to a held lease. It has all that this takes, so it works long after the `Tracker` was closed."""
 
     contact: Contact
     user: str

@@ -64,7 +64,7 @@ class LeaseRequest:
 
 
 def as_pairs(mapping: Mapping[str, object] | None) -> list[str]:
-    """Labels or tags, as the HTTP API's filters take them."""
+    """Returns labels or tags as `name=value` texts, as the HTTP API's filters take them."""
     return [f"{name}={value}" for name, value in (mapping or {}).items()]
 
 
@@ -81,7 +81,7 @@ def selector(key: str | None, options: Mapping[str, Any]) -> dict[str, str]:
 
 
 def request_for(key: str | None, options: Mapping[str, Any], known: type = RequestOptions) -> LeaseRequest:
-    """`known` is the TypedDict that lists the options which the caller may give."""
+    """Check the options and build a request. `known` is the TypedDict of the options that the caller may give."""
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"a request has no option {min(unknown)!r}{suggest(min(unknown), known.__annotations__)}")
     priority = int(options.get("priority", 1))
@@ -114,7 +114,10 @@ def request_for(key: str | None, options: Mapping[str, Any], known: type = Reque
 
 
 def request_for_many(wanted: Wanted, count: int, options: RequestOptions) -> LeaseRequest:
-    """Each of `wanted` is a key, or labels, among which may be `key`, `name` and `device`."""
+    """Build one request for several devices, `count` for each item of `wanted`.
+
+    An item is a key or a dict of labels, which may include `key`, `name` and `device`.
+    """
     if count < 1:
         raise ConfigError(f"count must be at least 1, not {count}")
     request = request_for(None, options)

@@ -72,8 +72,11 @@ class Feed:
 
 
 class PoolDispatcher(Generic[S]):
-    """`start` runs an item, closes its session unless sessions are `kept`, and then calls `finish`. `defer` calls a
-    function where user code may run. Neither may block."""
+    """Carries out a pool's rules: it asks for devices, and starts an item on each session that it gets.
+
+    `start` runs an item, closes its session unless sessions are `kept`, and then calls `finish`. `defer` calls a
+    function where user code may run. Neither may block.
+    """
 
     def __init__(
         self,
@@ -137,7 +140,7 @@ class PoolDispatcher(Generic[S]):
         self._carry_out(instructions)
 
     def close(self, *, abort: bool) -> list[S]:
-        """With `abort`, waiting items are cancelled, and the sessions of running ones are given for closing."""
+        """Take no more items. With `abort`, cancel the waiting ones, and return the running ones' sessions to close."""
         while self._unread_feeds and not abort:
             feed = self._unread_feeds.pop()
             feed.window.extend(map(self.submit, feed.works))
@@ -192,7 +195,10 @@ class PoolDispatcher(Generic[S]):
         self._carry_out(instructions)
 
     def _future_done(self, item: Item[S]) -> None:
-        """It comes before the user's own callbacks, so one of those may close the pool."""
+        """Note that an item's future is done or cancelled.
+
+        This runs before the user's own callbacks, so one of those may close the pool.
+        """
         with self._lock:
             instructions = self._rules.cancelled(item)
             if not instructions:
@@ -201,7 +207,7 @@ class PoolDispatcher(Generic[S]):
         self._check_idle()
 
     def _complete(self, completions: list[rules.Complete[Item[S]]]) -> None:
-        """One call takes them all, since an aborted pool can end thousands of items at once."""
+        """Complete these items' futures. It takes a list, since an aborted pool can end thousands at once."""
         for each in completions:
             each.item.complete(each.error)
         with self._lock:

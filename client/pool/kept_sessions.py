@@ -53,7 +53,10 @@ class SessionUse:
 
 
 class KeptSessions(Generic[S]):
-    """It suits any thread. Futures are settled outside the lock, since their callbacks come back here."""
+    """The sessions that a pool keeps between its items.
+
+    Any thread may use it. Futures are settled outside the lock, since their callbacks call back into this class.
+    """
 
     def __init__(self, acquire: Callable[[LeaseRequest], Future[S]], link: TrackerLink, settings: PoolSettings) -> None:
         self.uses = weakref.WeakKeyDictionary[S, SessionUse]()  # one that is dropped gives its device back
@@ -62,7 +65,7 @@ class KeptSessions(Generic[S]):
         self._most = settings.max_workers or math.inf
         self._priority = settings.request.priority
         self._name = secrets.token_hex(4)
-        self._idle: dict[S, float] = {}  # with since when
+        self._idle: dict[S, float] = {}  # each with the time at which it became idle
         self._waiting = deque[tuple[Future[S], LeaseRequest]]()
         self._requests: set[Future[S]] = set()
         self._wanted: list[str] = []  # the leases of which one is to be given back
@@ -151,12 +154,15 @@ class KeptSessions(Generic[S]):
         self.uses.pop(session).calls.release()
 
     def _withdraw_requests(self) -> None:
-        """Those that are still needed are made again, behind everyone else's."""
+        """Cancel the pool's requests for devices. Those still needed are made again, at the back of the queue."""
         for request in list(self._requests):
             request.cancel()
 
     async def _keep_checking(self) -> None:
-        """It ends when there is nothing to keep, so a pool that is never closed leaves no thread."""
+        """Regularly give back idle sessions, and withdraw requests that are not needed or that must give way.
+
+        It ends when there is nothing to keep, so a pool that is never closed leaves no thread.
+        """
         while True:
             await asyncio.sleep(_CHECK_SECONDS)
             now = time.monotonic()

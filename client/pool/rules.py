@@ -82,7 +82,10 @@ class PoolRules(Generic[Key]):
         return [Run(item), *self._ask_for_more()]
 
     def refused(self, item: Key, error: BaseException) -> list[Instruction[Key]]:
-        """`wait_timeout` is for a pool that can get no device, and not for time behind its own other items."""
+        """Note that an item's request for a device has failed, and either ask again or fail the item.
+
+        `wait_timeout` is for a pool that can get no device, so time behind the pool's own items does not fail one.
+        """
         progress = self.asking.pop(item)
         has_held_a_device = bool(self.running) or self._finished > progress.finished_before_asking
         if isinstance(error, WaitTimeoutError) and self._waits_for_own_items and has_held_a_device:
@@ -98,7 +101,7 @@ class PoolRules(Generic[Key]):
         return [*self._ask_for_more(), Complete(item, error)]
 
     def closed(self, *, abort: bool) -> list[Instruction[Key]]:
-        """With `abort`, no further item starts."""
+        """Note that the pool is closed. With `abort`, cancel the backlog and withdraw the requests for devices."""
         self.is_closed = True
         if not abort:
             return []

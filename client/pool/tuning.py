@@ -59,7 +59,7 @@ def _measure(
 
 
 def _random(session: Session, dtype: str, shape: list[int], device: str) -> Any:
-    """Made on the device where it can, since sending it may take longer than the trial."""
+    """Returns a random tensor. The device fills it if it can, since sending it may take longer than the trial."""
     try:
         fill = session.get_function("tvm.contrib.random.random_fill_for_measure")
     except FunctionNotFoundError:

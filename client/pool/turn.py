@@ -28,7 +28,7 @@ class Turn:
 
     @contextlib.contextmanager
     def setting_up(self) -> Generator[None]:
-        """A session whose set-up has failed is in no known state, and is given back."""
+        """Time the session's set-up. If that fails, the session is in no known state, and so is given back."""
         use, start = self._use, time.monotonic()
         try:
             yield
@@ -44,7 +44,11 @@ class Turn:
             self._clock = background.submit(self._limit(seconds, on_timeout))
 
     def stop_clock(self) -> Future[None] | None:
-        """If the time was up, gives the replacing of the process, which must be waited for."""
+        """Stop the item's time limit.
+
+        If the time was already up, the session process is being replaced, and the caller must wait for the future that
+        this returns.
+        """
         if self._clock:
             with self._lock:
                 self._is_over = True

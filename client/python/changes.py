@@ -11,7 +11,10 @@ from .parts import Edit
 
 
 class HostChanges:
-    """For one call. Large values take long to compare, so a call compares only those to which its pickle refers."""
+    """Finds what has changed on the host since it was sent to the worker, for one call.
+
+    Large values take long to compare, so a call compares only those to which its pickle refers.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self.replaced: set[Variable] = set()  # whose whole value must be sent
@@ -56,13 +59,16 @@ class HostChanges:
         return {part: edits for part, edits in self._edits.items() if part.holders - self.replaced}
 
     def give_up_editing(self, parts: list[Part] | None = None) -> None:
-        """Has the values that hold these parts, or any edited part, sent whole."""
+        """Send the values that hold these parts whole, instead of as edits. The default is every edited part."""
         for part in list(self._edits) if parts is None else parts:
             self.replaced |= part.holders
             del self._edits[part]
 
     def number_of_part(self, value: Any) -> int | None:
-        """Its number, if the worker's own will do. `check_relied_on` must confirm that afterwards."""
+        """Returns the number of the worker's copy of a value, or None if that copy cannot be used.
+
+        `check_relied_on` must confirm afterwards that the value has not changed.
+        """
         part = self._ledger.parts.get(id(value))
         if not (part and (holders := part.holders - self.replaced)):
             return None

@@ -43,7 +43,7 @@ def is_definition(value: Any) -> bool:
 
 
 def is_own_function(value: Any) -> bool:
-    """By its globals, since a decorator may have copied its `__module__` from another."""
+    """True for a function of the user's own. Its globals decide, since a decorator may copy `__module__`."""
     if type(value) is not FunctionType:
         return False
     module = value.__globals__.get("__name__", "")
@@ -108,7 +108,7 @@ def count_of_names(owner: Any) -> int:
 
 
 def names_of_function(function: FunctionType) -> list[str]:
-    """Those of its own variables."""
+    """Returns the names of a function's own variables: its code, its defaults and its attributes."""
     defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
     return ["__code__", *defaults, *vars(function)]
 
@@ -118,7 +118,7 @@ def names_of_module(namespace: Globals) -> list[str]:
 
 
 def cells_of(function: FunctionType) -> dict[str, CellType]:
-    """By the names of their variables, without the one that `class_scope_of` reads."""
+    """Returns a function's closure cells by name, except the one that `class_scope_of` reads."""
     cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
     return {name: cell for name, cell in cells if name != _CLASS_SCOPE}
 
@@ -132,7 +132,7 @@ def class_scope_of(function: FunctionType) -> dict[str, Any]:
 
 
 def names_of_class(kind: type) -> list[str]:
-    """Its methods and its class variables, without what Python or a library's metaclass keeps there."""
+    """Returns the names of a class's methods and variables, except what Python or a library's metaclass put there."""
     is_ordinary = type(kind) in (type, abc.ABCMeta) or is_definition(type(kind))
 
     def is_the_users(name: str, value: Any) -> bool:
@@ -160,7 +160,7 @@ def is_method(value: Any) -> bool:
 
 
 def all_code(code: CodeType) -> Iterator[CodeType]:
-    """With that of the functions, classes and comprehensions inside it."""
+    """Yields a code object, and those of the functions, classes and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -169,7 +169,10 @@ def all_code(code: CodeType) -> Iterator[CodeType]:
 
 @functools.lru_cache(4096)
 def globals_used_by(code: CodeType) -> tuple[str, ...]:
-    """Also those that it only sets: sending one later, for another function, would undo that."""
+    """Returns the names of the globals that the code reads or sets.
+
+    Those that it only sets count too, since sending one later, for another function, would undo what it has set.
+    """
     steps = (step for each in all_code(code) for step in dis.get_instructions(each))
     names = dict.fromkeys(step.argval for step in steps if step.opname in _GLOBAL_OPERATIONS)
     return tuple(name for name in names if name not in _SET_BY_IMPORT)
@@ -177,7 +180,7 @@ def globals_used_by(code: CodeType) -> tuple[str, ...]:
 
 @functools.lru_cache(4096)
 def imports_of(code: CodeType, package: str | None) -> tuple[str, ...]:
-    """Every module that its `import` statements may load, with the packages above it."""
+    """Returns every module that the code's `import` statements may load, and the packages above each."""
     found: dict[str, None] = {}
     for each in all_code(code):
         steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
@@ -193,13 +196,17 @@ def imports_of(code: CodeType, package: str | None) -> tuple[str, ...]:
 
 
 def submodules_used_by(function: FunctionType) -> list[ModuleType]:
-    """For `concurrent.futures.wait`, it refers only to `concurrent`, whose import would not bring the rest."""
+    """Returns the submodules that a function reaches as attributes of a package.
+
+    A function that calls `concurrent.futures.wait` refers only to `concurrent`, and importing that would not import
+    `concurrent.futures`.
+    """
     values = [function.__globals__.get(name) for name in globals_used_by(function.__code__)]
     values += [read(cell, "") for cell in function.__closure__ or ()]
     found = [each for each in values if isinstance(each, ModuleType) and not is_definition(each)]
     count = len(found)
     attributes = {name for code in all_code(function.__code__) for name in code.co_names}
-    for package in found:  # which grows meanwhile
+    for package in found:  # the loop adds to this list, and so visits the submodules too
         inside = (sys.modules.get(f"{package.__name__}.{name}") for name in attributes)
         found += [each for each in inside if each and each not in found]
     return found[count:]

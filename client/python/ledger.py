@@ -94,7 +94,7 @@ class Ledger:
             self._release_parts_of(variable)
 
     def forget_the_dead(self) -> None:
-        """Forgetting a function can free its cells, and those further functions."""
+        """Forget the owners that were garbage collected. It loops, since forgetting a function can free others."""
         while dead := [identity for identity, owner in self.owners.items() if owner.get() is None]:
             while dead:
                 self._forget_owner(self.owners.pop(dead.pop()))

@@ -45,7 +45,7 @@ class PartState(Protocol):
 
 
 def parts_of(value: Any, describe_handle: DescribeHandle) -> dict[int, Any]:
-    """By their ids. Raises UnsendableError if the value cannot be pickled."""
+    """Returns the parts of a value by their ids. Raises UnsendableError if the value cannot be pickled."""
     if type(value) in ATOMS and not isinstance(value, tuple | frozenset):
         return {}
     pickler = _Explorer(describe_handle, _Hasher(), {})
@@ -62,7 +62,7 @@ def parts_of(value: Any, describe_handle: DescribeHandle) -> dict[int, Any]:
 
 
 def state_of(part: Any, others: Mapping[int, Any], describe_handle: DescribeHandle) -> PartState:
-    """`others` are the parts of the same value."""
+    """Record a part's present state, for finding changes later. `others` are the parts of the same value."""
     if type(part) in CONTAINERS or _can_be_seen_through(part, others):
         return _PlainState(part)
     if is_plain_array(part):
@@ -97,7 +97,10 @@ def _can_be_seen_through(part: Any, others: Mapping[int, Any]) -> bool:
 
 
 class _PlainState:
-    """Of a container or an ordinary object. It compares by identity, since what is inside has a state of its own."""
+    """A record of the contents of a container or an ordinary object, for finding changes later.
+
+    It compares the contents by identity, since each part inside has a state of its own.
+    """
 
     is_costly = False
 
@@ -173,7 +176,10 @@ class _ArrayState:
 
 
 class _TensorState:
-    """PyTorch counts a tensor's changes, but for those through `.data`, so a large one seldom needs to be read."""
+    """A record of a PyTorch tensor, for finding changes later.
+
+    PyTorch counts a tensor's changes, except those through `.data`, so a large one seldom needs to be read.
+    """
 
     def __init__(self, tensor: Any) -> None:
         self._tensor = tensor
@@ -206,7 +212,7 @@ class _TensorState:
 
 
 class _PickledState:
-    """Of an object that only its pickle describes. It can be seen to change, but not be edited."""
+    """A digest of an object that only its pickle describes. It shows that the object changed, but gives no edits."""
 
     def __init__(self, part: Any, others: Mapping[int, Any], describe_handle: DescribeHandle) -> None:
         self._part = part

@@ -100,7 +100,7 @@ class ProgramPickler(_CloudPickler):
         return _reduce_decorated(value) or _reduce_array(value) or _reduce_tensor(value) or self.reduce_as_usual(value)
 
     def reduce_as_usual(self, value: Any) -> Any:
-        """As cloudpickle would, but never by a name in a module of the user's, which the worker may lack."""
+        """Reduce a value as cloudpickle would, but never to a name in a user's module, which the worker may lack."""
         is_named = isinstance(value, FunctionType | type | TypeVar)
         with sending_whole({value.__module__} & own_modules()) if is_named else contextlib.nullcontext():
             if type(value) is TypeVar:
@@ -109,7 +109,7 @@ class ProgramPickler(_CloudPickler):
 
 
 class CallPickler(ProgramPickler):
-    """For a call's arguments. Its pickle is of no use if it has met definitions that are `unknown` to the worker."""
+    """Pickles a call's arguments. If `unknown` then lists definitions that the worker lacks, the pickle is useless."""
 
     def __init__(self, describe_handle: DescribeHandle, number_of: Callable[[Any], int | None]) -> None:
         super().__init__(describe_handle)
@@ -136,7 +136,7 @@ def explaining_failures() -> Generator[None]:
 
 
 def _classes_in(names: dict[str, tuple[str, ...]]) -> tuple[type, ...]:
-    """Of those modules that are imported."""
+    """Returns the classes that `names` lists by module, leaving out modules that are not imported."""
     found = (getattr(sys.modules.get(module), name, None) for module in names for name in names[module])
     return tuple(each for each in found if isinstance(each, type) and each is not random.SystemRandom)
 
@@ -173,7 +173,11 @@ def _order_of_axes(strides: tuple[int, ...]) -> list[int] | None:
 
 
 def _reduce_array(value: Any) -> Any:
-    """Arrays travel row by row, so a transposed one goes in the order of its memory and is then turned back."""
+    """Tell pickle how to send a numpy array that needs special care, or return None.
+
+    Arrays travel row by row, so a transposed one goes in the order of its memory and is then turned back. An instance
+    of a subclass keeps its attributes.
+    """
     numpy: Any = sys.modules.get("numpy")
     if not (numpy and isinstance(value, numpy.ndarray)):
         return None
@@ -188,7 +192,10 @@ def _reduce_array(value: Any) -> Any:
 
 
 def _reduce_tensor(value: Any) -> Any:
-    """PyTorch's own pickles copy the whole of a slice's storage, and drop the gradient and the hooks."""
+    """Tell pickle how to send a PyTorch tensor, or return None for any other value.
+
+    PyTorch's own pickles copy the whole of a slice's storage, and drop the gradient and the hooks.
+    """
     torch: Any = sys.modules.get("torch")
     if not (torch_tensors.is_tensor(value) and type(value) in (torch.Tensor, torch.nn.Parameter)):
         return None

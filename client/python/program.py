@@ -124,7 +124,10 @@ class SentProgram:
         return pickler.file.getvalue(), pickler.arrays, pickler.sources, unused
 
     def _send_changes(self, changes: HostChanges) -> None:
-        """The call may not use what has changed, so a value that cannot be sent gives a warning and no error."""
+        """Send the worker what has changed on the host.
+
+        The call may not use what has changed, so a value that cannot be sent gives a warning and no error.
+        """
         with contextlib.suppress(UnsendableError, RemoteError):
             return self._update([], changes)
         changes.give_up_editing()
@@ -183,7 +186,7 @@ class SentProgram:
 
 
 def _first_number_of(args: tuple[Any, ...]) -> int:
-    """So that an error counts arguments as their caller does."""
+    """Returns the number that errors give the first of `args`, so that arguments which fleetrpc added do not count."""
     return 1 - args.added if isinstance(args, WithAdded) else 1
 
 

@@ -29,7 +29,7 @@ class NoSourceError(Exception):
 
 
 def sources_for(name: str) -> list[ModuleSource]:
-    """Those of a module and of all the user's modules that it imports, each after the ones that it needs."""
+    """Returns the sources of a module and of all the user's modules that it imports, each after those it needs."""
     found: list[ModuleSource] = []
     seen: set[str] = set()
 
@@ -57,7 +57,7 @@ def sources_for(name: str) -> list[ModuleSource]:
 
 
 def _modules_beside(spec: ModuleSpec) -> list[str]:
-    """For a module that finds others as it runs: those of its package, and the deeper ones that are imported."""
+    """Returns the modules that a module may look for as it runs: its package's, and deeper ones that are imported."""
     package = _own_spec(spec.parent) if spec.parent else None
     folders = list(package.submodule_search_locations or ()) if package else []
     inside = [each.name for each in pkgutil.iter_modules(folders, f"{spec.parent}.")]
@@ -65,12 +65,12 @@ def _modules_beside(spec: ModuleSpec) -> list[str]:
 
 
 def is_own_but_not_imported(name: str) -> bool:
-    """As a module is that only a function imports, if that function has never run here."""
+    """True for a module of the user's that is not imported here, as when only a function that never ran imports it."""
     return name not in sys.modules and bool(_own_spec(name))
 
 
 def _own_spec(name: str) -> ModuleSpec | None:
-    """It imports nothing."""
+    """Returns a module's spec if the module is the user's own, and otherwise None. It imports nothing."""
     if name in sys.modules:
         spec = getattr(sys.modules[name], "__spec__", None)
         is_own = name in own_modules() or (spec and _is_own_folder(spec))
@@ -117,7 +117,7 @@ def _compiled(text: bytes, file: str) -> tuple[CodeType, set[CodeType]]:
 
 
 def _loaded_code(name: str) -> list[CodeType]:
-    """That of a module's functions and of its classes' methods."""
+    """Returns the code objects of an imported module's functions and of its classes' methods."""
     values = list(vars(sys.modules[name]).values()) if name in sys.modules else []
     values += [member for each in values if isinstance(each, type) for member in vars(each).values()]
     functions = (each if type(each) is FunctionType else decorated_function(each) for each in values)

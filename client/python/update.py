@@ -91,7 +91,7 @@ class Update(ProgramPickler):
         return list(self._edits)
 
     def commit(self) -> None:
-        """Notes that the worker has it."""
+        """Note in the ledger that the worker has received this update."""
         for subject, owner, _ in self._owners.values():
             self._ledger.add_owner(subject, owner)
         for owner, count in self._counts.items():
@@ -123,7 +123,11 @@ class Update(ProgramPickler):
     # Definitions.
 
     def _reduce_function(self, function: FunctionType) -> tuple[Any, ...]:
-        """Also one that the worker's import has made is sent, since its file, defaults or closure may have changed."""
+        """Tell pickle how the worker makes this function.
+
+        A function that the worker has already made by an import is sent too, since its file, defaults or closure may
+        have changed.
+        """
         own = inspection.cells_of(function)
         class_scope = _Later(lambda: (Step("cell"), (inspection.class_scope_of(function),)))
         cells = [self._pickled(own[name]) if name in own else class_scope for name in function.__code__.co_freevars]
@@ -186,7 +190,10 @@ class Update(ProgramPickler):
         return contents + inspection.submodules_used_by(subject)
 
     def _home_of(self, definition: Any, namespace: Globals) -> list[Any]:
-        """Puts it under its own name, by which `multiprocessing` and `torch.save` look for it on the worker."""
+        """Returns the assignment that puts a definition under its own name in its module, if the host has it there.
+
+        `multiprocessing` and `torch.save` look for it by that name on the worker.
+        """
         found = namespace.get(definition.__qualname__)
         is_at_home = found is definition or inspection.decorated_function(found) is definition
         return self._assignments(namespace, [definition.__qualname__], is_needed=False) if is_at_home else []
@@ -219,7 +226,7 @@ class Update(ProgramPickler):
         return self._owners[id(subject)][2]
 
     def _assignments(self, subject: Any, names: Iterable[str], *, is_needed: bool) -> list[Any]:
-        """For those of the names that the worker does not have yet."""
+        """Returns an assignment for each of these variables of `subject` that the worker does not have yet."""
         self._pickled(subject)
         owner = self._owner(subject)
         assert owner
@@ -274,7 +281,10 @@ class Update(ProgramPickler):
 
 
 def _filled(make: Step, arguments: tuple[Any, ...], contents: Any) -> tuple[Any, ...]:
-    """Unpickling the contents carries out their assignments, after the shell exists, so nothing is left to set."""
+    """Returns a reduction for pickle that makes an empty object and then fills it.
+
+    Unpickling the contents carries out their assignments, so the last step has nothing left to set.
+    """
     return make, arguments, contents, None, None, Step("same")
 
 
@@ -286,7 +296,10 @@ def _is_sent(owner: Owner, name: str, is_needed: bool) -> bool:
 
 
 def _is_left_to_the_import(subject: Any, name: str, value: Any) -> bool:
-    """The module's own path, and the libraries that it imports, perhaps only where they are installed."""
+    """True for a module's variable that the worker's own import sets, so that it is not sent.
+
+    Those are names such as `__file__`, and libraries, which a module may import only where they are installed.
+    """
     is_library = isinstance(value, ModuleType) and not inspection.is_definition(value)
     return type(subject) is dict and (name.startswith("__") or is_library)
 

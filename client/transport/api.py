@@ -39,7 +39,7 @@ class Api:
         return background.wait(self.start(self.link.endpoint.json, method, path_of(*path), **options))
 
     def listing(self, name: str, filters: dict[str, Any], most: int | None = None) -> list[dict[str, Any]]:
-        """Every page, or the first `most` items."""
+        """Returns all items of one of the API's lists, page by page, or only the first `most`."""
         given = {key: value for key, value in filters.items() if value}
         items: dict[object, dict[str, Any]] = {}  # by identity, since new items push others onto the next page
         offset = 0

@@ -105,7 +105,7 @@ class Calls:
 
     @property
     def lead(self) -> "Calls":
-        """Those of the worker that keeps the lease, and has any console and switches."""
+        """The `Calls` of the worker that keeps the lease, and has any console and switches."""
         return self.companion or self
 
     def _end_with_companion(self) -> None:
@@ -145,7 +145,10 @@ class Calls:
         return self._error_for(self.lease.ended)
 
     def live_lease(self) -> LeaseChannel:
-        """After a break in the connection to a held lease, this attaches again. No call is ever repeated."""
+        """Returns the lease channel, after attaching again if the connection to a held lease broke.
+
+        No call is ever repeated.
+        """
         self.lease.check_owned()
         with self._attaching_lock:
             past = self.lease
@@ -181,7 +184,10 @@ class Calls:
         return self.invoke(target, args)
 
     def get_function(self, name: str) -> Any:
-        """Until the first call, nothing can have replaced the functions that the worker has fetched ahead."""
+        """Returns a handle to a registered function.
+
+        Before the first call, a handle that was fetched ahead will do, since nothing can have replaced its function.
+        """
         if not (self._channel or self.connection.ended or self.lease.attach_again):
             self._check_usable()
             if description := self.connection.fetched_ahead.pop(name, None):
@@ -311,7 +317,7 @@ class Calls:
             self._finalizer()
 
     def _check_usable(self) -> None:
-        """It attaches again first, if a held lease needs that."""
+        """Raise an error if no call can be made. A held lease is first attached to again, if it needs that."""
         if self.refusal:
             raise self.refusal
         if self._closed or self.live_lease().ended:
@@ -372,7 +378,7 @@ class Calls:
             raise
 
     def _recover(self, channel: Channel, error: BaseException) -> None:
-        """After a result was read in part, stop its sender and skip the rest."""
+        """Bring the connection back into step after a result was read in part: stop its sender and skip the rest."""
         if isinstance(error, ChannelBrokenError) or not isinstance(error, Exception):
             return self._end_if_out_of_step(error)
         if isinstance(error, FleetError):

@@ -89,7 +89,10 @@ _WARNING = {base: _warning_class(base) for base in _CHANGES}
 
 
 def warning_of_changes(value: Any, source: str) -> Any:
-    """For a field or an item of a remote object. Locally it would be part of that object, and here it is a copy."""
+    """Returns a copy of a remote object's field or item that warns when it is changed.
+
+    Locally the value would be part of that object, but changing this copy does not reach the worker.
+    """
 
     def convert(items: Iterable[Any]) -> Iterable[Any]:
         return (warning_of_changes(each, source) if type(each) in (*_CHANGES, tuple) else each for each in items)

@@ -16,7 +16,10 @@ DataOpener = Callable[[str], Coroutine[Any, Any, socket.socket]]  # takes a tick
 
 
 class DataConnection:
-    """It is opened when it is first needed, unless it is made with its socket. `number` counts those before it."""
+    """A data socket to one session process. `number` counts the attachment's earlier ones.
+
+    It is opened when it is first needed, unless it is given its socket.
+    """
 
     def __init__(self, opener: DataOpener, ticket: str, number: int = 0, sock: socket.socket | None = None) -> None:
         self.number = number
@@ -45,7 +48,7 @@ class DataConnection:
         return self._opening
 
     def end(self, cause: Ended) -> None:
-        """On the background loop."""
+        """Record why the connection has ended, and hang it up. Call this on the background loop."""
         self.ended = self.ended or cause
         if self._opening:
             self._opening.cancel()
@@ -54,7 +57,7 @@ class DataConnection:
         self.has_ended.set()
 
     def close(self) -> None:
-        """Once no thread can be using it."""
+        """Close the socket. Call this only once no thread can be using it."""
         if self.socket:
             self.socket.close()
 

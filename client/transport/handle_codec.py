@@ -62,7 +62,10 @@ class HandleCodec(Handles):
         self._kinds = kinds
 
     def number_of(self, handle: Handle) -> int:
-        """Numbers start again on each connection, so an older one would name the wrong object."""
+        """Returns a handle's number, or raises UnsendableError if the handle is from another connection.
+
+        Numbers start again on each connection, so an older one would name the wrong object.
+        """
         fields = handle.__dict__
         if fields["_connection"] is self._calls.connection:
             if "takes_pickles" in fields["_details"]:

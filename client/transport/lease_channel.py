@@ -125,7 +125,7 @@ class LeaseChannel:
         self._end_after(seconds, Ended(Outcome.RELEASED, "the session was closed"), lambda: True)
 
     def await_cause(self, data: DataConnection, symptom: Ended) -> Ended:
-        """Its socket has closed. Wait for the worker to say why, or else end the attachment with `symptom`."""
+        """Returns why a data connection has closed. If the worker does not say, the attachment ends with `symptom`."""
         if not self._output:
             self.give_up(_CAUSE_SECONDS, symptom, lambda: not data.ended)
         elif not data.has_ended.wait(_CAUSE_SECONDS):  # on a slow link, the cause may be queued behind much output
@@ -135,18 +135,21 @@ class LeaseChannel:
         return data.ended or symptom
 
     def cause_of_break(self, symptom: OSError) -> FleetError:
-        """For a stream that has broken."""
+        """Returns the error to raise for a stream that has broken. It may wait for the worker to say why."""
         if self.ended:
             return self.ended.exception(self.worker)
         return background.wait(background.submit(self.streams.cause_of(symptom)))
 
     def close_past_data(self) -> None:
-        """Once no thread can be using them."""
+        """Close the data connections that were replaced. Call this only once no thread can be using them."""
         while self._past_data:
             self._past_data.pop().close()
 
     def await_output(self) -> None:
-        """Of a lease that is ending. The user's own `output` function cannot wait for itself."""
+        """Wait until the lease has ended and its last output has been delivered.
+
+        The user's own `output` function cannot wait for itself, so on its thread this waits only for the end.
+        """
         if self._output and self._output.is_current_thread:
             self.has_ended.wait()
         else:

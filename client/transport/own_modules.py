@@ -32,7 +32,10 @@ def _own_modules(_count_of_modules: int, _newest_module: int) -> frozenset[str]:
 
 @functools.cache
 def is_installed(module: str, file: str) -> bool:
-    """By real paths, since Homebrew reaches its Python through a link."""
+    """True if a module's file belongs to Python or to an installed package.
+
+    Real paths are compared, since Homebrew reaches its Python through a link.
+    """
     places = *site.getsitepackages(), site.getusersitepackages(), os.path.dirname(os.__file__)
     path = Path(file).resolve()
     if "site-packages" in file or any(path.is_relative_to(os.path.realpath(each)) for each in places):
@@ -43,6 +46,6 @@ def is_installed(module: str, file: str) -> bool:
 
 @functools.cache
 def _files_installed_in(folder: Path) -> set[Path]:
-    """Those that `pip install --target` has put there."""
+    """Returns the files that `pip install --target` has put in a folder."""
     found = importlib.metadata.distributions(path=[str(folder)])
     return {folder / file for each in found if each.read_text("INSTALLER") for file in each.files or ()}

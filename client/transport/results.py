@@ -72,7 +72,7 @@ def find_loaded(module: str, qualified_name: str) -> Any:
 
 
 def _member(kind: Any, name: str, value: Any, is_required: bool) -> Any:
-    """One that is also an int or a string equals its value, which serves where the host lacks its class."""
+    """Returns an enum's member. If the host lacks the class, an int or string member comes as its plain value."""
     if isinstance(kind, enum.EnumMeta):
         return kind(value)
     if is_required:
@@ -81,7 +81,7 @@ def _member(kind: Any, name: str, value: Any, is_required: bool) -> Any:
 
 
 def _instance(own: type | None, base_name: str, contents: Any, state: dict[str, Any] | None) -> Any:
-    """It is filled as pickle would fill it, but by its base class."""
+    """Make an instance of a result's class, and fill it as pickle would, but with its base class's methods."""
     is_array = base_name == "ndarray"
     base: Any = contents.__class__ if is_array else (_COLLECTIONS | _PLAIN)[base_name]
     kind = own or base
@@ -105,7 +105,7 @@ def _instance(own: type | None, base_name: str, contents: Any, state: dict[str, 
 
 @functools.lru_cache(256)
 def _named_tuple(name: str, fields: tuple[str, ...]) -> Any:
-    """In place of a library's class. Having no module, it is pickled by its fields."""
+    """Make a named tuple class to replace a library's. It has no module, so it is pickled by its fields."""
     kind: Any = collections.namedtuple(name if name.isidentifier() else "Result", fields, rename=True)  # pyright: ignore[reportUntypedNamedTuple]
     kind.__reduce__ = lambda self: (_make_named_tuple, (name, fields, tuple(self)))
     return kind

@@ -35,7 +35,7 @@ class Streams:
         self._ended = asyncio.Future[Ended]()
 
     async def open(self, request: Message, waiting: type[NonBlocking] = NonBlocking) -> tuple[StreamConnection, Opened]:
-        """`waiting` is how the stream will wait once it is open."""
+        """Open a stream and send its request. `waiting` is how the stream will wait once it is open."""
         try:
             self._check_attached()
             async with self._opening:

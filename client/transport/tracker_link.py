@@ -87,7 +87,10 @@ class TrackerLink:
         background.call_soon(self._loop, self._closing.set)
 
     def lacks(self, feature: str) -> bool:
-        """False too if the tracker has not said, as to a token that may not ask for devices."""
+        """True if the tracker has listed its features, and this is not among them.
+
+        It lists none to a token that may not ask for devices.
+        """
         return self._features is not None and feature not in self._features
 
     def require(self, feature: str, what: str) -> None:

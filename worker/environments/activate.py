@@ -32,7 +32,7 @@ def activate(contents: str, venv: str, folder: str, *lent: str) -> None:
 
 
 def _copy(source: str, target: str) -> None:
-    """The copy can be written to, although the source is read-only."""
+    """Copy a folder and all that is in it. The copy can be written to, although the source is read-only."""
     os.mkdir(target)
     for each in os.scandir(source):
         place = f"{target}/{each.name}"

@@ -102,7 +102,10 @@ class Build:
         return [*found, "--", *packages] if packages else found
 
     def _locked_versions(self, extras: list[str]) -> list[str | Path]:
-        """`uv sync` would fetch from the addresses in the lock, and not from the device's index."""
+        """Export the project's lock, and return the arguments with which uv installs those versions.
+
+        `uv sync` is not used, since it would fetch from the addresses in the lock and not from the device's index.
+        """
         locked, from_git = self._scratch / "locked.txt", self._scratch / "from-git.txt"
         self._uv.run("export", "--frozen", "--no-emit-project", *extras, "--python", self._shared, "-o", locked)
         # The lock has their commits, which uv would take for a conflict with the branches in pyproject.toml.

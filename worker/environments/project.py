@@ -117,7 +117,7 @@ class ProjectFolder:
         )
 
     def as_installed(self, package: Distribution) -> OwnCode:
-        """Describes it by what its build system has made of it."""
+        """Describe the project's own code from the package that its build system has made of it."""
         entry_points: dict[str, dict[str, str]] = {}
         for each in package.entry_points:
             entry_points.setdefault(each.group, {})[each.name] = each.value

@@ -125,7 +125,7 @@ class EnvironmentStore:
         return entry
 
     def make_folder(self) -> None:
-        """It is closed to session users, who must not see one another's packages."""
+        """Make the store's folder, and close it to session users, who must not see one another's packages."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.folder.chmod(0o700)
 
@@ -187,6 +187,6 @@ def _fingerprint(contents: Path) -> str:
                     folders.append(each.path)
         python = (contents / "shared" / "bin" / "python").stat()
     except OSError:
-        return secrets.token_hex()  # which matches nothing
+        return secrets.token_hex()  # a random text, so that it matches nothing
     lines.append(f"{python.st_size} {python.st_mtime_ns}")
     return hashlib.sha256(os.fsencode("\0".join(sorted(lines)))).hexdigest()

@@ -58,7 +58,10 @@ _EARLY_THEAD = {"mvendorid": "0x5b7", "marchid": "0x0"}  # whose `v` is a draft,
 
 
 def cpu_target(triple: str, cpu_info: str, board: str, cores: int, allowed: Collection[int] | None = None) -> Target:
-    """For the `allowed` CPUs. Where they differ, the last one wins, which on a big.LITTLE chip is a big one."""
+    """Returns the LLVM target for the `allowed` CPUs.
+
+    Where they differ, the last one is described, which on a big.LITTLE chip is a big one.
+    """
     core = _cores_among(cpu_info, allowed)[-1]
     target: Target = {"kind": "llvm", "mtriple": triple, "num-cores": cores}
     if model := board.strip("\0\n") or core.get("model name"):

@@ -39,13 +39,13 @@ class Driver:
             raise CudaError(f"{name} failed with {os.fsdecode(error_name.value or b'an error')} ({code})", code)
 
     def get(self, kind: type[C], name: str, *arguments: Any) -> C:
-        """For the many calls whose first argument is where the answer goes."""
+        """Call a driver function that writes its answer to its first argument, and return that answer."""
         answer = kind()
         self.call(name, ctypes.byref(answer), *arguments)
         return answer
 
     def devices(self) -> list[int]:
-        """In the order in which CUDA numbers them."""
+        """Returns the devices, in the order in which CUDA numbers them."""
         count = self.get(ctypes.c_int, "cuDeviceGetCount").value
         return [self.get(ctypes.c_int, "cuDeviceGet", index).value for index in range(count)]
 
@@ -55,7 +55,10 @@ class Driver:
         return text.value.decode(errors="backslashreplace")
 
     def uuid(self, device: int) -> str:
-        """As nvidia-smi -L shows it. For a MIG slice, the older call gives that of the whole GPU."""
+        """Returns a device's UUID as `nvidia-smi -L` shows it.
+
+        For a MIG slice, the older of the driver's two calls gives the whole GPU's UUID.
+        """
         whole = own = self._bare_uuid("cuDeviceGetUuid", device)
         with contextlib.suppress(CudaError):
             own = self._bare_uuid("cuDeviceGetUuid_v2", device)

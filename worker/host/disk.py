@@ -36,7 +36,11 @@ def _mount_points() -> set[str]:
 
 
 def _statuses_in(folder: Path, mounts: set[str]) -> Iterator[os.stat_result]:
-    """Without `os.walk`, whose recursion a deep folder exhausts. The session may be deleting as we count."""
+    """Yields the status of a folder and of everything in it, without entering `mounts`.
+
+    Errors are ignored, since the session may be deleting files meanwhile. `os.walk` would not do, because a deep folder
+    exhausts its recursion.
+    """
     folders = [os.fspath(folder)]
     with contextlib.suppress(OSError):
         yield folder.stat()
@@ -78,7 +82,7 @@ class DiskMeter:
         self._count_seconds = 0.0
 
     def used(self) -> int:
-        """As last counted. For a caller that asks several times a second."""
+        """Returns the bytes in use. It recounts only now and then, so it may be asked several times a second."""
         share = _SHARE_NEAR_THE_LIMIT if self._upper_bound() > self._limit else _USUAL_SHARE
         if time.monotonic() - self._counted_at >= self._count_seconds / share:
             self._recount()

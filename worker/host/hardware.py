@@ -36,7 +36,10 @@ class GpuDriverError(ConfigError):
 
 
 def list_gpus(*, as_nvidia_smi: bool = False) -> list[Gpu]:
-    """Those that CUDA_VISIBLE_DEVICES leaves, numbered as a session will see them: by default, the fastest first."""
+    """Returns the GPUs that CUDA_VISIBLE_DEVICES leaves.
+
+    They are numbered as a session will see them, which by default is the fastest first.
+    """
     order = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"} if as_nvidia_smi else {}
     try:
         listing = subprocess.run(
@@ -67,7 +70,7 @@ def read_cpu_info() -> str:
 
 
 def _triple() -> str:
-    """This Python's and not the kernel's: a board may run 32-bit programs on a 64-bit kernel."""
+    """Returns this Python's target triple. The kernel's may differ: a 64-bit kernel can run 32-bit programs."""
     machine = platform.machine()
     if sys.platform == "darwin":
         return f"{machine}-apple-darwin"

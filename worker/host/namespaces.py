@@ -29,7 +29,7 @@ def unshare(flags: int) -> None:
 
 
 def join(descriptor: int) -> None:
-    """A namespace of processes is joined only by the children that are started afterwards."""
+    """Enter a namespace. For a namespace of processes, only the children that are started afterwards enter it."""
     _check(_libc().setns(descriptor, 0), "setns")
 
 

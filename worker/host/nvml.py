@@ -52,7 +52,7 @@ _must_stay_closed = threading.Event()
 
 
 def library() -> Any:
-    """None if it is not installed, finds no driver, or is closed."""
+    """Returns the NVML library, or None if it is not installed, finds no driver, or must stay closed."""
     with _in_use:
         return None if _must_stay_closed.is_set() else _open()
 
@@ -116,14 +116,17 @@ def _handle(uuid: str) -> Any:
 
 
 def _whole_gpu(uuid: str) -> Any:
-    """A MIG slice has no temperature or clock of its own."""
+    """Returns the handle of a GPU, or of the GPU that holds a MIG slice, which has no temperature or clock."""
     if uuid.startswith("MIG-"):
         return library().nvmlDeviceGetDeviceHandleFromMigDeviceHandle(_handle(uuid))
     return _handle(uuid)
 
 
 def _unlisted_memory(handle: Any) -> int | None:
-    """The total is read twice, since a process may take or free memory while the processes are listed."""
+    """Returns the GPU memory in use that belongs to no listed process, or None if that cannot be known.
+
+    The total is read twice, since a process may take or free memory while the processes are listed.
+    """
     nvml = library()
     if _system_manages_memory(handle):
         return None

@@ -19,7 +19,7 @@ _NO_SUCH_LINE = errno.ENOTTY, errno.EINVAL  # as a pseudo-terminal answers for D
 
 
 def make_port(url: str, baud: int) -> Any:
-    """It is not open yet."""
+    """Returns a pyserial port that is not open yet, or None if the search for it finds nothing."""
     try:
         serial = importlib.import_module("serial")
     except ImportError:
@@ -57,7 +57,7 @@ def _telnet_port(url: str, baud: int) -> Any:
 
 
 class _Received(deque[bytes | None]):
-    """It has the methods of a queue that pyserial uses."""
+    """A deque of received bytes, with those methods of a queue that pyserial uses."""
 
     put = deque[bytes | None].append
     qsize = deque[bytes | None].__len__

@@ -22,7 +22,7 @@ def own_share(gpu_uuids: list[str]) -> HostShare:
 
 
 def is_running(process: str) -> bool:
-    """`process` is that of a `HostShare` of this host."""
+    """True if a process on this host still runs. `process` is the field of that name in a `HostShare`."""
     pid, _, identity = process.partition(" ")
     return pid.isdecimal() and str(processes.identity_of(int(pid))) == identity
 

@@ -20,7 +20,10 @@ def read_temperature(file: Path | str | None, sensors: Path = Path("/sys/class")
 
 
 def _sensor_files(sensors: Path) -> Iterator[Path]:
-    """Both kinds: a board's CPU is often only a thermal zone, while its drive is a hardware monitor."""
+    """Yields the temperature files of thermal zones and of hardware monitors.
+
+    Both are needed: a board's CPU is often only a thermal zone, while its drive is a hardware monitor.
+    """
     for zone in sensors.glob("thermal/thermal_zone*"):
         if _text_in(zone / "type") not in _CONSTANT_SENSORS:
             yield zone / "temp"

@@ -20,7 +20,10 @@ _STOPPERS = (signal.SIGINT, signal.SIGTERM)
 
 
 def run_workers(jobs: Sequence[Callable[[], None]], names: Sequence[str]) -> int:
-    """Signals are passed on. A worker that dies is started again, unless all fail. Gives the highest exit code."""
+    """Run each worker in a process of its own, and return the highest exit code.
+
+    Signals to stop are passed on. A worker that dies is started again, unless all fail.
+    """
     context = multiprocessing.get_context("fork") if sys.platform == "linux" else multiprocessing.get_context("spawn")
     running: dict[BaseProcess, int] = {}
     codes: dict[int, int] = {}

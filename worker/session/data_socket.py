@@ -15,7 +15,10 @@ def adopt(descriptor: int) -> socket.socket:
 
 
 def secured(data: socket.socket, begin: ipc.Begin) -> socket.socket | None:
-    """With TLS started, if the lease uses it. None if the client's handshake fails, which also closes the socket."""
+    """Returns the data socket, with TLS started if the lease uses it.
+
+    If the client's handshake or proof fails, it closes the socket and returns None.
+    """
     if not begin.certificate:
         return data
     import hmac

@@ -120,21 +120,27 @@ class Dispatcher:
         return self._counters[self._interrupt] in (self._call, GONE)
 
     def on_interrupt(self) -> None:
-        """Never raises into the channel's I/O: a stream is stopped by its sender instead."""
+        """Raise KeyboardInterrupt in the running function, if the client has interrupted it.
+
+        It never raises while the channel is streaming, since a stream is stopped by its sender instead.
+        """
         if self._in_function and self._is_interrupted() and not self._channel.streaming:
             self._in_function = False
             raise KeyboardInterrupt
 
 
 def _return_to_folder() -> None:
-    """For a pool's next item. The last one may have left the folder, or deleted it."""
+    """Go back to the lease's folder before a pool's next item. The last one may have left it or deleted it."""
     with contextlib.suppress(OSError):
         os.makedirs(context.lease.folder, 0o700, exist_ok=True)
         os.chdir(context.lease.folder)
 
 
 def _flush_replaced_streams() -> None:
-    """Python's own are unbuffered here. What user code put in their place is not, and a session never exits."""
+    """Flush standard output and error, in case user code has replaced them.
+
+    Python's own are unbuffered here. A replacement may not be, and a session never exits in a way that flushes it.
+    """
     for stream in sys.stdout, sys.stderr:
         with contextlib.suppress(Exception):
             stream.flush()

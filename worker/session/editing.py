@@ -9,7 +9,10 @@ from typing import Any
 
 
 def edit(target: Any, edits: list[tuple[Any, ...]]) -> None:
-    """By the base class, since the host's object has already been through whatever its own class does."""
+    """Apply the host's edits to the worker's copy of an object.
+
+    They go through the base class, since the object's own class has already done its part on the host.
+    """
     kind: Any = type(target)
     base: Any = next((each for each in (collections.OrderedDict, dict, list) if issubclass(kind, each)), kind)
     for each in edits:

@@ -104,7 +104,7 @@ class PlainData(_Fetcher):
 
 
 class TrueCopy(_Fetcher):
-    """It refuses what the host could not make again as it is."""
+    """Fetches a value exactly, and refuses one that the host could not rebuild as it is."""
 
     def _fetch_other(self, value: Any) -> Any:
         kind: Any = type(value)

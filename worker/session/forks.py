@@ -16,7 +16,10 @@ def mark_as_session() -> None:
 
 
 def hold_until_exec(descriptor: int) -> None:
-    """The supervisor has the other end of this pipe. If it closes while this process lives, there was an exec."""
+    """Keep a pipe open in this process alone, until it calls exec or ends.
+
+    The supervisor has the other end. If the pipe closes while this process lives, there was an exec.
+    """
     os.set_inheritable(descriptor, False)
     held = [descriptor]
 

@@ -116,7 +116,7 @@ class HandleTable(Handles):
         return unpickle(data, self.resolve)
 
     def resolve(self, description: list[Any]) -> Any:
-        """A description is a number, and for a method also its name."""
+        """Returns the object that a handle describes. A description is a number, and for a method also its name."""
         number = description[0]
         try:
             found = self.objects[number]
@@ -133,7 +133,10 @@ class HandleTable(Handles):
                 run_pending()  # which closes it
 
     def _methods_of(self, value: object) -> dict[str, Any]:
-        """Lets the client call a method without first asking what it is. A class's names are sent only once."""
+        """Returns the details that let the client call an object's methods without first asking what they are.
+
+        The names of a class's methods are sent only once.
+        """
         kind, details = type(value), dict[str, Any]()
         if kind not in self._classes:
             details["methods"] = _public_methods_of(kind)

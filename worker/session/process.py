@@ -132,7 +132,7 @@ def _seed_afresh() -> None:
 
 
 def _become_expendable() -> None:
-    """When memory runs out, the kernel should pick a session and not its worker."""
+    """Ask the kernel to kill this process first when memory runs out, so that the worker survives."""
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
         score.write(b"1000")
 

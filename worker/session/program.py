@@ -35,7 +35,10 @@ class ProgramCopy:
         return self._class_numbers.get(id(kind))
 
     def out_of_use(self, numbers: list[int]) -> list[int]:
-        """Those that nothing here refers to, so that editing them would change nothing. Unpickling may copy a part."""
+        """Returns those of the numbers to whose parts nothing here refers, so that editing them would change nothing.
+
+        That can happen because unpickling may copy a part.
+        """
         return [number for number in numbers if is_only_in(self._kept, number)]
 
     def load(self, data: bytes, arrays: list[Any], sources: dict[str, list[str]], unused: list[int]) -> Any:
@@ -72,7 +75,7 @@ class ProgramCopy:
         return importlib.import_module(name)
 
     def empty_module(self, name: str, package: str | None, is_registered: bool) -> ModuleType:
-        """For a script, a notebook, or a module that cannot be imported here."""
+        """Make an empty module for a script, a notebook, or a module that cannot be imported here."""
         module = ModuleType(name)
         vars(module).update(__package__=package, __builtins__=builtins)
         if is_registered and name == "__main__":

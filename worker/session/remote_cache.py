@@ -12,7 +12,10 @@ from ...common.wire.values import Buffer
 
 
 class RemoteCache:
-    """It has the methods of `Cache` that sessions use, and is its own `Addition`."""
+    """The cache as a session reaches it through the supervisor.
+
+    It has the methods of `Cache` that sessions use, and is its own `Addition`.
+    """
 
     def __init__(self, descriptor: int, limit: int) -> None:
         self._requests = socket.socket(fileno=descriptor)

@@ -30,7 +30,7 @@ def name_of_class(kind: type, number_of: NumberOfClass) -> list[Any]:
 
 
 def form_of_subclass(value: Any, number_of: NumberOfClass, convert: Convert, *, may_keep: bool) -> Form | None:
-    """None if the value is not an instance of a subclass of a plain class or of numpy's array.
+    """Returns the form in which to send an instance of a subclass of a plain class or of numpy's array, or None.
 
     `convert` is applied to its contents. With `may_keep`, an instance of a class that the host has not sent comes with
     a handle, through which its methods and fields are reached.
@@ -68,7 +68,7 @@ def _base_of(value: Any) -> Any:
 
 
 def _as_base(value: Any, base: Any) -> Any:
-    """Its contents, without what its own class may make of them."""
+    """Returns a value's contents as its base class reads them, whatever its own class overrides."""
     if base.__name__ == "ndarray":
         return base.view(value, base)
     if issubclass(base, dict):
@@ -90,7 +90,7 @@ def has_hidden_state(value: Any) -> bool:
 
 
 def state_of(value: Any, convert: Convert | None = None) -> dict[str, Any] | None:
-    """Its attributes. None stands for a dict that is its own `__dict__`."""
+    """Returns a value's attributes, ready to be sent, or None for a dict that is its own `__dict__`."""
     if getattr(value, "__dict__", None) is value:
         return None
     state = {name: (convert or without_cycles)(each) for name, each in attributes_of(value).items()}
@@ -101,7 +101,10 @@ def state_of(value: Any, convert: Convert | None = None) -> dict[str, Any] | Non
 
 
 def without_cycles(value: Any, around: tuple[int, ...] = ()) -> Any:
-    """For attributes, which often lead back to where they belong. Whatever could do that stays on the worker."""
+    """Returns a value with a handle in place of whatever could form a cycle.
+
+    This is for attributes, which often lead back to the object that has them.
+    """
     kind: Any = type(value)
     if id(value) in around or len(around) > limits.NESTING // 2:
         return AsHandle(value)
@@ -114,7 +117,7 @@ def without_cycles(value: Any, around: tuple[int, ...] = ()) -> Any:
 
 
 def describe_error(error: BaseException, number_of: NumberOfClass) -> dict[str, Any]:
-    """With what lets the host catch it by its class, and read its arguments and its attributes."""
+    """Describe an error so that the host can catch it by its class, and read its arguments and attributes."""
     description: dict[str, Any] = exceptions.describe(error)
     if "type" not in description:  # one of fleetrpc's own
         return description

@@ -49,7 +49,10 @@ def register_if_free(module: ModuleType) -> None:
 
 
 def forget_all() -> None:
-    """So that uploaded modules of the same names can be imported. The program keeps those that it has."""
+    """Forget the modules that the host has sent, so that uploaded ones of the same names can be imported.
+
+    The program keeps those that it already refers to.
+    """
     for name in list(filter(_is_sent, list(sys.modules))):
         _forget(name)
     with contextlib.suppress(ValueError):

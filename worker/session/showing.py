@@ -28,7 +28,7 @@ def _picture_of(value: Any) -> bytes | None:
 
 
 def _cells_of(frame: Any) -> list[list[str]]:
-    """The first row has the columns' names, and each other begins with its label."""
+    """Returns a data frame as rows of text. The first has the columns' names, and the others begin with a label."""
     rows, columns = _ends(len(frame), _EDGE_ROWS), _ends(frame.shape[1], _EDGE_COLUMNS)
 
     def cell(row: int | None, column: int | None) -> str:
@@ -42,5 +42,5 @@ def _cells_of(frame: Any) -> list[list[str]]:
 
 
 def _ends(count: int, edge: int) -> list[int | None]:
-    """None stands for those that are left out."""
+    """Returns the indexes to show: all of them if they are few, or else `edge` at each end with None between."""
     return [*range(count)] if count <= 6 * edge else [*range(edge), None, *range(count - edge, count)]

@@ -10,7 +10,7 @@ from .program import missing_module
 
 
 def unpickle(data: bytes, resolve: Callable[[list[Any]], Any]) -> Any:
-    """`data` is two pickles: the value, and the texts of the files from which its code came."""
+    """Load a value from the host. `data` is two pickles: the value, and the texts of its code's source files."""
 
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, pid: Any) -> Any:

@@ -25,7 +25,10 @@ _FULL_SHARE = 0.9  # a full cache is shrunk to this, so that the next count is f
 
 
 class Cache:
-    """With an `owner`, it has only the entries that were added with that owner. Knowing a digest is then not enough."""
+    """The worker's cache of files, by digest.
+
+    With an `owner`, it has only the entries that were added with that owner. Knowing a digest is then not enough.
+    """
 
     def __init__(self, folder: Path | str, limit: int, owner: str = "") -> None:
         self._owner = owner
@@ -82,7 +85,7 @@ class Cache:
             return self._limit + 1
 
     def _write_total(self, used: int) -> None:
-        """In place, since ext4 flushes a file that was truncated or replaced."""
+        """Store the total size. It is written in place, since ext4 flushes a file that is truncated or replaced."""
         with open(os.open(self._total_file, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.write(b"%020d" % used)
 

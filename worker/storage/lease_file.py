@@ -32,7 +32,7 @@ class LeaseEnvironment:
 
 @dataclass
 class SavedLease:
-    """Its times are seconds, and `length` counts from the start of its session."""
+    """A held lease as it is stored on disk. Its times are seconds, and `length` counts from its session's start."""
 
     id: str
     holder: str

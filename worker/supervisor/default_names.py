@@ -8,7 +8,10 @@ _MOST_ON_ONE_HOST = 1024
 
 
 def names_to_try(settings: WorkerSettings) -> list[str]:
-    """Workers may start in any order, and a held lease must stay with the one that has its device."""
+    """Returns the names that a worker without one may take, in the order to try them.
+
+    Workers may start in any order, so a name with a held lease goes only to the worker with the same settings.
+    """
     stem = default_name(settings.key)
     names = [stem, *(f"{stem}-{number}" for number in range(2, _MOST_ON_ONE_HOST))]
     if not (settings.work_dir / folder_name(names[1])).exists():  # it is the only one, also if its settings change

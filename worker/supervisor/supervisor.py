@@ -273,7 +273,7 @@ class _Supervisor:
                 raise ConfigError("the tracker is too old to lease a board with its --companion; upgrade it")
             case Welcome(identity=identity):
                 self._listener.certificate = identity and identity.pem
-                self._report_environment()  # which it may have missed
+                self._report_environment()  # the tracker may have missed the last report
                 if self._jobs:
                     self._jobs.review_kept()
             case Notice(text=text) if text not in self._notices:

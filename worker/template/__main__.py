@@ -134,7 +134,10 @@ class Template:
                 self._programs.note_exit(dead[0], os.waitstatus_to_exitcode(dead[1]))
 
     def _terminate_programs(self) -> None:
-        """The session itself is frozen, so that it answers no more calls, yet keeps its programs' pipes open."""
+        """Ask the lease's programs to end.
+
+        The session process is frozen first, so that it answers no more calls but keeps its programs' pipes open.
+        """
         if self._session:
             processes.kill(self._session, signal.SIGSTOP)
         processes.terminate_all(self._find_programs)

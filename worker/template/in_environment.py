@@ -34,7 +34,10 @@ main()
 
 
 def exec_session(recipe: ipc.Recipe, venv: str, variables: dict[str, str]) -> NoReturn:
-    """The worker's preloads and libraries are left out, since they were made for its own Python and packages."""
+    """Replace this process with a session process in an environment's Python.
+
+    The worker's preloads and libraries are left out, since they were made for its own Python and packages.
+    """
     settings = replace(recipe.settings, preload=[], libraries=[], warm_gpu=False)
     for descriptor in recipe.socket_fd, recipe.counters_fd:
         os.set_inheritable(descriptor, True)

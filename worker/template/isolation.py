@@ -37,16 +37,16 @@ class NoIsolation:
         """In a child that was forked inside, give up the way back."""
 
     def set_environment(self) -> None:
-        """In the session's process, from which commands get theirs."""
+        """Set the lease's environment variables in the session process, from which commands get theirs."""
 
     def give(self, descriptors: Iterable[int]) -> None:
-        """Pipes or a terminal, so that a program can open them again as /dev/stdout."""
+        """Give pipes or a terminal to the session user, so that a program can open them again as /dev/stdout."""
 
     def show(self, environment: ipc.UseEnvironment) -> None:
         """Let the lease see an environment, in place of any that it saw before."""
 
     def forget(self) -> None:
-        """The holder is dead, or is about to be killed."""
+        """Drop what is kept of the lease's namespaces, whose first process is dead or about to be killed."""
 
 
 class Isolation(NoIsolation):
@@ -153,7 +153,7 @@ class Isolation(NoIsolation):
         self.holder = holder
 
     def _hold(self, failures: int) -> NoReturn:
-        """As the first process of its namespace, it adopts the lease's orphans, and its death kills them all."""
+        """Run as the first process of the lease's namespace. It adopts the orphans, and its death kills them all."""
         try:
             processes.die_with_parent()
             signal.set_wakeup_fd(-1)

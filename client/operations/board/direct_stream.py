@@ -17,7 +17,7 @@ from .opening import calls_for, heed, open_stream
 
 
 class DirectStream:
-    """`cause_of` gives the error for a break."""
+    """A stream that the caller's own thread reads and writes. `cause_of` gives the error to raise for a break."""
 
     def __init__(self, stream: StreamConnection, cause_of: Callable[[OSError], FleetError]) -> None:
         self._stream = stream
@@ -31,7 +31,7 @@ class DirectStream:
 
     @classmethod
     def open_on_device(cls, path: str, request: BoardRequest) -> "DirectStream":
-        """For a program of the lease, which has the path of its worker's socket."""
+        """Open a stream from a program that runs in the lease, through the worker's Unix socket at `path`."""
 
         def cause_of(error: OSError) -> FleetError:
             return SessionClosedError(f"the lease's worker cannot be reached at {path}: {explain(error)}")

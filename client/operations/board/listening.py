@@ -79,7 +79,10 @@ class DeviceListener:
             stream = await self._listen_again()
 
     async def _listen_again(self) -> StreamConnection | None:
-        """The worker keeps the port until it, too, has noticed the break."""
+        """Ask for the device's port again after a break, until that works or the listener or the session ends.
+
+        It may take several tries, since the worker keeps the port until it has noticed the break too.
+        """
         last_failure = None
         while self._request.port and not (self._is_finishing or self._calls.has_ended):
             try:
@@ -92,7 +95,10 @@ class DeviceListener:
         return None
 
     async def _accept(self, incoming: Incoming) -> None:
-        """If the stream is closed before its bytes have ended, the worker resets the connection."""
+        """Open a stream for a connection that has arrived on the device, and carry its bytes.
+
+        If the stream is closed before its bytes have ended, the worker resets the connection.
+        """
         try:
             with contextlib.closing(await open_stream(self._calls, Accept(incoming.number))) as stream:
                 await self._carry(stream)

@@ -51,7 +51,7 @@ class TunnelBase:
             for server in servers:
                 server.close()
             raise
-        self._session = calls  # which keeps the lease
+        self._session = calls  # this reference keeps the lease from being released
         self._request = request
         self._stopping = Future[None]()
         self._servings = [background.submit(self._serve(server, request)) for server in servers]

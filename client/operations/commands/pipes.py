@@ -11,7 +11,7 @@ CutShort = dict[int, Exception]  # by kind of output: why its pipe ends before a
 
 
 class OutputPipe(io.RawIOBase):
-    """Its end is an error if the output was cut short."""
+    """The reading end of a pipe with a command's output. It raises at the end if the output was cut short."""
 
     def __init__(self, descriptor: int, kind: int, cut_short: CutShort) -> None:
         self._file = io.FileIO(descriptor)

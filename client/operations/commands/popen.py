@@ -261,7 +261,10 @@ def _writer_for(given: Redirection, kind: int, copies: contextlib.ExitStack) -> 
 
 
 def _own_copy(given: Any, mode: str) -> Any:
-    """Of a descriptor or a plain file, which its owner may then close, as after `Popen`. Others are used as given."""
+    """Duplicate a descriptor or a plain file, so that its owner may close it, as after `subprocess.Popen`.
+
+    Any other file object is returned as it is.
+    """
     untyped = given
     if isinstance(given, int) and given >= 0:
         return open(os.dup(given), mode)

@@ -108,7 +108,10 @@ def run(
 
 @contextlib.contextmanager
 def borrowed_console(calls: Calls) -> Generator[None]:
-    """The worker has its port open again when this ends, so that it misses nothing of what follows."""
+    """Have the worker close its serial port while the block runs, so that a command can use it.
+
+    The worker has the port open again when this ends, so it misses nothing of what follows.
+    """
     if calls.companion:
         advice = "use `fleetrpc run --take-console`, which runs there, or lease the companion itself"
         raise RefusedError(f"its console is on its companion {calls.companion.worker}; {advice}", worker=calls.worker)

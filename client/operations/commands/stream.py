@@ -15,10 +15,13 @@ from .input import Source
 
 
 class CommandStream:
-    """`ending` gets the command's end as soon as it has exited, however much of its output is still on the way."""
+    """Starts a command on the worker, and carries its input and output.
+
+    `ending` gets the command's end as soon as it has exited, however much of its output is still on the way.
+    """
 
     def __init__(self, calls: Calls, request: RunCommand, what: str) -> None:
-        self._calls = calls  # which keeps the lease
+        self._calls = calls  # this reference keeps the lease from being released
         self._lease = lease = calls.lease_for_stream(STREAMS, what)
         self._id, self.ending = lease.streams.new_command()
         opening = lease.streams.open(replace(request, id=self._id), WaitingInPlace)
@@ -26,14 +29,17 @@ class CommandStream:
         self._input_failure: Exception | None = None
 
     def feed(self, source: Source) -> None:
-        """A pipe or a terminal may have nothing to give for hours, so it is read on a thread."""
+        """Start sending the command its input. A thread reads it, since a pipe may give nothing for hours."""
         if source:
             threading.Thread(target=self._feed, args=(source,), name="fleetrpc-input", daemon=True).start()
         else:
             self.send(NO_MORE_BYTES)
 
     def output(self) -> Iterator[tuple[int, bytes]]:
-        """Each piece with its kind of frame. An empty one ends its kind. Output that is cut short is an error."""
+        """Yields each piece of output after its kind of frame.
+
+        An empty piece ends the output of its kind. Output that is cut short raises an error.
+        """
         try:
             while (received := complete(self._stream.receive()))[0] != NO_MORE_BYTES:
                 yield received

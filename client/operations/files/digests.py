@@ -21,7 +21,10 @@ _WORTH_REMEMBERING_BYTES = limits.MIB  # read in one folder
 
 
 class Digests:
-    """Each folder has one memo. Leaving the block saves those that have changed."""
+    """Remembers the digests of local files, in one memo for each folder.
+
+    Leaving the `with` block saves the memos of the folders in which enough was hashed to be worth it.
+    """
 
     def __init__(self) -> None:
         self._known: dict[str, Known] = {}  # by folder

@@ -139,7 +139,7 @@ def check_patterns(exclude: list[str]) -> None:
 
 
 def _is_ignored(rules: list[_Rule], inside: str, is_folder: bool) -> bool:
-    """As in git, each name is judged alone, by the last rule that matches it."""
+    """True if the last rule that matches this name ignores it. As in git, each name is judged alone."""
     return next((rule.is_ignored for rule in reversed(rules) if rule.matches(inside, is_folder)), False)
 
 

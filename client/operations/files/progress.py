@@ -14,7 +14,10 @@ _QUICK_SECONDS = 0.5
 
 @contextlib.contextmanager
 def reporting(option: ProgressOption, title: str, *, counts_bytes: bool = True) -> Generator[Report | None]:
-    """`True` draws a bar on standard error, if that is a terminal and the transfer is not over at once."""
+    """Yields the function to which progress is reported, or None.
+
+    The option `True` draws a bar on standard error, if that is a terminal and the transfer is not over at once.
+    """
     if not (option is True and sys.stderr and sys.stderr.isatty()):  # rich is slow to import
         yield option if callable(option) else None
         return

@@ -108,7 +108,10 @@ def _with_small_files_read(listing: Listing) -> Listing:
 
 
 def _defining_names(folder: Path, files: list[Entry], packages: list[str]) -> list[str]:
-    """Errs towards too many, which costs a build. Too few would give a lease outdated packages."""
+    """Returns the names of the project's files that decide which packages its environment has.
+
+    It errs towards too many, which costs a build. Too few would give a lease outdated packages.
+    """
     paths = [PurePosixPath(each.name) for each in files]
     found = {each for each in paths if str(each) in _SETTINGS or each.name in _OF_PACKAGES or each.suffix == ".whl"}
     unread = set(found)

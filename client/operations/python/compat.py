@@ -8,12 +8,15 @@ _ALWAYS_TRUE_TYPES = ("function", "builtin_function_or_method", "method", "modul
 
 
 def may_define(details: dict[str, Any], special_method: str) -> bool:
-    """Such a worker does not say which special methods an object has."""
+    """True if an object may define this special method, on an older worker that does not list them."""
     return special_method in ("__eq__", "__ne__") or details["type"] not in _ALWAYS_TRUE_TYPES
 
 
 def object_function(calls: Calls, name: str) -> Any:
-    """Such a worker lacks `fleetrpc.object.*`, but Python's own functions can be reached through any of its own."""
+    """Returns a handle to one of Python's own functions, on an older worker that lacks `fleetrpc.object.*`.
+
+    It is reached through the builtins of one of the worker's functions.
+    """
     echo = calls.call("fleetrpc.get_global_func", "fleetrpc.echo")
     evaluate = calls.call("fleetrpc.call_method", echo, "__getattribute__", "__builtins__")["eval"]
     module = "operator" if name in ("truth", "eq", "ne") else "builtins"

@@ -42,7 +42,10 @@ class _Source:
         return {name for name in self.names & names if name not in self.sent_on or self.sent_on[name].ended}
 
     def pieces(self, names: set[str]) -> list[_Piece]:
-        """Offsets that were read from an older file would give wrong numbers, and no error."""
+        """Returns the pieces of files that hold these weights, or raises an error if such a file has changed.
+
+        Offsets that were read from an older file would give wrong numbers, and no error.
+        """
         pieces = [piece for shard in self.shards for piece in _pieces(shard, names)]
         for path in {piece.path for piece in pieces}:
             if stamp_of(path.stat()) != self._stamps[path]:

@@ -53,7 +53,7 @@ def read_item(calls: Calls, target: Handle, key: Any) -> Any:
 
 
 def advance(calls: Calls, iterator: Handle) -> tuple[bool, Any]:
-    """True and the next item, or at the end False and what the generator has returned."""
+    """Advance a remote iterator. Returns True and the next item, or at the end False and the generator's result."""
     if ONE_PROGRAM in calls.features:
         return ask_about_items(calls, "advance", iterator)
     found = ask_about_items(calls, "next", iterator)
@@ -61,7 +61,7 @@ def advance(calls: Calls, iterator: Handle) -> tuple[bool, Any]:
 
 
 def as_index(key: Any) -> tuple[str, Any]:
-    """Slices and `...` are no values."""
+    """Encode a subscript for the worker, since slices and `...` cannot be sent as values."""
     untyped = key
     if isinstance(key, slice):
         return "slice", [untyped.start, untyped.stop, untyped.step]
@@ -139,7 +139,7 @@ class ObjectHandle(Handle):
         return name in self._calls.methods.get(self._details.get("class", 0), ())
 
     def _refuse_private(self, name: str) -> NoReturn:
-        """Python and its tools probe for such names all the time."""
+        """Refuse a name that begins with `_` without asking the worker. Python and its tools often probe for those."""
         raise AttributeError(f"a handle does not look up names that begin with '_', such as {name!r}")
 
     def _compare(self, question: str, other: object) -> Any:
@@ -155,7 +155,10 @@ class ObjectHandle(Handle):
         return self._ask(question, other)
 
     def _compare_by_identity(self, question: str, other: object) -> Any:
-        """The worker has its own of each function and each global's object that was sent, which this may be."""
+        """Compare with an object that cannot be sent as a value.
+
+        The worker is asked if `other` was sent to it, as a function or a global, since the handle may be its copy.
+        """
         program = self._calls.program
         if program and "takes_pickles" in self._details and program.has_sent(other):
             return self._ask(question, other)

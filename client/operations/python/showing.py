@@ -10,7 +10,10 @@ from ...transport.handle_codec import Handle
 
 
 def mime_bundle(calls: Calls, handle: Handle) -> dict[str, str] | None:
-    """None has the notebook show the handle's own `repr`, as it must once the session has ended."""
+    """Returns what a notebook shows for a handle, by MIME type.
+
+    None makes the notebook show the handle's own `repr`, as it must once the session has ended.
+    """
     if ONE_PROGRAM not in calls.features or calls.has_ended:
         return None
     try:

@@ -27,7 +27,7 @@ def empty(calls: Calls, shape: int | Iterable[int], dtype: Any, device: str, fra
 
 
 def _framework_argument(calls: Calls, framework: Framework) -> list[str]:
-    """None by default, since workers of release 0.1.0 do not take one."""
+    """Returns the arguments that tell the worker the framework. By default there are none, as release 0.1.0 needs."""
     if framework is None:
         return []
     if framework != "torch":

@@ -110,7 +110,7 @@ class Running:
             self._terminate_after(command.timeout, process)
 
     def _terminate_after(self, seconds: float, process: "subprocess.Popen[bytes]") -> None:
-        """On a thread, since the session may be inside another call by then."""
+        """Terminate a process after `seconds`. A thread does it, since the session may be in another call by then."""
         self._timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), _terminate, [process, self._terminated])
         self._timer.start()
 
@@ -120,7 +120,10 @@ class Running:
         return process.poll() is not None and not is_in_grace
 
     def _is_output_complete(self) -> bool:
-        """The rest of a pipeline may still be writing, and a daemon may keep the pipes open for good."""
+        """True once the output pipes have closed, or have been waited on for long enough.
+
+        The rest of a pipeline may still be writing, but a daemon may keep the pipes open for good.
+        """
         self._linger_until = self._linger_until or time.monotonic() + _LINGER_SECONDS
         return not self._pipes.keys() - {"stdin"} or time.monotonic() > self._linger_until
 

@@ -70,7 +70,7 @@ def _explain(name: str, complaint: str) -> str:
 
 
 def _unpack(archive: Path, folder: Path) -> list[Path]:
-    """Under names of our own, since an archive's could lead anywhere."""
+    """Unpack an archive's files and return their paths. They get new names, since an archive's could lead anywhere."""
     inputs: list[Path] = []
     try:
         with tarfile.open(archive) as tar:

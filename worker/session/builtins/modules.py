@@ -82,7 +82,7 @@ def _run_python(path: Path) -> ModuleType:
 
 
 def _forget_uploaded_modules() -> None:
-    """So that they are read again, since any of them may have been edited."""
+    """Make the next import read uploaded modules again, since any of them may have been edited."""
     sys.dont_write_bytecode = True  # cached bytecode can miss an edit made within a second
     sent_modules.forget_all()
     for name, module in list(sys.modules.items()):

@@ -57,7 +57,7 @@ def next_item(iterator: Any) -> list[Any]:
 
 @register_global_func("fleetrpc.object.advance")
 def advance(iterator: Any) -> tuple[bool, Any]:
-    """True and the next item, or at the end False and what the generator has returned."""
+    """Advance an iterator. Returns True and the next item, or at the end False and the generator's result."""
 
     async def advance_async() -> tuple[bool, Any]:
         try:
@@ -75,15 +75,15 @@ def advance(iterator: Any) -> tuple[bool, Any]:
 
 @register_global_func("fleetrpc.object.operate")
 def operate(name: str, *operands: Any) -> Any:
-    """`name` is that of a function in `operator`, or of one of Python's conversions."""
-    if name == "complex":  # which is no value
+    """Apply the function of this name in `operator`, or the Python conversion of this name, to the operands."""
+    if name == "complex":  # a complex number cannot be sent, so its two parts are
         return (number := complex(*operands)).real, number.imag
     return (_CONVERSIONS.get(name) or getattr(operator, f"__{name}__"))(*operands)
 
 
 @register_global_func("fleetrpc.object.get")
 def as_plain_data(value: Any, _path: PurePath | None = None) -> Any:
-    """Its client passes any path, so that paths and sets come back as values."""
+    """Returns a value as plain data. The client passes a dummy `_path`, so that paths and sets come back as values."""
     from ..fetching import PlainData
 
     fetcher = PlainData(context.handles.number_of_class if context.handles.sends_forms else None)

@@ -61,7 +61,7 @@ def open_folder(uploads: list[str], patterns: list[str]) -> str:
 
 @register_global_func("fleetrpc.own_folder.download")
 def download(folder: str) -> tuple[Stream, list[str]]:
-    """As `fleetrpc.download_matching`, but only what the test has made or changed."""
+    """Send the matching files as `fleetrpc.download_matching` does, but only those that the test made or changed."""
     own, place = _own(folder), locate(folder)
     for name in {os.path.normpath(entry.name) for entry, _ in list_matching(own.patterns, folder)[0]}:
         if own.copies.get(name) == stamp_of((place / name).lstat()):

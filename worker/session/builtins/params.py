@@ -35,7 +35,7 @@ def from_cache(weights: list[dict[str, Any]], device: str) -> list[int]:
 
 @register_global_func("fleetrpc.params.receive")
 def receive(weights: list[dict[str, Any]], device: str, data: Stream) -> None:
-    """`data` has each weight's bytes in turn. No part holds bytes of two."""
+    """Receive weights, cache them and load them. `data` has each one's bytes in turn, and no part spans two."""
     listed = [from_plain(Weight, each) for each in weights]
     parts = iter(data.parts)
     with context.cache().adding({weight.digest: weight.size for weight in listed}) as addition:

@@ -10,7 +10,10 @@ register_global_func("fleetrpc.program.import", sent_modules.import_sent)
 
 @register_global_func("fleetrpc.program.update")
 def update(edited: list[int], *pickled: Any) -> list[int]:
-    """If some of the objects that it edits are out of use, it does nothing but return their numbers."""
+    """Load the host's changes to the user's program.
+
+    If some of the objects that they edit are out of use, it loads nothing and returns their numbers.
+    """
     if not (out_of_use := context.handles.program.out_of_use(edited)):
         context.handles.program.load(*pickled)
     return out_of_use

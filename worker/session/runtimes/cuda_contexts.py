@@ -47,7 +47,10 @@ class CudaContext:
 
 
 def live_contexts() -> list[CudaContext]:
-    """This thread's current one first, and then each GPU's primary one, which libraries share. None is created."""
+    """Returns the CUDA contexts that exist, without creating any.
+
+    This thread's current one comes first, and then each GPU's primary one, which libraries share.
+    """
     if not (driver := driver_in_use()):
         return []
     found = [current] if (current := _current_context(driver)) else []
@@ -71,7 +74,7 @@ def open_first_context() -> bool:
 
 
 def _current_context(driver: Driver) -> CudaContext | None:
-    """After `cudaDeviceReset`, the thread's current context is one that has been destroyed."""
+    """Returns this thread's CUDA context, or None if it has none or `cudaDeviceReset` has destroyed it."""
     if not (handle := driver.get(ctypes.c_void_p, "cuCtxGetCurrent").value):
         return None
     try:

@@ -14,7 +14,7 @@ _seed_at_import: int | None = None
 
 
 def import_ahead() -> Any:
-    """None if it is not installed."""
+    """Import PyTorch and return it, or None if it is not installed."""
     if not sys.modules.get("torch") and importlib.util.find_spec("torch"):
         importlib.import_module("torch")
     return sys.modules.get("torch")
@@ -48,7 +48,10 @@ class _NotingFinder:
 
 @contextlib.contextmanager
 def kept_off_the_gpu() -> Generator[None]:
-    """For importing tvm-ffi. That imports PyTorch and calls `cuda.is_available()`, which initialises the driver."""
+    """Keep `torch.cuda.is_available()` from initialising the driver while the block runs.
+
+    Importing tvm-ffi imports PyTorch and calls that function.
+    """
     torch = None
     with contextlib.suppress(ImportError):
         torch = import_ahead()
@@ -64,6 +67,9 @@ def kept_off_the_gpu() -> Generator[None]:
 
 
 def seed_afresh() -> None:
-    """After a fork, or every session would draw the same numbers. A seed that a preload chose is kept."""
+    """Give PyTorch a new seed after a fork, or every session would draw the same numbers.
+
+    A seed that a preload chose is kept.
+    """
     if _seed_at_import is not None and sys.modules["torch"].initial_seed() == _seed_at_import:
         sys.modules["torch"].default_generator.seed()

@@ -18,7 +18,7 @@ def warm_gpu() -> None:
     if context.settings.gpu_uuids:
         if not open_first_context():
             return
-        nvml.library()  # which every timing reads
+        nvml.library()  # opened now, since every timing reads it
     if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
         square = torch.ones(8, 8, device="cuda")
         (square @ square).sum().item()  # starts the allocator and cuBLAS

@@ -32,13 +32,16 @@ class TimedDevices(contextlib.ExitStack):
         self._flushers: dict[object, Callable[[], None]] = {}
 
     def busy(self) -> list[CudaContext | Accelerator]:
-        """All that may have unfinished work. Only the driver is asked about CUDA."""
+        """Returns the contexts and accelerators that may have unfinished work. Only the driver is asked about CUDA."""
         contexts = live_contexts()
         named = [accelerators.accelerator(*device) for device in self._not_in(contexts)]
         return [*named, *(contexts or accelerators.used_by_torch())]
 
     def timed_contexts(self) -> list[CudaContext]:
-        """Those of the GPUs that are named, or that hold arguments. If no device is, any GPU in use may be meant."""
+        """Returns the contexts of the GPUs that are named or hold arguments.
+
+        If no device is named or holds any, every GPU in use may be meant.
+        """
         contexts = [] if self._is_cpu_alone else live_contexts()
         indexes = {index for kind, index in self.named if kind in _CUDA_TYPES}
         return [each for each in contexts if each.device in indexes or not self.named]
@@ -59,7 +62,10 @@ class TimedDevices(contextlib.ExitStack):
         return [(kind, index) for kind, index in self.named if not (kind in _CUDA_TYPES and index in open_gpus)]
 
     def _flush_caches(self) -> None:
-        """The host's are left alone when another device is timed: cold ones would slow down its launches."""
+        """Flush the caches of the devices that are timed.
+
+        The host's are left alone when another device is timed, since cold ones would slow down its launches.
+        """
         size = self._plan.cache_flush_bytes
         contexts = self.timed_contexts()
         if not self.named and self._plan.clock == "host":

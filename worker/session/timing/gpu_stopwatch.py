@@ -52,7 +52,7 @@ SPIN:
 
 
 class BatchTime(NamedTuple):
-    """In seconds."""
+    """What was measured for one batch of calls. Its times are in seconds."""
 
     default_stream: float
     other_streams: float  # for how long they went on after the default one
@@ -80,7 +80,10 @@ class GpuStopwatch(contextlib.ExitStack):
 
     @property
     def blind_spot(self) -> str:
-        """Where work can go on that the events do not see, or "". The host may not see it either, if it is brief."""
+        """Says where work can go on that the events do not see, or returns "".
+
+        The host may not see that work either, if it is brief.
+        """
         if not self._sees_all_streams:
             return "on another stream than the default one, which needs a driver for CUDA 12.5 to be timed"
         if len(self._contexts) > 1:

@@ -33,7 +33,7 @@ class RepeatTimer(Protocol):
 
 
 def measure(functions: list[TimedFunction], plan: TimingPlan) -> list[Timing]:
-    """All the functions have the same arguments, and are timed by the same clock."""
+    """Time each function. They all have the same arguments, and are timed by the same clock."""
     with TimedDevices(plan, functions[0].args) as devices:
         conditions = Conditions(devices)
         if plan.clock == "gpu":
@@ -45,7 +45,10 @@ def measure(functions: list[TimedFunction], plan: TimingPlan) -> list[Timing]:
 
 
 def _in_tvms_loop(functions: list[TimedFunction], plan: TimingPlan, devices: TimedDevices) -> list[Timing] | None:
-    """None where it cannot be used. Only running a function shows that it uses CUDA."""
+    """Time the functions in TVM's own loop, or return None if that cannot be used.
+
+    It cannot be used with CUDA, and only running a function shows that it uses CUDA.
+    """
     device, *others = devices.named or [(CPU, 0)]
     if others or live_contexts() or not (all(each.is_compiled for each in functions) and accelerators.tvm_has(*device)):
         return None
@@ -96,7 +99,7 @@ def _on_gpu_clock(functions: list[TimedFunction], plan: TimingPlan, devices: Tim
 def _take_turns(
     clock: RepeatTimer, functions: list[TimedFunction], numbers: list[int], plan: TimingPlan
 ) -> list[Timing]:
-    """Each round has an order of its own, so that no function gains from its place."""
+    """Time the functions in rounds. Each round has a random order, so that no function gains from its place."""
     results = [list[float]() for _ in functions]
     for round_number in range(plan.repeat):
         for index in _random_order(len(functions)):
@@ -107,7 +110,7 @@ def _take_turns(
 
 
 def _random_order(count: int) -> list[int]:
-    """It neither uses nor changes the state of `random`, which is the user's."""
+    """Returns the numbers below `count`, shuffled without `random`, whose state is the user's."""
     return sorted(range(count), key=lambda _: os.urandom(8))
 
 
@@ -116,7 +119,10 @@ def _timing(results: list[float], number: int) -> Timing:
 
 
 def _numbers_of_calls(clock: RepeatTimer, functions: list[TimedFunction], plan: TimingPlan) -> list[int]:
-    """A longer repeat is disturbed more often, so functions of a similar speed must not differ in their numbers."""
+    """Returns how many calls of each function make one repeat.
+
+    Functions of a similar speed get the same number, since a longer repeat is disturbed more often.
+    """
     needed = [_calls_needed(clock, function, plan) for function in functions]
     return [max(other for other in needed if other <= _SIMILAR * own) for own in needed]
 

@@ -53,7 +53,10 @@ class TimedFunction:
 
 
 def wait_for_result(result: Any) -> None:
-    """JAX may return before it has handed its work to any device, and on a CPU no driver can be asked."""
+    """Wait until JAX has computed a result.
+
+    JAX may return before it has handed its work to any device, and on a CPU no driver can be asked.
+    """
     if result is not None and (jax := sys.modules.get("jax")):
         jax.block_until_ready(result)
 

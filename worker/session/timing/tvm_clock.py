@@ -15,7 +15,7 @@ _TIMED, _BETWEEN = "fleetrpc.timed", "fleetrpc.between_repeats"
 
 
 class TvmClock:
-    """Each use of the loop begins with one call that is not timed."""
+    """Times calls with TVM's own timing loop. Each use of the loop begins with one call that is not timed."""
 
     def __init__(self, plan: TimingPlan, device: Device) -> None:
         self._plan = plan

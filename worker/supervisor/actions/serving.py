@@ -36,7 +36,10 @@ async def start_session(device: Device) -> None:
 
 
 async def _await_parts(device: Device, attachments: Attachments) -> None:
-    """If they lend it their devices, the waiting process is replaced, since it may have opened its own GPU already."""
+    """Wait until the lease's parts on other workers have begun.
+
+    If they lend it their devices, the waiting process is replaced, since it may have opened its own GPU already.
+    """
     await attachments.parts_begun.wait()
     if devices := device.devices_for(attachments.lease):
         process = device.process
@@ -49,7 +52,10 @@ async def _await_parts(device: Device, attachments: Attachments) -> None:
 
 
 async def _begin_part(device: Device, attachments: Attachments) -> None:
-    """It is on disk before it is reported, so that a restart cannot offer a device that its lead is using."""
+    """Begin this worker's part of another worker's lease.
+
+    The part is saved before it is reported, so that a restart cannot offer a device that its lead is using.
+    """
     lease, now = attachments.lease, time.monotonic()
     folders = device.work_dir.make_folders(lease.id)
     trial = copy.copy(lease)

@@ -72,10 +72,11 @@ class DataState(Enum):
 
 
 class Attachment:
-    """It has two connections, each with its state. The lease channel is opened once, and the attachment ends with it.
+    """One holder's attachment to a lease. It has two connections, each with its own state.
 
-    The data connection ends with the session process, and the holder then gets a ticket for another. `report` passes
-    events to the lease's machine, and drops them once the device has gone on to another lease.
+    The lease channel is opened once, and the attachment ends with it. The data connection ends with the session
+    process, and the holder then gets a ticket for another. `report` passes events to the lease's machine, and drops
+    them once the device has gone on to another lease.
     """
 
     def __init__(self, lease: Lease, report: EventSink, ticket: str, invite: Invite | None = None) -> None:

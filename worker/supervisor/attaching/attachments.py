@@ -256,7 +256,10 @@ class Attachments:
             self._process.interrupt(attachment.interrupted_call, attachment.slot)
 
     def _owner_of_cache(self) -> str:
-        """Names all who can run code in the lease, so that sharing it does not open the holder's earlier uploads."""
+        """Returns the owner under which the lease uses the cache, made of all who can run code in the lease.
+
+        Sharing a lease thus does not open the holder's earlier uploads to the guests.
+        """
         return "\n".join(sorted({self.lease.holder, *self._invited}))
 
     def _served(self) -> list[Attachment]:

@@ -105,7 +105,7 @@ class Fitness:
         return True
 
     async def check_for_repair(self) -> bool:
-        """As `check`, but a repair needs only a session process."""
+        """Returns whether the device can be lent for a repair. Unlike `check`, this needs only a session process."""
         await self._hooks.await_quiet()
         try:
             await self._process.prepare()

@@ -58,6 +58,6 @@ class _ManagedPort:
             self.unwritten.clear()
 
     def reset_input_buffer(self) -> None:
-        """Nothing waits here, since all is passed on as it comes."""
+        """Do nothing. There is no buffer to clear, since all input is passed on as it comes."""
 
     reset_output_buffer = reset_input_buffer

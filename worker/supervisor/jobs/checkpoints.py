@@ -93,7 +93,7 @@ class CheckpointSaver:
         return snapshot
 
     def _is_new(self, snapshot: Snapshot) -> bool:
-        """An empty folder is not, since that is how one looks while it is being replaced."""
+        """True if a snapshot has files and differs from the saved one. A folder is empty while it is replaced."""
         return bool(snapshot.entries) and snapshot.entries != self._saved.entries
 
     async def _send(self, snapshot: Snapshot) -> None:

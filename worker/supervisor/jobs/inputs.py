@@ -40,7 +40,10 @@ async def fetch_inputs(endpoint: Endpoint, order: RunJob, spool: ResultSpool, ca
         return lambda start: endpoint.download(f"{route}/{path}", file, {LINKS_HEADER: "keep"}, start=start)
 
     async def fetch_own(inputs: Inputs, start: int) -> None:
-        """With a cache, only what that lacks is fetched: single files, or all of an archive that has no manifest."""
+        """Write one set of inputs into `file`, from `start` on.
+
+        With a cache, only what it lacks is fetched: single files, or all of an archive that has no manifest.
+        """
         file.truncate(file.seek(start))
         if cache and inputs.has_manifest:
             await _fetch_files(endpoint, route, spool, cache, file)

@@ -19,7 +19,7 @@ log = logging.getLogger("fleetrpc")
 
 
 class KeptOutputs:
-    """Each attempt's are one archive, which is named after its lease."""
+    """The outputs of jobs that wait on this worker. Each attempt has one archive, named after its lease."""
 
     def __init__(self, folder: Path, endpoint: Endpoint) -> None:
         self._folder = folder

@@ -19,7 +19,10 @@ def _shared_memory_file() -> IO[bytes]:
 
 
 class Counters:
-    """Each data connection has a slot, until the session says that it has stopped serving it."""
+    """Numbers in shared memory, through which the supervisor and a session process follow each other.
+
+    Each data connection has a slot, until the session says that it has stopped serving it.
+    """
 
     def __init__(self) -> None:
         self.file = _shared_memory_file()
@@ -74,5 +77,5 @@ class Counters:
 
     @property
     def owes_an_answer(self) -> bool:
-        """To a client of TVM's."""
+        """True if the session process has a TVM client's request that it has not begun to answer."""
         return bool(self._numbers[ipc.OWES_ANSWER])

@@ -29,7 +29,7 @@ class LeaseView:
         return 0
 
     def open_terminal(self) -> tuple[int, int]:
-        """As `os.openpty`, but among the lease's own terminals."""
+        """Open a pseudo-terminal as `os.openpty` does, but in the lease's own /dev/pts."""
         folder = self._path("/dev/pts")
         ours = os.open(f"{folder}/ptmx", os.O_RDWR | os.O_NOCTTY)
         try:

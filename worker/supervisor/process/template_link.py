@@ -39,7 +39,7 @@ class TemplateLink:
         self._launching = asyncio.Lock()
         self._on_end = on_end
         self._reply: asyncio.Future[Reply] = asyncio.Future()
-        self._awaits_session = False  # and not the template
+        self._awaits_session = False  # the answer that is awaited must come from the session, not the template
         self._sweeps_under_way = 0  # more than one after a cancelled wait, and only the last answer then counts
         self.has_lost_session = False  # since its last answer
         self.surroundings: Surroundings | None = None  # as the present session process last told them
