@@ -30,6 +30,7 @@ from .websocket import WebSocketLink
 
 _UPLOAD_BYTES = 256 * limits.KIB
 _MOST_REDIRECTS = 10
+_SAFE_IN_URLS = "/%!$&'()*+,;=:@"
 _context = functools.lru_cache(8)(trusting)  # reading the system's authorities is slow
 
 
@@ -68,7 +69,7 @@ class Endpoint:
         has_tls = url.scheme == "https"
         self.is_exposed = not (has_tls or is_loopback(self.address.host))
         self.pool = ConnectionPool(self.address, _context(contact.tls_ca) if has_tls else None)
-        self._prefix = quote(url.path, safe="/%!$&'()*+,;=:@")
+        self._prefix = quote(url.path, safe=_SAFE_IN_URLS)
         in_ascii = self.address._replace(host=self.address.host.encode("idna").decode())
         self._host = str(in_ascii).removesuffix(":443" if has_tls else ":80")
 
@@ -178,7 +179,7 @@ class Endpoint:
             return ""
         place = urlsplit(_header(head, "Location"))
         if place.netloc in ("", self._host) and place.scheme in ("", urlsplit(self._url).scheme):
-            return place._replace(scheme="", netloc="", fragment="").geturl()
+            return quote(place._replace(scheme="", netloc="", fragment="").geturl(), safe=_SAFE_IN_URLS + "?")
         return ""
 
     @contextlib.asynccontextmanager

@@ -16,11 +16,11 @@ from ..errors import SessionClosedError, UnreachableError
 from .addresses import Address
 from .dialling import dial
 from .sockets import explain
+from .stream import PIECE_BYTES
 
 _CONNECT_SECONDS = 5.0
 _SILENCE_SECONDS = 30.0
 _IDLE_SECONDS = 15.0  # less than servers and proxies wait before they close a connection
-_PIECE_BYTES = 256 * limits.KIB
 _REPEATABLE_METHODS = {b"GET", b"PUT", b"DELETE"}
 
 Head = h11.Response | h11.InformationalResponse
@@ -62,8 +62,9 @@ class HttpConnection:
                 return await answer
         finally:
             for task in sending, answer:
-                if not task.cancel():
+                if task.done() and not task.cancelled():
                     task.exception()  # or asyncio would log it as unseen
+                task.cancel()
 
     async def body(self) -> AsyncIterator[bytes]:
         """Yields the pieces of the answer's body. One that is cut short raises."""
@@ -83,7 +84,7 @@ class HttpConnection:
 
     async def read(self) -> bytes:
         try:
-            return await self._reader.read(_PIECE_BYTES)
+            return await self._reader.read(PIECE_BYTES)
         except OSError as error:
             raise ConnectionError(explain(error)) from None
 
@@ -108,7 +109,7 @@ class HttpConnection:
             except asyncio.TimeoutError:
                 raise StalledError from None
             except OSError:
-                return  # the reader reports the loss, or else the refusal that came before it
+                return  # the reader reports the loss
             await asyncio.sleep(0)  # neither call yields while it has work, and heartbeats must run
         self.write(unsent + self._http.send(h11.EndOfMessage()))
 
@@ -151,7 +152,7 @@ class ConnectionPool:
         try:
             async with timeout(_CONNECT_SECONDS):
                 streams = await asyncio.open_connection(
-                    sock=sock, ssl=self._context, server_hostname=name, limit=_PIECE_BYTES
+                    sock=sock, ssl=self._context, server_hostname=name, limit=PIECE_BYTES
                 )
         except (ssl.SSLError, asyncio.TimeoutError):
             raise

@@ -11,6 +11,7 @@ from websockets.utils import accept_key
 
 from fleetrpc.common import limits
 from fleetrpc.common.errors import AuthError, LimitError, SessionClosedError, UnreachableError
+from fleetrpc.common.net import http
 from fleetrpc.common.net.addresses import Contact
 from fleetrpc.common.net.endpoint import Endpoint
 
@@ -92,10 +93,19 @@ async def test_an_upload_that_nobody_reads_fails(answering, monkeypatch):
         await endpoint.upload("PUT", "files/a", io.BytesIO(bytes(64 * limits.MIB)))
 
 
+async def test_a_silent_server_is_unreachable(answering, monkeypatch):
+    monkeypatch.setattr(http, "_SILENCE_SECONDS", 0.2)
+    endpoint, _ = await answering(b"")
+    with pytest.raises(UnreachableError, match="no answer"):
+        await endpoint.json("GET", "whoami")
+
+
 async def test_a_redirect_on_the_same_server_is_followed(answering):
-    endpoint, asked = await answering(b"HTTP/1.1 308 Moved\r\nLocation: /new?a=1\r\nContent-Length: 0\r\n\r\n", OK)
+    endpoint, asked = await answering(
+        b"HTTP/1.1 308 Moved\r\nLocation: /new place?a=1\r\nContent-Length: 0\r\n\r\n", OK
+    )
     assert await endpoint.json("GET", "whoami") == {}
-    assert asked[1][1].startswith("GET /new?a=1 ")
+    assert asked[1][1].startswith("GET /new%20place?a=1 ")
 
 
 @pytest.mark.parametrize(
