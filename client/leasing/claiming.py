@@ -280,7 +280,7 @@ async def _through_websocket(contact: Contact, lease: str) -> socket.socket:
         try:
             with ours:
                 await relay(ours, websocket)
-            await websocket.close()
+            await websocket.close(limits.HANDSHAKE_SECONDS)
         finally:
             await endpoint.close()
 

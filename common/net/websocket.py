@@ -12,7 +12,7 @@ from ..wire.protocols import TRACKER_PROTOCOL
 from .link import Link
 from .pumping import End, SocketEnd, splice
 
-GOODBYE_SECONDS = 1.0
+_GOODBYE_SECONDS = 1.0
 
 
 class WebSocket(ABC):
@@ -35,10 +35,11 @@ class WebSocket(ABC):
     @abstractmethod
     def abort(self) -> None: ...
 
-    async def close(self) -> None:
+    async def close(self, seconds: float) -> None:
+        """Give the peer this long to read what was sent and to answer the closing frame, and then abort."""
         try:
             with contextlib.suppress(asyncio.TimeoutError, OSError):
-                async with timeout(GOODBYE_SECONDS):
+                async with timeout(seconds):
                     await self.say_goodbye()
         finally:
             self.abort()
@@ -109,7 +110,7 @@ class WebSocketLink(Link):
         self.stop_beating()
         try:
             if self._sender:
-                await asyncio.wait([self._sender], timeout=GOODBYE_SECONDS)
-            await self._websocket.close()
+                await asyncio.wait([self._sender], timeout=_GOODBYE_SECONDS)
+            await self._websocket.close(_GOODBYE_SECONDS)
         finally:
             self._abort()

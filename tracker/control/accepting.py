@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import WSMsgType, web
 
 from ...common import limits
-from ...common.net.websocket import GOODBYE_SECONDS, WebSocket
+from ...common.net.websocket import WebSocket
 
 
 class AcceptedWebSocket(WebSocket):
@@ -37,6 +37,9 @@ class AcceptedWebSocket(WebSocket):
 
 
 async def accept_websocket(request: web.Request) -> AcceptedWebSocket:
-    response = web.WebSocketResponse(compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES, timeout=GOODBYE_SECONDS)
+    """Accept one. On closing it waits long for its peer, who may be slow to read the end of a relayed stream."""
+    response = web.WebSocketResponse(
+        compress=False, max_msg_size=limits.CONTROL_MESSAGE_BYTES, timeout=limits.STALLED_READER_SECONDS
+    )
     await response.prepare(request)
     return AcceptedWebSocket(response)

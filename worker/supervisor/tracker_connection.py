@@ -9,6 +9,7 @@ import socket
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ...common import limits
 from ...common.errors import FleetError, RefusedError, UnreachableError
 from ...common.net.endpoint import Endpoint
 from ...common.net.relaying import join_plainly
@@ -91,8 +92,9 @@ class TrackerConnection:
                 with ours:
                     admit(theirs)
                     await relay(ours, websocket)
+                await websocket.close(limits.STALLED_READER_SECONDS)  # a command's last output may be on its way
             finally:
-                await websocket.close()
+                websocket.abort()
 
     def _beat(self) -> State:
         return dataclasses.replace(self._state(), telemetry=self._telemetry)

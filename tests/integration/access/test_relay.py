@@ -175,6 +175,15 @@ def test_through_a_proxy_of_tcp_it_is_a_websocket(lab):
         assert data_goes_straight_to(session) is None
 
 
+@pytest.mark.slow
+def test_the_end_of_a_commands_output_crosses_a_slow_websocket(lab):
+    lab.start_worker("w1", "--relay")
+    proxy = lab.forward(lab.tracker.port)
+    session = lab.closing.enter_context(lab.connect(proxy.address).request("board"))
+    proxy.bytes_per_second = 500_000
+    assert len(session.run(["head", "-c", "5000000", "/dev/zero"]).stdout) == 5_000_000
+
+
 async def test_a_plain_connection_needs_the_key_of_its_lease(lab):
     lab.start_worker("w1", "--relay")
     lease = lab.acquire()
