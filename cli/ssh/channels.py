@@ -8,7 +8,7 @@ from typing import Any
 import asyncssh
 
 from ...client.internal import Calls
-from ...common.net.pumping import StreamEnd, pump_and_end
+from ...common.net.pumping import StreamEnd, discard, pump, pump_and_end
 from ...common.net.stream import StreamConnection
 
 _UNREAD_PIECES = 16
@@ -76,7 +76,10 @@ async def carry(end: ChannelEnd, stream: StreamConnection, calls: Calls) -> None
 
     async def from_device() -> None:
         try:
-            await pump_and_end(device, end)
+            if await pump(device, end):
+                await end.end_writing()
+            else:  # ssh has closed the channel, and the device may take its last bytes only once it can write again
+                await discard(device)
         except OSError as error:
             await calls.lease.streams.cause_of(error)  # which waits for the worker to say that the lease has ended
             if calls.lease.ended:  # ssh takes a closed channel for a success, so it must be disconnected instead

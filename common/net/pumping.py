@@ -78,6 +78,12 @@ async def pump(source: End, sink: End, count: Callable[[int], None] = lambda _: 
     return True
 
 
+async def discard(source: End) -> None:
+    """Read the source to its end, so that its sender is not held up."""
+    while await source.read():  # noqa: ASYNC110
+        await asyncio.sleep(0)
+
+
 async def pump_and_end(source: End, sink: HalfClosingEnd) -> None:
     """Pass the source's bytes on, and then their end."""
     if await pump(source, sink):
@@ -91,8 +97,7 @@ async def splice(one: End, other: End, count: Callable[[int], None] = lambda _: 
     async def carry(source: End, sink: End) -> None:
         with contextlib.suppress(OSError):
             if not await pump(source, sink, count):
-                while await source.read():  # noqa: ASYNC110 - the sink's last words may still be on their way back
-                    await asyncio.sleep(0)
+                await discard(source)  # the sink's last words may still be on their way back
 
     directions = asyncio.create_task(carry(one, other)), asyncio.create_task(carry(other, one))
     try:
