@@ -179,3 +179,17 @@ def test_a_dialog_closes_when_its_token_is_revoked(lab, page):
     lab.run("token", "revoke", "alice")
     expect(page.get_by_role("button", name="Sign in")).to_be_visible()
     expect(page.locator("dialog")).to_be_hidden()
+
+
+def test_going_back_while_the_tracker_is_slow_calls_the_action_off(lab, page):
+    job = lab.client.submit("absent", ["true"])
+    visit(page, lab, f"jobs/{job.id}")
+    ask(page, "Cancel job")
+    lists(page, job.id)
+    held = []
+    page.route("**/whoami", lambda route: held.append(route))
+    confirm(page, "Cancel job")
+    confirm(page, "Back")
+    page.unroute("**/whoami")  # which lets them go on
+    expect(page.locator("dialog .refusal")).to_have_text("It was called off.")
+    assert states(job) == ["queued"]

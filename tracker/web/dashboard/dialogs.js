@@ -31,6 +31,7 @@ export function action({ label, subject = "", ...dialogue }) {
 function ask(label, { question, fields = () => [], endings = () => [], takesIds = false, act }) {
   const asker = viewer.name;
   const list = h("div.endings", { "aria-live": "polite" });
+  const inputs = h("fieldset.fields", {}, fields());
   const refusal = h("p.refusal", { role: "alert" });
   const confirm = h("button.primary", {}, label);
   const values = () => Object.fromEntries(new FormData(form));
@@ -56,12 +57,12 @@ function ask(label, { question, fields = () => [], endings = () => [], takesIds 
   }
 
   // Gives the reason not to act, or "".
-  async function lookAgain() {
+  async function lookAgain(chosen) {
     const { name } = await send("GET", pathOf("whoami"));
     if (name !== asker) return `Another tab has signed in as ${name}, so nothing was done.`;
     if (takesIds && shown) return "";
     const seen = new Set(shown?.map(({ id, text }) => id ?? text));
-    const found = await endings(values());
+    const found = await endings(chosen);
     if (found.every(({ id, text }) => seen.has(id ?? text))) return "";
     showEndings(found);
     return "This has changed meanwhile, so nothing was done. Look at it again.";
@@ -69,15 +70,20 @@ function ask(label, { question, fields = () => [], endings = () => [], takesIds 
 
   async function onsubmit(event) {
     event.preventDefault();
-    confirm.disabled = true;
-    refusal.textContent = await attempt(lookAgain, () => act(values(), shown));
-    confirm.disabled = false;
+    const chosen = values();
+    const wasCalledOff = () => !(dialog.open && form.isConnected) && "It was called off.";
+    inputs.disabled = confirm.disabled = true;
+    refusal.textContent = await attempt(
+      async () => (await lookAgain(chosen)) || wasCalledOff(),
+      () => act(chosen, shown),
+    );
+    inputs.disabled = confirm.disabled = false;
     if (!refusal.textContent && form.isConnected) dialog.close();
     reloadPage();
   }
 
   const buttons = h("div.buttons", {}, closeButton("Back"), confirm);
-  const form = h("form", { onsubmit, oninput: lookAhead }, h("h2", {}, question), fields(), list, refusal, buttons);
+  const form = h("form", { onsubmit, oninput: lookAhead }, h("h2", {}, question), inputs, list, refusal, buttons);
   show(form);
   lookAhead();
 }

@@ -92,8 +92,11 @@ export async function logCard(job, attempt) {
   const identity = [job.id, job.submitted, attempt, job.attempts[attempt - 1]?.lease].join();
   const log = shown.identity === identity ? shown.log : new Log(job.id, attempt);
   shown = {}; // so that a page that is opened meanwhile does not update the same one
-  await log.update();
-  shown = { identity, log };
+  try {
+    await log.update();
+  } finally {
+    shown = { identity, log };
+  }
   const address = pathOf(["jobs", job.id, "log.txt"], { attempt });
   const controls = log.end > 0 && [
     log.isPaused && muted("It goes on when you scroll to its end."),

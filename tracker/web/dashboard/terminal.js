@@ -77,7 +77,7 @@ export class Terminal {
     if (order === "\n") this.#moveTo(this.#row + 1, 0);
     else if (order === "\r") this.#column = 0;
     else if (order === "\b" || order === "D") this.#column = Math.max(0, this.#column - steps);
-    else if (order === "C") this.#column += steps;
+    else if (order === "C") this.#column = Math.min(this.#column + steps, line.length + MOST_MOVE);
     else if (order === "G") this.#column = steps - 1;
     else if (order === "A") this.#moveTo(Math.max(0, this.#row - steps), this.#column);
     else if (order === "B") this.#moveTo(Math.min(this.#lines.length - 1, this.#row + steps), this.#column);
