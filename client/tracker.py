@@ -436,7 +436,7 @@ class Tracker(TrackerBase):
 
         Args:
             key, worker, user, tags: Only leases for this key, on this worker, of this user, or with all these tags.
-            state: Only "current" ones, or only "past" ones.
+            state: Only those that are "current", "held", "past" or "failed".
             limit: The most to give. By default all are given.
         """
         return self._api.listing(

@@ -150,7 +150,7 @@ class Files:
 
 @dataclass
 class JobResult:
-    """`returncode` is set when the outcome is `exited`."""
+    """`returncode` is set if the command exited, which it may also have done in an attempt that was lost."""
 
     outcome: Outcome
     detail: str = ""
