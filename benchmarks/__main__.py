@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import multiprocessing
 import os
 import platform
 import sys
@@ -43,14 +44,23 @@ def main():
     print(f"{os.cpu_count()} CPUs, {platform.platform()}, Python {platform.python_version()}")
     sys.path.append(str(REPOSITORY / "tests"))  # for the tests' kernels
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    for name in chosen:
-        with tempfile.TemporaryDirectory() as folder:
-            os.environ.update({f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")})
-            lab = Lab(Path(folder))
-            try:
-                importlib.import_module(f"benchmarks.{name}").run(lab)
-            finally:
-                lab.close()
+    for name in chosen:  # each in a process of its own, so that none inherits another's sockets, threads or memory
+        sys.stdout.flush()
+        section = multiprocessing.get_context("fork").Process(target=run_section, args=[name])
+        section.start()
+        section.join()
+        if section.exitcode:
+            sys.exit(f"the section {name} has failed")
+
+
+def run_section(name):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update({f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")})
+        lab = Lab(Path(folder))
+        try:
+            importlib.import_module(f"benchmarks.{name}").run(lab)
+        finally:
+            lab.close()
 
 
 if __name__ == "__main__":
