@@ -78,7 +78,9 @@ def _operation(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
 
 
 def _bodies(route: Route, schemas: dict[str, Any]) -> dict[str, Any]:
-    bodies = {route.body: {"schema": _FILE}} if isinstance(route.body, str) else _content(route.body, schemas)
+    bodies: dict[str, Any] = (
+        {route.body: {"schema": _FILE}} if isinstance(route.body, str) else _content(route.body, schemas)
+    )
     if route.form:
         parts = {name: next(iter(_content(kind, schemas).items())) for name, kind in route.form.items()}
         properties = {name: about.get("schema", _FILE) for name, (_, about) in parts.items()}
