@@ -190,8 +190,8 @@ class Endpoint:
             raise AuthError(f"the certificate of the tracker at {self.address} {explain_distrust(error)}") from None
         except ssl.SSLError as error:
             raise UnreachableError(
-                f"the tracker at {self.address} does not speak TLS ({error.strerror}); "
-                "use http://, or give it --tls-cert"
+                f"{self.address} does not speak TLS ({error.strerror}); "
+                "if that is the tracker's port, give the tracker --tls-cert, or use http://"
             ) from None
         except StalledError:
             why = f"the tracker at {self.address} took nothing of an upload for {limits.STALL_SECONDS:g} s"
@@ -207,7 +207,7 @@ class Endpoint:
         if status == 401:
             return AuthError(
                 f"the tracker at {self.address} does not accept this token; "
-                "run `fleetrpc login`, or set FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE to one of its tokens"
+                "give one of its tokens to `fleetrpc login`, or in FLEETRPC_TOKEN or FLEETRPC_TOKEN_FILE"
             )
         if refusal := _header(head, REFUSAL_HEADER):
             return from_plain(Failure, json.loads(refusal)).exception()
@@ -215,12 +215,21 @@ class Endpoint:
             return LimitError(f"a proxy at {self._url} refuses so large a request; raise its limit on bodies")
         if status == 500:
             return UnreachableError(f"the tracker at {self.address} failed with HTTP 500; its log says why")
+        if status in (502, 503, 504):
+            return UnreachableError(
+                f"the proxy at {self._url} cannot reach the tracker (HTTP {status}); check that the tracker runs"
+            )
+        # nginx answers 400 to a plain request on its port for TLS.
+        or_tls = ", or use https://" if status == 400 and self._url.startswith("http:") else ""
         if status == 400 and is_websocket:
-            return UnreachableError(f"{self._url} refuses a WebSocket; a proxy must pass Upgrade and Connection on")
+            return UnreachableError(
+                f"{self._url} refuses a WebSocket; have the proxy pass Upgrade and Connection on{or_tls}"
+            )
         if place := _header(head, "Location"):
             return UnreachableError(f"{self._url} redirects to {place}; give the tracker's own address in --tracker")
         return UnreachableError(
-            f"{self._url} does not answer as a fleetrpc tracker (HTTP {status}); check --tracker or FLEETRPC_TRACKER"
+            f"{self._url} does not answer as a fleetrpc tracker (HTTP {status}); "
+            f"check --tracker or FLEETRPC_TRACKER{or_tls}"
         )
 
 

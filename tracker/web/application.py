@@ -40,7 +40,8 @@ def application(routes: list[Route], access: Access, trust: Callable[[int], None
     def guarded(route: Route) -> Handler:
         async def handle(request: web.Request) -> web.StreamResponse:
             if tls and not request.secure and route.path != "/healthz":
-                return _refusal(AuthError(f"this tracker takes only TLS; use https://{request.host}"), 426)
+                advice = f"use https://{request.host}, also in the settings of a proxy before it"
+                return _refusal(AuthError(f"this tracker takes only TLS; {advice}"), 426)
             if not route.roles:
                 return await route.serve(request)
             if not ((caller := access.identify(token_of(request))) and request.transport):

@@ -45,6 +45,13 @@ def test_a_worker_that_listens_on_nothing_works_fully(lab):
         session.listdir()
 
 
+def test_the_history_names_the_relay_when_the_trackers_stop_ends_a_session(lab):
+    lab.start_worker("w1", "--relay")
+    lease = lab.request().lease_id
+    lab.restart_tracker()
+    until(lambda: "the tracker's relay went away" in lab.await_end(lease)["detail"])
+
+
 def test_a_reader_that_stalls_holds_the_sender_back_and_nobody_else(lab, threads):
     lab.start_workers(2, "--relay")
     session = lab.request(name="w1")
@@ -115,6 +122,22 @@ def test_behind_nginx_under_a_prefix(lab):
         assert session.get_function("scale")(2) == 4
     job = client.submit("board", ["wc", "-c", "a"], upload=[(bytes(3 << 20), "a")])
     assert list(job.logs(follow=True)) == [("stdout", f"{3 << 20} a\n")]
+
+
+@pytest.mark.slow
+def test_nginx_without_its_tracker_is_named_as_such(lab):
+    lab.start_tracker()
+    url = lab.behind_nginx()
+    lab.tracker.stop()
+    with pytest.raises(UnreachableError, match=r"the proxy at .* cannot reach the tracker"):
+        lab.connect(url)
+
+
+@pytest.mark.slow
+def test_plain_http_to_nginx_with_tls_is_told_to_use_https(lab):
+    lab.start_tracker()
+    with pytest.raises(UnreachableError, match="or use https://"):
+        lab.connect(lab.behind_nginx(tls=True).replace("https", "http"))
 
 
 def test_a_long_call_outlasts_the_idle_limit_of_a_nat(lab):
