@@ -233,7 +233,8 @@ class LeaseChannel:
                     case _:
                         pass
         except (ConnectionError, FleetError) as error:
-            self._end(Ended(Outcome.LOST, f"the worker{' or the relay' if self.relayed else ''} was lost: {error}"))
+            lost = "the worker or the tracker's relay" if self.relayed else "the worker"
+            self._end(Ended(Outcome.LOST, f"{lost} was lost: {error}"))
             if self._output and self.ended and self.ended.outcome is Outcome.LOST:  # which no call may be left to raise
                 log.warning("some output of %s may be missing, since %s", self.worker, self.ended.detail)
         if self._output:

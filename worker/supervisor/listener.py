@@ -39,6 +39,7 @@ from .streams.serving import serve_stream
 
 log = logging.getLogger("fleetrpc")
 
+RELAY = Address("the relay", 0)  # the peer of a connection that comes through the tracker
 _LINGERING_READS = 64
 
 
@@ -97,7 +98,11 @@ class WorkerListener:
             raise RefusedError(f"it cannot save its certificate: {error}") from None
         self.connections.trust(sock.fileno())
         if channel == LEASE_CHANNEL:
-            attachment.tasks.start(serve_lease_channel(self._device, attachments, attachment, sock, self.closings))
+            attachment.tasks.start(
+                serve_lease_channel(
+                    self._device, attachments, attachment, sock, self.closings, is_relayed=peer is RELAY
+                )
+            )
             return
         keep_alive(sock, limits.HANDSHAKE_SECONDS)
         if channel == DATA_CHANNEL:

@@ -62,7 +62,7 @@ from .environments import can_make_environments
 from .idle_clock import IdleClock
 from .jobs.attempts import Jobs
 from .lease.machine import LeaseEvent
-from .listener import WorkerListener
+from .listener import RELAY, WorkerListener
 from .process.session_user import prepare_session_user
 from .tracker_connection import DEFAULT_HEARTBEAT, TrackerConnection
 
@@ -223,7 +223,7 @@ class _Supervisor:
         self.device.runner.handle(LeaseEvent.TRACKER_LOST)
 
     def _admit_relayed(self, sock: socket.socket) -> None:
-        self._listener.connections.admit(sock, Address("the relay", 0))
+        self._listener.connections.admit(sock, RELAY)
 
     def _listen(self, host: str) -> Address:
         address = self._listener.connections.listen(host, self._settings.ports)

@@ -46,7 +46,13 @@ _PIECE_BYTES = 8 * limits.KIB  # each is a sign of life, so it must cross a slow
 
 
 async def serve_lease_channel(
-    device: Device, attachments: Attachments, attachment: Attachment, sock: socket.socket, closings: Tasks
+    device: Device,
+    attachments: Attachments,
+    attachment: Attachment,
+    sock: socket.socket,
+    closings: Tasks,
+    *,
+    is_relayed: bool,
 ) -> None:
     """Serve a client until its attachment ends. `closings` is for work that outlasts the lease."""
     try:
@@ -58,14 +64,13 @@ async def serve_lease_channel(
     holder = None
     heartbeat = device.heartbeat()
     host_timeout = device.settings.host_timeout
+    gone = "the client or the tracker's relay went away" if is_relayed else "the client went away"
     try:
         link.send(Welcome(VERSION, heartbeat))
         link.keep_alive(
             heartbeat,
             max(2, round(host_timeout / heartbeat)) if host_timeout else _HOST_BEATS,
-            on_silence=lambda why: attachments.leave(
-                attachment, Outcome.ABANDONED, f"the client went away: {why} (--host-timeout)"
-            ),
+            on_silence=lambda why: attachments.leave(attachment, Outcome.ABANDONED, f"{gone}: {why} (--host-timeout)"),
         )
         with contextlib.suppress(ConnectionError, FleetError):
             start = await link.expect(Start)
@@ -74,7 +79,7 @@ async def serve_lease_channel(
             holder = NativeHolder(device, attachments, attachment, link, start)
             attachments.add_holder(attachment, holder)
             await holder.listen()
-        attachments.leave(attachment, Outcome.ABANDONED, f"the client went away: {link.why_closed}")
+        attachments.leave(attachment, Outcome.ABANDONED, f"{gone}: {link.why_closed}")
     finally:
         if holder and holder.start.output:
             closings.start(_close_once_read(link, heartbeat))
