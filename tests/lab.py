@@ -141,7 +141,7 @@ class Lab:
 
     def environment(self, **more):
         named = {"FLEETRPC_TRACKER": self.address} if self.address else {}
-        # Reading the system's authorities takes a quarter of a process's start.
+        # Reading the system's authorities takes a quarter of a tracker's start.
         return {**os.environ, "SSL_CERT_FILE": os.devnull, "FLEETRPC_TOKEN": TOKEN, **named, **more}
 
     def spawn(self, *command, env=None, **options):
