@@ -44,6 +44,18 @@ def test_cancelling_the_queued_jobs_of_a_sweep_spares_running_and_later_ones(lab
     assert states(running, *queued, later) == ["running", "cancelled", "cancelled", "queued"]
 
 
+def test_a_sweep_is_not_cancelled_with_a_follower_that_was_not_shown(lab, page):
+    first = lab.client.submit("absent", ["true"], tags=SWEEP)
+    visit(page, lab, "jobs?tag=sweep%3Da")
+    ask(page, "Cancel all")
+    lists(page, first.id)
+    second = lab.client.submit("absent", ["true"], tags=SWEEP, after=first)
+    confirm(page, "Cancel all")
+    shows(page, CHANGED)
+    lists(page, first.id, second.id)
+    assert states(first, second) == ["queued", "queued"]
+
+
 def test_a_job_that_was_listed_as_queued_and_has_begun_is_spared(lab, page):
     job = lab.client.submit("board", ["sleep", "600"], tags=SWEEP)
     visit(page, lab, "jobs?tag=sweep%3Da&state=queued")

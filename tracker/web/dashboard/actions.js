@@ -79,19 +79,20 @@ export function retry(job) {
 export function cancelAll(filter) {
   if (viewer.role === "viewer") return null;
   const state = filter.state || UNFINISHED;
+  const idsIn = (shown) => shown.filter(({ id, isFollower }) => id && !isFollower).map(({ id }) => id);
   return action({
     label: "Cancel all",
     question: `Cancel the ${filter.state || "unfinished"} jobs in this list?`,
-    takesIds: true,
-    async endings() {
-      const listed = await getAll("jobs", { ...filter, state });
+    async endings(_, shown) {
+      const chosen = shown && new Set(idsIn(shown));
+      const listed = (await getAll("jobs", { ...filter, state })).filter(({ id }) => !chosen || chosen.has(id));
       const own = listed.filter((job) => owns(job.user));
       const others = listed.length - own.length;
       const left = others ? ` That leaves ${count(others, "job")} of other users.` : "";
       return [{ text: tally(own) + left }, ...(await endingsOfJobs(own))];
     },
     async act(_, shown) {
-      const ids = shown.filter(({ id, isFollower }) => id && !isFollower).map(({ id }) => id);
+      const ids = idsIn(shown ?? []);
       const { cancelled } = await send("POST", pathOf(["jobs", "cancel"], { state }), { body: { ids } });
       const changed = `The other ${(ids.length - cancelled).toLocaleString()} had begun or ended meanwhile.`;
       tell(`Cancelled ${count(cancelled, "job")}`, cancelled < ids.length ? changed : "That is all that were listed.");

@@ -23,12 +23,12 @@ export const field = (label, name, attributes = {}) => h("label", {}, label, h("
 //
 // `endings` is given those values too, and lists what the action will end, each as `{ id, text }`, or as `{ text }` for
 // a remark. Nothing is ended that was not shown: if the list has grown by the time of the confirmation, it is shown
-// again. An action that `takesIds` ends only what it is given, and needs no second look.
+// again. For that second look, `endings` is also given what was shown.
 export function action({ label, subject = "", ...dialogue }) {
   return h("button", { type: "button", "data-key": `${label} ${subject}`, onclick: () => ask(label, dialogue) }, label);
 }
 
-function ask(label, { question, fields = () => [], endings = () => [], takesIds = false, act }) {
+function ask(label, { question, fields = () => [], endings = () => [], act }) {
   const asker = viewer.name;
   const list = h("div.endings", { "aria-live": "polite" });
   const inputs = h("fieldset.fields", {}, fields());
@@ -60,10 +60,9 @@ function ask(label, { question, fields = () => [], endings = () => [], takesIds 
   async function lookAgain(chosen) {
     const { name } = await send("GET", pathOf("whoami"));
     if (name !== asker) return `Another tab has signed in as ${name}, so nothing was done.`;
-    if (takesIds && shown) return "";
-    const seen = new Set(shown?.map(({ id, text }) => id ?? text));
-    const found = await endings(chosen);
-    if (found.every(({ id, text }) => seen.has(id ?? text))) return "";
+    const seen = new Set(shown?.map(({ id }) => id));
+    const found = await endings(chosen, shown);
+    if (found.every(({ id }) => !id || seen.has(id))) return "";
     showEndings(found);
     return "This has changed meanwhile, so nothing was done. Look at it again.";
   }
