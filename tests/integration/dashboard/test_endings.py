@@ -114,6 +114,19 @@ def test_a_drains_deadline_is_not_set_for_a_lease_that_was_not_shown(lab, page):
     assert lab.worker()["drain"] is None
 
 
+def test_a_drain_does_not_claim_to_end_a_job_that_has_a_checkpoint(lab, page):
+    lab.start_worker()
+    job = start_running(lab.client, checkpoint="saved")
+    follower = lab.client.submit("absent", ["true"], after=job)
+    visit(page, lab, "workers")
+    ask(page, "Drain")
+    page.locator("dialog [name=minutes]").fill("0")
+    shows(page, f"Job {job.id} then goes back to the queue")
+    lists(page, "lease")
+    confirm(page, "Drain")
+    until(lambda: states(job, follower) == ["queued", "queued"])
+
+
 def test_removing_a_worker_says_that_its_drain_goes_too(lab, page):
     lab.start_worker().stop()
     lab.await_state("w1", "offline")

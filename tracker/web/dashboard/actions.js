@@ -129,7 +129,9 @@ const drain = ({ name, lease }) =>
     ],
     async endings({ minutes }) {
       const latest = minutes && (await get(["workers", name])).lease;
-      return latest ? endingsOfLease(latest.id) : [];
+      if (!latest) return [];
+      const wait = minutes > 0 ? [{ text: "A lease that ends before the deadline is not affected." }] : [];
+      return [...wait, ...(await endingsOfLease(latest.id, { isDrain: true }))];
     },
     act: ({ reason, minutes }) => post(["workers", name, "drain"], { reason, deadline: minutes ? 60 * minutes : null }),
   });

@@ -3,17 +3,21 @@
 import { get, getAll, jobsWithIds } from "./api.js";
 import { command, count } from "./format.js";
 
-export async function endingsOfLease(id) {
+export async function endingsOfLease(id, { isDrain = false } = {}) {
   let lease = await get(["leases", id]);
   if (lease.part_of) lease = await get(["leases", lease.part_of]);
   if (lease.ended) return [{ text: `Lease ${lease.id} has ended already.` }];
   const workers = [lease.worker, ...lease.parts].join(", ");
   const guests = [...new Set(lease.attached)].filter((user) => user !== lease.user);
   const running = await getAll("jobs", { user: lease.user, state: "running" });
+  const job = running.find((each) => each.attempts.at(-1).lease === lease.id);
+  const isQueuedAgain = isDrain && job?.spec.checkpoint;
   return [
     { id: lease.id, text: `${lease.user}'s lease ${lease.id} on ${workers}` },
     ...guests.map((user) => ({ id: `guest ${user}`, text: `${user}'s work in that lease` })),
-    ...(await endingsOfJobs(running.filter((job) => job.attempts.at(-1).lease === lease.id))),
+    ...(isQueuedAgain
+      ? [{ text: `Job ${job.id} then goes back to the queue, and goes on from its checkpoint.` }]
+      : await endingsOfJobs(job ? [job] : [])),
   ];
 }
 
