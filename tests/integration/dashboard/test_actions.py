@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 def test_an_admin_removes_a_dead_worker(lab, page):
     lab.start_worker().stop()
     visit(page, lab, "workers/w1")
-    act(page, "Remove")
+    act(page, "Forget")
     shows(page, "No workers yet")
 
 

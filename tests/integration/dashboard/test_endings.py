@@ -127,12 +127,26 @@ def test_a_drain_does_not_claim_to_end_a_job_that_has_a_checkpoint(lab, page):
     until(lambda: states(job, follower) == ["queued", "queued"])
 
 
-def test_removing_a_worker_says_that_its_drain_goes_too(lab, page):
+def test_forgetting_the_worker_of_a_part_ends_only_that_part(lab, page):
+    workers = {name: lab.start_worker(name) for name in ("w1", "w2")}
+    lease = lab.acquire(same_host=2)
+    (part,) = lab.api(f"leases/{lease}")["parts"]
+    workers[part].stop(signal.SIGKILL)
+    lab.await_state(part, "offline")
+    visit(page, lab, f"workers/{part}")
+    ask(page, "Forget")
+    lists(page, f"{part}'s part of")
+    confirm(page, "Forget")
+    until(lambda: lab.api("workers")["total"] == 1)
+    assert lab.attach(lease).run(["echo", "on"]).stdout == b"on\n"
+
+
+def test_forgetting_a_worker_says_that_its_drain_goes_too(lab, page):
     lab.start_worker().stop()
     lab.await_state("w1", "offline")
     lab.client.drain("w1", reason="smoke came out")
     visit(page, lab, "workers")
-    ask(page, "Remove")
+    ask(page, "Forget")
     lists(page, "its drain by admin (smoke came out)")
 
 

@@ -3,7 +3,7 @@
 import { get, getAll, pathOf, send, viewer } from "./api.js";
 import { action, field, tell } from "./dialogs.js";
 import { h } from "./dom.js";
-import { endingsOfJobs, endingsOfLease, tally } from "./endings.js";
+import { endingsOfJobs, endingsOfLease, endingsOfPart, tally } from "./endings.js";
 import { count } from "./format.js";
 import { href } from "./widgets.js";
 
@@ -105,7 +105,7 @@ export function workerActions(worker) {
   return buttons(
     leaseActions(worker.lease),
     worker.drain ? resume(worker) : drain(worker),
-    worker.state === "offline" && remove(worker),
+    worker.state === "offline" && forget(worker),
   );
 }
 
@@ -136,18 +136,18 @@ const drain = ({ name, lease }) =>
     act: ({ reason, minutes }) => post(["workers", name, "drain"], { reason, deadline: minutes ? 60 * minutes : null }),
   });
 
-const remove = ({ name }) =>
+const forget = ({ name }) =>
   action({
-    label: "Remove",
+    label: "Forget",
     subject: name,
-    question: `Remove ${name} from the list?`,
+    question: `Forget ${name}, and take it off the list?`,
     async endings() {
       const { lease, drain } = await get(["workers", name]);
       const text = drain && `its drain by ${drain.by} (${drain.reason}), so it takes leases if it starts again`;
       return [
         { text: "It returns if it starts again. Until then, nobody can fetch the outputs that wait on it." },
         ...(drain ? [{ id: "drain", text }] : []),
-        ...(lease ? await endingsOfLease(lease.id) : []),
+        ...(lease ? await (lease.part_of ? endingsOfPart(lease) : endingsOfLease(lease.id)) : []),
       ];
     },
     async act() {

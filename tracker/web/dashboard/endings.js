@@ -21,6 +21,14 @@ export async function endingsOfLease(id, { isDrain = false } = {}) {
   ];
 }
 
+// Forgetting a worker that has only a part of a lease ends no more than that part.
+export function endingsOfPart({ id, user, worker, part_of }) {
+  return [
+    { id, text: `${worker}'s part of ${user}'s lease ${part_of}` },
+    { text: `That lease goes on without ${worker}, but may end if ${worker} returns.` },
+  ];
+}
+
 // The jobs themselves, and all that follow them, which can then never run.
 export async function endingsOfJobs(jobs) {
   const all = new Map(jobs.map((job) => [job.id, ending(job)]));
