@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...common.errors import RefusedError
-from ...common.units import format_exact_duration
+from ...common.units import format_duration, format_exact_duration
 from ..auth.access import USER_ROLES, TokenHolder
 from ..fleet import Fleet
 from ..jobs.dispatcher import JobDispatcher, request_for
@@ -46,11 +46,11 @@ class TokenEffects:
 
     def _leases(self) -> Iterator[EndingShape]:
         for lease in self._fleet.leases.values():
-            what = f"{lease.user}'s lease {lease.id} on {lease.worker}"
+            what = _name_of(lease)
             if lease.lead:  # a part ends with its lead
                 continue
             if lease.user == self._user and not self._dispatcher.is_attempt(lease.id):
-                yield EndingShape(lease.id, what, self._why_lease_ends(lease))
+                yield EndingShape(lease.id, what, self._why_lease_ends(lease) or self._why_shortened(lease))
             elif lease.user != self._user and self._user in lease.attached_users:
                 yield EndingShape(lease.id, f"{self._user}'s attachment to {what}", self._why_not(lease.asked_key))
 
@@ -82,8 +82,17 @@ class TokenEffects:
     def _workers(self) -> Iterator[EndingShape]:
         for worker in self._fleet.workers.values():
             if worker.connection and worker.token == self._holder.name:
-                what = f"the connection of worker {worker.name}"
-                yield EndingShape(worker.name, what, self._why_not(worker.profile.key))
+                why = self._why_not(worker.profile.key)
+                yield EndingShape(worker.name, f"the connection of worker {worker.name}", why)
+                if lease := worker.lease:
+                    yield EndingShape(lease.id, self._what_needs_the_tracker(lease), why)
+
+    def _what_needs_the_tracker(self, lease: LeaseRecord) -> str:
+        """Names what ends when a lease's worker is cut off. Sessions that go to it directly do not."""
+        if self._dispatcher.is_attempt(lease.id):
+            job = self._dispatcher.attempted_as(lease.id)
+            return f"the attempt of {job.user}'s job {job.id} on {lease.worker}"
+        return f"relayed and new connections to {_name_of(lease)}"
 
     def _why_not(self, key: str) -> str:
         if not self._limits:
@@ -96,6 +105,12 @@ class TokenEffects:
             return f"it has lasted longer than {format_exact_duration(longest)} (--max-time)"
         return self._why_not(lease.asked_key)
 
+    def _why_shortened(self, lease: LeaseRecord) -> str:
+        longest = self._limits and self._limits.max_time
+        if not (longest and lease.held and longest < (lease.held.length or 0)):
+            return ""
+        return f"it may last only {format_duration(longest - lease.age(time.monotonic()))} more (--max-time)"
+
     def _why_refused(self, request: QueuedRequest, duration: float | None = None) -> str:
         if not self._limits:
             return "the token is revoked"
@@ -104,3 +119,8 @@ class TokenEffects:
         except RefusedError as error:
             return error.message
         return ""
+
+
+def _name_of(lease: LeaseRecord) -> str:
+    workers = [lease.worker, *(lease.parts.workers if lease.parts else ())]
+    return f"{lease.user}'s lease {lease.id} on {', '.join(workers)}"

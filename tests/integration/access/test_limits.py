@@ -1,6 +1,7 @@
 """Limits on tokens."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -260,6 +261,27 @@ def test_new_limits_end_what_was_named_first_and_nothing_else(lab, keys):
         lab.start_worker("w3", key="gpu", state=None)
     until(lambda: ended() - {jobs[1].id} == named - {jobs[1].id})
     assert (jobs[1].info()["state"] == "failed") == (jobs[1].id in named)
+
+
+def test_a_dry_run_names_a_held_lease_that_would_be_shortened_with_all_its_workers(lab):
+    lab.start_workers(2)
+    lease = lab.connect(token=lab.token("alice")).acquire("board", duration=3600, same_host=2)
+    told = lab.run("token", "update", "alice", "--max-time", "15m", "--dry-run").out
+    assert re.search(rf"alice's lease {lease} on w\d, w\d: it may last only", told)
+    assert "would end nothing" in lab.run("token", "update", "alice", "--max-time", "2h", "--dry-run").out
+
+
+def test_a_dry_run_names_the_work_on_workers_that_would_be_cut_off(lab):
+    lab.start_tracker()
+    boards = {"FLEETRPC_TOKEN": lab.token("boards", "worker")}
+    for name in "w1", "w2":
+        lab.start_worker(name, env=boards)
+    lease = lab.connect(user="alice").acquire("board", duration=600)
+    job = lab.connect(user="bob").submit("board", ["sleep", "600"])
+    until(lambda: job.info()["state"] == "running")
+    told = lab.run("token", "update", "boards", "--keys", "gpu", "--dry-run").out
+    assert f"connections to alice's lease {lease}" in told
+    assert f"the attempt of bob's job {job.id}" in told
 
 
 @pytest.mark.parametrize("name", ["alice ", " ", ".", ".."])
