@@ -52,7 +52,9 @@ class LeaseShape:
 
 
 def lease_shape(fleet: Fleet, lease: LeaseRecord) -> LeaseShape:
-    held, age = lease.held or HeldRecord(), lease.age(time.monotonic())
+    whole = lease if lease.ended else fleet.rules.whole_of(lease)  # a part ends when its lead does
+    held, now = lease.held or HeldRecord(), time.monotonic()
+    length = whole.held.length if whole.held else None
     return LeaseShape(
         id=lease.id,
         worker=lease.worker,
@@ -67,14 +69,14 @@ def lease_shape(fleet: Fleet, lease: LeaseRecord) -> LeaseShape:
         environment=from_plain(Resolved, lease.environment) if lease.environment else None,
         unconfirmed_since=lease.unconfirmed_since,
         ending=lease.ending,
-        age=age,
+        age=lease.age(now),
         tags=lease.tags or {},
         parts=lease.parts.workers if lease.parts else [],
         part_of=lease.lead.lease if lease.lead else None,
         runs_on=lease.runs_on,
         held=bool(lease.held),
-        until=held.length and lease.started + held.length,
-        remaining=max(0, held.length - age) if held.length and not lease.ended else None,
+        until=length and whole.started + length,
+        remaining=max(0, length - whole.age(now)) if length and not lease.ended else None,
         drain_deadline=None if lease.ended else fleet.rules.drain_deadline(lease),
         shared_with=held.shared_with,
         attached=[] if lease.ended or lease.unconfirmed_since else lease.attached_users,

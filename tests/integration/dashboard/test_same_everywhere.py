@@ -66,6 +66,13 @@ def test_a_drains_deadline_is_the_end_of_a_lease_everywhere(lab, page):
     assert re.search(r"\(in (9|10) ?m", lab.run("status").out)
 
 
+def test_a_part_shows_the_end_of_its_lease(lab, page):
+    lab.start_workers(2)
+    (part,) = lab.api(f"leases/{lab.acquire(7200, same_host=2)}")["parts"]
+    visit(page, lab, f"workers/{part}")
+    shows(page, "(in 1 h 59 min")
+
+
 def test_a_drain_of_one_part_is_the_end_of_the_whole_lease(lab, page):
     lab.start_workers(2)
     lease = lab.acquire(7200, same_host=2)
