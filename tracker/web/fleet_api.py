@@ -141,6 +141,8 @@ class FleetApi:
         buckets = int(number(request, "buckets", 96))
         if not (since < until and 0 < buckets <= limits.PAGE_ROWS):
             raise ConfigError(f"since must be before until, and buckets from 1 to {limits.PAGE_ROWS}")
+        if len(request.query.getall("key", ())) > 1:
+            raise ConfigError("usage takes one key at most")
         period = Period(since, (until - since) / buckets, buckets)
         return await self._usage.report(period, request.query.get("key"), request.query.get("by"))
 

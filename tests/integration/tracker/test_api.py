@@ -128,6 +128,7 @@ def test_filters_pages_and_mistakes(lab):
         "workers?state=sad",
         "leases?since=nan",
         "usage?buckets=0",
+        "usage?key=a&key=b",
         "usage?by=worker",
     ):
         assert lab.http("GET", f"/api/v1/{query}").json["message"]
