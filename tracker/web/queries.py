@@ -79,7 +79,7 @@ def number(request: web.Request, name: str, default: float) -> float:
 def choices(request: web.Request, name: str, known: Sequence[str]) -> list[str]:
     chosen: list[str] = request.query.getall(name, [])
     if unknown := set(chosen) - set(known):
-        raise ConfigError(f"{min(unknown)!r} is no {name}; the {name}s are {', '.join(known)}")
+        raise ConfigError(f"{min(unknown)!r} is not among the {name}s, which are {', '.join(known)}")
     return chosen
 
 

@@ -121,7 +121,7 @@ def test_a_held_lease_shows_its_end_and_who_is_attached(lab, page):
     lab.start_worker()
     lease = lab.acquire()
     sign_in(page, f"http://{lab.address}/#/workers")
-    expect(page.locator("main")).to_contain_text(re.compile(r"until \w+ \d+, \d\d:\d\d, attached: nobody"))
+    expect(page.locator("main")).to_contain_text(re.compile(r"until \w+ \d+, \d\d:\d\d \(in .*\), attached: nobody"))
     lab.closing.enter_context(lab.connect(user=MARKUP).attach(lease))
     shows(page, f"attached: {MARKUP}")
 
