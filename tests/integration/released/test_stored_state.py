@@ -75,7 +75,7 @@ def test_a_token_still_works(upgraded):
 
 def test_a_drain_still_holds(upgraded):
     upgraded.start_worker(state="drained").stop()
-    assert upgraded.worker()["drain"] == upgraded.before["workers/w1"]["drain"]
+    assert upgraded.worker()["drain"] == {"since": None, **upgraded.before["workers/w1"]["drain"]}
 
 
 def test_a_finished_job_keeps_its_log_and_outputs(upgraded, tmp_path):
