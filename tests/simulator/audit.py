@@ -8,7 +8,7 @@ from fleetrpc.common import limits
 from fleetrpc.common.errors import FleetError, NotFoundError
 from fleetrpc.common.retry import retrying
 
-from . import checks
+from . import checks, network
 from .promises import HISTORY, SERVED, UNSTARVED
 from .truth import truth
 from .users import note_job
@@ -61,6 +61,26 @@ async def check_no_starving(admin, fleet):
     for single in singles:
         single.cancel()
     await asyncio.sleep(truth.recovery + 20 * slowest)
+
+
+async def cut_off_a_lead(admin, fleet):
+    """Give up a lease whose first worker still uses all of the host's GPUs, and ask for one of those.
+
+    Faults at random bring that about in fewer than one run of a thousand.
+    """
+
+    async def meanwhile(lease_id):
+        lease, seconds = truth.leases[lease_id], 12 * truth.pace
+        world.note(f"FAULT: the link of {lease.board.name} to the tracker is cut for {seconds} s")
+        lease.board.trouble_for(seconds, "link")
+        network.cut(lease.board, fleet.host, seconds)
+        await asyncio.sleep(truth.pace)
+        with contextlib.suppress(FleetError):
+            await admin.end(lease, "revoke")
+            await admin.hold_for(truth.pace, wait_timeout=seconds)
+
+    await admin.work_while(meanwhile, same_host=len(fleet.boards))
+    await asyncio.sleep(12 * truth.pace + truth.recovery)
 
 
 async def check_history(admin, fleet):

@@ -9,7 +9,6 @@ class Fault(NamedTuple):
     right: str
     wrong: str
     promise: str  # words of the one that it breaks
-    seed: int | None = None  # that shows a rare one; if it no longer does, `--plant NAME --hours 400` finds another
 
 
 FAULTS = {
@@ -68,7 +67,7 @@ FAULTS = {
         "worker/supervisor/actions/serving.py", "await attachments.parts_begun.wait()", "pass", "together"
     ),
     "a-part-is-freed-without-proof": Fault(
-        "tracker/leases/parts.py", "unless_running=process", "unless_running=None", "two holders", 460722376621
+        "tracker/leases/parts.py", "unless_running=process", "unless_running=None", "two holders"
     ),
     "several-are-not-gathered": Fault(
         "tracker/scheduling/scheduler.py", "machines.get(self._reserved_machine, [])", "[]", "starve"

@@ -68,6 +68,7 @@ async def _direct(fleet, auditor, paces):
     await audit.check_service(auditor, fleet)
     if truth.layout == "host":
         await audit.check_no_starving(auditor, fleet)
+        await audit.cut_off_a_lead(auditor, fleet)
     await audit.restart_tracker(fleet)
     await audit.check_history(auditor, fleet)
     watching.cancel()

@@ -33,7 +33,7 @@ def test_a_seed_replays_exactly(seed):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_planted_fault_is_caught_and_its_seed_fails_again(name):
-    run = simulate("--plant", name, *(("--seed", FAULTS[name].seed) if FAULTS[name].seed else ("--seeds", 1000)))
+    run = simulate("--plant", name, "--seeds", 1000)
     promise = re.escape(FAULTS[name].promise)  # the fault may break others too, and sooner
     caught = re.search(rf"^seed (\d+) breaks the promise that [^:]*{promise}.*", run.stdout, re.MULTILINE)
     assert caught, run.stdout + run.stderr

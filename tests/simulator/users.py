@@ -98,6 +98,18 @@ class Person:
         finally:
             channel.abandon()
 
+    async def work_while(self, meanwhile, **options):
+        """Run a long command in a lease, and call `meanwhile` with the lease's id."""
+        (channel,) = await _result_of(self.tracker._acquire(list, request_for("board", options)))
+        working = asyncio.create_task(self._run(channel, 12 * truth.pace))
+        try:
+            await asyncio.sleep(truth.pace)
+            await meanwhile(channel.id)
+            with contextlib.suppress(FleetError):
+                await working
+        finally:
+            channel.abandon()
+
     async def _work_in(self, channel):
         try:
             if channel.companion:
@@ -108,8 +120,8 @@ class Person:
         finally:
             channel.abandon()
 
-    async def _run(self, channel):
-        name, *rest = _command()
+    async def _run(self, channel, seconds=None):
+        name, *rest = _command(seconds)
         number, ending = channel.streams.new_command()
         request = RunCommand(number, [each.encode() for each in (name, *rest)])
         request.then_downloads = world.chance.random() < 0.3
@@ -351,8 +363,8 @@ def _several():
     return {"same_host": 2} if truth.layout == "host" and world.chance.random() < 0.5 else {}
 
 
-def _command():
-    seconds = world.about(world.chance.choice([0.1, 1, 4]) * truth.pace)
+def _command(seconds=None):
+    seconds = seconds or world.about(world.chance.choice([0.1, 1, 4]) * truth.pace)
     on_sigterm = world.chance.choice(["dies", "traps", "traps", "ignores"])
     return f"work-{next(world.numbers)}", f"{min(seconds, 12 * truth.pace):.3f}", on_sigterm
 
