@@ -47,9 +47,9 @@ def test_a_worker_that_listens_on_nothing_works_fully(lab):
 
 def test_the_history_names_the_relay_when_the_trackers_stop_ends_a_session(lab):
     lab.start_worker("w1", "--relay")
-    lease = lab.request().lease_id
-    lab.restart_tracker()
-    until(lambda: "the tracker's relay went away" in lab.await_end(lease)["detail"])
+    lab.request()
+    lab.restart_tracker()  # which may lose the record, until the worker tells of it
+    until(lambda: any("the tracker's relay went away" in each["detail"] for each in lab.api("leases")["items"]))
 
 
 def test_a_reader_that_stalls_holds_the_sender_back_and_nobody_else(lab, threads):
