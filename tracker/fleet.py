@@ -93,7 +93,7 @@ class Fleet:
         """Whether the user should give this lease back: for its worker, for their limit, or for another request."""
         if not (lease := self.leases.get(lease_id)) or lease.user != user:
             return False
-        names = [lease.worker, *(lease.parts.workers if lease.parts else ())]
+        names = [lease.worker, *lease.workers_of_parts]
         workers = [self.workers[name] for name in names if name in self.workers]
         if self._scheduler.held[user] > self._most_devices(user):
             return True

@@ -42,12 +42,12 @@ class PartRules:
             self._boards[name] = worker.name
 
     def lease_began(self, lease: LeaseRecord) -> None:
-        for name in lease.parts.workers if lease.parts else ():
+        for name in lease.workers_of_parts:
             self._leads.setdefault(name, []).append(lease)
 
     def lease_ended(self, lease: LeaseRecord) -> LeaseRecord | None:
         """Returns its lead, if that has changed."""
-        for name in lease.parts.workers if lease.parts else ():
+        for name in lease.workers_of_parts:
             self._leads[name].remove(lease)
             if not self._leads[name]:
                 del self._leads[name]

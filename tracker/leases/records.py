@@ -86,9 +86,13 @@ class LeaseRecord:
         return self.ended - self.started if self.ended else monotonic - self.began
 
     @property
+    def workers_of_parts(self) -> list[str]:
+        return self.parts.workers if self.parts else []
+
+    @property
     def devices(self) -> int:
         """How many it counts as among its user's. A lead counts for its parts, also for a board that is away."""
-        return 0 if self.lead else 1 + len(self.parts.workers if self.parts else ())
+        return 0 if self.lead else 1 + len(self.workers_of_parts)
 
     @property
     def asked_key(self) -> str:

@@ -281,7 +281,7 @@ class FleetRules:
     def drain_deadline(self, lease: LeaseRecord) -> float | None:
         """Returns the wall-clock time at which the drain of one of a current lease's workers will end it, if any."""
         whole = self.whole_of(lease)
-        parts = [self.parts.part_on(name, whole) for name in (whole.parts.workers if whole.parts else ())]
+        parts = [self.parts.part_on(name, whole) for name in whole.workers_of_parts]
         members = [each for each in (whole, *parts) if each and each.id in self.leases]
         return min(
             filter(None, (_deadline_for(each, self.workers[each.worker].drain) for each in members)), default=None

@@ -158,7 +158,7 @@ class LeaseApi:
         if body.seconds <= 0:
             raise ConfigError("an extension must be more than 0 seconds")
         lease = await self._own_held_lease(request)
-        for name in lease.parts.workers if lease.parts else ():  # the lead refuses for itself
+        for name in lease.workers_of_parts:  # the lead refuses for itself
             if self._fleet.rules.parts.part_on(name, lease) and self._fleet.workers[name].drain:
                 raise RefusedError(f"{name}, which has a part of the lease, is drained, so it cannot be extended")
         await self._orders.give(self._fleet.workers[lease.worker], Prolong(_order_id(), lease.id, body.seconds))

@@ -71,7 +71,7 @@ def lease_shape(fleet: Fleet, lease: LeaseRecord) -> LeaseShape:
         ending=lease.ending,
         age=lease.age(now),
         tags=lease.tags or {},
-        parts=lease.parts.workers if lease.parts else [],
+        parts=lease.workers_of_parts,
         part_of=lease.lead.lease if lease.lead else None,
         runs_on=lease.runs_on,
         held=bool(lease.held),

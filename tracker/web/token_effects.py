@@ -122,5 +122,5 @@ class TokenEffects:
 
 
 def _name_of(lease: LeaseRecord) -> str:
-    workers = [lease.worker, *(lease.parts.workers if lease.parts else ())]
+    workers = [lease.worker, *lease.workers_of_parts]
     return f"{lease.user}'s lease {lease.id} on {', '.join(workers)}"
